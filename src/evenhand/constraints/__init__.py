@@ -1,0 +1,1 @@
+"""Rules bound to rows: sum, spread, violations and costs."""

@@ -1,0 +1,140 @@
+"""All the rules of a problem on one sample of rows: everything that solvers know about them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.constraints.comparisons import Comparison
+from evenhand.constraints.groups import locate
+from evenhand.constraints.layouts import Partition
+from evenhand.constraints.rates import Rates, Reading, eligible, rates_of
+from evenhand.inputs.checks import Array
+from evenhand.inputs.sensitive import Sensitive
+from evenhand.rules.groupings import FixedGroups, Thresholds, describe_grouping
+from evenhand.rules.rules import Parity, Rule, amended
+
+Readings = Sequence[Reading]
+
+
+@dataclass(frozen=True)
+class BoundRule:
+    rates: Rates
+    comparison: Comparison
+
+    @property
+    def rule(self) -> Rule:
+        """The rule, with its groups fixed."""
+        return self.comparison.rule
+
+
+class Constraints:
+    """Constraints h_j <= 0 on the decisions of some rows, as one vector over all rules."""
+
+    def __init__(self, rules: Sequence[BoundRule], rows: int) -> None:
+        self.rules, self.rows = rules, rows
+        self._ends = np.cumsum([0, *(np.prod(rule.comparison.shape) for rule in rules)]).tolist()
+
+    def __len__(self) -> int:
+        return int(self._ends[-1])
+
+    @property
+    def overlap(self) -> bool:
+        """Whether one row's decision can move several constraints in the same direction."""
+        return len(self.rules) > 1 or any(
+            not isinstance(rule.rates.groups.layout, Partition)
+            or (isinstance(rule.rule, Parity) and not rule.comparison.pairwise)
+            for rule in self.rules
+        )
+
+    def take(self, rows: Array) -> "Constraints":
+        """The same constraints on some of the rows."""
+        taken = []
+        for rule in self.rules:
+            old = rule.rates
+            rates = rates_of(old.metric, old.groups.take(rows), old.labels[rows], old.weights[rows])
+            taken.append(BoundRule(rates, rule.comparison))
+        return Constraints(taken, len(rows))
+
+    def split(self, vector: Array) -> list[Array]:
+        """A vector over all constraints as one view of sides x groups per rule."""
+        bounds = zip(self.rules, self._ends[:-1], self._ends[1:], strict=True)
+        return [vector[start:end].reshape(rule.comparison.shape) for rule, start, end in bounds]
+
+    def _join(self, parts: Iterator[Array]) -> Array:
+        flat = [part.ravel() for part in parts] or [np.zeros(0)]
+        return flat[0] if len(flat) == 1 else np.concatenate(flat)
+
+    def _with(self, at: Readings) -> Iterator[tuple[Rates, Comparison, Reading]]:
+        for rule, reading in zip(self.rules, at, strict=True):
+            yield rule.rates, rule.comparison, reading
+
+    def read(self, decisions: Array) -> Readings:
+        return [rule.rates.read(decisions) for rule in self.rules]
+
+    def violations(self, at: Readings, margins: Array | None = None) -> Array:
+        """One number per constraint, <= 0 when kept. An undefined one is 0: it steers nothing.
+
+        With `margins`, each bound is drawn in by that much, where it leaves room.
+        """
+        wanted = [None] * len(at) if margins is None else self.split(margins)
+        violations = self._join(
+            rule.violations(now.values, 0.0 if part is None else rule.margins(now.values, part))
+            for (_, rule, now), part in zip(self._with(at), wanted, strict=True)
+        )
+        violations[np.isnan(violations)] = 0
+        return violations
+
+    def worst(self, at: Readings) -> float:
+        """The largest excess of any rule, as an audit measures it: <= 0 when all are met."""
+        return max((rule.standing(now).worst for _, rule, now in self._with(at)), default=0.0)
+
+    def costs(self, multipliers: Array, at: Readings) -> Array:
+        """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order."""
+        terms = [
+            rates.costs(rule.prices(part), now)
+            for (rates, rule, now), part in zip(
+                self._with(at), self.split(multipliers), strict=True
+            )
+            if part.any()
+        ]
+        return sum(terms[1:], terms[0]) if terms else np.zeros(self.rows)
+
+    def squared_slopes(self, per_row: Array, at: Readings) -> Array:
+        """Per constraint, the total of per_row_i * (d h / d decision_i) ** 2."""
+        return self._join(
+            rule.combined(rates.squared_slopes(per_row, now)) for rates, rule, now in self._with(at)
+        )
+
+    def standard_errors(self, decisions: Array) -> Array:
+        return self._join(
+            rule.comparison.standard_errors(rule.rates.variance(decisions)) for rule in self.rules
+        )
+
+    def project(self, wanted: Array, gain: Array) -> Array:
+        """The valid multipliers nearest to `wanted`."""
+        parts = zip(self.rules, self.split(wanted), self.split(gain), strict=True)
+        return self._join(rule.comparison.project(*part) for rule, *part in parts)
+
+
+def bind(
+    rules: Sequence[Rule],
+    labels: Array,
+    weights: Array,
+    sensitive: Sensitive | None,
+    judged: Array | None = None,
+) -> Constraints:
+    """Bind rules to rows. Groups are sized on the rows that the mask `judged` marks, or on all."""
+    present = weights > 0 if judged is None else (weights > 0) & judged
+    bound = []
+    for rule in rules:
+        groups = locate(rule.by, sensitive, present & eligible(rule.metric, labels))
+        crossed = not isinstance(rule.by, FixedGroups | Thresholds) and not callable(rule.by)
+        if isinstance(rule, Parity) and crossed and groups.layout.cells == 1:
+            raise ValueError(
+                f"Every row has the same {describe_grouping(rule.by)} ({groups.fixed.names()[0]}), "
+                "and a single group leaves nothing to compare. Check the column, or use Bound."
+            )
+        comparison = Comparison(amended(rule, by=groups.fixed), groups.fixed)
+        bound.append(BoundRule(rates_of(rule.metric, groups, labels, weights), comparison))
+    return Constraints(bound, len(labels))

@@ -1,0 +1,1 @@
+"""The gate that every entry point shares: users' tables, labels and weights in, plain arrays out."""

@@ -1,0 +1,142 @@
+"""One column of any container, as numbers or as coded text."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand.inputs.checks import Array
+
+GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "-", "--", "\\n"})
+"""Spellings of a missing value, after `fold`."""
+
+MICROSECONDS_A_DAY = 86_400e6
+
+
+def spell(value: Any) -> str:
+    """The text of a value, the same for 1, 1.0 and "1"."""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def fold(text: str) -> str:
+    """What is left of a text when letter case and stray spaces do not count."""
+    return " ".join(text.split()).casefold()
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Floats, NaN where missing. Dates are days since 1970."""
+
+    values: Array
+
+    def take(self, rows: Array) -> "Numbers":
+        return Numbers(self.values[rows])
+
+    def as_text(self) -> "Text":
+        coded = pc.dictionary_encode(pa.array(self.values + 0.0, from_pandas=True))
+        return _text(coded, declared=True)
+
+
+@dataclass(frozen=True)
+class Text:
+    """A position in `levels` per row, -1 where missing.
+
+    `declared` marks a categorical type, whose values are categories even if they look like numbers.
+    """
+
+    codes: Array
+    levels: list[str]
+    declared: bool = False
+
+    def take(self, rows: Array) -> "Text":
+        return replace(self, codes=self.codes[rows])
+
+    def as_text(self) -> "Text":
+        return self
+
+    def counts(self) -> Array:
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+
+    def map(self, per_level: Any, missing: float) -> Array:
+        """Per row, the entry of `per_level` for its level."""
+        return np.append(np.asarray(per_level, dtype=type(missing)), missing)[self.codes]
+
+    def merged(self) -> tuple["Text", list[list[str]]]:
+        """Join levels that differ in case or spaces under the commonest spelling; drop unused ones.
+
+        Also returns the sets of spellings that were joined.
+        """
+        counts = self.counts()
+        spellings: dict[str, list[str]] = {}
+        for level in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
+            spellings.setdefault(fold(self.levels[level]), []).append(self.levels[level])
+        keys = sorted(spellings.keys() - GAPS, key=_natural_order)
+        position = {key: index for index, key in enumerate(keys)}
+        codes = self.map([position.get(fold(level), -1) for level in self.levels], -1)
+        text = Text(codes, [spellings[key][0].strip() for key in keys], self.declared)
+        return text, [spellings[key] for key in keys if len(set(spellings[key])) > 1]
+
+
+Column = Numbers | Text
+
+
+def _natural_order(key: str) -> tuple[int, str]:
+    return (len(key) if key.isdecimal() else 1 << 30, key)
+
+
+def read_column(values: Any) -> Column:
+    """Read a list, a NumPy array, or a pandas, Polars or Arrow column."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        return Numbers(values.astype(np.float64, copy=False))
+    array = _to_arrow(values)
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        return _text(array, declared=True)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        ticks = pc.cast(array, pa.timestamp("us"), safe=False).cast(pa.int64())
+        return Numbers(ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)
+    if pa.types.is_duration(kind):
+        ticks = pc.cast(array, pa.duration("us"), safe=False).cast(pa.int64())
+        return Numbers(ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    if any(test(kind) for test in numeric):
+        return Numbers(pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    if pa.types.is_nested(kind):
+        raise TypeError(f"A cell must be a string or a number, but a column holds {kind}.")
+    return _text(pc.dictionary_encode(array), declared=False)
+
+
+def _to_arrow(values: Any) -> pa.Array:
+    try:
+        if nw.dependencies.is_polars_series(values):
+            values = values.to_arrow()
+        if not isinstance(values, pa.Array | pa.ChunkedArray):
+            values = pa.array(values, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+        values = pa.array([None if cell is None else spell(cell) for cell in values], pa.string())
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _text(coded: pa.DictionaryArray, declared: bool) -> Text:
+    levels = ["" if level is None else spell(level) for level in coded.dictionary.to_pylist()]
+    codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    return Text(codes, levels, declared)
+
+
+def stack(columns: list[Column]) -> Column:
+    """The columns end to end."""
+    if len(columns) == 1:
+        return columns[0]
+    numbers = [column.values for column in columns if isinstance(column, Numbers)]
+    if len(numbers) == len(columns):
+        return Numbers(np.concatenate(numbers))
+    texts = [column.as_text() for column in columns]
+    levels = list(dict.fromkeys(level for text in texts for level in text.levels))
+    position = {level: index for index, level in enumerate(levels)}
+    codes = [text.map([position[level] for level in text.levels], -1) for text in texts]
+    return Text(np.concatenate(codes), levels)

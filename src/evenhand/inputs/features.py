@@ -1,0 +1,102 @@
+"""Raw tables as matrices of numbers, with categories as codes and NaN in the gaps."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.inputs.checks import Array, listing
+from evenhand.inputs.columns import GAPS, Numbers, Text, fold
+from evenhand.inputs.tables import Table
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Per feature, its name and its categories (None for a number).
+
+    A category seen only once is not kept: it teaches nothing, and it may be a person's name or id.
+    Such categories, and new ones, are read as missing.
+    """
+
+    names: list[str]
+    categories: list[list[str] | None]
+    named: bool
+
+    @classmethod
+    def fit(cls, table: Table, most: int | None = None) -> "Encoder":
+        """`most` limits a column to its commonest categories."""
+        matrix = _as_matrix(table)
+        if matrix is not None:
+            width = matrix.shape[1]
+            return cls([str(position) for position in range(width)], [None] * width, named=False)
+        names = table.keys()
+        columns = map(table.typed, names)
+        categories = [None if isinstance(c, Numbers) else _categories(c, most) for c in columns]
+        return cls(names, categories, named=table.names is not None)
+
+    @property
+    def categorical(self) -> list[int]:
+        return [position for position, known in enumerate(self.categories) if known is not None]
+
+    def transform(self, table: Table) -> Any:
+        """A float matrix. Named columns are found by name; their order and extras do not matter."""
+        matrix = _as_matrix(table)
+        keys = self._keys(table, len(table.keys()) if matrix is None else matrix.shape[1])
+        if matrix is not None and not self.categorical:
+            return matrix
+        matrix = np.empty((len(table), len(keys)), order="F")
+        for position, (key, known) in enumerate(zip(keys, self.categories, strict=True)):
+            matrix[:, position] = (
+                table.numbers(key) if known is None else _codes(table.column(key).as_text(), known)
+            )
+        return matrix
+
+    def _keys(self, table: Table, width: int) -> list[str]:
+        if self.named and table.names is not None:
+            if absent := [name for name in self.names if name not in table.names]:
+                raise ValueError(f"{table.argument} lacks the feature columns {listing(absent)}.")
+            return self.names
+        if width != len(self.names):
+            raise ValueError(
+                f"{table.argument} has {width} features, but FairClassifier is expecting "
+                f"{len(self.names)} features as input."
+            )
+        return table.names or [str(position) for position in range(width)]
+
+
+def _as_matrix(table: Table) -> Any:
+    """The table itself if it is a matrix of numbers already, otherwise None."""
+    if table.names is not None:
+        return None
+    data = table.native()
+    matrix = sparse.csr_matrix(data) if sparse.issparse(data) else np.asarray(data)
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"{table.argument} must be a table with a row per person, got shape {matrix.shape}. "
+            "Reshape your data with reshape(-1, 1) if it holds one feature."
+        )
+    if matrix.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {table.argument}.")
+    if not matrix.shape[1]:
+        raise ValueError(
+            f"Found 0 feature(s) (shape={matrix.shape}) while a minimum of 1 is required."
+        )
+    if matrix.dtype.kind not in "biuf":
+        return None
+    return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
+
+
+def _categories(column: Text, most: int | None) -> list[str]:
+    counts = column.counts()
+    commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1)]
+    common = {column.levels[level] for level in commonest[:most]}
+    kept = (level for level in common if fold(level) not in GAPS)
+    return sorted(kept, key=lambda level: (fold(level), level))
+
+
+def _codes(column: Text, known: list[str]) -> Array:
+    exact = {level: code for code, level in enumerate(known)}
+    loose = {fold(level): code for level, code in exact.items()}
+    codes = [exact.get(level, loose.get(fold(level), np.nan)) for level in column.levels]
+    return column.map(codes, np.nan)

@@ -1,0 +1,123 @@
+"""Labels, decisions and sample weights."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import DataConversionWarning
+
+from evenhand.inputs.checks import Array, listing
+from evenhand.inputs.columns import Numbers, read_column
+
+CLEAR_PAIRS = ((0, 1), (-1, 1))
+"""Labels whose positive class goes without saying. True and False equal 1 and 0."""
+
+
+def read_labels(values: Any, argument: str) -> Array:
+    """One class per row, with none missing and no fractions."""
+    if values is None:
+        raise ValueError(f"This requires {argument} to be passed, but the target y is None.")
+    labels = np.asarray(values)
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        message = "A column-vector y was passed when a 1d array was expected. It is read as one."
+        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        labels = labels[:, 0]
+    if labels.ndim != 1 or not labels.size:
+        raise ValueError(f"{argument} must hold one class per row, got shape {labels.shape}.")
+    if labels.dtype.kind in "biu":
+        return labels
+    if labels.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {argument}.")
+    column = read_column(np.array(values, object).ravel() if isinstance(values, list) else labels)
+    if isinstance(column, Numbers):
+        missing = ~np.isfinite(column.values)
+    else:
+        missing = column.map([not level.strip() for level in column.levels], True)
+    if missing.any():
+        raise ValueError(
+            f"{argument} is missing (NaN, infinite or empty) in {missing.sum():,} of "
+            f"{len(labels):,} rows. Drop those rows or fill them in."
+        )
+    if isinstance(column, Numbers) and (fractions := column.values[column.values % 1 != 0]).size:
+        raise ValueError(
+            f"{argument} holds continuous values such as {fractions[0]:g}, which look like "
+            "probabilities or scores. Pass the classes, for example scores > 0.5."
+        )
+    return labels
+
+
+@dataclass(frozen=True)
+class Classes:
+    """The two classes in sorted order, and which of them is the positive one."""
+
+    values: Array
+    positive: int
+
+    def encode(self, labels: Array, argument: str) -> Array:
+        """True where the label is the positive class."""
+        positive = np.asarray(labels == self.values[self.positive])
+        unknown = ~positive & (labels != self.values[1 - self.positive])
+        if unknown.any():
+            raise ValueError(
+                f"{argument} holds {labels[unknown][:1].tolist()[0]!r}, which is not one of the "
+                f"classes {listing(self.values.tolist())}. Use the same labels throughout."
+            )
+        return positive
+
+    def decode(self, decisions: Array) -> Array:
+        return self.values[np.where(decisions, self.positive, 1 - self.positive)]
+
+
+def distinct(labels: Array, argument: str) -> Array:
+    """The sorted classes, of which there may be no more than two."""
+    others = labels[labels != labels[0]]
+    if (others != others[:1]).any():
+        found = list(dict.fromkeys(labels.tolist()))
+        raise ValueError(
+            f"Only binary classification is supported. {argument} holds {len(found):,} classes: "
+            f"{listing(found)}. Merge them into two."
+        )
+    pair = np.concatenate([labels[:1], others[:1]])
+    try:
+        return np.sort(pair)
+    except TypeError:
+        raise TypeError(f"{argument} mixes types: {listing(pair.tolist())}. Use one.") from None
+
+
+def find_classes(labels: Array, argument: str, pos_label: Any, matters: bool) -> Classes:
+    """Settle the positive class. `matters` says whether any rule depends on which it is."""
+    values = distinct(labels, argument)
+    found = values.tolist()
+    if len(found) < 2:
+        raise ValueError(f"{argument} holds only one class, {found[0]!r}. Give rows of both.")
+    if pos_label is not None:
+        if pos_label not in found:
+            raise ValueError(f"pos_label={pos_label!r} is not one of the classes {listing(found)}.")
+        return Classes(values, found.index(pos_label))
+    if matters and tuple(found) not in CLEAR_PAIRS:
+        raise ValueError(
+            f"The rules depend on which of the classes {listing(found)} is the positive one. "
+            f"Name it, as in pos_label={found[1]!r}."
+        )
+    return Classes(values, 1)
+
+
+def read_weights(values: Any, rows: int, argument: str = "sample_weight") -> Array:
+    """Non-negative weights, scaled to mean 1 because learners respond to their scale."""
+    if values is None:
+        return np.ones(rows)
+    try:
+        weights = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{argument} must hold numbers: {error}") from None
+    if weights.shape != (rows,):
+        raise ValueError(f"{argument} must have shape ({rows},), got {weights.shape}.")
+    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if bad.size:
+        raise ValueError(
+            f"{argument} must be finite and not negative, but row {bad[0]} holds {weights[bad[0]]}."
+        )
+    if not weights.any():
+        raise ValueError(f"{argument} is all zero. At least one weight must be non-zero.")
+    return np.asarray(weights / weights.mean())

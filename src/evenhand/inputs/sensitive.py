@@ -1,0 +1,127 @@
+"""The columns that rules group by."""
+
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from evenhand.inputs.cells import as_numbers
+from evenhand.inputs.checks import Array, listing
+from evenhand.inputs.columns import GAPS, Numbers, Text, fold, stack
+from evenhand.inputs.tables import Table
+
+MISSING = "(missing)"
+"""The group of the rows that have no value."""
+
+MANY_VALUES = 20
+
+
+class Sensitive:
+    """The sensitive tables of one or more samples, end to end.
+
+    `wanted` holds the names that the rules use. If there is just one, a lone unnamed column
+    answers to it.
+    """
+
+    def __init__(self, parts: Sequence[Table], wanted: Sequence[str]) -> None:
+        self._parts = parts
+        self._only = wanted[0] if len(set(wanted)) == 1 else None
+        self._categories: dict[str, Text] = {}
+
+    def __len__(self) -> int:
+        return sum(len(part) for part in self._parts)
+
+    def _key(self, part: Table, name: str) -> str:
+        lone = part.names is None and name == self._only and part.keys() == ["0"]
+        return "0" if lone else name
+
+    def numbers(self, name: str) -> Array:
+        return np.concatenate([part.numbers(self._key(part, name)) for part in self._parts])
+
+    def categories(self, name: str) -> Text:
+        """The column as groups: spellings joined, and rows without a value in a group of theirs."""
+        if name not in self._categories:
+            column = stack([part.column(self._key(part, name)) for part in self._parts])
+            if isinstance(column, Text) and not column.declared and _plain_numbers(column):
+                column = Numbers(as_numbers(name, column))
+            text, joined = column.as_text().merged()
+            _check_discrete(name, text, numeric=isinstance(column, Numbers))
+            for spellings in joined:
+                warnings.warn(
+                    f"In column {name!r}, {listing(spellings)} are taken as one group.",
+                    stacklevel=2,
+                )
+            self._categories[name] = with_missing_group(name, text)
+        return self._categories[name]
+
+    def members(self, function: Callable[[Any], Any]) -> dict[str, Array]:
+        """Call a grouping function on each sample: row positions by group name."""
+        found: dict[str, list[Array]] = {}
+        start = 0
+        for part in self._parts:
+            groups = function(part.native())
+            if not isinstance(groups, Mapping) or not groups:
+                raise TypeError(
+                    "A grouping function must return {name: boolean mask or row positions} with "
+                    f"at least one group, got {type(groups).__name__}."
+                )
+            if len({str(name) for name in groups}) < len(groups):
+                raise ValueError(f"Group names must differ as text, got {listing(list(groups))}.")
+            for name, rows in groups.items():
+                found.setdefault(str(name), []).append(start + _positions(name, rows, len(part)))
+            start += len(part)
+        return {name: np.concatenate(rows) for name, rows in found.items()}
+
+
+def with_missing_group(name: str, text: Text) -> Text:
+    missing = text.codes < 0
+    if not missing.any():
+        return text
+    warnings.warn(
+        f"Column {name!r} has no value in {missing.sum():,} of {len(missing):,} rows. They form "
+        f"the group {MISSING!r}, which the rules cover like any other.",
+        stacklevel=2,
+    )
+    levels = text.levels if MISSING in text.levels else [*text.levels, MISSING]
+    return Text(np.where(missing, levels.index(MISSING), text.codes), levels)
+
+
+def _plain_numbers(column: Text) -> bool:
+    """Whether 1 and 1.0 are one group here. Codes such as 007 keep their spelling."""
+    plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+    return all(plain.fullmatch(level) or fold(level) in GAPS for level in column.levels)
+
+
+def _check_discrete(name: str, text: Text, numeric: bool) -> None:
+    distinct = len(text.levels)
+    fractions = numeric and any("." in level for level in text.levels)
+    mostly_unique = distinct > len(text.codes) / 2
+    advice = f"To compare ranges of numbers, group by Bins({name!r}, edges)."
+    if distinct > MANY_VALUES and (fractions or mostly_unique):
+        raise ValueError(
+            f"Column {name!r} has {distinct:,} distinct values in {len(text.codes):,} rows: it is "
+            f"continuous or an id, not a set of groups. {advice}"
+        )
+    if numeric and distinct > MANY_VALUES and text.counts().min() < MANY_VALUES:
+        warnings.warn(
+            f"Each of the {distinct:,} numbers in column {name!r} is a group of its own, some of "
+            f"very few rows. {advice}",
+            stacklevel=2,
+        )
+
+
+def _positions(name: object, rows: Any, length: int) -> Array:
+    given = np.asarray(list(rows) if isinstance(rows, set | frozenset) else rows)
+    if given.dtype == bool and given.shape == (length,):
+        return np.flatnonzero(given)
+    if given.ndim == 1 and (not given.size or given.dtype.kind in "iu"):
+        positions = np.unique(given).astype(np.intp)
+        zeros_and_ones = length > 2 and given.size == length and set(positions[-2:]) <= {0, 1}
+        if not zeros_and_ones and ((positions >= 0) & (positions < length)).all():
+            return positions
+    raise ValueError(
+        f"The grouping function's group {name!r} must be a boolean mask of {length:,} rows without "
+        f"gaps, or row positions from 0 to {length - 1:,} (not index labels, nor 0/1 flags)."
+    )

@@ -1,0 +1,142 @@
+"""A view of the user's table that reads each column at most once."""
+
+from collections.abc import Mapping
+from copy import copy
+from math import prod
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from scipy import sparse
+
+from evenhand.inputs.cells import as_numbers, interpret
+from evenhand.inputs.checks import Array, nearest
+from evenhand.inputs.columns import Column, read_column
+
+
+class Table:
+    """Some rows of a data frame, a dict of columns, an array, a sparse matrix or a list.
+
+    `names` is None where the columns have none; they then answer to their positions.
+    """
+
+    def __init__(self, data: Any, argument: str) -> None:
+        self.argument = argument
+        self._data = data = data.tocsr() if sparse.issparse(data) else data
+        self._rows: Array | None = None
+        self._read: dict[str, Column] = {}
+        self._named = _named_columns(data)
+        self.names = None if self._named is None else list(self._named)
+        if self._named is None and not sparse.issparse(data) and not isinstance(data, list):
+            self._data = np.asarray(data)
+        self._length = self._count_rows()
+
+    def __len__(self) -> int:
+        return self._length if self._rows is None else len(self._rows)
+
+    @property
+    def width(self) -> int:
+        if self.names is not None:
+            return len(self.names)
+        first = np.array(self._data[:1], object) if isinstance(self._data, list) else self._data
+        return int(prod(first.shape[1:]))
+
+    def _count_rows(self) -> int:
+        if self._named is not None:
+            lengths = {len(column) for column in self._named.values()}
+            if len(lengths) != 1:
+                raise ValueError(f"{self.argument} needs one or more columns, all of one length.")
+            return lengths.pop()
+        if getattr(self._data, "ndim", 1) == 0:
+            raise TypeError(
+                f"{self.argument} must be a table or an array with an entry per row, "
+                f"got {self._data.item()!r}."
+            )
+        return len(self._data) if isinstance(self._data, list) else int(self._data.shape[0])
+
+    def take(self, rows: Array) -> "Table":
+        part = copy(self)
+        part._rows = rows if self._rows is None else self._rows[rows]
+        return part
+
+    def native(self) -> Any:
+        """These rows in the container that the user gave."""
+        if self._rows is None:
+            return self._data
+        if isinstance(self._data, Mapping):
+            return {name: np.asarray(cells)[self._rows] for name, cells in self._data.items()}
+        if self._named is not None:
+            return nw.from_native(self._data, allow_series=True)[self._rows].to_native()
+        if isinstance(self._data, list):
+            return [self._data[row] for row in self._rows]
+        return self._data[self._rows]
+
+    def keys(self) -> list[str]:
+        """The names of the columns, or their positions as text."""
+        return list(self._columns())
+
+    def column(self, name: str) -> Column:
+        """The cells as they came."""
+        return self._part(self._whole(name))
+
+    def typed(self, name: str) -> Column:
+        """Numbers where the cells are numbers, whatever their type; otherwise text."""
+        return self._part(interpret(name, self._whole(name)))
+
+    def numbers(self, name: str) -> Array:
+        values = as_numbers(name, self._whole(name))
+        return values if self._rows is None else values[self._rows]
+
+    def _part(self, column: Column) -> Column:
+        return column if self._rows is None else column.take(self._rows)
+
+    def _whole(self, name: str) -> Column:
+        if name not in self._read:
+            columns = self._columns()
+            if name not in columns:
+                raise ValueError(
+                    f"{self.argument} has no column {name!r}. {nearest(name, columns)}"
+                )
+            self._read[name] = read_column(columns[name])
+        return self._read[name]
+
+    def _columns(self) -> dict[str, Any]:
+        if self._named is None:
+            cells = np.asarray(self._data, dtype=object if isinstance(self._data, list) else None)
+            columns = cells.reshape(len(cells), -1).T
+            return {str(position): column for position, column in enumerate(columns)}
+        return self._named
+
+
+def _named_columns(data: Any) -> dict[str, Any] | None:
+    if isinstance(data, Mapping):
+        return {str(name): cells for name, cells in data.items()}
+    frame = nw.from_native(data, eager_only=True, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.DataFrame):
+        return {str(column.name): column.to_native() for column in frame.iter_columns()}
+    if isinstance(frame, nw.Series) and frame.name not in (None, ""):
+        return {str(frame.name): frame.to_native()}
+    return None
+
+
+def check_aligned(**arguments: Any) -> None:
+    """Refuse arguments whose lengths differ, or whose pandas indexes do."""
+    given = {name: data for name, data in arguments.items() if data is not None}
+    lengths = {name: len(Table(data, name)) for name, data in given.items()}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
+        raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give the same rows.")
+    indexes = [
+        (name, part.index)
+        for name, data in given.items()
+        for part in (
+            data.values() if isinstance(data, Mapping) and not sparse.issparse(data) else [data]
+        )
+        if hasattr(getattr(part, "index", None), "equals")
+    ]
+    for name, index in indexes[1:]:
+        if not index.equals(indexes[0][1]):
+            raise ValueError(
+                f"The indexes of {indexes[0][0]} and {name} differ, so their rows may not be the "
+                "same people. Align them, or use reset_index(drop=True) if the order is right."
+            )

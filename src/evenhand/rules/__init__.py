@@ -1,0 +1,1 @@
+"""Immutable declarations: metrics, groupings and rules. They hold no rows."""
