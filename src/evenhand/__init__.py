@@ -1,0 +1,57 @@
+"""Train any model under fairness rules, and show that the rules hold."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from evenhand import multipliers, solvers
+    from evenhand.auditing.audit import audit
+    from evenhand.estimators.classifier import FairClassifier
+    from evenhand.estimators.result import UnmetRulesWarning
+    from evenhand.files.archive import load, save
+    from evenhand.rules.groupings import Bins, Intersections, Thresholds
+    from evenhand.rules.metrics import Metric
+    from evenhand.rules.rules import Bound, Parity
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Bins",
+    "Bound",
+    "FairClassifier",
+    "Intersections",
+    "Metric",
+    "Parity",
+    "Thresholds",
+    "UnmetRulesWarning",
+    "audit",
+    "load",
+    "multipliers",
+    "save",
+    "solvers",
+]
+
+# Names load on first use, so that `evenhand --help` does not wait for the learners.
+_HOMES = {
+    "auditing.audit": ("audit",),
+    "estimators.classifier": ("FairClassifier",),
+    "estimators.result": ("UnmetRulesWarning",),
+    "files.archive": ("load", "save"),
+    "rules.groupings": ("Bins", "Intersections", "Thresholds"),
+    "rules.metrics": ("Metric",),
+    "rules.rules": ("Bound", "Parity"),
+}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(_import_module(f"{__name__}.{home}"), name)
+        if name in ("multipliers", "solvers"):
+            return _import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

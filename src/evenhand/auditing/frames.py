@@ -1,0 +1,14 @@
+"""Columns as the data frame that the user has."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import pyarrow as pa
+
+
+def as_frame(columns: dict[str, Any]) -> Any:
+    table = pa.table(columns)
+    if find_spec("pandas"):
+        return table.to_pandas()
+    return import_module("polars").from_arrow(table) if find_spec("polars") else table

@@ -1,0 +1,122 @@
+"""One rule's findings, as columns and in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.auditing.evidence import Evidence
+from evenhand.auditing.verdicts import VERDICTS
+from evenhand.inputs.checks import Array, listing
+from evenhand.rules.rules import Parity
+
+MOST_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Finding:
+    evidence: Evidence
+    verdicts: Array
+    rows_needed: Array
+    interval: tuple[Array, Array] | None
+
+    def columns(self, groups: Array | slice = slice(None)) -> dict[str, Array]:
+        evidence = self.evidence
+        names = evidence.groups.names(groups)
+        low, high = self.interval or np.full((2, len(evidence.groups)), np.nan)
+        return {
+            "rule": np.full(len(names), str(evidence.rule), dtype=object),
+            "group": np.array(names, dtype=object),
+            "n": evidence.rows[groups],
+            "value": evidence.rates.values[:-1][groups],
+            "low": low[groups],
+            "high": high[groups],
+            "violation": evidence.standing.excess[groups],
+            "verdict": VERDICTS[self.verdicts[groups]],
+            "rows_needed": self.rows_needed[groups],
+        }
+
+
+def worst_groups(evidence: Evidence, most: int = MOST_SHOWN) -> Array:
+    """All groups in their own order if they are few, otherwise the worst ones first."""
+    if len(evidence.groups) <= most:
+        return np.arange(len(evidence.groups))
+    return np.argsort(-evidence.standing.excess, kind="stable")[:most]
+
+
+def reached(evidence: Evidence) -> str:
+    """The figure that the rule bounds, as observed."""
+    rule, excess = evidence.rule, evidence.standing.excess
+    if np.isnan(excess).all():
+        return "undefined"
+    worst = int(np.nanargmax(excess))
+    if not isinstance(rule, Parity):
+        return f"{'value' if len(excess) == 1 else 'worst'} {evidence.rates.values[worst]:.4f}"
+    if rule.ratio is None:
+        return f"gap {excess[worst] + rule.gap:.4f}"
+    return f"ratio {rule.ratio - excess[worst]:.4f}"
+
+
+def status(evidence: Evidence) -> str:
+    standing = evidence.standing
+    return f"{'met' if standing.met else 'NOT met'} ({standing.flaw or reached(evidence)})"
+
+
+def remarks(evidence: Evidence) -> list[str]:
+    """The groups that the rule says nothing about."""
+    groups, notes = evidence.groups, []
+    undefined = np.flatnonzero(np.isnan(evidence.rates.values[:-1]))
+    if undefined.size:
+        more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""
+        names = listing(groups.names(undefined[:8]))
+        notes.append(f"Undefined, having no rows in the denominator: {names}{more}.")
+    if groups.undersized or groups.duplicates:
+        notes.append(
+            f"Left out: {groups.undersized:,} groups too small, {groups.duplicates:,} duplicates."
+        )
+    return notes
+
+
+def number(value: float) -> str:
+    return "-" if np.isnan(value) else f"{value:.4f}"
+
+
+def rows_wanted(needed: float) -> str:
+    """A rough count of rows, to two figures."""
+    if np.isnan(needed):
+        return ""
+    return "too close to call" if needed > 1e8 else f"about {float(f'{needed:.2g}'):,.0f} rows"
+
+
+def describe(finding: Finding) -> str:
+    evidence = finding.evidence
+    shown = finding.columns(worst_groups(evidence))
+    table = {
+        "group": shown["group"].tolist(),
+        "n": [f"{count:,}" for count in shown["n"]],
+        "value": [number(value) for value in shown["value"]],
+    }
+    if finding.interval is not None:
+        limits = zip(shown["low"], shown["high"], strict=True)
+        table["interval"] = [f"{number(low)} to {number(high)}" for low, high in limits]
+        table["verdict"] = shown["verdict"].tolist()
+        if not np.isnan(shown["rows_needed"]).all():
+            table["to settle"] = [rows_wanted(needed) for needed in shown["rows_needed"]]
+    lines = aligned(table, right=("n", "value"))
+    if len(evidence.groups) > MOST_SHOWN:
+        broken = int((evidence.standing.excess > 0).sum())
+        lines.append(
+            f"The worst {MOST_SHOWN} of {len(evidence.groups):,} groups; {broken:,} are past the bound."
+        )
+    body = "".join(f"\n  {line}" for line in [*lines, *remarks(evidence)])
+    return f"\n{evidence.rule}  ->  {status(evidence)}{body}"
+
+
+def aligned(table: dict[str, list[str]], right: Sequence[str] = ()) -> list[str]:
+    """The lines of a plain-text table."""
+    columns = []
+    for title, cells in table.items():
+        texts = [title, *("".join(c if c.isprintable() else " " for c in cell) for cell in cells)]
+        width = max(map(len, texts))
+        columns.append([t.rjust(width) if title in right else t.ljust(width) for t in texts])
+    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]

@@ -1,0 +1,1 @@
+"""Estimators: check the input, split it, solve and audit."""

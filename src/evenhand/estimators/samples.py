@@ -1,0 +1,99 @@
+"""From the arguments of `fit` to the rows that train and the rows that judge."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evenhand.constraints.groups import categories_of
+from evenhand.constraints.layouts import joint_codes
+from evenhand.constraints.system import bind
+from evenhand.inputs.checks import Array
+from evenhand.inputs.labels import Classes, read_labels, read_weights
+from evenhand.inputs.sensitive import Sensitive
+from evenhand.inputs.tables import Table, check_aligned
+from evenhand.rules.groupings import Thresholds, axes_of, source_of
+from evenhand.rules.rules import Rule, columns_of
+from evenhand.solvers.problem import Sample
+
+
+@dataclass(frozen=True)
+class Given:
+    """One set of rows as the user passed it, checked."""
+
+    features: Table
+    labels: Array
+    weights: Array
+    sensitive: Table | None
+
+    @classmethod
+    def read(cls, X: Any, y: Any, sensitive: Any, weights: Any, suffix: str = "") -> "Given":
+        names = [name + suffix for name in ("X", "y", "sensitive_features", "sample_weight")]
+        features = Table(X, names[0])
+        labels = read_labels(y, names[1])
+        check_aligned(**dict(zip(names, (X, y, sensitive, weights), strict=True)))
+        table = None if sensitive is None else Table(sensitive, names[2])
+        return cls(features, labels, read_weights(weights, len(labels), names[3]), table)
+
+
+def divide_rows(
+    rules: Sequence[Rule],
+    classes: Classes,
+    given: Given,
+    validation: Given | None,
+    holdout: float,
+    seed: int,
+) -> tuple[Sample, Sample]:
+    """The training sample and the judged one: one object if nothing is held out."""
+    parts = [given] if validation is None else [given, validation]
+    labels = np.concatenate([classes.encode(part.labels, "y_val") for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    sensitive = _sensitive(parts, rules)
+    if validation is not None:
+        judged = np.arange(len(labels)) >= len(given.labels)
+    elif holdout and rules:
+        judged = _hold_out(_strata(rules, sensitive, labels, weights), holdout, seed)
+    else:
+        whole = Sample(given.features, labels, weights, bind(rules, labels, weights, sensitive))
+        return whole, whole
+    constraints = bind(rules, labels, weights, sensitive, judged)
+    samples = []
+    for rows, part in zip(map(np.flatnonzero, (~judged, judged)), (given, parts[-1]), strict=True):
+        if not weights[rows].any():
+            raise ValueError(
+                f"holdout={holdout} of {len(labels):,} rows leaves none to train on or none to "
+                "judge on. Give more rows, or set holdout=0."
+            )
+        features = part.features if validation else part.features.take(rows)
+        samples.append(Sample(features, labels[rows], weights[rows], constraints.take(rows)))
+    return samples[0], samples[1]
+
+
+def _sensitive(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
+    tables = [part.sensitive for part in parts if part.sensitive is not None]
+    if 0 < len(tables) < len(parts):
+        raise ValueError("Give both sensitive_features and sensitive_features_val, or neither.")
+    return Sensitive(tables, columns_of(rules)) if tables else None
+
+
+def _strata(
+    rules: Sequence[Rule], sensitive: Sensitive | None, labels: Array, weights: Array
+) -> Array:
+    columns = [weights > 0, labels]
+    if sensitive is not None:
+        grouped = [rule.by for rule in rules if not isinstance(source_of(rule.by), Thresholds)]
+        axes = dict.fromkeys(axis for by in grouped for axis in axes_of(by))
+        columns += [categories_of(axis, sensitive).codes for axis in axes]
+    return joint_codes(np.column_stack(columns).astype(np.int32))[0]
+
+
+def _hold_out(strata: Array, share: float, seed: int) -> Array:
+    """A random share of every stratum, as near as whole rows allow."""
+    generator = np.random.default_rng(seed)
+    shuffled = generator.permutation(len(strata))
+    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    taken = np.floor(generator.random() + share * np.arange(len(strata) + 1))
+    held = np.empty(len(strata), bool)
+    held[order] = np.diff(taken) > 0
+    return held

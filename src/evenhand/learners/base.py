@@ -1,0 +1,92 @@
+"""What solvers ask of a trained model and of a boosting run."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from evenhand.inputs.checks import Array
+from evenhand.inputs.tables import Table
+
+
+class Model(Protocol):
+    def scores(self, features: Table) -> Array:
+        """Per row, a score on the scale of log-odds. The decision is score > 0."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Features, 0/1 labels and weights."""
+
+    features: Table
+    labels: Array
+    weights: Array
+
+
+Objective = Callable[[Array], tuple[Array, Array]]
+"""From the training rows' scores to their gradients and hessians."""
+
+
+class Run(Protocol):
+    """One boosting run, a tree at a time. Scores include the starting offset."""
+
+    rounds: int
+    pace: float
+    """The learning rate."""
+    patience: int | None
+    """The user's early stopping, in rounds."""
+    weights: Array
+    """The training rows' weights in the loss: sample weights times the user's class weights."""
+    leaves_are_free: bool
+    """Whether leaf values can change without breaking what the user's parameters promise."""
+
+    @property
+    def trees(self) -> int:
+        """How many rounds have added to the model."""
+
+    def restart(self) -> None:
+        """Drop all trees, and keep the prepared rows."""
+
+    def grow(self, objective: Objective) -> None: ...
+
+    def train_scores(self) -> Array: ...
+
+    def judged_scores(self) -> Array: ...
+
+    def leaves(self, first: int, last: int) -> tuple[Array, Array]:
+        """Rows x trees from `first` up to `last`: the leaf of each training and judged row."""
+
+    def model(self, trees: int, changes: Mapping[int, Array]) -> Model:
+        """The first `trees` rounds, with `changes[tree][leaf]` added to those leaves."""
+
+
+def base_rate(labels: Array, weights: Array) -> float:
+    """The share of positives, kept off 0 and 1: where a booster starts."""
+    return float(np.clip(np.average(labels, weights=weights), 1e-6, 1 - 1e-6))
+
+
+def safe_names(names: list[str]) -> list[str]:
+    """Feature names that both boosters accept: no brackets or quotes, and no two alike."""
+    safe = [re.sub(r"[^\w.-]", "_", name) or "_" for name in names]
+    distinct = len(set(safe)) == len(safe)
+    return safe if distinct else [f"{name}_{position}" for position, name in enumerate(safe)]
+
+
+def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
+    """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|."""
+    # In place and in float32, which is all that the boosters keep: this runs on every row every round.
+    signed = signed.astype(np.float32)
+    chance = np.negative(scores, dtype=np.float32, casting="same_kind")
+    with np.errstate(over="ignore"):
+        np.exp(chance, out=chance)
+    chance += 1
+    np.reciprocal(chance, out=chance)
+    gradient = np.abs(signed)
+    gradient *= chance
+    hessian = np.subtract(1, chance, out=chance)
+    hessian *= gradient
+    hessian += 1e-16
+    gradient += np.minimum(signed, 0, out=signed)
+    return gradient, hessian

@@ -1,0 +1,42 @@
+"""The learners that a rule file can name."""
+
+from importlib import import_module
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from evenhand.inputs.checks import check_choice, import_extra, nearest
+from evenhand.learners import lightgbm
+from evenhand.learners.boosters import boosting_obstacle
+from evenhand.learners.encoding import TableEncoder
+
+LEARNERS = {
+    "lightgbm": "lightgbm.LGBMClassifier",
+    "xgboost": "xgboost.XGBClassifier",
+    "logistic_regression": "sklearn.linear_model.LogisticRegression",
+    "random_forest": "sklearn.ensemble.RandomForestClassifier",
+    "extra_trees": "sklearn.ensemble.ExtraTreesClassifier",
+    "decision_tree": "sklearn.tree.DecisionTreeClassifier",
+    "hist_gradient_boosting": "sklearn.ensemble.HistGradientBoostingClassifier",
+    "mlp": "sklearn.neural_network.MLPClassifier",
+    "svm": "sklearn.svm.SVC",
+    "linear_svm": "sklearn.svm.LinearSVC",
+    "nearest_neighbors": "sklearn.neighbors.KNeighborsClassifier",
+    "naive_bayes": "sklearn.naive_bayes.GaussianNB",
+}
+
+
+def build_learner(name: str, params: dict[str, Any]) -> Any:
+    """The learner, behind an encoder unless it takes raw tables. Class names work as names too."""
+    name = {path.rpartition(".")[2]: short for short, path in LEARNERS.items()}.get(name, name)
+    check_choice("learner", name.casefold(), list(LEARNERS))
+    module, _, kind = LEARNERS[name.casefold()].rpartition(".")
+    learner = getattr((import_extra if module == "xgboost" else import_module)(module), kind)()
+    valid = {*learner.get_params(), *(lightgbm.parameter_names() if module == "lightgbm" else ())}
+    for key in params:
+        if key not in valid:
+            raise ValueError(f"{name} has no parameter {key!r}. {nearest(key, sorted(valid))}")
+    learner.set_params(**params)
+    if boosting_obstacle(learner) is None:
+        return learner
+    return Pipeline([("encode", TableEncoder()), ("learn", learner)])

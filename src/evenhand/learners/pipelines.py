@@ -1,0 +1,32 @@
+"""Pipelines: the steps before the classifier are fitted once, however often it is."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from evenhand.inputs.checks import Array
+from evenhand.inputs.tables import Table
+from evenhand.learners.base import Model
+
+
+@dataclass(frozen=True)
+class PipedModel:
+    steps: Pipeline
+    last: Model
+
+    def scores(self, features: Table) -> Array:
+        return self.last.scores(Table(self.steps.transform(features.native()), features.argument))
+
+
+def peel(estimator: Any) -> tuple[Pipeline | None, Any]:
+    """The transformers of a Pipeline, if any, and its classifier.
+
+    Subclasses stay whole: imbalanced-learn's, for one, changes the rows on the way.
+    """
+    steps: list[Any] = []
+    while type(estimator) is Pipeline:
+        steps += [step for _, step in estimator.steps[:-1] if step not in (None, "passthrough")]
+        estimator = estimator.steps[-1][1]
+    named = [(f"step{position}", step) for position, step in enumerate(steps)]
+    return Pipeline(named) if steps else None, estimator

@@ -1,0 +1,158 @@
+"""Fitting any classifier again and again under signed weights."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import numpy as np
+from scipy.special import logit
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from evenhand.inputs.checks import Array
+from evenhand.inputs.tables import Table
+from evenhand.learners.base import Model, Rows, log_loss
+from evenhand.learners.boosters import boosting_obstacle, start_run
+
+SURE = 1e-6
+"""How near to 0 and 1 a probability may come before it is turned into log-odds."""
+
+
+@dataclass(frozen=True)
+class ConstantModel:
+    decision: bool
+
+    def scores(self, features: Table) -> Array:
+        return np.full(len(features), logit(1 - SURE if self.decision else SURE))
+
+
+@dataclass(frozen=True)
+class SklearnModel:
+    """A classifier whose second class is the positive one."""
+
+    estimator: Any
+
+    def scores(self, features: Table) -> Array:
+        estimator, X = self.estimator, features.native()
+        thresholded = hasattr(estimator, "best_threshold_") or hasattr(estimator, "threshold")
+        by_votes = not hasattr(estimator, "decision_function") or not hasattr(estimator, "coef_")
+        if hasattr(estimator, "predict_proba") and by_votes:
+            scores = logit(
+                np.clip(np.asarray(estimator.predict_proba(X), float)[:, 1], SURE, 1 - SURE)
+            )
+        elif hasattr(estimator, "decision_function"):
+            scores = np.asarray(estimator.decision_function(X), float).ravel()
+        else:
+            scores, thresholded = np.ones(len(features)), True
+        if not thresholded:
+            return scores
+        chosen = np.asarray(estimator.predict(X)) == getattr(estimator, "classes_", (0, 1))[1]
+        return np.where(chosen, np.maximum(scores, SURE), np.minimum(scores, -SURE))
+
+
+class Refitter(Protocol):
+    weights: Array
+    """The training rows' weights in the plain loss."""
+
+    def fit(self, signed: Array) -> Model:
+        """Fit the labels [signed < 0] with the weights |signed|."""
+
+
+def refitter(estimator: Any, train: Rows, seed: int) -> Refitter:
+    if boosting_obstacle(estimator) is None:
+        return _BoosterRefitter(estimator, train, seed)
+    return _SklearnRefitter(estimator, train, seed)
+
+
+def plain_signs(labels: Array, weights: Array) -> Array:
+    return np.where(labels, -weights, weights)
+
+
+class _BoosterRefitter:
+    """Encodes and bins the rows once."""
+
+    def __init__(self, estimator: Any, train: Rows, seed: int) -> None:
+        self._run = start_run(estimator, train, train.features, seed)
+        self.weights = self._run.weights
+
+    def fit(self, signed: Array) -> Model:
+        run = self._run
+        run.restart()
+        objective = partial(log_loss, signed * (self.weights.sum() / np.abs(signed).sum()))
+        for _ in range(run.rounds):
+            run.grow(objective)
+        return run.model(run.trees, {})
+
+
+class _SklearnRefitter:
+    def __init__(self, estimator: Any, train: Rows, seed: int) -> None:
+        self._estimator, self.weights = seeded(estimator, seed), train.weights
+        self._features, self._whole = train.features, train.features.native()
+        self._draws = np.random.default_rng(seed).random(len(train.labels))
+        self._first: Any = None
+
+    def fit(self, signed: Array) -> Model:
+        labels, weights = (signed < 0).astype(int), np.abs(signed)
+        weights = weights / (weights[weights > 0].mean() if weights.any() else 1)
+        parameter = weight_parameter(self._estimator)
+        # Each row keeps its one draw, so that a small change of weights changes few rows.
+        copies = (weights > 0) if parameter else np.floor(weights + self._draws)
+        rows = np.repeat(np.arange(len(labels)), copies.astype(int))
+        if not labels[rows].any() or labels[rows].all():  # learners raise or misreport on one class
+            return ConstantModel(bool(labels[rows].any()))
+        X = self._whole if (copies == 1).all() else self._features.take(rows).native()
+        weighted = {parameter: weights[rows]} if parameter and (weights != 1).any() else {}
+        estimator = self._starting_point()
+        with config_context(enable_metadata_routing=False):
+            estimator.fit(X, labels[rows], **weighted)
+        self._first = estimator if self._first is None else self._first
+        return SklearnModel(estimator)
+
+    def _starting_point(self) -> Any:
+        """The first model, for learners that can resume from it. In ensembles, warm_start adds trees."""
+        first = self._first
+        if not isinstance(first, LogisticRegression | SGDClassifier | MLPClassifier):
+            return clone(self._estimator)
+        estimator = deepcopy(first).set_params(warm_start=True)
+        if isinstance(
+            estimator, MLPClassifier
+        ):  # else the old loss's records stop it, or restore it
+            vars(estimator).update(_no_improvement_count=0, best_loss_=np.inf)
+            if estimator.early_stopping:
+                estimator.best_validation_score_ = -np.inf
+        return estimator
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """A copy in which every part that has no seed has this one."""
+    unset = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.split("__")[-1] == "random_state" and value is None
+    ]
+    return clone(estimator).set_params(**dict.fromkeys(unset, seed))
+
+
+def weight_parameter(estimator: Any) -> str | None:
+    """The argument of `fit` through which weights reach the classifier, if there is one."""
+    if type(estimator) is Pipeline:
+        name, last = estimator.steps[-1]
+        inner = weight_parameter(last)
+        return inner and f"{name}__{inner}"
+    parts = [estimator]
+    if isinstance(estimator, VotingClassifier | StackingClassifier):
+        parts = [part for _, part in estimator.estimators if part != "drop"]
+        parts += filter(
+            lambda part: part is not None, [getattr(estimator, "final_estimator", None)]
+        )
+    elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
+        parts = [estimator.estimator]  # it takes weights, but drops them if this one takes none
+    takes = all(has_fit_parameter(part, "sample_weight") for part in parts)
+    return "sample_weight" if takes else None

@@ -1,0 +1,89 @@
+"""Moving multipliers while a learner trains, with no step size to tune."""
+
+import numpy as np
+
+from evenhand.constraints.system import Constraints, Readings
+from evenhand.inputs.checks import Array
+from evenhand.multipliers.table import Projection
+
+INTEGRAL, PROPORTIONAL = 0.6, 3.0
+"""Shares of a Newton step, for a learner that closes `USUAL_PACE` of the way to its optimum a round."""
+USUAL_PACE = 0.1
+
+BAND = 0.3
+"""Rows within this many standard deviations of the threshold are about to change sides."""
+
+LEAST_DENSITY = 0.5
+"""Assumed however few rows are near the threshold, since a large step would bring more there."""
+
+HASTE, MOST_HASTE = 1.15, 12.0
+SWING = 3
+"""Standard errors. A swing this wide is no noise: the step shrinks below the Newton step."""
+ROUNDS_PER_GAIN = 4
+
+
+def inverse(values: Array) -> Array:
+    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
+
+
+class Controller:
+    """Proportional-integral control, scaled by how strongly each constraint answers its multiplier.
+
+    A cost c_i moves row i's log-odds by about -2 n c_i, so constraint j answers at the rate
+    K_j = n sum_i (d h_j / d decision_i)^2 density_i, where the density counts rows near the
+    threshold. Each step is h_j / K_j, shortened as a whole where groups overlap and push together.
+    A learner that cannot tell the groups apart answers less than K_j, so a constraint's step grows
+    while its violation will not shrink, and halves when it overshoots.
+    """
+
+    def __init__(self, constraints: Constraints, project: Projection, pace: float) -> None:
+        self._integral = INTEGRAL * min(USUAL_PACE / pace, 1) ** 0.5
+        self._proportional = PROPORTIONAL * min(USUAL_PACE / pace, 1.5)
+        self._constraints, self._project = constraints, project
+        self.settled = np.zeros(len(constraints))
+        """The integral part: the multipliers without the push that the latest violations add."""
+        self._haste = np.ones(len(constraints))
+        self._previous = np.zeros(len(constraints))
+        self._age, self._crowding = ROUNDS_PER_GAIN, 0.0
+
+    def update(self, violations: Array, errors: Array, scores: Array, at: Readings) -> Array:
+        """The multipliers for the next round, from the judged rows' violations, their
+        standard errors, and the scores."""
+        constraints = self._constraints
+        self._sense(scores, at)
+        gain = self._gain
+        if constraints.overlap:
+            direction = constraints.project(self.settled + gain * violations, gain) - self.settled
+            squares = constraints.costs(direction, at) ** 2
+            response = len(scores) * max(self._density @ squares, LEAST_DENSITY * squares.sum())
+            if response > 0:
+                gain = gain * np.clip(violations @ direction / response, 1e-9, 1)
+        haste = self._hasten(violations, errors)
+        steady, quick = gain * haste, gain * np.minimum(haste, np.sqrt(haste))
+        self.settled = self._project(self.settled + self._integral * steady * violations, steady)
+        return constraints.project(self.settled + self._proportional * quick * violations, quick)
+
+    def _sense(self, scores: Array, at: Readings) -> None:
+        """Measure K afresh: every few rounds, and whenever the threshold has grown more crowded."""
+        sample = scores[:: 1 + len(scores) // 1024]
+        band = max(BAND * float(sample.std()), 1e-3)
+        crowding = max(np.count_nonzero(np.abs(sample) < band) / len(sample) / band, LEAST_DENSITY)
+        self._age += 1
+        if self._age < ROUNDS_PER_GAIN and 0.8 < self._crowding / crowding < 2:
+            return
+        self._age, self._crowding = 0, crowding
+        self._density = (np.abs(scores) < band) / band
+        densities = self._density, np.full(len(scores), LEAST_DENSITY)
+        slopes = [self._constraints.squared_slopes(density, at) for density in densities]
+        self._gain = inverse(len(scores) * np.maximum(slopes[0], slopes[1]))
+
+    def _hasten(self, violations: Array, errors: Array) -> Array:
+        agreement = violations * self._previous
+        active = (self.settled > 0) | (violations > 0)
+        stalled = active & (agreement > 0.9 * self._previous**2)
+        change = np.where(stalled, HASTE, np.where(agreement < 0, 0.5, 1.0))
+        swinging = (agreement < 0) & (np.abs(violations - self._previous) > SWING * errors)
+        least = np.where(swinging, 1e-3, np.minimum(self._haste, 1))
+        self._haste = np.clip(self._haste * change, least, MOST_HASTE)
+        self._previous = violations
+        return self._haste

@@ -1,0 +1,5 @@
+"""How a learner answers prices."""
+
+from evenhand.solvers.boosting import Boosting
+
+__all__ = ["Boosting"]

@@ -1,0 +1,111 @@
+"""Multipliers that move inside one boosting run."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evenhand.inputs.checks import Array
+from evenhand.learners.base import Run, log_loss
+from evenhand.learners.boosters import boosting_obstacle, start_run
+from evenhand.learners.refitting import plain_signs
+from evenhand.multipliers.controller import Controller
+from evenhand.multipliers.table import Table
+from evenhand.solvers.leaves import Scores, settle_leaves
+from evenhand.solvers.problem import HAIR, Problem, Solution, Solver, progress
+from evenhand.solvers.selection import Iterate, history_of, latest_good, shortfall
+
+LATE = 0.75
+"""The share of the rounds after which a model counts as fully trained."""
+
+ROUNDS_PER_MARGIN = 16
+
+
+class Boosting(Solver):
+    """Trains LightGBM or XGBoost once, repricing the rules before every tree.
+
+    If no late round meets the rules, the leaf values of the last trees are adjusted until they do.
+    """
+
+    def __init__(self, *, multipliers: Any = None) -> None:
+        self.multipliers = multipliers
+
+    def _obstacle(self, estimator: Any) -> str | None:
+        return boosting_obstacle(estimator)
+
+    def _solve(self, problem: Problem) -> Solution:
+        judged = problem.judged
+        run = start_run(problem.estimator, problem.train, judged.features, problem.seed)
+        multipliers = Table() if self.multipliers is None else self.multipliers
+        controller = Controller(
+            judged.constraints, multipliers._start(judged.constraints), run.pace
+        )
+        trail = _boost(problem, run, controller)
+        iterates, trees = trail.iterates, trail.trees
+        changes: dict[int, Array] = {}
+        if trail.nearest is not None and run.leaves_are_free:
+            changes, iterate = settle_leaves(problem, run, trail.nearest)
+            iterates.append(iterate)
+            trees.append(trail.nearest.trees)
+        chosen = latest_good(iterates, len(judged.labels))
+        if iterates[-1].met and not controller.settled.any() and not run.patience:
+            chosen = len(iterates) - 1  # the rules do not bind: this is the model as asked for
+        model = run.model(trees[chosen], changes if chosen == len(iterates) - 1 else {})
+        scores = trail.scores.get(chosen)
+        return Solution(model, 1, history_of(iterates, chosen), controller.settled, scores)
+
+
+@dataclass
+class _Trail:
+    """Every round's record, and the judged rows' scores in the last rounds that met the rules.
+
+    `nearest` is set if no late round met the rules: the late one that came nearest.
+    """
+
+    iterates: list[Iterate]
+    trees: list[int]
+    scores: dict[int, Array]
+    nearest: Scores | None = None
+
+
+def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
+    judged, constraints = problem.judged, problem.judged.constraints
+    trail = _Trail([], [], {})
+    hair = HAIR if run.leaves_are_free else 5 * HAIR
+    plain = plain_signs(problem.train.labels, run.weights)
+    multipliers, least = controller.settled, np.inf
+    at = constraints.read(np.zeros(len(judged.labels), bool))
+    for done in range(run.rounds):
+        run.grow(partial(log_loss, problem.train.signed_weights(plain, multipliers, at)))
+        scores = run.judged_scores()
+        decisions = scores > 0
+        at = constraints.read(decisions)
+        if done % ROUNDS_PER_MARGIN == 0:
+            errors = constraints.standard_errors(decisions)
+            margins = (problem.margin + hair) * errors
+        violations = constraints.violations(at, margins)
+        multipliers = controller.update(violations, errors, scores, at)
+        iterate = Iterate.of(judged, decisions, at, shortfall(controller.settled, violations))
+        trail.iterates.append(iterate)
+        trail.trees.append(run.trees)
+        if iterate.met:
+            trail.scores = dict([*trail.scores.items(), (done, scores)][-4:])
+        progress.get()(done + 1, run.rounds)
+        if done + 1 >= LATE * run.rounds and iterate.violation <= least:
+            least = max(iterate.violation, 0) if not iterate.constant else least
+            needed = least > 0 and run.trees > 0 and len(constraints) > 0
+            trail.nearest = Scores(run.trees, run.train_scores(), scores) if needed else None
+        if _out_of_patience(trail.iterates, run.patience):
+            break
+    return trail
+
+
+def _out_of_patience(iterates: list[Iterate], patience: int | None) -> bool:
+    """Early stopping: the best round that meets the rules lies `patience` rounds back."""
+    if not patience:
+        return False
+    costs = [
+        iterate.cost if iterate.met and not iterate.constant else np.inf for iterate in iterates
+    ]
+    return min(costs) < np.inf and len(costs) - 1 - int(np.argmin(costs)) >= patience

@@ -1,0 +1,133 @@
+"""The finish of a boosting run: small changes of leaf values that close what violations remain.
+
+Each step prices the violated constraints, regresses the costs of the training rows near the
+threshold on the leaves, and goes as far along that direction as the judged rows call for. The
+judged rows thus set only the prices and one step length, as they do while boosting.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.inputs.checks import Array
+from evenhand.learners.base import Run
+from evenhand.multipliers.controller import inverse
+from evenhand.solvers.problem import Problem
+from evenhand.solvers.selection import Iterate
+
+MOST_TREES = 30
+MOST_ENTRIES = 10_000_000
+"""A limit on rows x trees, which bounds the memory and the time of a step."""
+MOST_STEPS = 200
+MOMENTUM = 0.7
+STRIDES = (0.25, 0.5, 1.0, 2.0, 4.0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    trees: int
+    train: Array
+    judged: Array
+
+
+def settle_leaves(problem: Problem, run: Run, start: Scores) -> tuple[dict[int, Array], Iterate]:
+    """Changes to the leaves of the last trees, and the record of the model with them."""
+    count = min(start.trees, MOST_TREES, max(MOST_ENTRIES // len(start.train), 5))
+    first = start.trees - count
+    leaves = run.leaves(first, start.trees)
+    ends = np.cumsum(np.maximum(*(part.max(axis=0) for part in leaves)) + 1)
+    search = _Search(problem, start, *(_indicators(part, ends) for part in leaves))
+    best, change, since = search.iterate, search.change, 0
+    patience = 25 if len(problem.judged.constraints) < 100_000 else 3
+    for _ in range(min(MOST_STEPS, 8 * patience)):
+        if not search.step():
+            break
+        since += 1
+        if search.iterate.violation < best.violation and not search.iterate.constant:
+            since *= search.iterate.violation > 0.9 * best.violation
+            best, change = search.iterate, search.change
+        if (best.met and not best.constant) or since >= patience:
+            break
+    return dict(enumerate(np.split(change, ends[:-1]), first)), best
+
+
+def _indicators(leaves: Array, ends: Array) -> Any:
+    """Rows x leaves of all the trees."""
+    columns = (leaves + np.append(0, ends[:-1]).astype(leaves.dtype)).ravel()
+    starts = np.arange(0, leaves.size + 1, leaves.shape[1], dtype=np.int32)
+    return sparse.csr_array((np.ones(leaves.size), columns, starts), (len(leaves), ends[-1]))
+
+
+class _Search:
+    def __init__(self, problem: Problem, start: Scores, train: Any, judged: Any) -> None:
+        self._problem, self._constraints = problem, problem.judged.constraints
+        self._train_leaves, self._judged_leaves = train, judged
+        self._train, self._judged = start.train, start.judged
+        self._width = 0.5 * float(np.clip(start.train.std(), 1e-3, 1))
+        self._multipliers = np.zeros(len(self._constraints))
+        self._margins = problem.margins(start.judged > 0)
+        self.change = np.zeros(train.shape[1])
+        self._look()
+
+    def _look(self) -> None:
+        decisions = self._judged > 0
+        self._at = self._constraints.read(decisions)
+        self.iterate = Iterate.of(self._problem.judged, decisions, self._at)
+
+    def _nearness(self, scores: Array) -> Array:
+        return 1 / (1 + (scores / self._width) ** 2)
+
+    def step(self) -> bool:
+        """Move once. False if nothing shows a way forward."""
+        constraints, at = self._constraints, self._at
+        violations = constraints.violations(at, self._margins)
+        gain = inverse(constraints.squared_slopes(np.ones(len(self._judged)), at))
+        prices = constraints.project(MOMENTUM * self._multipliers + gain * violations, gain)
+        self._multipliers = prices
+
+        near = self._nearness(self._train) + 0.02
+        costs = self._problem.train.constraints.costs(prices, at)
+        direction = -(self._train_leaves.T @ (costs * near)) / (self._train_leaves.T @ near + 1)
+        moves = self._judged_leaves @ direction
+        if not moves.any():
+            return False
+        density = self._nearness(self._judged) / (np.pi * self._width)
+        slope = -(constraints.costs(prices, at) * density) @ moves
+        newton = prices @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
+        length = self._length(
+            moves, min(newton, 2 * self._width / np.sqrt(np.mean(moves**2))), gain
+        )
+
+        self.change = self.change + length * direction
+        self._train = self._train + length * (self._train_leaves @ direction)
+        self._judged = self._judged + length * moves
+        self._look()
+        return True
+
+    def _length(self, moves: Array, guess: float, gain: Array) -> float:
+        """About the shortest step that meets the rules; failing that, the one that gets nearest."""
+        constraints, distances, short = self._constraints, [], 0.0
+        for stride in STRIDES:
+            at = constraints.read(self._judged + stride * guess * moves > 0)
+            worst = constraints.worst(at)
+            if worst <= 0:
+                return (
+                    stride * guess
+                    if self._problem.margin
+                    else self._shortest(moves, short, stride * guess)
+                )
+            pressure = constraints.project(gain * constraints.violations(at, self._margins), gain)
+            distances.append((worst == np.inf, pressure**2 @ inverse(gain), stride * guess))
+            short = stride * guess
+        return min(distances)[2]
+
+    def _shortest(self, moves: Array, short: float, enough: float) -> float:
+        for _ in range(4):
+            middle = (short + enough) / 2
+            at = self._constraints.read(self._judged + middle * moves > 0)
+            short, enough = (
+                (short, middle) if self._constraints.worst(at) <= 0 else (middle, enough)
+            )
+        return enough

@@ -1,0 +1,70 @@
+"""What a solver is given and what it returns."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from evenhand.constraints.system import Constraints, Readings
+from evenhand.inputs.checks import Array
+from evenhand.learners.base import Model, Rows
+
+HAIR = 0.1
+"""Standard errors that solvers aim further inside, since a search lands on either side of its aim."""
+
+progress: ContextVar[Callable[[int, int], None]] = ContextVar("progress", default=lambda *_: None)
+"""Told the steps done and the steps expected."""
+
+
+@dataclass(frozen=True)
+class Sample(Rows):
+    constraints: Constraints
+
+    def error(self, decisions: Array) -> float:
+        return float(self.weights @ (decisions != self.labels) / self.weights.sum())
+
+    def signed_weights(self, plain: Array, multipliers: Array, at: Readings) -> Array:
+        """The Lagrangian as a weighted classification: label [d < 0] with weight |d|.
+
+        Deciding 1 for row i adds d_i = plain_i + n cost_i to n times the Lagrangian, where
+        plain_i = w_i (1 - 2 y_i).
+        """
+        signed = self.constraints.costs(len(plain) * multipliers, at)
+        signed += plain
+        return signed
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Costs land on `train`; violations come from `judged`, which may be the same object."""
+
+    estimator: Any
+    train: Sample
+    judged: Sample
+    margin: float
+    seed: int
+
+    def margins(self, decisions: Array) -> Array:
+        """How far inside each bound to aim, given decisions on the judged rows."""
+        return (self.margin + HAIR) * self.judged.constraints.standard_errors(decisions)
+
+
+@dataclass(frozen=True)
+class Solution:
+    model: Model
+    n_fits: int
+    history: list[dict[str, Any]]
+    multipliers: Array
+    judged_scores: Array | None = None
+    """The model's scores of the judged rows, if the solver has them at hand."""
+
+
+class Solver(BaseEstimator):
+    def _obstacle(self, estimator: Any) -> str | None:
+        """What keeps this solver from training that estimator, or None."""
+        raise NotImplementedError
+
+    def _solve(self, problem: Problem) -> Solution:
+        raise NotImplementedError

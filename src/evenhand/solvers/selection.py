@@ -1,0 +1,85 @@
+"""Choosing among the models that a solver passed through."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isfinite, sqrt
+from typing import Any
+
+import numpy as np
+
+from evenhand.constraints.system import Readings
+from evenhand.inputs.checks import Array
+from evenhand.solvers.problem import Sample
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """One model's record on the judged rows.
+
+    `violation` is as an audit measures it. `shortfall` prices, in error, the distance by which
+    the model misses its margins.
+    """
+
+    error: float
+    violation: float
+    constant: bool
+    shortfall: float = 0.0
+
+    @classmethod
+    def of(
+        cls, judged: Sample, decisions: Array, at: Readings, shortfall: float = 0.0
+    ) -> "Iterate":
+        constant = bool(decisions.all() or not decisions.any())
+        return cls(judged.error(decisions), judged.constraints.worst(at), constant, shortfall)
+
+    @property
+    def met(self) -> bool:
+        return self.violation <= 0
+
+    @property
+    def cost(self) -> float:
+        return self.error + self.shortfall
+
+
+def shortfall(multipliers: Array, violations: Array) -> float:
+    """Twice what the multipliers say closing these violations would cost, so that it pays to."""
+    return 2 * float(multipliers @ np.maximum(violations, 0))
+
+
+def best(iterates: Sequence[Iterate]) -> int:
+    """The best one that meets the rules, a constant one only as a last resort; else the nearest."""
+
+    def rank(position: int) -> tuple[float, bool, float, int]:
+        iterate = iterates[position]
+        return max(iterate.violation, 0), iterate.constant, iterate.cost, -position
+
+    return min(range(len(iterates)), key=rank)
+
+
+def latest_good(iterates: Sequence[Iterate], rows: int) -> int:
+    """The latest that meets the rules and is within a standard error of the best."""
+    chosen = best(iterates)
+    leader = iterates[chosen]
+    if not leader.met or leader.constant:
+        return chosen
+    enough = leader.cost + sqrt(leader.error * (1 - leader.error) / rows)
+    return max(
+        position
+        for position, iterate in enumerate(iterates)
+        if iterate.met
+        and not iterate.constant
+        and iterate.cost <= enough
+        and iterate.shortfall <= leader.shortfall + (enough - leader.cost) / 4
+    )
+
+
+def history_of(iterates: Sequence[Iterate], chosen: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "step": position + 1,
+            "error": iterate.error,
+            "violation": iterate.violation if isfinite(iterate.violation) else None,
+            "chosen": position == chosen,
+        }
+        for position, iterate in enumerate(iterates)
+    ]
