@@ -1,0 +1,79 @@
+"""Messages, progress and exit codes. Results go to standard output, all else to standard error."""
+
+import json
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from evenhand.files.atomic import check_writable
+
+if TYPE_CHECKING:
+    from evenhand.auditing.audit import Audit
+
+BAD_INPUT, NOT_MET = 2, 3
+
+
+def say(text: str, error: bool = False) -> None:
+    """Print as it is: no markup, and no failure on a terminal that lacks a character."""
+    stream = sys.stderr if error else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Show each warning once as a note, and bad input as a message with exit code 2."""
+    seen: set[str] = set()
+
+    def note(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in seen:
+            seen.add(str(message))
+            say(f"Note: {message}", error=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = note
+        try:
+            yield
+        except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
+            say(f"Error: {error}", error=True)
+            raise typer.Exit(BAD_INPUT) from None
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from evenhand.solvers.problem import progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        token = progress.set(lambda done, total: bar.update(task, completed=done, total=total))
+        try:
+            yield
+        finally:
+            progress.reset(token)
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Before any work: each output can be written, and is no other file of this command."""
+    taken = [path.resolve() for path in inputs if path is not None]
+    for path in filter(None, outputs):
+        check_writable(path)
+        if path.resolve() in taken:
+            raise ValueError(
+                f"{path} is named twice, and writing would replace it. Choose another name."
+            )
+        taken.append(path.resolve())
+
+
+def finish(audit: "Audit", text: str, as_json: bool) -> None:
+    say(json.dumps(audit._as_dict(), allow_nan=False) if as_json else text)
+    raise typer.Exit(0 if audit.met else NOT_MET)

@@ -1,0 +1,84 @@
+"""Model archives: a zip of JSON, raw arrays and the learners' own formats. Never a pickle."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from evenhand import __version__
+from evenhand.estimators.classifier import FairClassifier
+from evenhand.files.atomic import replacing
+from evenhand.files.packing import Packer, Unpacker, check_size
+
+FORMAT = "evenhand-model"
+VERSION = 1
+MANIFEST = "manifest.json"
+MOST_MANIFEST_BYTES = 64 << 20
+
+
+def save(model: FairClassifier, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model. An earlier file at `path` stays whole unless the new one loads."""
+    if not isinstance(model, FairClassifier):
+        raise TypeError(f"model must be a fitted FairClassifier, got {type(model).__name__}.")
+    check_is_fitted(model)
+    packer = Packer()
+    manifest = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": __version__,
+        "declared": packer.pack(model),
+        "fitted": packer.pack(model._state()),
+    }
+    members = {MANIFEST: json.dumps(manifest, allow_nan=False).encode(), **packer.members}
+    with replacing(Path(path)) as draft:
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, content in members.items():  # undated, so that equal models are equal files
+                archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
+        _read(draft, shown=f"The archive for {path}")
+
+
+def load(path: str | os.PathLike[str]) -> FairClassifier:
+    """Read a model. No code in the file runs, but load tree models only from people you trust."""
+    return _read(Path(path), shown=str(path))
+
+
+class _NewerFormatError(Exception):
+    pass
+
+
+def _read(path: Path, shown: str) -> FairClassifier:
+    with path.open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                manifest = _manifest(archive)
+                unpacker = Unpacker(archive)
+                model = unpacker.unpack(manifest["declared"])
+                model._restore(**unpacker.unpack(manifest["fitted"]))
+                return model
+        except _NewerFormatError as error:
+            raise ValueError(
+                f"{shown} has format version {error}, newer than this Evenhand ({__version__}) "
+                f"reads, which is up to {VERSION}. Upgrade Evenhand."
+            ) from None
+        except ModuleNotFoundError:
+            raise
+        except Exception as error:  # zip, JSON and each learner fail in ways of their own
+            raise ValueError(
+                f"{shown} is damaged or is not an Evenhand model archive: {error}"
+            ) from error
+
+
+def _manifest(archive: zipfile.ZipFile) -> Any:
+    check_size(archive)
+    if archive.getinfo(MANIFEST).file_size > MOST_MANIFEST_BYTES:
+        raise ValueError(f"its {MANIFEST} is past the limit of {MOST_MANIFEST_BYTES >> 20} MiB")
+    with archive.open(MANIFEST) as file:
+        manifest = json.loads(file.read(MOST_MANIFEST_BYTES))
+    if manifest["format"] != FORMAT or manifest["version"] < 1:
+        raise ValueError(f"its format is {manifest['format']!r}, version {manifest['version']}")
+    if manifest["version"] > VERSION:
+        raise _NewerFormatError(manifest["version"])
+    return manifest

@@ -1,0 +1,169 @@
+"""Rule files: TOML that says all that Python can, functions aside."""
+
+import inspect
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from evenhand import multipliers, solvers
+from evenhand.estimators.classifier import FairClassifier
+from evenhand.inputs.checks import check_choice, nearest
+from evenhand.learners.catalogue import build_learner
+from evenhand.rules.groupings import Bins, Intersections, Thresholds
+from evenhand.rules.metrics import Metric
+from evenhand.rules.rules import Bound, Parity, Rule, columns_of
+
+MOST_BYTES = 1 << 20
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    label: str | None = None
+    positive: str | bool | int | float | None = None
+    weight: str | None = None
+    drop: list[str] = []
+    keep: list[str] = []
+    categorical: list[str] = []
+    holdout: float = 0.25
+    margin: float | str = "auto"
+    confidence: float | None = None
+    random_state: int = 0
+    learner: str | dict[str, Any] = "lightgbm"
+    solver: str | dict[str, Any] | None = None
+    rule: list[dict[str, Any]] = []
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    settings: Settings
+    rules: list[Rule]
+    model: FairClassifier
+    """Not fitted, and without `pos_label`, which takes its spelling from the data."""
+
+    @property
+    def grouped(self) -> list[str]:
+        return columns_of(self.rules)
+
+
+def read_rule_file(path: Path) -> RuleFile:
+    with path.open("rb") as file:
+        content = file.read(MOST_BYTES + 1)
+    if len(content) > MOST_BYTES:
+        raise ValueError(f"{path} is past the limit of 1 MiB for a rule file. Is it the data?")
+    try:
+        return _build(_settings(tomllib.loads(content.decode("utf-8-sig"))))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text, as a rule file must be. Save it so.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(
+            f'{path} is not valid TOML: {error}. Put text in "straight quotes" and write numbers '
+            "as 0.05."
+        ) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _settings(document: dict[str, Any]) -> Settings:
+    for key in document:
+        if key not in Settings.model_fields:
+            raise ValueError(f"The key {key!r} is unknown. {nearest(key, Settings.model_fields)}")
+    if isinstance(document.get("rule"), dict):
+        raise ValueError("Start each rule with [[rule]], in double brackets.")
+    try:
+        return Settings(**document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{first['loc'][0]}: {first['msg']}, got {first['input']!r}.") from None
+
+
+def _build(settings: Settings) -> RuleFile:
+    if not settings.rule:
+        raise ValueError("There is no rule. Add a [[rule]] section with metric, by and gap.")
+    rules = []
+    for number, entry in enumerate(settings.rule, start=1):
+        try:
+            rules.append(_rule(entry))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"rule {number}: {error}") from None
+    if both := sorted(set(settings.drop) & set(settings.keep)):
+        raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
+    model = FairClassifier(
+        build_learner(*_named("learner", settings.learner)),
+        rules=rules,
+        solver=None if settings.solver is None else _solver(settings.solver),
+        **settings.model_dump(include={"holdout", "margin", "confidence", "random_state"}),
+    )
+    return RuleFile(settings, rules, model)
+
+
+def _call(make: Callable[..., Any], options: Mapping[str, Any], *columns: Any) -> Any:
+    """Call a constructor with a table's keys as its arguments."""
+    parameters = inspect.signature(make).parameters
+    valid = [name for name, kind in parameters.items() if kind.kind is not kind.VAR_POSITIONAL]
+    for key in options:
+        if key in Settings.model_fields and key not in valid:
+            raise ValueError(f"The key {key!r} belongs at the top, before any [section].")
+        if key not in valid:
+            raise ValueError(f"The key {key!r} is unknown. {nearest(key, valid)}")
+    for name in valid:
+        if parameters[name].default is inspect.Parameter.empty and name not in options:
+            raise ValueError(f"The key {name!r} is missing.")
+    return make(*columns, **options)
+
+
+def _rule(entry: dict[str, Any]) -> Rule:
+    options = dict(entry)
+    if isinstance(options.get("metric"), dict):
+        options["metric"] = _call(Metric, options["metric"])
+    if "by" in options:
+        options["by"] = _grouping(options["by"])
+    bounds = any(key.casefold().startswith("at") for key in options)
+    if bounds and options.keys() & {"gap", "ratio"}:
+        raise ValueError(
+            "A rule has either gap or ratio, or at_least and at_most. Split it in two."
+        )
+    return _call(Bound if bounds else Parity, options)
+
+
+def _grouping(entry: Any) -> Any:
+    if isinstance(entry, list):
+        return [_grouping(part) for part in entry]
+    if not isinstance(entry, dict):
+        return entry
+    options = dict(entry)
+    for key, kind in (("intersections", Intersections), ("thresholds", Thresholds)):
+        if key in options:
+            columns = _grouping(options.pop(key))
+            return _call(kind, options, *(columns if isinstance(columns, list) else [columns]))
+    for key in options:
+        check_choice("A key of by", key, ("column", "edges", "intersections", "thresholds"))
+    return _call(Bins, options)
+
+
+def _named(key: str, entry: Any) -> tuple[str, dict[str, Any]]:
+    """A choice that is written as its name alone, or as a table of `name` and options."""
+    options = dict(entry) if isinstance(entry, dict) else {"name": entry}
+    name = options.pop("name", "lightgbm" if key == "learner" else None)
+    if not isinstance(name, str):
+        raise ValueError(f"{key} needs a name, got {entry!r}.")
+    return name, options
+
+
+def _choose(key: str, entry: Any, module: Any) -> tuple[Any, dict[str, Any]]:
+    name, options = _named(key, entry)
+    kinds = {kind.casefold(): getattr(module, kind) for kind in module.__all__}
+    name = name.replace("_", "").casefold()
+    check_choice(key, name, list(kinds))
+    return kinds[name], options
+
+
+def _solver(entry: Any) -> Any:
+    kind, options = _choose("solver", entry, solvers)
+    if "multipliers" in options:
+        options["multipliers"] = _call(*_choose("multipliers", options["multipliers"], multipliers))
+    return _call(kind, options)

@@ -1,0 +1,74 @@
+"""scikit-learn estimators in skops' format, under a fixed list of the types that may be built."""
+
+import io
+import warnings
+import zipfile
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from evenhand.inputs.checks import listing
+
+_ALLOWED = {
+    "collections": "OrderedDict defaultdict",
+    "functools": "partial",
+    "lightgbm.basic": "Booster",
+    "lightgbm.sklearn": "LGBMClassifier",
+    "numpy": "dtype",
+    "scipy.sparse._csc": "csc_array csc_matrix",
+    "scipy.sparse._csr": "csr_array csr_matrix",
+    "sklearn._loss._loss": "CyExponentialLoss CyHalfBinomialLoss",
+    "sklearn._loss.link": "HalfLogitLink Interval LogitLink",
+    "sklearn._loss.loss": "ExponentialLoss HalfBinomialLoss",
+    "sklearn.calibration": "_CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
+    "sklearn.compose._column_transformer": "make_column_selector",
+    "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
+    "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
+    "sklearn.feature_selection._univariate_selection": "chi2 f_classif",
+    "sklearn.linear_model._sgd_fast": "Hinge ModifiedHuber SquaredHinge",
+    "sklearn.metrics._classification": "accuracy_score balanced_accuracy_score f1_score",
+    "sklearn.metrics._dist_metrics": "EuclideanDistance64 ManhattanDistance64",
+    "sklearn.metrics._scorer": "_CurveScorer _PassthroughScorer _Scorer",
+    "sklearn.model_selection._split": "KFold ShuffleSplit StratifiedKFold StratifiedShuffleSplit",
+    "sklearn.neighbors._ball_tree": "BallTree",
+    "sklearn.neighbors._kd_tree": "KDTree",
+    "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
+    "sklearn.tree._tree": "Tree",
+    "sklearn.utils._bunch": "Bunch",
+    "sklearn.utils.validation": "check_array",
+    "xgboost.core": "Booster",
+    "xgboost.sklearn": "XGBClassifier XGBRFClassifier",
+}
+ALLOWED = [f"{module}.{name}" for module, names in _ALLOWED.items() for name in names.split()]
+"""Beyond what skops trusts by itself: scikit-learn's public estimators and NumPy's arrays."""
+
+KEEPS_ROWS = ("support_vectors_", "_fit_X", "X_train_", "X_")
+
+
+def dumps(value: Any) -> bytes:
+    skops = import_module("skops.io")  # slow to import, and boosters do without it
+    name = type(value).__name__
+    try:
+        content = skops.dumps(value)
+    except Exception as error:  # skops passes on whatever an object's own state raises
+        raise TypeError(f"{name} cannot be saved without pickle: {error}") from error
+    if refused := sorted(set(skops.get_untrusted_types(data=content)) - set(ALLOWED)):
+        raise TypeError(
+            f"{name} holds {listing(refused)}, which a model archive may not. Build the estimator "
+            "from scikit-learn's own parts, or apply your own steps to X before fitting."
+        )
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        schema = archive.read("schema.json").decode()
+    if any(f'"{attribute}":' in schema for attribute in KEEPS_ROWS):
+        warnings.warn(
+            f"{name} decides by comparing with training rows, so the archive holds their features. "
+            "Guard it as you guard the data, or choose another learner.",
+            stacklevel=2,
+        )
+    return content
+
+
+def loads(content: bytes, check: Callable[[zipfile.ZipFile], None]) -> Any:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        check(archive)
+    return import_module("skops.io").loads(content, trusted=ALLOWED)
