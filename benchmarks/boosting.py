@@ -1,0 +1,108 @@
+"""The fast path: one rule with LightGBM, against the plain booster and Fairlearn."""
+
+from lightgbm import LGBMClassifier
+
+import evenhand as eh
+from benchmarks.datasets import signed_gap, two_groups
+from benchmarks.harness import Bench, peak_megabytes, show, timed
+from benchmarks.peers import accuracy, expected_decisions, exponentiated_gradient
+
+GAP = 0.03
+PARITY = [eh.Parity("selection_rate", "group", gap=GAP)]
+COMPAS_RULES = {
+    "selection rate and true-positive rate": ["selection_rate", "true_positive_rate"],
+    "precision": ["precision"],
+}
+
+
+def booster():
+    return LGBMClassifier(n_estimators=100, n_jobs=1, verbose=-1)
+
+
+def fair(train, rules, validation=None):
+    model = eh.FairClassifier(booster(), rules=rules, margin=0)
+    held_out = validation.as_validation() if validation else {}
+    return model.fit(train.X, train.y, sensitive_features=train.S, **held_out)
+
+
+def one_rule(folder, data, split):
+    train, validation, test = two_groups(folder, data).split(split)
+    plain, plain_time = timed(lambda: booster().fit(train.X, train.y))
+    ours, our_time = timed(lambda: fair(train, PARITY, validation))
+    theirs, their_time = timed(lambda: exponentiated_gradient(booster(), train, GAP))
+    decisions, chances = ours.predict(test.X), expected_decisions(theirs, test.X)
+    judged = signed_gap(ours.predict(validation.X), validation)
+    return {
+        "met": ours.result_.met and abs(judged) <= GAP,
+        "plain": accuracy(plain.predict(test.X), test.y),
+        "Evenhand": accuracy(decisions, test.y),
+        "Fairlearn": accuracy(chances, test.y),
+        "gap": signed_gap(decisions, test),
+        "absolute gap": abs(signed_gap(decisions, test)),
+        "Fairlearn's absolute gap": abs(signed_gap(chances, test)),
+        "time / plain": our_time / plain_time,
+        "Fairlearn's time / ours": their_time / our_time,
+    }
+
+
+def against_fairlearn(bench):
+    """Selection-rate gap 0.03: means over the splits, on test rows"""
+    names = ["compas"] if bench.quick else ["adult", "compas", "lsac", "bank"]
+    runs = bench.grid(one_rule, data=names, split=bench.splits(10))
+    show(runs.drop(columns="split").groupby("data", sort=False).mean(), digits=4)
+
+
+def fitting(folder, data, split, kind):
+    """A fit to run, after a small one that loads all code."""
+    train, validation, _ = two_groups(folder, data).split(split)
+    fits = {
+        "plain": lambda rows: booster().fit(rows.X, rows.y),
+        "holdout": lambda rows: fair(rows, PARITY),
+        "X_val": lambda rows: fair(rows, PARITY, validation),
+    }
+    fits[kind](train.take(slice(500)))
+    return lambda: fits[kind](train)
+
+
+def one_cost(folder, data, split):
+    kinds = ("plain", "holdout", "X_val")
+    seconds = {kind: timed(fitting(folder, data, split, kind))[1] for kind in kinds}
+    result = {"plain seconds": seconds["plain"]}
+    result |= {f"time, {kind}": seconds[kind] / seconds["plain"] for kind in kinds[1:]}
+    if split == 0:
+        peak = {kind: peak_megabytes(fitting, folder, data, split, kind) for kind in kinds}
+        for measure in ("process", "added"):
+            result[f"plain {measure} MB"] = peak["plain"][measure]
+            for kind in kinds[1:]:
+                result[f"{measure}, {kind}"] = peak[kind][measure] / peak["plain"][measure]
+    return result
+
+
+def cost(bench):
+    """Time and peak memory of fit, as multiples of the plain booster's: medians"""
+    names = ["adult"] if bench.quick else ["adult", "census_kdd"]
+    runs = bench.grid(one_cost, data=names, split=bench.splits(10))
+    show(runs.drop(columns="split").groupby("data", sort=False).median(), digits=2)
+
+
+def other_rules(folder, rules, split):
+    train, validation, test = two_groups(folder, "compas").split(split)
+    declared = [eh.Parity(metric, "group", gap=0.05) for metric in COMPAS_RULES[rules]]
+    model = fair(train, declared, validation)
+    decisions = model.predict(test.X)
+    frame = eh.audit(declared, test.y, decisions, sensitive_features=test.S).to_frame()
+    return {
+        "met": model.result_.met and not model.result_.constant,
+        "test accuracy": accuracy(decisions, test.y),
+        "largest test gap": frame["violation"].max() + 0.05,
+    }
+
+
+def compas(bench):
+    """Other rules on COMPAS, gap 0.05: means over the splits"""
+    runs = bench.grid(other_rules, rules=list(COMPAS_RULES), split=bench.splits(10))
+    show(runs.drop(columns="split").groupby("rules", sort=False).mean(), digits=4)
+
+
+if __name__ == "__main__":
+    Bench("boosting", {"cost": cost, "compas": compas, "fairlearn": against_fairlearn}).main()

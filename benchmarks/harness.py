@@ -1,0 +1,100 @@
+"""Running benchmarks: one thread, each finished run stored, results as Markdown tables."""
+
+import argparse
+import ctypes
+import gc
+import json
+import multiprocessing
+import re
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
+
+import lightgbm  # noqa: F401  (loads OpenMP, so that the limit on threads reaches it)
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+
+class Bench:
+    """Parses the command line, runs what is not stored yet, and prints tables."""
+
+    def __init__(self, name, parts, needs_data=True):
+        parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}")
+        parser.add_argument(
+            "data", type=Path, nargs=None if needs_data else "?", help="data folder"
+        )
+        parser.add_argument("--quick", action="store_true", help="one split, and less of all")
+        parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+        parser.add_argument("--runs", type=Path, default=Path(__file__).parent / "runs")
+        options = parser.parse_args()
+        self.data, self.quick = options.data, options.quick
+        self._folder = options.runs / (f"{name}-quick" if self.quick else name)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._parts = [parts[part] for part in options.only]
+
+    def main(self):
+        warnings.simplefilter("ignore")
+        with threadpool_limits(1):
+            for part in self._parts:
+                print(f"\n### {part.__doc__}\n")
+                part(self)
+
+    def splits(self, count):
+        return range(1 if self.quick else count)
+
+    def grid(self, run, **axes):
+        """`run(data folder, **case)` for every combination, as a frame. Stored runs are reused."""
+        store = self._folder / f"{run.__name__}.jsonl"
+        rows = []
+        for values in product(*axes.values()):
+            case = dict(zip(axes, values, strict=True))
+            lines = store.read_text().splitlines() if store.exists() else []
+            found = [entry for entry in map(json.loads, lines) if entry["case"] == case]
+            if not found:
+                found = [{"case": case, "result": run(self.data, **case)}]
+                with store.open("a") as file:
+                    file.write(json.dumps(found[0], default=lambda number: number.item()) + "\n")
+            rows.append(case | found[0]["result"])
+        return pd.DataFrame(rows)
+
+
+def show(frame, digits=3):
+    def cell(value):
+        if isinstance(value, float):
+            return "NA" if pd.isna(value) else f"{value:.{digits}f}".rstrip("0").rstrip(".")
+        return str(value)
+
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    rows = [list(frame.columns), ["---"] * frame.shape[1], *frame.itertuples(index=False)]
+    print(
+        "\n".join("| " + " | ".join(map(cell, row)) + " |" for row in rows), end="\n\n", flush=True
+    )
+
+
+def timed(work):
+    """The result of `work()` and the CPU seconds that it took."""
+    start = time.process_time()
+    result = work()
+    return result, time.process_time() - start
+
+
+def peak_megabytes(prepare, *arguments):
+    """In a new process: how far `prepare(*arguments)()` raises resident memory. Linux only."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_peak, prepare, arguments).result()
+
+
+def _peak(prepare, arguments):
+    def status(field):
+        return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+    warnings.simplefilter("ignore")
+    work = prepare(*arguments)
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    work()
+    return {"added": status("VmHWM") - before, "process": status("VmHWM")}

@@ -1,0 +1,82 @@
+"""What every solver promises."""
+
+import pickle
+
+import numpy as np
+import pytest
+from helpers import booster, gap, loans
+from xgboost import XGBClassifier
+
+import evenhand as eh
+
+SETUPS = {
+    "boosting, LightGBM": lambda: (booster(n_estimators=60), eh.solvers.Boosting()),
+    "boosting, XGBoost": lambda: (
+        XGBClassifier(n_estimators=60, max_depth=3),
+        eh.solvers.Boosting(),
+    ),
+}
+TIGHT = eh.Parity("selection_rate", "sex", gap=0.02)
+
+
+@pytest.fixture(scope="module", params=SETUPS)
+def make(request):
+    estimator, solver = SETUPS[request.param]()
+    return lambda rules: eh.FairClassifier(estimator, rules=rules, solver=solver, margin=0)
+
+
+@pytest.fixture(scope="module")
+def held():
+    return loans(2000, seed=1)
+
+
+def train(model, table, held):
+    return model.fit(
+        table.numbers, table.y, sensitive_features=table.S, **held.validation(held.numbers)
+    )
+
+
+@pytest.fixture(scope="module")
+def model(make, table, held):
+    return train(make(TIGHT), table, held)
+
+
+def decide(model, held, rows=slice(None)):
+    return model.predict(held.numbers[rows])
+
+
+def test_met_is_what_an_auditor_measures_by_hand(model, held):
+    decisions = decide(model, held)
+    assert model.result_.met
+    assert gap(decisions, held.S.sex) <= 0.02
+    assert (decisions == held.y).mean() > 0.7
+    assert sum(step["chosen"] for step in model.result_.history) >= 1
+
+
+def test_the_same_row_always_gets_the_same_decision(model, held):
+    decisions = decide(model, held)
+    np.testing.assert_array_equal(decide(model, held), decisions)
+    np.testing.assert_array_equal(decide(model, held, slice(None, None, -1)), decisions[::-1])
+    assert [decide(model, held, [row])[0] for row in range(40)] == list(decisions[:40])
+
+
+def test_the_same_seed_gives_the_same_model(make, model, table, held):
+    np.testing.assert_array_equal(
+        decide(train(make(TIGHT), table, held), held), decide(model, held)
+    )
+
+
+def test_it_survives_an_archive_and_a_pickle(model, held, tmp_path):
+    eh.save(model, tmp_path / "model")
+    for copy in (eh.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(decide(copy, held), decide(model, held))
+        assert str(copy.result_) == str(model.result_)
+        assert copy.rules_ == model.rules_
+
+
+def test_an_impossible_rule_is_not_met_and_is_named(make, table, held):
+    with pytest.warns(
+        eh.UnmetRulesWarning, match=r"error_rate by sex: at most 0.01: NOT met \(worst 0\.[23]"
+    ):
+        model = train(make(eh.Bound("error_rate", "sex", at_most=0.01)), table, held)
+    assert not model.result_.met
