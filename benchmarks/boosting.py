@@ -52,6 +52,17 @@ def against_fairlearn(bench):
     show(runs.drop(columns="split").groupby("data", sort=False).mean(), digits=4)
 
 
+def one_gap(folder, data, split):
+    train, validation, test = two_groups(folder, data).split(split)
+    return {"gap": signed_gap(fair(train, PARITY, validation).predict(test.X), test)}
+
+
+def more_splits(bench):
+    """The signed test gap over 50 splits, where the smaller group is small"""
+    runs = bench.grid(one_gap, data=["compas", "bank"], split=bench.splits(50))
+    show(runs.groupby("data", sort=False).gap.agg(mean="mean", standard_error="sem"), digits=4)
+
+
 def fitting(folder, data, split, kind):
     """A fit to run, after a small one that loads all code."""
     train, validation, _ = two_groups(folder, data).split(split)
@@ -105,4 +116,7 @@ def compas(bench):
 
 
 if __name__ == "__main__":
-    Bench("boosting", {"cost": cost, "compas": compas, "fairlearn": against_fairlearn}).main()
+    Bench(
+        "boosting",
+        {"cost": cost, "compas": compas, "fairlearn": against_fairlearn, "splits": more_splits},
+    ).main()

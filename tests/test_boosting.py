@@ -139,8 +139,8 @@ def test_scores_kept_while_boosting_are_the_finished_models(table, make, contain
     if container == "sparse":
         X, X_val = (sparse.csr_array(t.numbers * (t.numbers > 0.5)) for t in (table, held))
     seen = []
-    original = classifier._judged_scores
-    monkeypatch.setattr(classifier, "_judged_scores", lambda *a: seen.append(a[0]) or original(*a))
+    original = classifier.scores_of
+    monkeypatch.setattr(classifier, "scores_of", lambda *a: seen.append(a[0]) or original(*a))
     model = eh.FairClassifier(make(), rules=eh.Parity("selection_rate", "sex", gap=0.9))
     model.fit(X, table.y, sensitive_features=table.S, **held.validation(X_val))
     np.testing.assert_allclose(seen[0].judged_scores, model.decision_function(X_val), atol=1e-6)

@@ -254,3 +254,24 @@ def test_the_installed_command_on_adult(data_folder):
     out = pd.read_parquet("out.parquet")
     assert gap(out.decision == ">50K", out.sex) < 0.04
     assert "Female" in run("audit", rules, data, "--model", "adult.evenhand").stdout
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        'learner = "logistic_regression"',
+        'learner = { name = "RandomForestClassifier", n_estimators = 10, min_samples_leaf = 5 }',
+        'learner = { name = "mlp", hidden_layer_sizes = [8], max_iter = 30, learning_rate_init = 0.01 }',
+        'learner = { name = "xgboost", n_estimators = 20 }\n'
+        'solver = { name = "reweighting", search = "bisection" }',
+        'learner = "linear_svm"\nsolver = "cutoffs"',
+    ],
+)
+def test_other_learners_and_solvers_take_text_and_gaps(choice):
+    rules = [line for line in RULES.splitlines() if not line.startswith("learner")]
+    Path("rules.toml").write_text("\n".join([choice, "holdout = 0", *rules]))
+    assert run("fit", "rules.toml", "clean.csv", "-o", "model").exit_code == 0
+    run("predict", "model", "clean.csv", "-o", "out.csv")
+    out = pd.read_csv("out.csv")
+    assert gap(out.decision == "yes", out.sex) <= 0.05
+    assert (out.decision == out.repaid).mean() > 0.68

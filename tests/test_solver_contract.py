@@ -1,27 +1,31 @@
 """What every solver promises."""
 
 import pickle
+from itertools import product
 
 import numpy as np
 import pytest
 from helpers import booster, gap, loans
+from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
 import evenhand as eh
+from evenhand.solvers import Boosting, Cutoffs, Reweighting
 
 SETUPS = {
-    "boosting, LightGBM": lambda: (booster(n_estimators=60), eh.solvers.Boosting()),
-    "boosting, XGBoost": lambda: (
-        XGBClassifier(n_estimators=60, max_depth=3),
-        eh.solvers.Boosting(),
-    ),
+    "boosting, LightGBM": (booster(n_estimators=60), Boosting()),
+    "boosting, XGBoost": (XGBClassifier(n_estimators=60, max_depth=3), Boosting()),
+    "guided, logistic": (LogisticRegression(), Reweighting()),
+    "guided, LightGBM": (booster(), Reweighting()),
+    "bisection, logistic": (LogisticRegression(), Reweighting(search="bisection")),
+    "cutoffs": (LogisticRegression(), Cutoffs()),
 }
 TIGHT = eh.Parity("selection_rate", "sex", gap=0.02)
 
 
 @pytest.fixture(scope="module", params=SETUPS)
 def make(request):
-    estimator, solver = SETUPS[request.param]()
+    estimator, solver = SETUPS[request.param]
     return lambda rules: eh.FairClassifier(estimator, rules=rules, solver=solver, margin=0)
 
 
@@ -42,7 +46,7 @@ def model(make, table, held):
 
 
 def decide(model, held, rows=slice(None)):
-    return model.predict(held.numbers[rows])
+    return model.predict(held.numbers[rows], sensitive_features=held.S.iloc[rows])
 
 
 def test_met_is_what_an_auditor_measures_by_hand(model, held):
@@ -80,3 +84,18 @@ def test_an_impossible_rule_is_not_met_and_is_named(make, table, held):
     ):
         model = train(make(eh.Bound("error_rate", "sex", at_most=0.01)), table, held)
     assert not model.result_.met
+
+
+def test_it_comes_near_the_exact_optimum_of_a_small_problem(make):
+    """Two groups at 12 levels of merit each. The best rule takes each group's top levels."""
+    group, level = np.repeat(list(product((0, 1), range(12))), 200, axis=0).T
+    chance = 1 / (1 + np.exp(-0.6 * (level - 7.5 + 4 * group)))
+    y = np.tile(np.arange(200), 24) < 200 * chance
+    cuts = [level >= np.where(group, b, a) for a, b in product(range(13), repeat=2)]
+    optimum = max((cut == y).mean() for cut in cuts if gap(cut, group) <= 0.1)
+    assert max((cut == y).mean() for cut in cuts) > optimum + 0.02, "the rule must bind"
+    X = np.column_stack([group, (level - 6) / 3])
+    model = make(eh.Parity("selection_rate", "sex", gap=0.1)).set_params(holdout=0)
+    decisions = model.fit(X, y, sensitive_features=group).predict(X, sensitive_features=group)
+    assert gap(decisions, group) <= 0.1
+    assert optimum - 0.01 <= (decisions == y).mean() <= optimum

@@ -137,6 +137,16 @@ class Comparison:
         centre = np.interp(0, weight * kinks - moment, kinks)
         return np.maximum(wanted + slope * centre, 0) * near
 
+    def netted(self, multipliers: Array) -> Array:
+        """Without what a group's two multipliers cancel in each other."""
+        cancel = len(self.sides) == 2 and self.ratio is None
+        return multipliers - multipliers.min(axis=0) if cancel else multipliers
+
+    def nearest_kept(self, values: Array) -> Array:
+        """The rates, with those that break the rule moved to its bound."""
+        excess = np.fmax(self.violations(values), 0)
+        return values - np.append((excess / self.own).sum(axis=0), 0)
+
     def standing(self, at: Reading) -> Standing:
         rates = at.values[:-1]
         defined = ~np.isnan(rates)

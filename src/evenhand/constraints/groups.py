@@ -20,7 +20,7 @@ from evenhand.constraints.layouts import (
 )
 from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import Text, fold
-from evenhand.inputs.sensitive import Sensitive, with_missing_group
+from evenhand.inputs.sensitive import Sensitive, check_discrete, with_missing_group
 from evenhand.rules.groupings import (
     Axis,
     Bins,
@@ -80,6 +80,33 @@ def locate(by: Grouping | FixedGroups, sensitive: Sensitive | None, counted: Arr
     return _cross(source, known, levels, codes)
 
 
+def cell_codes(fixed: FixedGroups, sensitive: Sensitive) -> Array:
+    """Per row, codes that settle which groups it is in. Values not seen before are refused."""
+    source = fixed.source
+    if callable(source):
+        members, rows = sensitive.members(source), np.arange(len(sensitive))
+        if new := [name for name in members if name not in fixed.levels[0] and len(members[name])]:
+            raise ValueError(
+                f"The groups {listing(new)} were not there in training: no cutoff is set."
+            )
+        return np.column_stack([np.isin(rows, members.get(name, [])) for name in fixed.levels[0]])
+    if isinstance(source, Thresholds):
+        columns = zip(fixed.levels, map(sensitive.numbers, source.columns), strict=True)
+        return np.column_stack(
+            [np.digitize(values, cuts) * ~np.isnan(values) for cuts, values in columns]
+        )
+    axes = axes_of(source)
+    with warnings.catch_warnings(action="ignore"):
+        levels, codes = _coded(axes, fixed, sensitive)
+    for axis, now, known in zip(axes, levels, fixed.levels, strict=True):
+        if len(now) > len(known):
+            raise ValueError(
+                f"Column {column_of(axis)!r} holds {listing(now[len(known) :])}, not seen in training, "
+                "so no cutoff is set for those rows. Map them to a known group, or train again."
+            )
+    return codes
+
+
 def categories_of(axis: Axis, sensitive: Sensitive) -> Text:
     if not isinstance(axis, Bins):
         return sensitive.categories(axis)
@@ -98,6 +125,8 @@ def _coded(
     levels, codes = [], np.empty((len(sensitive), len(axes)), np.int32, order="F")
     for position, axis in enumerate(axes):
         text = categories_of(axis, sensitive)
+        if known is None and not isinstance(axis, Bins):
+            check_discrete(axis, text)
         values = {fold(level): level for level in (known.levels[position] if known else ())}
         new = [level for level in text.levels if fold(level) not in values]
         if known and new:

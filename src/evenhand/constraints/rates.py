@@ -49,7 +49,8 @@ class Reading:
 
 
 class Rates(ABC):
-    directions: list[Array]
+    slopes: list[tuple[float, float]]
+    """Per direction, its value on a unit of weight with label 0 and with label 1."""
 
     def __init__(self, metric: Metric, groups: Groups, labels: Array, weights: Array) -> None:
         self.metric, self.groups, self.labels, self.weights = metric, groups, labels, weights
@@ -61,9 +62,21 @@ class Rates(ABC):
     def influence(self, decisions: Array) -> Array:
         """Outcomes x rates: what one more unit of weight with that outcome would add."""
 
+    def moved(self, at: Reading, values: Array) -> Reading:
+        """The slopes as they would be at other rates with the same denominators."""
+        return at
+
     def sum(self, per_row: Array) -> Array:
         cells = np.bincount(self.groups.cell, per_row, self.groups.layout.cells)
         return np.concatenate([self.groups.layout.sum(cells), cells.sum(keepdims=True)])
+
+    def _by_label(self, negative: float, positive: float, labels: Array | None = None) -> Array:
+        labels = self.labels if labels is None else labels
+        return self.weights * (negative + (positive - negative) * labels)
+
+    @cached_property
+    def directions(self) -> list[Array]:
+        return [self._by_label(*slope) for slope in self.slopes]
 
     @cached_property
     def size(self) -> Array:
@@ -81,15 +94,18 @@ class Rates(ABC):
         squares = self.tally(decisions, self.weights**2) + 0.5
         return np.asarray((squares * self.influence(decisions) ** 2).sum(axis=0))
 
-    def costs(self, prices: Array, at: Reading) -> Array:
+    def costs(self, prices: Array, at: Reading, chances: Array | None = None) -> Array:
         """Per row, what deciding 1 instead of 0 adds to prices . rates.
 
         `at` may be a reading of other rows: its rates are kept, and its sizes exchanged for ours.
+        With `chances` of a positive label, the costs are averaged over the label.
         """
         if at.size is not self.size:
             prices = prices * divide(at.size, self.size)
-        terms = []
-        for direction, factor in zip(self.directions, at.factors, strict=True):
+        terms, directions = [], self.directions
+        if chances is not None:
+            directions = [self._by_label(*slope, chances) for slope in self.slopes]
+        for direction, factor in zip(directions, at.factors, strict=True):
             priced = prices * factor
             terms.append((self.groups.layout.spread(priced[:-1]) + priced[-1])[self.groups.cell])
             terms[-1] *= direction
@@ -111,17 +127,12 @@ class CountRates(Rates):
         super().__init__(metric, groups, labels, weights)
         top, bottom = metric.numerator, metric.denominator
         self._moves = denominator_moves(metric)
-        self.directions = [
-            self._by_label(tp - fn, fp - tn) for tn, fp, fn, tp in (top, bottom)[: 1 + self._moves]
-        ]
-
-    def _by_label(self, positive: float, negative: float) -> Array:
-        return np.asarray(self.weights * np.where(self.labels, positive, negative))
+        self.slopes = [(fp - tn, tp - fn) for tn, fp, fn, tp in (top, bottom)[: 1 + self._moves]]
 
     @cached_property
     def _none_chosen(self) -> list[Array]:
         parts = (self.metric.numerator, self.metric.denominator)
-        return [self.sum(self._by_label(fn, tn)) for tn, _, fn, _ in parts]
+        return [self.sum(self._by_label(tn, fn)) for tn, _, fn, _ in parts]
 
     @cached_property
     def _fixed_scale(self) -> Array:
@@ -134,7 +145,7 @@ class CountRates(Rates):
             return divide(top, self._none_chosen[1], np.nan), self._fixed_scale
         # Summed afresh, not as a difference, so that an emptied denominator is exactly 0.
         tn, fp, fn, tp = self.metric.denominator
-        chosen, passed = self._by_label(tp, fp), self._by_label(fn, tn)
+        chosen, passed = self._by_label(fp, tp), self._by_label(tn, fn)
         bottom = self.sum(chosen * decisions + passed * (1.0 - decisions))
         return divide(top, bottom, np.nan), divide(1.0, bottom)
 
@@ -142,6 +153,12 @@ class CountRates(Rates):
         values, scale = self._fraction(decisions)
         factors = [scale, -np.nan_to_num(values) * scale] if self._moves else [scale]
         return Reading(values, factors, self.size)
+
+    def moved(self, at: Reading, values: Array) -> Reading:
+        scale = at.factors[0]
+        return (
+            Reading(values, [scale, -np.nan_to_num(values) * scale], at.size) if self._moves else at
+        )
 
     def influence(self, decisions: Array) -> Array:
         values, scale = self._fraction(decisions)
@@ -171,7 +188,7 @@ class FunctionRates(Rates):
                 f"{metric.name} is a function, called once a group, and {len(groups):,} groups is "
                 f"past the limit of {MOST_FUNCTION_GROUPS:,}. Declare it by its numerator."
             )
-        self.directions = [weights * ~labels, weights * labels]
+        self.slopes = [(1.0, 0.0), (0.0, 1.0)]
 
     @cached_property
     def _members(self) -> list[Array]:

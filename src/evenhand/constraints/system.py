@@ -89,10 +89,10 @@ class Constraints:
         """The largest excess of any rule, as an audit measures it: <= 0 when all are met."""
         return max((rule.standing(now).worst for _, rule, now in self._with(at)), default=0.0)
 
-    def costs(self, multipliers: Array, at: Readings) -> Array:
+    def costs(self, multipliers: Array, at: Readings, chances: Array | None = None) -> Array:
         """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order."""
         terms = [
-            rates.costs(rule.prices(part), now)
+            rates.costs(rule.prices(part), now, chances)
             for (rates, rule, now), part in zip(
                 self._with(at), self.split(multipliers), strict=True
             )
@@ -115,6 +115,20 @@ class Constraints:
         """The valid multipliers nearest to `wanted`."""
         parts = zip(self.rules, self.split(wanted), self.split(gain), strict=True)
         return self._join(rule.comparison.project(*part) for rule, *part in parts)
+
+    def netted(self, multipliers: Array) -> Array:
+        """The smallest multipliers that give the same costs."""
+        parts = zip(self.rules, self.split(multipliers), strict=True)
+        return self._join(rule.comparison.netted(part) for rule, part in parts)
+
+    def at_bounds(self, at: Readings) -> Readings:
+        """Readings that linearise moving denominators where the rules want the rates to be.
+
+        There the linear form is exact: precision >= b is tp - b (tp + fp) >= 0.
+        """
+        return [
+            rates.moved(now, rule.nearest_kept(now.values)) for rates, rule, now in self._with(at)
+        ]
 
 
 def bind(

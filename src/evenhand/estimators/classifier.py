@@ -1,32 +1,39 @@
 """A binary classifier trained under rules."""
 
 import warnings
-from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from lightgbm import LGBMClassifier
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand.auditing.audit import examine
+from evenhand.constraints.cells import CellCutoffs
 from evenhand.estimators.result import Result, UnmetRulesWarning
 from evenhand.estimators.samples import Given, divide_rows
+from evenhand.estimators.training import (
+    adapt_to_labels,
+    choose_solver,
+    positive_comes_first,
+    scores_of,
+    solve,
+)
 from evenhand.inputs.checks import Array, check_number
 from evenhand.inputs.labels import Classes, find_classes
-from evenhand.inputs.tables import Table
+from evenhand.inputs.tables import Table, check_aligned
 from evenhand.learners.base import Model
-from evenhand.learners.pipelines import PipedModel, peel
+from evenhand.learners.pipelines import PipedModel
 from evenhand.rules.metrics import depends_on_positive
 from evenhand.rules.rules import as_rules
-from evenhand.solvers import Boosting
-from evenhand.solvers.problem import Problem, Sample, Solution, Solver
+from evenhand.solvers.problem import Problem, Solver
 
 AUTO_MARGIN = 1.0
-CHECKED_ROWS = 1024
+TIE = 1e-12
+"""Scores are kept this far from 0, so that their sign and the larger probability tell the decision."""
 
 
 class FairClassifier(ClassifierMixin, BaseEstimator):
@@ -92,49 +99,52 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         if self.confidence is not None:
             raise ValueError("Certificates are not available yet: leave confidence at None.")
         estimator = LGBMClassifier() if self.estimator is None else clone(self.estimator)
-        solver = self._solver_for(peel(estimator)[1])
+        solver = choose_solver(self.solver, estimator)
 
         given = Given.read(X, y, sensitive_features, sample_weight)
         validation = _validation(X_val, y_val, sensitive_features_val, sample_weight_val)
         matters = any(depends_on_positive(rule.metric) for rule in rules)
         classes = find_classes(given.labels, "y", self.pos_label, matters)
-        _rekey_class_weights(estimator, classes)
+        adapt_to_labels(estimator, classes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         train, judged = divide_rows(rules, classes, given, validation, holdout, seed)
 
-        solution = _solve(solver, Problem(estimator, train, judged, margin, seed))
-        decisions = _judged_scores(solution, judged) > 0
+        first = positive_comes_first(estimator, classes)
+        solution = solve(solver, Problem(estimator, train, judged, margin, seed, first))
+        decisions = scores_of(solution, judged, solution.judged_scores) > 0
         audit = examine(judged.constraints, judged.labels, decisions, judged.weights, steered=True)
         result = Result(audit, solution.n_fits, solution.history, held_out=judged is not train)
-        self._restore(solution.model, classes, result, given.features.names, given.features.width)
+        self._restore(
+            solution.model,
+            solution.cutoffs,
+            classes,
+            result,
+            given.features.names,
+            given.features.width,
+        )
         if not result.met:
             warnings.warn(result._complaint(), UnmetRulesWarning, stacklevel=2)
         elif rules and result.constant:
             warnings.warn(f"The rules are met trivially. {audit._totals.sentence()}", stacklevel=2)
         return self
 
-    def _solver_for(self, estimator: Any) -> Solver:
-        solver = Boosting() if self.solver is None else self.solver
-        if not isinstance(solver, Solver):
-            raise TypeError(
-                f"solver must be a solver such as eh.solvers.Boosting(), got {solver!r}."
-            )
-        if obstacle := solver._obstacle(estimator):
-            raise ValueError(
-                f"The {type(solver).__name__} solver cannot train {obstacle}. Change either."
-            )
-        return solver
-
     def _state(self) -> dict[str, Any]:
         """All that fitting learned, as the arguments of `_restore`."""
         names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
         fitted = {"model": self._model, "classes": self._classes, "result": self.result_}
-        return fitted | {"names": names, "width": self.n_features_in_}
+        return fitted | {"cutoffs": self._cutoffs, "names": names, "width": self.n_features_in_}
 
     def _restore(
-        self, model: Model, classes: Classes, result: Result, names: list[str] | None, width: int
+        self,
+        model: Model,
+        cutoffs: CellCutoffs | None,
+        classes: Classes,
+        result: Result,
+        names: list[str] | None,
+        width: int,
     ) -> None:
         self._model, self._classes, self.result_ = model, classes, result
+        self._cutoffs = cutoffs
         self.classes_ = classes.values
         self.rules_ = [evidence.rule for evidence in result.audit._evidence]
         self.n_features_in_ = width
@@ -149,34 +159,62 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         encoder = getattr(first, "encoder", None) or getattr(first, "encoder_", None)
         return [encoder.names[column] for column in encoder.categorical] if encoder else []
 
-    def _scores(self, X: Any) -> Array:
-        """Log-odds of the positive class."""
+    def _scores(self, X: Any, sensitive_features: Any = None) -> Array:
+        """Log-odds of the positive class, less the row's cutoff if the model has cutoffs."""
         check_is_fitted(self)
-        return self._model.scores(Table(X, "X"))
+        scores = self._model.scores(Table(X, "X"))
+        if self._cutoffs is None:
+            return scores
+        check_aligned(X=X, sensitive_features=sensitive_features)
+        table = (
+            None if sensitive_features is None else Table(sensitive_features, "sensitive_features")
+        )
+        return scores - self._cutoffs.of(table, len(scores))
 
-    def predict(self, X: Any) -> Array:
-        """Decisions, in the user's labels. The same row always gets the same one."""
-        decisions = self._scores(X) > 0
+    def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
+        """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`."""
+        decisions = self._scores(X, sensitive_features) > 0
         return self._classes.decode(decisions)
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Scores that are positive where the decision is `classes_[1]`."""
-        scores = self._scores(X)
+        scores = self._scores(X, sensitive_features)
+        scores = np.where(np.abs(scores) < TIE, np.where(scores > 0, TIE, -TIE), scores)
         return scores if self._classes.positive else -scores
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Scores from 0 to 1 in the order of `classes_`; the larger of the two is the decision.
 
         They are not calibrated probabilities: the rules have shifted them, and hold only at 0.5.
         """
-        scores = self.decision_function(X)
+        scores = self.decision_function(X, sensitive_features=sensitive_features)
         return expit(np.column_stack([-scores, scores]))
+
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
+    ) -> float:
+        """Accuracy."""
+        decisions = self.predict(X, sensitive_features=sensitive_features)
+        return float(accuracy_score(y, decisions, sample_weight=sample_weight))
+
+    @property
+    def estimator_(self) -> Any:
+        """The trained scikit-learn classifier, after any pipeline steps. Its labels are 0 and 1."""
+        return self._trained("estimator")
 
     @property
     def booster_(self) -> Any:
         """The stock LightGBM or XGBoost booster, which scores the positive class."""
+        return self._trained("booster")
+
+    def _trained(self, part: str) -> Any:
         check_is_fitted(self)
-        return (self._model.last if isinstance(self._model, PipedModel) else self._model).booster  # type: ignore[attr-defined]
+        model = self._model
+        while isinstance(model, PipedModel):
+            model = model.last
+        if not hasattr(model, part):
+            raise AttributeError(f"This model is a {type(model).__name__}, which has no {part}.")
+        return getattr(model, part)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -191,42 +229,3 @@ def _validation(X: Any, y: Any, sensitive: Any, weights: Any) -> Given | None:
     if X is None or y is None:
         raise ValueError("Validation rows need both X_val and y_val.")
     return Given.read(X, y, sensitive, weights, "_val")
-
-
-def _rekey_class_weights(estimator: Any, classes: Classes) -> None:
-    """Learners see the labels as 0 and 1, so weights keyed by the user's labels must follow."""
-    codes = {label: int(at == classes.positive) for at, label in enumerate(classes.values.tolist())}
-    for name, weights in estimator.get_params().items():
-        if name.split("__")[-1] == "class_weight" and isinstance(weights, Mapping):
-            estimator.set_params(**{name: {codes.get(k, k): v for k, v in weights.items()}})
-
-
-def _judged_scores(solution: Solution, judged: Sample) -> Array:
-    """The scores that `predict` will give the judged rows, whatever the solver believes.
-
-    Scores that a solver kept are used only if the finished model repeats them on a spread of rows
-    and on every row close to the threshold.
-    """
-    kept = solution.judged_scores
-    if kept is not None:
-        checked = np.abs(kept) < 1e-3
-        checked[:: 1 + len(kept) // CHECKED_ROWS] = True
-        rows = np.flatnonzero(checked)
-        fresh = solution.model.scores(judged.features.take(rows))
-        if np.array_equal(fresh > 0, kept[rows] > 0) and np.allclose(fresh, kept[rows], atol=1e-5):
-            return kept
-    return solution.model.scores(judged.features)
-
-
-def _solve(solver: Solver, problem: Problem) -> Solution:
-    steps, last = peel(problem.estimator)
-    if steps is None:
-        return solver._solve(replace(problem, estimator=last))
-    train = problem.train
-    encoded = steps.fit_transform(train.features.native(), train.labels.astype(int))
-    train = judged = replace(train, features=Table(encoded, "X"))
-    if problem.judged is not problem.train:
-        encoded = steps.transform(problem.judged.features.native())
-        judged = replace(problem.judged, features=Table(encoded, "X_val"))
-    solution = solver._solve(replace(problem, estimator=last, train=train, judged=judged))
-    return replace(solution, model=PipedModel(steps, solution.model), judged_scores=None)

@@ -55,7 +55,8 @@ def divide_rows(
     elif holdout and rules:
         judged = _hold_out(_strata(rules, sensitive, labels, weights), holdout, seed)
     else:
-        whole = Sample(given.features, labels, weights, bind(rules, labels, weights, sensitive))
+        constraints = bind(rules, labels, weights, sensitive)
+        whole = Sample(given.features, labels, weights, constraints, given.sensitive)
         return whole, whole
     constraints = bind(rules, labels, weights, sensitive, judged)
     samples = []
@@ -65,8 +66,12 @@ def divide_rows(
                 f"holdout={holdout} of {len(labels):,} rows leaves none to train on or none to "
                 "judge on. Give more rows, or set holdout=0."
             )
-        features = part.features if validation else part.features.take(rows)
-        samples.append(Sample(features, labels[rows], weights[rows], constraints.take(rows)))
+        features, groups = part.features, part.sensitive
+        if validation is None:
+            features, groups = features.take(rows), groups and groups.take(rows)
+        samples.append(
+            Sample(features, labels[rows], weights[rows], constraints.take(rows), groups)
+        )
     return samples[0], samples[1]
 
 

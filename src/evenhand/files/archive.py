@@ -24,6 +24,11 @@ def save(model: FairClassifier, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, FairClassifier):
         raise TypeError(f"model must be a fitted FairClassifier, got {type(model).__name__}.")
     check_is_fitted(model)
+    if model._cutoffs and any(callable(by.source) for by in model._cutoffs.groupings):
+        raise TypeError(
+            "This model needs its grouping function to decide, and an archive holds no code. "
+            "Put the groups in columns of sensitive_features, and group by those."
+        )
     packer = Packer()
     manifest = {
         "format": FORMAT,

@@ -163,19 +163,26 @@ def _features(model: FairClassifier) -> list[str]:
     return list(model.feature_names_in_)
 
 
+def _inputs(model: FairClassifier) -> list[str]:
+    """The columns that the model needs to decide."""
+    return list(
+        dict.fromkeys([*_features(model), *(model._cutoffs.columns if model._cutoffs else [])])
+    )
+
+
 def _scores(model: FairClassifier, batch: Batch) -> Array:
     with batch.naming_rows():
-        return model._scores(batch.table.select(_features(model)))
+        return model._scores(batch.table.select(_features(model)), batch.table)
 
 
 def predict_file(model: FairClassifier, path: Path, dialect: Dialect, output: Path) -> int:
     """Write the file's rows with `decision` and `score` added. Returns the number of rows."""
-    file = DataFile(path, dialect, _features(model))
+    file = DataFile(path, dialect, _inputs(model))
     if taken := [name for name in file.names if fold(name) in ("decision", "score")]:
         raise ValueError(f"{path} already has the columns {listing(taken)}. Rename or remove them.")
 
     def decided() -> Iterator[pa.Table]:
-        for batch in file.batches(_features(model), model._categorical()):
+        for batch in file.batches(_inputs(model), model._categorical()):
             if len(batch.rows):
                 scores = _scores(model, batch)
                 table = batch.raw.append_column("decision", [model._classes.decode(scores > 0)])
@@ -190,7 +197,7 @@ def audit_file(
     """Audit a model's decisions on a file, or the decisions in one of its columns."""
     settings = rules.settings
     roles = [*filter(None, [settings.label, settings.weight, column]), *rules.grouped]
-    used = list(dict.fromkeys([*roles, *([] if model is None else _features(model))]))
+    used = list(dict.fromkeys([*roles, *([] if model is None else _inputs(model))]))
     as_is = settings.categorical if model is None else model._categorical()
     batch = DataFile(path, dialect, used).whole(used, as_is)
     known = None if model is None else model.classes_

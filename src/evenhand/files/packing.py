@@ -23,7 +23,9 @@ MOST_BYTES = 2 << 30
 RECORDS = {
     "Audit": ("auditing.audit", "_evidence _totals _confidence _steered"),
     "Bins": ("rules.groupings", "column edges"),
+    "BlendedModel": ("learners.refitting", "models weights"),
     "Bound": ("rules.rules", "metric by at_least at_most"),
+    "CellCutoffs": ("constraints.cells", "groupings cells cutoffs"),
     "Classes": ("inputs.labels", "values positive"),
     "ConstantModel": ("learners.refitting", "decision"),
     "Encoder": ("inputs.features", "names categories named"),
@@ -37,7 +39,7 @@ RECORDS = {
     "Parity": ("rules.rules", "metric by gap ratio against side per_query"),
     "PipedModel": ("learners.pipelines", "steps last"),
     "Result": ("estimators.result", "audit n_fits history held_out certified"),
-    "SklearnModel": ("learners.refitting", "estimator"),
+    "SklearnModel": ("learners.refitting", "estimator positive_first"),
     "Standing": ("constraints.comparisons", "excess flaw"),
     "TableEncoder": ("learners.encoding", "encoder_ centre_ scale_ gapped_"),
     "Thresholds": ("rules.groupings", "columns levels min_size min_share"),
@@ -48,9 +50,11 @@ RECORDS = {
 
 ESTIMATORS = {
     "Boosting": "evenhand.solvers",
+    "Cutoffs": "evenhand.solvers",
     "FairClassifier": "evenhand",
     "LGBMClassifier": "lightgbm",
     "Pipeline": "sklearn.pipeline",
+    "Reweighting": "evenhand.solvers",
     "Table": "evenhand.multipliers",
     "XGBClassifier": "xgboost",
 }

@@ -47,7 +47,6 @@ class Sensitive:
             if isinstance(column, Text) and not column.declared and _plain_numbers(column):
                 column = Numbers(as_numbers(name, column))
             text, joined = column.as_text().merged()
-            _check_discrete(name, text, numeric=isinstance(column, Numbers))
             for spellings in joined:
                 warnings.warn(
                     f"In column {name!r}, {listing(spellings)} are taken as one group.",
@@ -90,12 +89,13 @@ def with_missing_group(name: str, text: Text) -> Text:
 
 def _plain_numbers(column: Text) -> bool:
     """Whether 1 and 1.0 are one group here. Codes such as 007 keep their spelling."""
-    plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?")
+    plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d+)?")
     return all(plain.fullmatch(level) or fold(level) in GAPS for level in column.levels)
 
 
-def _check_discrete(name: str, text: Text, numeric: bool) -> None:
+def check_discrete(name: str, text: Text) -> None:
     distinct = len(text.levels)
+    numeric = _plain_numbers(Text(text.codes, [level for level in text.levels if level != MISSING]))
     fractions = numeric and any("." in level for level in text.levels)
     mostly_unique = distinct > len(text.codes) / 2
     advice = f"To compare ranges of numbers, group by Bins({name!r}, edges)."

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
 from evenhand.inputs.checks import Array
@@ -30,3 +31,13 @@ def peel(estimator: Any) -> tuple[Pipeline | None, Any]:
         estimator = estimator.steps[-1][1]
     named = [(f"step{position}", step) for position, step in enumerate(steps)]
     return Pipeline(named) if steps else None, estimator
+
+
+def is_search(estimator: Any) -> bool:
+    return isinstance(estimator, BaseSearchCV)
+
+
+def innermost(estimator: Any) -> Any:
+    """The classifier inside any pipelines and searches."""
+    last = peel(estimator)[1]
+    return innermost(last.estimator) if is_search(last) else last

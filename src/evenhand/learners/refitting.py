@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.special import logit
 from sklearn import config_context
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
@@ -35,11 +36,16 @@ class ConstantModel:
 
 @dataclass(frozen=True)
 class SklearnModel:
-    """A classifier whose second class is the positive one."""
+    """A classifier whose second class is the positive one, unless `positive_first`."""
 
     estimator: Any
+    positive_first: bool = False
 
     def scores(self, features: Table) -> Array:
+        scores = self._of_second_class(features)
+        return -scores if self.positive_first else scores
+
+    def _of_second_class(self, features: Table) -> Array:
         estimator, X = self.estimator, features.native()
         thresholded = hasattr(estimator, "best_threshold_") or hasattr(estimator, "threshold")
         by_votes = not hasattr(estimator, "decision_function") or not hasattr(estimator, "coef_")
@@ -57,12 +63,32 @@ class SklearnModel:
         return np.where(chosen, np.maximum(scores, SURE), np.minimum(scores, -SURE))
 
 
+@dataclass(frozen=True)
+class BlendedModel:
+    """A weighted mean of several models' scores."""
+
+    models: list[Model]
+    weights: Array
+
+    def scores(self, features: Table) -> Array:
+        parts = zip(self.weights, self.models, strict=True)
+        return np.sum([weight * model.scores(features) for weight, model in parts], axis=0)
+
+
 class Refitter(Protocol):
     weights: Array
     """The training rows' weights in the plain loss."""
 
     def fit(self, signed: Array) -> Model:
         """Fit the labels [signed < 0] with the weights |signed|."""
+
+
+def refitting_obstacle(estimator: Any) -> str | None:
+    if isinstance(estimator, FrozenEstimator):
+        return "a FrozenEstimator, which cannot be refitted (the Cutoffs solver takes one)"
+    if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")) or is_regressor(estimator):
+        return f"{type(estimator).__name__}, which is not a scikit-learn classifier"
+    return None
 
 
 def refitter(estimator: Any, train: Rows, seed: int) -> Refitter:

@@ -60,7 +60,8 @@ class Controller:
                 gain = gain * np.clip(violations @ direction / response, 1e-9, 1)
         haste = self._hasten(violations, errors)
         steady, quick = gain * haste, gain * np.minimum(haste, np.sqrt(haste))
-        self.settled = self._project(self.settled + self._integral * steady * violations, steady)
+        wanted = self.settled + self._integral * steady * violations
+        self.settled = constraints.netted(self._project(wanted, steady))
         return constraints.project(self.settled + self._proportional * quick * violations, quick)
 
     def _sense(self, scores: Array, at: Readings) -> None:

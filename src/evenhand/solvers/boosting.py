@@ -13,7 +13,7 @@ from evenhand.learners.refitting import plain_signs
 from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.table import Table
 from evenhand.solvers.leaves import Scores, settle_leaves
-from evenhand.solvers.problem import HAIR, Problem, Solution, Solver, progress
+from evenhand.solvers.problem import Problem, Solution, Solver, progress
 from evenhand.solvers.selection import Iterate, history_of, latest_good, shortfall
 
 LATE = 0.75
@@ -72,7 +72,6 @@ class _Trail:
 def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
     judged, constraints = problem.judged, problem.judged.constraints
     trail = _Trail([], [], {})
-    hair = HAIR if run.leaves_are_free else 5 * HAIR
     plain = plain_signs(problem.train.labels, run.weights)
     multipliers, least = controller.settled, np.inf
     at = constraints.read(np.zeros(len(judged.labels), bool))
@@ -83,7 +82,9 @@ def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
         at = constraints.read(decisions)
         if done % ROUNDS_PER_MARGIN == 0:
             errors = constraints.standard_errors(decisions)
-            margins = (problem.margin + hair) * errors
+        margins = problem.margins(errors, controller.settled)
+        if not run.leaves_are_free:  # no finish follows, so the rounds themselves must land inside
+            margins = margins + 0.4 * errors
         violations = constraints.violations(at, margins)
         multipliers = controller.update(violations, errors, scores, at)
         iterate = Iterate.of(judged, decisions, at, shortfall(controller.settled, violations))

@@ -67,7 +67,7 @@ class _Search:
         self._train, self._judged = start.train, start.judged
         self._width = 0.5 * float(np.clip(start.train.std(), 1e-3, 1))
         self._multipliers = np.zeros(len(self._constraints))
-        self._margins = problem.margins(start.judged > 0)
+        self._margins = problem.margins(self._constraints.standard_errors(start.judged > 0))
         self.change = np.zeros(train.shape[1])
         self._look()
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.learners.refitting import plain_signs, refitter
+from evenhand.learners.refitting import plain_signs, refitter, refitting_obstacle
 from evenhand.solvers.problem import Problem, Solution, Solver
 
 
 class Plain(Solver):
     def _obstacle(self, estimator: Any) -> str | None:
-        return None
+        return refitting_obstacle(estimator)
 
     def _solve(self, problem: Problem) -> Solution:
         learner = refitter(problem.estimator, problem.train, problem.seed)

@@ -5,14 +5,21 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 
+from evenhand.constraints.cells import CellCutoffs
 from evenhand.constraints.system import Constraints, Readings
 from evenhand.inputs.checks import Array
+from evenhand.inputs.tables import Table
 from evenhand.learners.base import Model, Rows
 
-HAIR = 0.1
-"""Standard errors that solvers aim further inside, since a search lands on either side of its aim."""
+LEAST_HAIR, MOST_HAIR = 0.1, 0.7
+"""Standard errors that solvers aim further inside than the margin. A search lands on either side of
+its aim, and one that is steered by held-out rows flatters itself there by about half an error."""
+
+SPARE = 0.0006
+"""The accuracy that aiming further inside than `LEAST_HAIR` may cost."""
 
 progress: ContextVar[Callable[[int, int], None]] = ContextVar("progress", default=lambda *_: None)
 """Told the steps done and the steps expected."""
@@ -21,6 +28,7 @@ progress: ContextVar[Callable[[int, int], None]] = ContextVar("progress", defaul
 @dataclass(frozen=True)
 class Sample(Rows):
     constraints: Constraints
+    sensitive: Table | None
 
     def error(self, decisions: Array) -> float:
         return float(self.weights @ (decisions != self.labels) / self.weights.sum())
@@ -45,10 +53,15 @@ class Problem:
     judged: Sample
     margin: float
     seed: int
+    positive_first: bool = False
+    """Whether an estimator that is already trained has the positive class first."""
 
-    def margins(self, decisions: Array) -> Array:
-        """How far inside each bound to aim, given decisions on the judged rows."""
-        return (self.margin + HAIR) * self.judged.constraints.standard_errors(decisions)
+    def margins(self, errors: Array, multipliers: Array | None = None) -> Array:
+        """How far inside each bound to aim, given the standard errors and the prices so far."""
+        if multipliers is None or self.judged is self.train:
+            return (self.margin + LEAST_HAIR) * errors
+        affordable = SPARE / max(multipliers.sum(), 1e-9)
+        return self.margin * errors + np.clip(affordable, LEAST_HAIR * errors, MOST_HAIR * errors)
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,7 @@ class Solution:
     multipliers: Array
     judged_scores: Array | None = None
     """The model's scores of the judged rows, if the solver has them at hand."""
+    cutoffs: CellCutoffs | None = None
 
 
 class Solver(BaseEstimator):

@@ -1,0 +1,53 @@
+"""The joint cells of several groupings, and a cutoff for each that new rows can look up."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.constraints.groups import cell_codes
+from evenhand.constraints.layouts import joint_codes
+from evenhand.inputs.checks import Array
+from evenhand.inputs.sensitive import Sensitive
+from evenhand.inputs.tables import Table
+from evenhand.rules.groupings import FixedGroups, axes_of, column_of
+
+
+@dataclass(frozen=True)
+class CellCutoffs:
+    """`cutoffs[k]` is for the rows whose codes under `groupings` are `cells[k]`."""
+
+    groupings: list[FixedGroups]
+    cells: Array
+    cutoffs: Array
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column_of(axis) for by in self.groupings for axis in axes_of(by)))
+
+    def of(self, table: Table | None, rows: int) -> Array:
+        codes = joint_cell_codes(self.groupings, table, rows)
+        cell, distinct = joint_codes(np.concatenate([self.cells, codes]))
+        cutoffs = np.full(len(distinct), np.nan)
+        cutoffs[cell[: len(self.cells)]] = self.cutoffs
+        found = cutoffs[cell[len(self.cells) :]]
+        if unknown := int(np.isnan(found).sum()):
+            warnings.warn(
+                f"{unknown:,} rows combine groups in a way that no judged row did, so no cutoff was "
+                "set for them. The model's own decision stands for these rows.",
+                stacklevel=2,
+            )
+        return np.nan_to_num(found)
+
+
+def joint_cell_codes(groupings: Sequence[FixedGroups], table: Table | None, rows: int) -> Array:
+    if groupings and table is None:
+        raise ValueError(
+            "This model's cutoffs differ by group: call predict(X, sensitive_features=...)."
+        )
+    wanted = [column_of(axis) for by in groupings for axis in axes_of(by)]
+    sensitive = Sensitive([] if table is None else [table], wanted)
+    return np.hstack(
+        [np.zeros((rows, 0), np.int32), *(cell_codes(by, sensitive) for by in groupings)]
+    )

@@ -1,0 +1,109 @@
+"""Running a solver on the classifier inside the user's pipelines and searches."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+
+from evenhand.inputs.checks import Array
+from evenhand.inputs.labels import Classes
+from evenhand.inputs.tables import Table
+from evenhand.learners.boosters import boosting_obstacle
+from evenhand.learners.pipelines import PipedModel, innermost, is_search, peel
+from evenhand.learners.refitting import seeded, weight_parameter
+from evenhand.solvers import Boosting, Cutoffs, Reweighting
+from evenhand.solvers.problem import Problem, Sample, Solution, Solver
+
+CHECKED_ROWS = 1024
+
+
+def choose_solver(solver: Any, estimator: Any) -> Solver:
+    """The user's solver if it can train this estimator; by default the fastest that can."""
+    classifier = innermost(estimator)
+    if solver is None and isinstance(classifier, FrozenEstimator):
+        solver = Cutoffs()
+    elif solver is None:
+        solver = Reweighting() if boosting_obstacle(classifier) else Boosting()
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be a solver such as eh.solvers.Boosting(), got {solver!r}.")
+    if obstacle := solver._obstacle(classifier):
+        raise ValueError(
+            f"The {type(solver).__name__} solver cannot train {obstacle}. Change either."
+        )
+    return solver
+
+
+def adapt_to_labels(estimator: Any, classes: Classes) -> None:
+    """Learners see the labels as 0 and 1, so weights keyed by the user's labels must follow."""
+    codes = {label: int(at == classes.positive) for at, label in enumerate(classes.values.tolist())}
+    for name, weights in estimator.get_params().items():
+        if name.split("__")[-1] == "class_weight" and isinstance(weights, Mapping):
+            estimator.set_params(**{name: {codes.get(k, k): v for k, v in weights.items()}})
+
+
+def positive_comes_first(estimator: Any, classes: Classes) -> bool:
+    """For a model that is already trained: whether its first class is our positive one."""
+    frozen = innermost(estimator)
+    if not isinstance(frozen, FrozenEstimator):
+        return False
+    known = np.asarray(frozen.classes_).tolist()
+    if known not in (classes.values.tolist(), [0, 1]):
+        raise ValueError(
+            f"The frozen model has the classes {known}, and y has {classes.values.tolist()}. "
+            "Give y in the labels that it was trained on."
+        )
+    return known == classes.values.tolist() and classes.positive == 0
+
+
+def solve(solver: Solver, problem: Problem) -> Solution:
+    """A search runs once, without the rules, and transformers are fitted once."""
+    steps, last = peel(problem.estimator)
+    if steps is not None:
+        return _solve_after(seeded(steps, problem.seed), solver, replace(problem, estimator=last))
+    if is_search(last):
+        return solve(solver, replace(problem, estimator=_searched(last, problem)))
+    return solver._solve(replace(problem, estimator=last))
+
+
+def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:
+    train = problem.train
+    encoded = steps.fit_transform(train.features.native(), train.labels.astype(int))
+    train = judged = replace(train, features=Table(encoded, "X"))
+    if problem.judged is not problem.train:
+        encoded = steps.transform(problem.judged.features.native())
+        judged = replace(problem.judged, features=Table(encoded, "X_val"))
+    solution = solve(solver, replace(problem, train=train, judged=judged))
+    return replace(solution, model=PipedModel(steps, solution.model), judged_scores=None)
+
+
+def _searched(search: Any, problem: Problem) -> Any:
+    train, parameter = problem.train, weight_parameter(search.estimator)
+    weighted = {parameter: train.weights} if parameter and np.ptp(train.weights) else {}
+    search = seeded(search, problem.seed)
+    search.set_params(refit=search.refit is not True and search.refit)
+    with config_context(enable_metadata_routing=False):
+        search.fit(train.features.native(), train.labels.astype(int), **weighted)
+    return clone(search.estimator).set_params(**clone(search.best_params_, safe=False))
+
+
+def scores_of(solution: Solution, sample: Sample, kept: Array | None = None) -> Array:
+    """The scores that `predict` will give these rows, whatever the solver believes.
+
+    Scores that a solver kept are used only if the finished model repeats them on a spread of rows
+    and on every row close to the threshold.
+    """
+    if kept is not None:
+        checked = np.abs(kept) < 1e-3
+        checked[:: 1 + len(kept) // CHECKED_ROWS] = True
+        rows = np.flatnonzero(checked)
+        fresh = solution.model.scores(sample.features.take(rows))
+        if np.array_equal(fresh > 0, kept[rows] > 0) and np.allclose(fresh, kept[rows], atol=1e-5):
+            return kept
+    scores = solution.model.scores(sample.features)
+    if solution.cutoffs is not None:
+        scores = scores - solution.cutoffs.of(sample.sensitive, len(scores))
+    return scores

@@ -1,0 +1,205 @@
+from typing import ClassVar
+
+import numpy as np
+import pytest
+from helpers import GAP, booster, fit, gap, loans
+from scipy import sparse
+from sklearn import config_context
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+    VotingClassifier,
+)
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+import evenhand as eh
+from evenhand.inputs.tables import Table
+from evenhand.learners.base import Rows
+from evenhand.learners.refitting import refitter
+from evenhand.solvers import Reweighting
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def scaled(classifier):
+    return make_pipeline(StandardScaler(), classifier)
+
+
+@pytest.fixture(scope="module")
+def held():
+    return loans(1500, seed=1)
+
+
+def train(table, held, estimator, rules=GAP, **options):
+    model = eh.FairClassifier(estimator, rules=rules, margin=0, **options)
+    return model.fit(
+        table.numbers, table.y, sensitive_features=table.S, **held.validation(held.numbers)
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*comparing with training rows")
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(20, min_samples_leaf=10),
+        GradientBoostingClassifier(n_estimators=20),
+        HistGradientBoostingClassifier(max_iter=20),
+        MLPClassifier((8,), max_iter=30, learning_rate_init=0.01),
+        MLPClassifier((8,), early_stopping=True, learning_rate_init=0.01),
+        SVC(),
+        LinearSVC(),
+        KNeighborsClassifier(25),
+        LinearDiscriminantAnalysis(),
+        booster(boosting_type="dart"),
+        CalibratedClassifierCV(scaled(LinearSVC()), cv=2),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.4),
+        VotingClassifier([("a", LogisticRegression()), ("b", GaussianNB())], voting="soft"),
+        scaled(GridSearchCV(scaled(LogisticRegression()), {"logisticregression__C": [0.1, 1]})),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_any_classifier_is_trained_and_saved(table, held, estimator, tmp_path):
+    model = train(table, held, estimator)
+    decisions = model.predict(held.numbers)
+    assert model.result_.met
+    assert gap(decisions, held.S.sex) <= 0.05
+    assert (decisions == held.y).mean() > 0.7
+    eh.save(model, tmp_path / "model")
+    np.testing.assert_array_equal(eh.load(tmp_path / "model").predict(held.numbers), decisions)
+
+
+def cost(y_true, y_pred):
+    """OmniFair's average error cost, with a false negative worth two false positives."""
+    c = -np.where(y_true, 2.0, 1.0) / len(y_true)
+    return c, -c.sum()
+
+
+@pytest.mark.parametrize("search", ["guided", "bisection"])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [eh.Parity("false_positive_rate", "sex", gap=0.02)],
+        [eh.Parity("false_negative_rate", "sex", gap=0.02)],
+        [eh.Parity("false_omission_rate", "sex", gap=0.03)],
+        [eh.Parity("false_discovery_rate", "sex", gap=0.02)],
+        [eh.Parity(cost, "sex", gap=0.01)],
+        [eh.Parity("selection_rate", "sex", ratio=0.9)],
+        [eh.Bound("recall", at_least=0.9)],
+        [
+            eh.Parity(
+                "selection_rate",
+                lambda S: {"f": S.sex == "f", "m": S.sex == "m", "old": S.age > 50},
+                gap=0.12,
+            )
+        ],
+        [
+            eh.Parity("selection_rate", "sex", gap=0.15),
+            eh.Parity("false_negative_rate", "sex", gap=0.05),
+        ],
+    ],
+    ids=lambda rules: str(rules[0]),
+)
+def test_every_metric_with_both_searches(table, held, rules, search):
+    model = train(table, held, LogisticRegression(), rules, solver=Reweighting(search=search))
+    assert model.result_.history[0]["violation"] > 0, "the plain model must break the rule"
+    assert eh.audit(rules, held.y, model.predict(held.numbers), sensitive_features=held.S).met
+    assert model.score(held.numbers, held.y) > 0.67
+
+
+def test_guided_search_takes_few_fits_for_bisections_accuracy(table, held):
+    guided, bisection = (
+        train(table, held, LogisticRegression(), solver=Reweighting(search=search))
+        for search in ("guided", "bisection")
+    )
+    assert (guided.result_.n_fits <= 5, bisection.result_.n_fits) == (True, 16)
+    assert guided.score(held.numbers, held.y) > bisection.score(held.numbers, held.y) - 0.005
+
+
+@pytest.mark.parametrize("search", ["guided", "bisection"])
+def test_a_rule_that_already_holds_takes_one_fit_and_a_cap_is_kept(table, held, search):
+    loose = eh.Parity("selection_rate", "sex", gap=0.9)
+    model = train(table, held, LogisticRegression(), loose, solver=Reweighting(search=search))
+    assert model.result_.n_fits == 1
+    np.testing.assert_allclose(
+        model.estimator_.coef_, LogisticRegression().fit(table.numbers, table.y).coef_
+    )
+    with pytest.warns(eh.UnmetRulesWarning, match=r"selection_rate by sex.*NOT met \(gap 0\.3"):
+        train(table, held, LogisticRegression(), solver=Reweighting(search=search, max_fits=1))
+
+
+def test_a_jump_over_the_band_is_bridged_by_a_blend(table, held, tmp_path):
+    coarse = train(
+        table,
+        held,
+        DecisionTreeClassifier(max_depth=3),
+        eh.Parity("selection_rate", "sex", gap=0.005),
+    )
+    assert len(coarse.result_.history) == coarse.result_.n_fits + 1, "no single tree was to fit"
+    eh.save(coarse, tmp_path / "model")
+    assert gap(eh.load(tmp_path / "model").predict(held.numbers), held.S.sex) <= 0.005
+
+
+def test_memorised_rows_meet_nothing(table):
+    with pytest.warns(eh.UnmetRulesWarning):
+        model = fit(
+            table,
+            eh.Bound("error_rate", "sex", at_most=0.02),
+            DecisionTreeClassifier(),
+            table.numbers,
+        )
+    assert not model.result_.met
+
+
+class Spy(LogisticRegression):
+    seen: ClassVar = []
+
+    def fit(self, X, y, sample_weight=None):
+        self.seen.append((X, sample_weight, self.warm_start))
+        return super().fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_weights_reach_the_last_step_with_mean_1_and_fits_resume(table, routing):
+    Spy.seen.clear()
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(with_mean=False), Spy()), {"spy__C": [1]}, cv=2
+    )
+    with config_context(enable_metadata_routing=routing):
+        model = fit(table, estimator=search, X=sparse.csr_array(table.numbers))
+    X, weights, warm = Spy.seen[-1]
+    assert len(Spy.seen) == 2 + model.result_.n_fits
+    assert sparse.issparse(X)
+    assert warm
+    assert weights.mean() == pytest.approx(1)
+    assert 0 < weights.min() < weights.max()
+
+
+@pytest.mark.parametrize("estimator", [LogisticRegression(), KNeighborsClassifier(), booster()])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_relabelling_that_leaves_one_class_gives_a_constant(table, estimator, sign):
+    rows = Rows(Table(table.numbers, "X"), table.y == 1, np.ones(3000))
+    model = refitter(estimator, rows, seed=0).fit(np.full(3000, 50.0 * sign))
+    assert set(model.scores(rows.features) > 0) == {sign < 0}
+
+
+def test_a_learner_that_keeps_rows_is_saved_with_a_warning(table, tmp_path):
+    with pytest.warns(UserWarning, match="holds their features"):
+        eh.save(fit(table, (), KNeighborsClassifier(), table.numbers), tmp_path / "model")
+
+
+def test_bad_pairings_and_options_are_named(table):
+    with pytest.raises(ValueError, match="Reweighting solver cannot train LinearRegression"):
+        fit(table, estimator=LinearRegression())
+    with pytest.raises(ValueError, match="Did you mean 'bisection'"):
+        fit(table, solver=Reweighting(search="bisect"))
