@@ -15,7 +15,7 @@ from pyarrow import csv as arrow_csv
 from python_calamine import CalamineError, CalamineWorkbook
 
 from evenhand.inputs.checks import nearest
-from evenhand.inputs.columns import spell
+from evenhand.inputs.columns import fold, spell
 
 SEPARATORS = (",", ";", "\t", "|")
 HEADER_WITHIN = 50
@@ -25,7 +25,7 @@ BLOCK_BYTES = 8 << 20
 
 def header_key(name: str) -> str:
     """Column names match whatever their case, and whether a space, - or _ parts the words."""
-    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+    return fold(re.sub("[_-]", " ", name))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from typing import Any
+from unicodedata import normalize
 
 import narwhals as nw
 import numpy as np
@@ -24,8 +25,8 @@ def spell(value: Any) -> str:
 
 
 def fold(text: str) -> str:
-    """What is left of a text when letter case and stray spaces do not count."""
-    return " ".join(text.split()).casefold()
+    """What is left of a text when letter case, stray spaces and Unicode form do not count."""
+    return " ".join(normalize("NFKC", text).split()).casefold()
 
 
 @dataclass(frozen=True)
