@@ -8,6 +8,7 @@ from contextlib import redirect_stdout
 
 import numpy as np
 import pandas as pd
+from cvxpy import SolverError
 
 DISTORTIONS = [0.99, 1.99, 2.99]
 CHANCES = [0.1, 0.05, 0]  # the most that a row may risk of reaching each distortion
@@ -85,7 +86,7 @@ class Repair:
         try:
             with redirect_stdout(io.StringIO()):
                 self._program.optimize(label_gap, CHANCES, verbose=False)
-        except RuntimeError:
+        except (RuntimeError, SolverError):
             return None
         sources = [(group, *target) for group in (0, 1) for target in self._targets]
         moves = self._program.dfP.loc[sources, self._targets].to_numpy().clip(0)

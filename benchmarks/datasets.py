@@ -73,3 +73,14 @@ def signed_gap(decisions, data):
     """The larger group's selection rate minus the smaller one's, by hand."""
     group = data.S["group"].to_numpy()
     return float(decisions[~group].mean() - decisions[group].mean())
+
+
+RACE_SHARES = ["racepctblack", "racePctAsian", "racePctHisp"]
+
+
+@cache
+def communities(folder):
+    """High crime is at or above the 70th percentile. The table's first five columns are ids."""
+    table = pd.read_csv(folder / "communities.csv.gz").iloc[:, 5:]
+    crime = table.pop("ViolentCrimesPerPop")
+    return Data(table, (crime >= crime.quantile(0.7)).to_numpy(dtype=int), table[RACE_SHARES])

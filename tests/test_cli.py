@@ -260,6 +260,8 @@ def test_the_installed_command_on_adult(data_folder):
     "choice",
     [
         'learner = "logistic_regression"',
+        'learner = { name = "network", steps = 300 }\n'
+        'solver = { name = "gradient", multipliers = { name = "network", hidden = [8] } }',
         'learner = { name = "RandomForestClassifier", n_estimators = 10, min_samples_leaf = 5 }',
         'learner = { name = "mlp", hidden_layer_sizes = [8], max_iter = 30, learning_rate_init = 0.01 }',
         'learner = { name = "xgboost", n_estimators = 20 }\n'

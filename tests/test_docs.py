@@ -21,7 +21,9 @@ def blocks(page, language):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    subprocess.run([sys.executable, ROOT / "examples" / "make_loans.py", folder / "demo"], check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "examples" / "make_loans.py", folder / "demo"], check=True
+    )
     return folder
 
 
@@ -39,7 +41,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, folder, monkeypatch):
 
 def test_the_reference_names_all_that_is_public():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    for module in (eh, eh.solvers, eh.multipliers):
+    for module in (eh, eh.solvers, eh.multipliers, eh.torch):
         for name in module.__all__:
             assert getattr(module, name).__doc__
             assert f"`{name}" in reference, name

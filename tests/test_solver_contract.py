@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.solvers import Boosting, Cutoffs, Reweighting
+from evenhand.solvers import BestResponse, Boosting, Cutoffs, Gradient, Reweighting
 
 SETUPS = {
     "boosting, LightGBM": (booster(n_estimators=60), Boosting()),
@@ -18,6 +18,12 @@ SETUPS = {
     "guided, logistic": (LogisticRegression(), Reweighting()),
     "guided, LightGBM": (booster(), Reweighting()),
     "bisection, logistic": (LogisticRegression(), Reweighting(search="bisection")),
+    "best response": (LogisticRegression(), BestResponse()),
+    "best response, shrunk": (
+        LogisticRegression(),
+        BestResponse(rounds=30, step=0.4, iterate="shrunk"),
+    ),
+    "gradient": (eh.torch.Classifier(steps=400), Gradient()),
     "cutoffs": (LogisticRegression(), Cutoffs()),
 }
 TIGHT = eh.Parity("selection_rate", "sex", gap=0.02)

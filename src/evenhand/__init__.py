@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
     from evenhand import multipliers, solvers
+    from evenhand import torch as torch
     from evenhand.auditing.audit import audit
     from evenhand.estimators.classifier import FairClassifier
     from evenhand.estimators.result import UnmetRulesWarning
@@ -48,7 +49,7 @@ if not _TYPE_CHECKING:
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(_import_module(f"{__name__}.{home}"), name)
-        if name in ("multipliers", "solvers"):
+        if name in ("multipliers", "solvers", "torch"):
             return _import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

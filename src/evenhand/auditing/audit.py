@@ -23,7 +23,7 @@ from evenhand.constraints.system import Constraints, bind
 from evenhand.inputs.checks import Array, check_number
 from evenhand.inputs.labels import Classes, distinct, find_classes, read_labels, read_weights
 from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.tables import Table, check_aligned
+from evenhand.inputs.tables import check_aligned
 from evenhand.rules.metrics import depends_on_positive, reads_labels
 from evenhand.rules.rules import Rule, as_rules, columns_of
 
@@ -40,6 +40,10 @@ class Totals:
     @property
     def constant(self) -> bool:
         return self.selected in (0, 1)
+
+    @property
+    def worse_than_constant(self) -> bool:
+        return self.accuracy is not None and self.accuracy < (self.constant_accuracy or 0) - 0.05
 
     def sentence(self) -> str:
         if self.accuracy is None:
@@ -81,6 +85,28 @@ class Audit:
         `rows_needed` adds, for inconclusive groups, about how many rows would settle them.
         """
         return as_frame(self._columns(rows_needed))
+
+    def measures(
+        self, percentiles: Sequence[float] = (50, 90, 95), *, features: Any = None, p: float = 2
+    ) -> dict[str, float]:
+        """Summaries of the violations z of all defined groups, as in the multiplier paper's Table 1.
+
+        `max`, each percentile as `p95`, `mean` = mean(z)+, `l1` = |z+|_1 and `l2_squared`. With
+        `features` M, a row for each row of `to_frame()`, also `transformed` = |(M'z)+|_p.
+        """
+        every = np.concatenate([np.zeros(0), *(e.standing.excess for e in self._evidence)])
+        z = every[~np.isnan(every)] if not np.isnan(every).all() else np.full(1, np.nan)
+        past = np.maximum(z, 0)
+        found = {
+            "max": z.max(),
+            "mean": np.maximum(z.mean(), 0),
+            "l1": past.sum(),
+            "l2_squared": past @ past,
+        }
+        found |= {f"p{q:g}": np.percentile(z, q) for q in percentiles}
+        if features is not None:
+            found["transformed"] = np.linalg.norm(np.maximum(np.nan_to_num(every) @ features, 0), p)
+        return {name: float(value) for name, value in found.items()}
 
     def __repr__(self) -> str:
         return "\n".join(
@@ -168,9 +194,7 @@ def audit(
     )
     labels, decisions = _encoded(rules, y_true, y_pred, pos_label)
     weights = read_weights(sample_weight, len(decisions))
-    sensitive = None
-    if sensitive_features is not None:
-        sensitive = Sensitive([Table(sensitive_features, "sensitive_features")], columns_of(rules))
+    sensitive = Sensitive.of(sensitive_features, columns_of(rules))
     constraints = bind(rules, decisions if labels is None else labels, weights, sensitive)
     return examine(constraints, labels, decisions, weights, confidence)
 

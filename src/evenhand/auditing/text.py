@@ -105,8 +105,10 @@ def describe(finding: Finding) -> str:
     lines = aligned(table, right=("n", "value"))
     if len(evidence.groups) > MOST_SHOWN:
         broken = int((evidence.standing.excess > 0).sum())
+        middle, high = np.nanpercentile(np.append(evidence.standing.excess, np.nan), [50, 95])
         lines.append(
-            f"The worst {MOST_SHOWN} of {len(evidence.groups):,} groups; {broken:,} are past the bound."
+            f"The worst {MOST_SHOWN} of {len(evidence.groups):,} groups; {broken:,} are past the bound. "
+            f"Violations: median {number(middle)}, 95th percentile {number(high)}."
         )
     body = "".join(f"\n  {line}" for line in [*lines, *remarks(evidence)])
     return f"\n{evidence.rule}  ->  {status(evidence)}{body}"

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from evenhand.files.atomic import check_writable
+from evenhand.inputs.atomic import check_writable
 
 if TYPE_CHECKING:
     from evenhand.auditing.audit import Audit

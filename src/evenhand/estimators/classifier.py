@@ -12,7 +12,6 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand.auditing.audit import examine
-from evenhand.constraints.cells import CellCutoffs
 from evenhand.estimators.result import Result, UnmetRulesWarning
 from evenhand.estimators.samples import Given, divide_rows
 from evenhand.estimators.training import (
@@ -25,10 +24,10 @@ from evenhand.estimators.training import (
 from evenhand.inputs.checks import Array, check_number
 from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import Table, check_aligned
-from evenhand.learners.base import Model
 from evenhand.learners.pipelines import PipedModel
 from evenhand.rules.metrics import depends_on_positive
 from evenhand.rules.rules import as_rules
+from evenhand.solvers.decider import Decider
 from evenhand.solvers.problem import Problem, Solver
 
 AUTO_MARGIN = 1.0
@@ -114,37 +113,32 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         decisions = scores_of(solution, judged, solution.judged_scores) > 0
         audit = examine(judged.constraints, judged.labels, decisions, judged.weights, steered=True)
         result = Result(audit, solution.n_fits, solution.history, held_out=judged is not train)
-        self._restore(
-            solution.model,
-            solution.cutoffs,
-            classes,
-            result,
-            given.features.names,
-            given.features.width,
-        )
+        self._restore(solution.decider, classes, result, given.features.names, given.features.width)
         if not result.met:
             warnings.warn(result._complaint(), UnmetRulesWarning, stacklevel=2)
         elif rules and result.constant:
             warnings.warn(f"The rules are met trivially. {audit._totals.sentence()}", stacklevel=2)
+        elif rules and audit._totals.worse_than_constant:
+            warnings.warn(
+                f"The rules leave little of the model. {audit._totals.sentence()}", stacklevel=2
+            )
         return self
 
     def _state(self) -> dict[str, Any]:
         """All that fitting learned, as the arguments of `_restore`."""
         names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-        fitted = {"model": self._model, "classes": self._classes, "result": self.result_}
-        return fitted | {"cutoffs": self._cutoffs, "names": names, "width": self.n_features_in_}
+        fitted = {"decider": self._decider, "classes": self._classes, "result": self.result_}
+        return fitted | {"names": names, "width": self.n_features_in_}
 
     def _restore(
         self,
-        model: Model,
-        cutoffs: CellCutoffs | None,
+        decider: Decider,
         classes: Classes,
         result: Result,
         names: list[str] | None,
         width: int,
     ) -> None:
-        self._model, self._classes, self.result_ = model, classes, result
-        self._cutoffs = cutoffs
+        self._decider, self._classes, self.result_ = decider, classes, result
         self.classes_ = classes.values
         self.rules_ = [evidence.rule for evidence in result.audit._evidence]
         self.n_features_in_ = width
@@ -153,27 +147,22 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
 
-    def _categorical(self) -> list[str]:
-        """The features that the model's own encoder, if it has one, reads as categories."""
-        first = self._model.steps[0] if isinstance(self._model, PipedModel) else self._model
-        encoder = getattr(first, "encoder", None) or getattr(first, "encoder_", None)
-        return [encoder.names[column] for column in encoder.categorical] if encoder else []
-
-    def _scores(self, X: Any, sensitive_features: Any = None) -> Array:
-        """Log-odds of the positive class, less the row's cutoff if the model has cutoffs."""
+    def _scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
+        """Positive where the decision is the positive class."""
         check_is_fitted(self)
-        scores = self._model.scores(Table(X, "X"))
-        if self._cutoffs is None:
-            return scores
-        check_aligned(X=X, sensitive_features=sensitive_features)
-        table = (
-            None if sensitive_features is None else Table(sensitive_features, "sensitive_features")
-        )
-        return scores - self._cutoffs.of(table, len(scores))
+        sensitive = None
+        if self._decider.cutoffs is not None and sensitive_features is not None:
+            check_aligned(X=X, sensitive_features=sensitive_features)
+            sensitive = Table(sensitive_features, "sensitive_features")
+        return self._decider.scores(Table(X, "X"), sensitive, draw)
 
-    def predict(self, X: Any, *, sensitive_features: Any = None) -> Array:
-        """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`."""
-        decisions = self._scores(X, sensitive_features) > 0
+    def predict(self, X: Any, *, sensitive_features: Any = None, draw: Any = None) -> Array:
+        """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`.
+
+        The same row always gets the same decision, unless the model is a mixture and you ask it to
+        draw at random by giving a seed or a `RandomState` as `draw`.
+        """
+        decisions = self._scores(X, sensitive_features, draw) > 0
         return self._classes.decode(decisions)
 
     def decision_function(self, X: Any, *, sensitive_features: Any = None) -> Array:
@@ -207,9 +196,14 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         """The stock LightGBM or XGBoost booster, which scores the positive class."""
         return self._trained("booster")
 
+    @property
+    def module_(self) -> Any:
+        """The trained copy of your own torch module, where that is more than plain layers."""
+        return self._trained("module")
+
     def _trained(self, part: str) -> Any:
         check_is_fitted(self)
-        model = self._model
+        model = self._decider.model
         while isinstance(model, PipedModel):
             model = model.last
         if not hasattr(model, part):

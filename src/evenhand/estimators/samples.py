@@ -56,7 +56,9 @@ def divide_rows(
         judged = _hold_out(_strata(rules, sensitive, labels, weights), holdout, seed)
     else:
         constraints = bind(rules, labels, weights, sensitive)
-        whole = Sample(given.features, labels, weights, constraints, given.sensitive)
+        whole = Sample(
+            given.features, labels, weights, constraints, given.sensitive, given.features
+        )
         return whole, whole
     constraints = bind(rules, labels, weights, sensitive, judged)
     samples = []
@@ -70,7 +72,7 @@ def divide_rows(
         if validation is None:
             features, groups = features.take(rows), groups and groups.take(rows)
         samples.append(
-            Sample(features, labels[rows], weights[rows], constraints.take(rows), groups)
+            Sample(features, labels[rows], weights[rows], constraints.take(rows), groups, features)
         )
     return samples[0], samples[1]
 

@@ -15,7 +15,8 @@ from evenhand.inputs.tables import Table
 from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import PipedModel, innermost, is_search, peel
 from evenhand.learners.refitting import seeded, weight_parameter
-from evenhand.solvers import Boosting, Cutoffs, Reweighting
+from evenhand.solvers import Boosting, Cutoffs, Gradient, Reweighting
+from evenhand.solvers.gradient import is_network
 from evenhand.solvers.problem import Problem, Sample, Solution, Solver
 
 CHECKED_ROWS = 1024
@@ -26,6 +27,8 @@ def choose_solver(solver: Any, estimator: Any) -> Solver:
     classifier = innermost(estimator)
     if solver is None and isinstance(classifier, FrozenEstimator):
         solver = Cutoffs()
+    elif solver is None and is_network(classifier):
+        solver = Gradient()
     elif solver is None:
         solver = Reweighting() if boosting_obstacle(classifier) else Boosting()
     if not isinstance(solver, Solver):
@@ -103,7 +106,4 @@ def scores_of(solution: Solution, sample: Sample, kept: Array | None = None) -> 
         fresh = solution.model.scores(sample.features.take(rows))
         if np.array_equal(fresh > 0, kept[rows] > 0) and np.allclose(fresh, kept[rows], atol=1e-5):
             return kept
-    scores = solution.model.scores(sample.features)
-    if solution.cutoffs is not None:
-        scores = scores - solution.cutoffs.of(sample.sensitive, len(scores))
-    return scores
+    return solution.decider.scores(sample.features, sample.sensitive)

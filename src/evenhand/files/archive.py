@@ -10,8 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
 from evenhand.estimators.classifier import FairClassifier
-from evenhand.files.atomic import replacing
 from evenhand.files.packing import Packer, Unpacker, check_size
+from evenhand.inputs.atomic import replacing
 
 FORMAT = "evenhand-model"
 VERSION = 1
@@ -24,7 +24,9 @@ def save(model: FairClassifier, path: str | os.PathLike[str]) -> None:
     if not isinstance(model, FairClassifier):
         raise TypeError(f"model must be a fitted FairClassifier, got {type(model).__name__}.")
     check_is_fitted(model)
-    if model._cutoffs and any(callable(by.source) for by in model._cutoffs.groupings):
+    if model._decider.cutoffs and any(
+        callable(by.source) for by in model._decider.cutoffs.groupings
+    ):
         raise TypeError(
             "This model needs its grouping function to decide, and an archive holds no code. "
             "Put the groups in columns of sensitive_features, and group by those."

@@ -166,7 +166,9 @@ def _features(model: FairClassifier) -> list[str]:
 def _inputs(model: FairClassifier) -> list[str]:
     """The columns that the model needs to decide."""
     return list(
-        dict.fromkeys([*_features(model), *(model._cutoffs.columns if model._cutoffs else [])])
+        dict.fromkeys(
+            [*_features(model), *(model._decider.cutoffs.columns if model._decider.cutoffs else [])]
+        )
     )
 
 
@@ -182,7 +184,7 @@ def predict_file(model: FairClassifier, path: Path, dialect: Dialect, output: Pa
         raise ValueError(f"{path} already has the columns {listing(taken)}. Rename or remove them.")
 
     def decided() -> Iterator[pa.Table]:
-        for batch in file.batches(_inputs(model), model._categorical()):
+        for batch in file.batches(_inputs(model), model._decider.categorical()):
             if len(batch.rows):
                 scores = _scores(model, batch)
                 table = batch.raw.append_column("decision", [model._classes.decode(scores > 0)])
@@ -198,7 +200,7 @@ def audit_file(
     settings = rules.settings
     roles = [*filter(None, [settings.label, settings.weight, column]), *rules.grouped]
     used = list(dict.fromkeys([*roles, *([] if model is None else _inputs(model))]))
-    as_is = settings.categorical if model is None else model._categorical()
+    as_is = settings.categorical if model is None else model._decider.categorical()
     batch = DataFile(path, dialect, used).whole(used, as_is)
     known = None if model is None else model.classes_
     labels = None if settings.label is None else _labels(batch, settings.label, known)

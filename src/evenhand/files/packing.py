@@ -8,6 +8,7 @@ import math
 import zipfile
 from collections.abc import Mapping
 from importlib import import_module
+from pathlib import PurePath
 from typing import Any
 
 import lightgbm
@@ -27,15 +28,19 @@ RECORDS = {
     "Bound": ("rules.rules", "metric by at_least at_most"),
     "CellCutoffs": ("constraints.cells", "groupings cells cutoffs"),
     "Classes": ("inputs.labels", "values positive"),
+    "Coin": ("learners.mixtures", "seed names text version"),
     "ConstantModel": ("learners.refitting", "decision"),
+    "Decider": ("solvers.decider", "model cutoffs coin"),
     "Encoder": ("inputs.features", "names categories named"),
     "Estimate": ("auditing.estimates", "values variance grain least most"),
     "Evidence": ("auditing.evidence", "rule rows rates standing rest share"),
     "FixedGroups": ("rules.groupings", "source levels codes undersized duplicates"),
     "Intersections": ("rules.groupings", "columns min_size min_share depth"),
+    "LayeredModel": ("learners.layers", "encoder layers"),
     "LightGBMModel": ("learners.lightgbm", "booster encoder threads"),
     "LostFunction": ("rules.metrics", "name"),
     "Metric": ("rules.metrics", "name numerator denominator coefficients"),
+    "MixtureModel": ("learners.mixtures", "models weights"),
     "Parity": ("rules.rules", "metric by gap ratio against side per_query"),
     "PipedModel": ("learners.pipelines", "steps last"),
     "Result": ("estimators.result", "audit n_fits history held_out certified"),
@@ -49,13 +54,14 @@ RECORDS = {
 """Our own classes, by tag: the module and the attributes that are stored."""
 
 ESTIMATORS = {
-    "Boosting": "evenhand.solvers",
-    "Cutoffs": "evenhand.solvers",
+    **dict.fromkeys(
+        ("BestResponse", "Boosting", "Cutoffs", "Gradient", "Reweighting"), "evenhand.solvers"
+    ),
+    **dict.fromkeys(("Common", "Linear", "Network", "Shared", "Table"), "evenhand.multipliers"),
+    "Classifier": "evenhand.torch",
     "FairClassifier": "evenhand",
     "LGBMClassifier": "lightgbm",
     "Pipeline": "sklearn.pipeline",
-    "Reweighting": "evenhand.solvers",
-    "Table": "evenhand.multipliers",
     "XGBClassifier": "xgboost",
 }
 """Classes that are stored as their constructor's arguments."""
@@ -85,6 +91,8 @@ class Packer:
     def pack(self, value: Any) -> Any:
         if isinstance(value, np.generic):
             value = value.item()
+        if isinstance(value, PurePath) or type(value).__name__ == "device":
+            value = str(value)
         if isinstance(value, float) and not math.isfinite(value):
             return {"kind": "float", "text": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
@@ -120,6 +128,11 @@ class Packer:
             }
         if (package, tag) == ("xgboost", "Booster"):
             return {"kind": "xgboost", "member": self._add("ubj", bytes(value.save_raw("ubj")))}
+        if tag == "ModuleModel":
+            raise TypeError(
+                "An archive holds no code, so of your own modules it takes only nn.Sequential of Linear, "
+                "ReLU, Tanh, Sigmoid and Dropout. Save model.module_.state_dict() with torch."
+            )
         if callable(value) and not hasattr(value, "get_params"):
             return self._object(LostFunction(function_name(value)))
         return {"kind": "skops", "member": self._add("skops", skops_io.dumps(value))}

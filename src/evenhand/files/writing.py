@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from evenhand.files.atomic import replacing
 from evenhand.files.reading import PARQUET, WORKBOOKS, is_text
+from evenhand.inputs.atomic import replacing
 
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 HARMLESS = r"^\s*([+-][\d.,]*(\d[eE][+-]?\d+)?%?|--)\s*$"

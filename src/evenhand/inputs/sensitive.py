@@ -30,6 +30,10 @@ class Sensitive:
         self._only = wanted[0] if len(set(wanted)) == 1 else None
         self._categories: dict[str, Text] = {}
 
+    @classmethod
+    def of(cls, data: Any, wanted: Sequence[str]) -> "Sensitive | None":
+        return None if data is None else cls([Table(data, "sensitive_features")], wanted)
+
     def __len__(self) -> int:
         return sum(len(part) for part in self._parts)
 

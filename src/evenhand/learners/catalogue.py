@@ -23,6 +23,7 @@ LEARNERS = {
     "linear_svm": "sklearn.svm.LinearSVC",
     "nearest_neighbors": "sklearn.neighbors.KNeighborsClassifier",
     "naive_bayes": "sklearn.naive_bayes.GaussianNB",
+    "network": "evenhand.torch.Classifier",
 }
 
 
@@ -37,6 +38,6 @@ def build_learner(name: str, params: dict[str, Any]) -> Any:
         if key not in valid:
             raise ValueError(f"{name} has no parameter {key!r}. {nearest(key, sorted(valid))}")
     learner.set_params(**params)
-    if boosting_obstacle(learner) is None:
+    if boosting_obstacle(learner) is None or module == "evenhand.torch":
         return learner
     return Pipeline([("encode", TableEncoder()), ("learn", learner)])

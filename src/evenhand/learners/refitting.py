@@ -139,7 +139,8 @@ class _SklearnRefitter:
         with config_context(enable_metadata_routing=False):
             estimator.fit(X, labels[rows], **weighted)
         self._first = estimator if self._first is None else self._first
-        return SklearnModel(estimator)
+        ours = type(estimator).__module__.startswith("evenhand.torch")  # has a form without torch
+        return estimator.model_ if ours else SklearnModel(estimator)
 
     def _starting_point(self) -> Any:
         """The first model, for learners that can resume from it. In ensembles, warm_start adds trees."""

@@ -1,5 +1,5 @@
 """How violations become prices."""
 
-from evenhand.multipliers.table import Table
+from evenhand.multipliers.models import Common, Linear, Network, Shared, Table
 
-__all__ = ["Table"]
+__all__ = ["Common", "Linear", "Network", "Shared", "Table"]

@@ -4,7 +4,7 @@ import numpy as np
 
 from evenhand.constraints.system import Constraints, Readings
 from evenhand.inputs.checks import Array
-from evenhand.multipliers.table import Projection
+from evenhand.multipliers.models import Multipliers, Table
 
 INTEGRAL, PROPORTIONAL = 0.6, 3.0
 """Shares of a Newton step, for a learner that closes `USUAL_PACE` of the way to its optimum a round."""
@@ -36,10 +36,15 @@ class Controller:
     while its violation will not shrink, and halves when it overshoots.
     """
 
-    def __init__(self, constraints: Constraints, project: Projection, pace: float) -> None:
+    def __init__(
+        self, constraints: Constraints, model: Multipliers, pace: float, seed: int = 0
+    ) -> None:
         self._integral = INTEGRAL * min(USUAL_PACE / pace, 1) ** 0.5
         self._proportional = PROPORTIONAL * min(USUAL_PACE / pace, 1.5)
-        self._constraints, self._project = constraints, project
+        self._constraints, self._model = constraints, model
+        self._project = (
+            model._projection(constraints, seed) if len(constraints) else constraints.project
+        )
         self.settled = np.zeros(len(constraints))
         """The integral part: the multipliers without the push that the latest violations add."""
         self._haste = np.ones(len(constraints))
@@ -61,8 +66,24 @@ class Controller:
         haste = self._hasten(violations, errors)
         steady, quick = gain * haste, gain * np.minimum(haste, np.sqrt(haste))
         wanted = self.settled + self._integral * steady * violations
-        self.settled = constraints.netted(self._project(wanted, steady))
-        return constraints.project(self.settled + self._proportional * quick * violations, quick)
+        before, self.settled = (
+            self.settled,
+            self._model._within_radius(self._project(wanted, steady)),
+        )
+        if isinstance(self._model, Table):
+            self.settled = constraints.netted(self.settled)
+            push = self._proportional * quick * violations
+        else:  # a model can push only along its own moves
+            push = self._proportional / self._integral / 2 * (self.settled - before)
+        return self._model._within_radius(constraints.project(self.settled + push, quick))
+
+    def ascend(self, violations: Array, step: float) -> Array:
+        """A plain step of projected gradient ascent."""
+        gain = np.full(len(violations), step)
+        self.settled = self._model._within_radius(
+            self._project(self.settled + gain * violations, gain)
+        )
+        return self._constraints.project(self.settled, gain)
 
     def _sense(self, scores: Array, at: Readings) -> None:
         """Measure K afresh: every few rounds, and whenever the threshold has grown more crowded."""

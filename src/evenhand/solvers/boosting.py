@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.inputs.checks import Array
+from evenhand.inputs.checks import Array, check_choice
 from evenhand.learners.base import Run, log_loss
 from evenhand.learners.boosters import boosting_obstacle, start_run
 from evenhand.learners.refitting import plain_signs
 from evenhand.multipliers.controller import Controller
-from evenhand.multipliers.table import Table
+from evenhand.multipliers.models import Table, as_multipliers
 from evenhand.solvers.leaves import Scores, settle_leaves
 from evenhand.solvers.problem import Problem, Solution, Solver, progress
 from evenhand.solvers.selection import Iterate, history_of, latest_good, shortfall
@@ -26,31 +26,35 @@ class Boosting(Solver):
     """Trains LightGBM or XGBoost once, repricing the rules before every tree.
 
     If no late round meets the rules, the leaf values of the last trees are adjusted until they do.
+    `iterate="last"` takes the last round as it is, whether or not it meets them.
     """
 
-    def __init__(self, *, multipliers: Any = None) -> None:
+    def __init__(self, *, multipliers: Any = None, iterate: str = "best") -> None:
         self.multipliers = multipliers
+        self.iterate = iterate
 
     def _obstacle(self, estimator: Any) -> str | None:
         return boosting_obstacle(estimator)
 
     def _solve(self, problem: Problem) -> Solution:
-        judged = problem.judged
+        check_choice("iterate", self.iterate, ("best", "last"))
+        judged, as_it_is = problem.judged, self.iterate == "last"
         run = start_run(problem.estimator, problem.train, judged.features, problem.seed)
-        multipliers = Table() if self.multipliers is None else self.multipliers
-        controller = Controller(
-            judged.constraints, multipliers._start(judged.constraints), run.pace
-        )
+        multipliers = as_multipliers(self.multipliers)
+        controller = Controller(judged.constraints, multipliers, run.pace, problem.seed)
         trail = _boost(problem, run, controller)
         iterates, trees = trail.iterates, trail.trees
         changes: dict[int, Array] = {}
-        if trail.nearest is not None and run.leaves_are_free:
+        # The finish prices each constraint freely, which a narrower model or a radius rules out.
+        free = isinstance(multipliers, Table) and multipliers.radius is None
+        if trail.nearest is not None and run.leaves_are_free and free and not as_it_is:
             changes, iterate = settle_leaves(problem, run, trail.nearest)
             iterates.append(iterate)
             trees.append(trail.nearest.trees)
         chosen = latest_good(iterates, len(judged.labels))
-        if iterates[-1].met and not controller.settled.any() and not run.patience:
-            chosen = len(iterates) - 1  # the rules do not bind: this is the model as asked for
+        unbound = iterates[-1].met and not controller.settled.any() and not run.patience
+        if as_it_is or unbound:  # where the rules do not bind, this is the model as asked for
+            chosen = len(iterates) - 1
         model = run.model(trees[chosen], changes if chosen == len(iterates) - 1 else {})
         scores = trail.scores.get(chosen)
         return Solution(model, 1, history_of(iterates, chosen), controller.settled, scores)

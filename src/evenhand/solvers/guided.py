@@ -12,6 +12,7 @@ from scipy.special import expit
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
 from evenhand.multipliers.controller import Controller
+from evenhand.multipliers.models import Table
 from evenhand.solvers.trials import Trial, Trials
 
 TOLERANCE = 0.001
@@ -106,7 +107,7 @@ class _Forecast:
     def solve(self, caution: float) -> Array:
         """Multipliers under which the forecast keeps the rules, a little inside their bounds."""
         constraints, latest = self._judged.constraints, self._latest
-        controller = Controller(constraints, constraints.project, pace=0.25)
+        controller = Controller(constraints, Table(), pace=0.25)
         controller.settled = latest.multipliers
         late = []
         for done in range(FORECAST_STEPS):

@@ -13,6 +13,8 @@ from evenhand.constraints.system import Constraints, Readings
 from evenhand.inputs.checks import Array
 from evenhand.inputs.tables import Table
 from evenhand.learners.base import Model, Rows
+from evenhand.learners.mixtures import Coin
+from evenhand.solvers.decider import Decider
 
 LEAST_HAIR, MOST_HAIR = 0.1, 0.7
 """Standard errors that solvers aim further inside than the margin. A search lands on either side of
@@ -29,6 +31,8 @@ progress: ContextVar[Callable[[int, int], None]] = ContextVar("progress", defaul
 class Sample(Rows):
     constraints: Constraints
     sensitive: Table | None
+    raw: Table
+    """The features as the user gave them, before any step of a pipeline."""
 
     def error(self, decisions: Array) -> float:
         return float(self.weights @ (decisions != self.labels) / self.weights.sum())
@@ -73,6 +77,11 @@ class Solution:
     judged_scores: Array | None = None
     """The model's scores of the judged rows, if the solver has them at hand."""
     cutoffs: CellCutoffs | None = None
+    coin: Coin | None = None
+
+    @property
+    def decider(self) -> Decider:
+        return Decider(self.model, self.cutoffs, self.coin)
 
 
 class Solver(BaseEstimator):

@@ -6,6 +6,7 @@ from math import isfinite, sqrt
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
@@ -56,6 +57,13 @@ def best(iterates: Sequence[Iterate]) -> int:
     return min(range(len(iterates)), key=rank)
 
 
+def balanced(iterates: Sequence[Iterate]) -> int:
+    """Cotter et al.'s best iterate: the one whose worse rank, by error or by violation, is best."""
+    errors = [iterate.error for iterate in iterates]
+    ranks = rankdata([errors, [max(iterate.violation, 0) for iterate in iterates]], "min", axis=1)
+    return min(range(len(errors)), key=lambda at: (ranks[:, at].max(), errors[at], -at))
+
+
 def latest_good(iterates: Sequence[Iterate], rows: int) -> int:
     """The latest that meets the rules and is within a standard error of the best."""
     chosen = best(iterates)
@@ -73,13 +81,13 @@ def latest_good(iterates: Sequence[Iterate], rows: int) -> int:
     )
 
 
-def history_of(iterates: Sequence[Iterate], chosen: int) -> list[dict[str, Any]]:
+def history_of(iterates: Sequence[Iterate], *chosen: int) -> list[dict[str, Any]]:
     return [
         {
             "step": position + 1,
             "error": iterate.error,
             "violation": iterate.violation if isfinite(iterate.violation) else None,
-            "chosen": position == chosen,
+            "chosen": position in chosen,
         }
         for position, iterate in enumerate(iterates)
     ]

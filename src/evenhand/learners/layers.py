@@ -1,0 +1,43 @@
+"""A trained network as plain arrays."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit
+
+from evenhand.inputs.checks import Array
+from evenhand.inputs.tables import Table
+from evenhand.learners.encoding import TableEncoder
+
+ACTIVATIONS: dict[str, Any] = {
+    "ReLU": lambda x: np.maximum(x, 0),
+    "Tanh": np.tanh,
+    "Sigmoid": expit,
+}
+
+
+def network_input(encoder: TableEncoder | None, features: Table) -> Array:
+    X = features.native()
+    if encoder is not None:
+        return encoder.transform(X)
+    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class LayeredModel:
+    """Each layer is the name of an activation, or a matrix with a bias."""
+
+    encoder: TableEncoder | None
+    layers: list[str | tuple[Array, Array]]
+
+    def scores(self, features: Table) -> Array:
+        values = network_input(self.encoder, features)
+        for layer in self.layers:
+            values = (
+                ACTIVATIONS[layer](values)
+                if isinstance(layer, str)
+                else values @ layer[0].T + layer[1]
+            )
+        return values.reshape(-1)

@@ -1,0 +1,151 @@
+"""Multiplier models as torch modules. Imported only when one is needed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evenhand.inputs.checks import Array
+
+Index = Tensor | slice
+CHUNK = 1 << 16
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw from this seed, and leave the user's own random state as it was."""
+    with torch.random.fork_rng(
+        devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())
+    ):
+        torch.manual_seed(seed)
+        yield
+
+
+def perceptron(width: int, hidden: Sequence[int]) -> nn.Sequential:
+    sizes = [width, *hidden]
+    layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], 1))
+
+
+def _floats(values: Array | None) -> Tensor | None:
+    return None if values is None else torch.as_tensor(values, dtype=torch.float32)
+
+
+class Pricer(nn.Module):
+    """Non-negative multipliers: of the fixed constraints at `index`, or of those with `features`."""
+
+    units: Tensor | None
+    step: float
+    """A step size of Adagrad that suits this model."""
+
+    def __init__(self, units: Array | None) -> None:
+        super().__init__()
+        self.register_buffer("units", _floats(units), persistent=False)
+
+    def forward(self, index: Index = slice(None), features: Tensor | None = None) -> Tensor:
+        raw = self.raw(index, features)
+        return raw if self.units is None else raw * self.units[index]
+
+    def raw(self, index: Index, features: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+    def correct(self, multipliers: Tensor) -> None:
+        """Take on these multipliers, if the model is able to."""
+
+
+class Lookup(Pricer):
+    """A parameter for each part of the constraints; with no parts, one for all."""
+
+    parts: Tensor | None
+    step = 0.1
+
+    def __init__(self, parts: Array | None, units: Array | None) -> None:
+        super().__init__(units)
+        self.register_buffer(
+            "parts", None if parts is None else torch.as_tensor(parts), persistent=False
+        )
+        self.values = nn.Parameter(
+            torch.zeros(1 if parts is None else int(parts.max(initial=-1)) + 1)
+        )
+
+    def raw(self, index: Index, features: Tensor | None) -> Tensor:
+        self.values.data.clamp_(min=0)  # the projection that follows the optimiser's last step
+        return self.values if self.parts is None else self.values[self.parts[index]]
+
+    def correct(self, multipliers: Tensor) -> None:
+        if self.parts is not None and self.units is not None:
+            totals = torch.zeros(2, len(self.values), device=multipliers.device)
+            totals.index_add_(1, self.parts, torch.stack([multipliers, self.units]))
+            self.values.data.copy_(totals[0] / totals[1].clamp(min=1e-30))
+
+
+class Function(Pricer):
+    """The absolute output of a network. Clipping would leave a negative output with no gradient."""
+
+    features: Tensor | None
+
+    def __init__(
+        self,
+        module: nn.Module | None,
+        hidden: Sequence[int],
+        width: int | None,
+        features: Array | None = None,
+        units: Array | None = None,
+    ) -> None:
+        super().__init__(units)
+        self.register_buffer("features", _floats(features), persistent=False)
+        self.step = 0.1 if module is None and not hidden else 0.03
+        if module is not None:
+            self.network = module if features is None else deepcopy(module)
+        elif width is None:
+            raise ValueError(
+                "Give n_features: the width of the features that the multipliers read."
+            )
+        else:
+            self.network = perceptron(width, hidden)
+            weight, bias = self.network[-1].parameters()
+            weight.data.mul_(0.1)
+            bias.data.fill_(0.05)
+        if self.features is not None:
+            self.raw(slice(2), None)  # lazy layers take their shape here
+
+    def raw(self, index: Index, features: Tensor | None) -> Tensor:
+        features = features if self.features is None else self.features[index]
+        if features is None:
+            raise ValueError("These multipliers read each constraint's features: pass features.")
+        output = self.network(features)
+        if output.numel() != len(features):
+            raise ValueError(
+                f"A multiplier module must give one number a constraint, got {tuple(output.shape)}."
+            )
+        return output.reshape(-1).abs()
+
+
+class Follower:
+    """A projection onto what a network can put out: a few steps towards the wanted multipliers."""
+
+    STEPS, BATCH = 15, 4096
+
+    def __init__(self, pricer: Function, seed: int) -> None:
+        self._pricer, self._random = pricer, np.random.default_rng(seed)
+        self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.step)
+
+    def __call__(self, wanted: Array, gain: Array) -> Array:
+        weights = np.divide(1, gain, out=np.zeros(len(gain)), where=gain > 0)
+        target, weight = torch.as_tensor(
+            np.array([wanted, weights / (weights.mean() or 1)], np.float32)
+        )
+        for _ in range(self.STEPS):
+            index: Index = slice(None)
+            if len(wanted) > self.BATCH:
+                index = torch.as_tensor(self._random.integers(len(wanted), size=self.BATCH))
+            self._optimizer.zero_grad()
+            (1e6 * weight[index] * (self._pricer(index) - target[index]) ** 2).sum().backward()
+            self._optimizer.step()
+        with torch.no_grad():
+            chunks = [self._pricer(slice(at, at + CHUNK)) for at in range(0, len(wanted), CHUNK)]
+        return torch.cat(chunks).double().numpy()

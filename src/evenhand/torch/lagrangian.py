@@ -1,0 +1,167 @@
+"""The constraints' part of a loss: surrogates train the model, true rates train the multipliers."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from evenhand.constraints.system import Constraints, bind
+from evenhand.inputs.checks import Array, check_choice, check_number
+from evenhand.inputs.labels import find_classes, read_labels, read_weights
+from evenhand.inputs.sensitive import Sensitive
+from evenhand.inputs.tables import check_aligned
+from evenhand.multipliers.models import Multipliers, Network, as_multipliers
+from evenhand.rules.metrics import depends_on_positive
+from evenhand.rules.rules import as_rules, columns_of
+
+SURROGATES = {
+    "logistic": functional.softplus,
+    "hinge": lambda wrong: functional.relu(1 + wrong),
+    "sigmoid": torch.sigmoid,
+}
+"""Smooth stand-ins for [wrong > 0]."""
+
+
+def surrogate_loss(signed: Tensor, scores: Tensor, surrogate: str) -> Tensor:
+    """The mean loss of the classification with label [signed < 0] and weight |signed|."""
+    return (signed.abs() * SURROGATES[surrogate](signed.sign() * scores)).mean()
+
+
+class Prices(nn.Module):
+    """The multipliers of a fixed set of constraints, and the loss whose descent is their ascent."""
+
+    def __init__(self, multipliers: Multipliers, constraints: Constraints) -> None:
+        super().__init__()
+        self._multipliers, self._constraints = multipliers, constraints
+        self.pricer = multipliers._module(constraints)
+        self._units = self.pricer.units.double().numpy()
+
+    def forward(self, violations: Array, sample: Array | None = None) -> tuple[Array, Tensor]:
+        """With `sample`, only those constraints are priced, scaled up to stand for all."""
+        device = self.pricer.units.device
+        raw = self.pricer(slice(None) if sample is None else torch.as_tensor(sample, device=device))
+        values = raw.detach().double().cpu().numpy()
+        if sample is None:
+            valid = self._multipliers._within_radius(self._constraints.project(values, self._units))
+            if not np.array_equal(valid, values):
+                self.pricer.correct(raw.new_tensor(valid))
+            return valid, -(raw @ raw.new_tensor(violations))
+        scale = len(violations) / len(sample)
+        valid = self._multipliers._within_radius(
+            np.bincount(sample, scale * values, len(violations))
+        )
+        return valid, -scale * (raw @ raw.new_tensor(violations[sample]))
+
+
+class Lagrangian(nn.Module):
+    """A term to add to your loss. Give its parameters to your optimiser: descent then lowers the
+    violations in your model, and raises the multipliers of the constraints that are still broken.
+
+    With `rules`, bound to all training rows, call it as `lagrangian(scores, rows)`: the logits of a
+    batch, and the positions of its rows (omitted for all rows, in order).
+
+    Without rules, call it as `lagrangian(violations=h, features=x)`: one differentiable constraint
+    h <= 0 for each example, priced by a model of its `n_features` features. `true_violations`, if
+    given, move the multipliers in the place of h.
+    """
+
+    def __init__(
+        self,
+        rules: Any = (),
+        y: Any = None,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
+        pos_label: Any = None,
+        multipliers: Any = None,
+        margin: float = 0.5,
+        surrogate: str = "sigmoid",
+        n_features: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_choice("surrogate", surrogate, list(SURROGATES))
+        self._surrogate, self._margin = surrogate, check_number("margin", margin, 0)
+        rules = as_rules(rules)
+        self._constraints: Constraints | None = None
+        if not rules:
+            self._multipliers = as_multipliers(Network() if multipliers is None else multipliers)
+            self.pricer = self._multipliers._module(None, n_features)
+            return
+        y, sensitive_features, sample_weight = map(_on_host, (y, sensitive_features, sample_weight))
+        check_aligned(y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
+        labels = read_labels(y, "y")
+        matters = any(depends_on_positive(rule.metric) for rule in rules)
+        labels = find_classes(labels, "y", pos_label, matters).encode(labels, "y")
+        sensitive = Sensitive.of(sensitive_features, columns_of(rules))
+        self._constraints = bind(rules, labels, read_weights(sample_weight, len(labels)), sensitive)
+        self.prices = Prices(as_multipliers(multipliers), self._constraints)
+        self._decisions = labels.copy()
+        self._errors = self._constraints.standard_errors(labels)
+
+    def forward(
+        self,
+        scores: Tensor | None = None,
+        rows: Any = None,
+        *,
+        violations: Tensor | None = None,
+        features: Tensor | None = None,
+        true_violations: Tensor | None = None,
+    ) -> Tensor:
+        if self._constraints is not None and scores is not None and violations is None:
+            return self._of_rules(self._constraints, scores.reshape(-1), rows)
+        if self._constraints is None and violations is not None and scores is None:
+            return self._of_stream(violations.reshape(-1), features, true_violations)
+        raise ValueError(
+            "Pass scores to a Lagrangian that has rules, and violations to one that has none."
+        )
+
+    def _of_stream(
+        self, violations: Tensor, features: Tensor | None, true: Tensor | None
+    ) -> Tensor:
+        multipliers = self.pricer(features=features)
+        priced = multipliers.detach()
+        if self._multipliers.radius is not None:  # a stream has no norm, so each is held to it
+            priced = priced.clamp(max=self._multipliers.radius)
+        moving = (violations if true is None else true.reshape(-1)).detach()
+        moving = torch.where(priced < multipliers, -moving.abs(), moving)
+        return (priced * violations).mean() + _without_value(-(multipliers * moving).mean())
+
+    def _of_rules(self, constraints: Constraints, scores: Tensor, rows: Any) -> Tensor:
+        """A batch alone would miss small groups, so every row's last decision is remembered.
+
+        The batch's changes to those, scaled up to all rows, give rates without bias or lag.
+        """
+        rows = np.arange(constraints.rows) if rows is None else np.asarray(_on_host(rows))
+        if rows.shape != scores.shape:
+            raise ValueError(
+                f"Got {len(scores):,} scores for {rows.size:,} rows. Pass the batch's positions as rows."
+            )
+        decisions = (scores.detach() > 0).cpu().numpy()
+        estimate = self._decisions.astype(np.float64)
+        estimate[rows] += (decisions - estimate[rows]) * (constraints.rows / len(rows))
+        self._decisions[rows] = decisions
+        at = constraints.read(self._decisions)
+        linear = all(len(rule.rates.slopes) == 1 for rule in constraints.rules)
+        current = constraints.read(estimate) if linear and len(rows) < constraints.rows else at
+        multipliers, ascent = self.prices(
+            constraints.violations(current, self._margin * self._errors)
+        )
+        costs = scores.new_tensor(constraints.rows * constraints.costs(multipliers, at)[rows])
+        return surrogate_loss(costs, scores, self._surrogate) + _without_value(ascent)
+
+    def get_extra_state(self) -> Any:
+        return None if self._constraints is None else torch.as_tensor(self._decisions.copy())
+
+    def set_extra_state(self, state: Any) -> None:
+        if state is not None:
+            self._decisions = state.cpu().numpy().copy()
+
+
+def _without_value(loss: Tensor) -> Tensor:
+    return loss - loss.detach()
+
+
+def _on_host(values: Any) -> Any:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else values

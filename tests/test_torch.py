@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+import torch
+from helpers import GAP, fit, gap
+from torch import nn
+from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
+
+import evenhand as eh
+from evenhand.multipliers import Common, Network
+from evenhand.solvers import Gradient
+from evenhand.solvers.problem import progress
+from evenhand.torch import Classifier, Lagrangian
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({"hidden": (16,), "learning_rate": 0.01}, {}),
+        ({"batch_size": 256}, {"multipliers": Network((8,))}),
+        (
+            {"optimizer": torch.optim.SGD, "learning_rate": 0.5, "loss": "hinge"},
+            {"optimizer": "Adam", "learning_rate": 0.02},
+        ),
+        ({}, {"sample": 1, "every": 1}),
+    ],
+)
+def test_gradient_meets_the_rule_on_a_raw_table(table, settings, options, device):
+    model = fit(
+        table,
+        GAP,
+        Classifier(steps=400, device=device, **settings),
+        solver=Gradient(**options),
+        holdout=0,
+    )
+    assert gap(model.predict(table.X), table.S.sex) <= 0.05
+    assert model.score(table.X, table.y) > 0.7
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.outer = nn.Linear(3, 3), nn.Linear(3, 1)
+
+    def forward(self, X):
+        return self.outer(X + self.inner(X).tanh())
+
+
+def test_own_modules_train_and_plain_layers_are_archived(table, tmp_path):
+    torch.manual_seed(0)
+    plain = nn.Sequential(nn.Linear(3, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 1))
+    before = plain[0].weight.clone()
+    models = [
+        fit(table, GAP, Classifier(module=m, steps=300, learning_rate=0.02), table.numbers)
+        for m in (plain, Residual())
+    ]
+    assert all(model.result_.met for model in models)
+    assert plain[0].weight.equal(before)
+    eh.save(models[0], tmp_path / "model")
+    np.testing.assert_array_equal(
+        eh.load(tmp_path / "model").predict(table.numbers), models[0].predict(table.numbers)
+    )
+    with pytest.raises(TypeError, match="module_.state_dict"):
+        eh.save(models[1], tmp_path / "model")
+    assert isinstance(models[1].module_, Residual)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    "options",
+    [{"iterate": "last"}, {"multipliers": Network((8,)), "sample": 2, "iterate": "shrunk"}],
+)
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
+def test_a_resumed_run_equals_an_unbroken_one(table, tmp_path, options, device):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.2), nn.Linear(8, 1))
+    network = Classifier(module=module, steps=120, batch_size=500, device=device)
+    resumable = Gradient(checkpoint=tmp_path / "run", **options)
+    seen = []
+
+    def interrupt(done, _):
+        seen.append(done)
+        if len(seen) == 31:
+            raise KeyboardInterrupt
+
+    token = progress.set(interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(table, GAP, network, table.numbers, solver=resumable)
+        resumed = fit(table, GAP, network, table.numbers, solver=resumable)
+    finally:
+        progress.reset(token)
+    unbroken = fit(table, GAP, network, table.numbers, solver=Gradient(**options))
+    assert seen[31] == 31, "it was to go on from the checkpoint after stretch 30"
+    assert resumed.result_.history == unbroken.result_.history
+    np.testing.assert_array_equal(
+        resumed.predict_proba(table.numbers), unbroken.predict_proba(table.numbers)
+    )
+    with pytest.raises(ValueError, match="other data, rules or settings"):
+        fit(table, GAP, network, table.numbers + 1, solver=resumable)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("batch", [3000, 200])
+def test_the_lagrangian_in_a_users_loop(table, batch, device):
+    torch.manual_seed(0)
+    X, y = (
+        torch.tensor(part, dtype=torch.float32, device=device) for part in (table.numbers, table.y)
+    )
+    model = nn.Linear(3, 1).to(device)
+    lagrangian = Lagrangian([GAP], y, sensitive_features=table.S).to(device)
+    optimizer = torch.optim.Adam([*model.parameters(), *lagrangian.parameters()], 0.02)
+    for _ in range(600):
+        rows = torch.randperm(3000)[:batch]
+        scores = model(X[rows])[:, 0]
+        optimizer.zero_grad()
+        (log_loss(scores, y[rows]) + lagrangian(scores, rows)).backward()
+        optimizer.step()
+    decisions = (model(X)[:, 0] > 0).cpu().numpy()
+    assert gap(decisions, table.S.sex) == pytest.approx(0.04, abs=0.025)
+    assert (decisions == table.y).mean() > 0.72
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_stream_of_constraints_that_are_never_seen_twice(device):
+    """Fit the target x under f(x) <= 0 for each example. The optimum is min(x, 0)."""
+    grid = torch.linspace(-1, 1, 101, device=device)[:, None]
+
+    def train(multipliers):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(1, 32), nn.ReLU(), nn.Linear(32, 1)).to(device)
+        lagrangian = Lagrangian(multipliers=multipliers, n_features=1).to(device)
+        optimizer = torch.optim.Adam([*model.parameters(), *lagrangian.parameters()], 0.003)
+        for _ in range(800):
+            x = 2 * torch.rand(64, 1, device=device) - 1
+            output = model(x)
+            optimizer.zero_grad()
+            (((output - x) ** 2).mean() + lagrangian(violations=output, features=x)).backward()
+            optimizer.step()
+        return model(grid).detach()
+
+    assert (train(Network((16,))) - grid.clamp(max=0)).abs().mean() < 0.05
+    assert train(Common()).max() > 0.8, "one multiplier sees only the mean, which is already 0"
