@@ -8,7 +8,7 @@ from scipy import sparse
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.estimators import classifier
+from evenhand.estimators import training
 
 pytestmark = pytest.mark.filterwarnings("error::evenhand.UnmetRulesWarning")
 
@@ -139,8 +139,8 @@ def test_scores_kept_while_boosting_are_the_finished_models(table, make, contain
     if container == "sparse":
         X, X_val = (sparse.csr_array(t.numbers * (t.numbers > 0.5)) for t in (table, held))
     seen = []
-    original = classifier.scores_of
-    monkeypatch.setattr(classifier, "scores_of", lambda *a: seen.append(a[0]) or original(*a))
+    original = training.scores_of
+    monkeypatch.setattr(training, "scores_of", lambda *a: seen.append(a[0]) or original(*a))
     model = eh.FairClassifier(make(), rules=eh.Parity("selection_rate", "sex", gap=0.9))
     model.fit(X, table.y, sensitive_features=table.S, **held.validation(X_val))
     np.testing.assert_allclose(seen[0].judged_scores, model.decision_function(X_val), atol=1e-6)

@@ -8,8 +8,10 @@ if _TYPE_CHECKING:
     from evenhand import torch as torch
     from evenhand.auditing.audit import audit
     from evenhand.estimators.classifier import FairClassifier
+    from evenhand.estimators.frontier import frontier
     from evenhand.estimators.result import UnmetRulesWarning
     from evenhand.files.archive import load, save
+    from evenhand.report.page import write_report
     from evenhand.rules.groupings import Bins, Intersections, Thresholds
     from evenhand.rules.metrics import Metric
     from evenhand.rules.rules import Bound, Parity
@@ -26,18 +28,22 @@ __all__ = [
     "Thresholds",
     "UnmetRulesWarning",
     "audit",
+    "frontier",
     "load",
     "multipliers",
     "save",
     "solvers",
+    "write_report",
 ]
 
 # Names load on first use, so that `evenhand --help` does not wait for the learners.
 _HOMES = {
     "auditing.audit": ("audit",),
     "estimators.classifier": ("FairClassifier",),
+    "estimators.frontier": ("frontier",),
     "estimators.result": ("UnmetRulesWarning",),
     "files.archive": ("load", "save"),
+    "report.page": ("write_report",),
     "rules.groupings": ("Bins", "Intersections", "Thresholds"),
     "rules.metrics": ("Metric",),
     "rules.rules": ("Bound", "Parity"),

@@ -1,15 +1,15 @@
 """The audit: rules checked against decisions, with no model."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from evenhand.auditing.evidence import Evidence, gather
-from evenhand.auditing.frames import as_frame
+from evenhand.auditing.frames import as_frame, as_records
 from evenhand.auditing.text import Finding, describe
 from evenhand.auditing.verdicts import (
     CONFIRMED,
@@ -36,6 +36,7 @@ class Totals:
     selected: float
     accuracy: float | None
     constant_accuracy: float | None
+    fingerprint: str
 
     @property
     def constant(self) -> bool:
@@ -62,11 +63,13 @@ class Totals:
 class Audit:
     """Whether decisions keep rules, group by group. Print it, or call `to_frame`."""
 
+    # The role is "fresh", "steered" (training was tuned to these rows) or "certificate".
+
     def __init__(
-        self, evidence: Sequence[Evidence], totals: Totals, confidence: float, steered: bool = False
+        self, evidence: Sequence[Evidence], totals: Totals, confidence: float, role: str
     ) -> None:
         self._evidence, self._totals = evidence, totals
-        self._confidence, self._steered = confidence, steered
+        self._confidence, self._role = confidence, role
 
     @property
     def met(self) -> bool:
@@ -115,7 +118,7 @@ class Audit:
 
     def _headline(self) -> str:
         state = "Rules met" if self.met else "Rules NOT met"
-        if self._steered:
+        if self._role == "steered":
             return (
                 f"{state} on the {self._totals.rows:,} rows that steered the fit. This is tuning "
                 "evidence: only an audit of other rows can confirm it."
@@ -127,9 +130,6 @@ class Audit:
 
     def _as_dict(self) -> dict[str, Any]:
         """For JSON, which has no NaN."""
-        columns = {
-            name: pa.array(cells, from_pandas=True) for name, cells in self._columns().items()
-        }
         totals = self._totals
         return {
             "met": self.met,
@@ -137,7 +137,7 @@ class Audit:
             "accuracy": totals.accuracy,
             "constant": totals.constant,
             "constant_accuracy": totals.constant_accuracy,
-            "rows": pa.table(columns).to_pylist(),
+            "rows": as_records(self._columns()),
         }
 
     def _columns(self, rows_needed: bool = False) -> dict[str, Array]:
@@ -156,9 +156,11 @@ class Audit:
         limits = 2 * sum(len(evidence.groups) for evidence in self._evidence)
         findings = []
         for evidence in self._evidence:
-            judgement = judge(evidence, alpha / tests)
+            judgement = judge(evidence, alpha if self._role == "certificate" else alpha / tests)
             verdicts, needed, interval = judgement.verdicts, judgement.rows_needed, None
-            if self._steered:  # steering flatters these rows: they can refute but not confirm
+            if (
+                self._role == "steered"
+            ):  # steering flatters these rows: they can refute but not confirm
                 verdicts = np.where(verdicts == CONFIRMED, INCONCLUSIVE, verdicts)
                 needed = np.full(len(needed), np.nan)
             else:
@@ -205,7 +207,7 @@ def examine(
     decisions: Array,
     weights: Array,
     confidence: float = 0.95,
-    steered: bool = False,
+    role: str = "fresh",
 ) -> Audit:
     """The audit of rules that are already bound to the rows."""
     accuracy = constant = None
@@ -213,9 +215,19 @@ def examine(
         accuracy = float(np.average(labels == decisions, weights=weights))
         constant = 0.5 + abs(float(np.average(labels, weights=weights)) - 0.5)
     selected = float(np.average(decisions, weights=weights))
-    totals = Totals(int(np.count_nonzero(weights)), selected, accuracy, constant)
+    digest = hashlib.sha256()
+    for column in (
+        labels,
+        decisions,
+        weights,
+        *(rule.rates.groups.cell for rule in constraints.rules),
+    ):
+        digest.update(b"" if column is None else np.ascontiguousarray(column).data)
+    totals = Totals(
+        int(np.count_nonzero(weights)), selected, accuracy, constant, digest.hexdigest()
+    )
     evidence = [gather(rule, decisions) for rule in constraints.rules]
-    return Audit(evidence, totals, confidence, steered)
+    return Audit(evidence, totals, confidence, role)
 
 
 def _encoded(

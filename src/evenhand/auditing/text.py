@@ -44,17 +44,24 @@ def worst_groups(evidence: Evidence, most: int = MOST_SHOWN) -> Array:
     return np.argsort(-evidence.standing.excess, kind="stable")[:most]
 
 
-def reached(evidence: Evidence) -> str:
-    """The figure that the rule bounds, as observed."""
+def attained(evidence: Evidence) -> float:
+    """The figure that the rule bounds, as observed: a gap, a ratio, or the worst group's value."""
     rule, excess = evidence.rule, evidence.standing.excess
     if np.isnan(excess).all():
-        return "undefined"
+        return np.nan
     worst = int(np.nanargmax(excess))
     if not isinstance(rule, Parity):
-        return f"{'value' if len(excess) == 1 else 'worst'} {evidence.rates.values[worst]:.4f}"
-    if rule.ratio is None:
-        return f"gap {excess[worst] + rule.gap:.4f}"
-    return f"ratio {rule.ratio - excess[worst]:.4f}"
+        return float(evidence.rates.values[worst])
+    return float(excess[worst] + rule.gap if rule.ratio is None else rule.ratio - excess[worst])
+
+
+def reached(evidence: Evidence) -> str:
+    rule, figure = evidence.rule, attained(evidence)
+    if isinstance(rule, Parity):
+        kind = "gap" if rule.ratio is None else "ratio"
+    else:
+        kind = "value" if len(evidence.groups) == 1 else "worst"
+    return "undefined" if np.isnan(figure) else f"{kind} {figure:.4f}"
 
 
 def status(evidence: Evidence) -> str:

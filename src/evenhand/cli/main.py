@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from evenhand import __version__
-from evenhand.cli.terminal import check_outputs, finish, progress_bar, reporting, say
+from evenhand.cli.terminal import check_outputs, finish, progress_bar, reporting, say, write_page
 
 app = typer.Typer(
     help="Train a model under fairness rules, and show that they hold.\n\n"
@@ -20,6 +20,7 @@ READING = "Reading the data"
 Rules = Annotated[Path, typer.Argument(metavar="RULES.toml", help="The rule file.")]
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, .gz, Parquet or xlsx.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, with met and rows.")]
+Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a report.")]
 Encoding = Annotated[str, typer.Option(help="Such as cp1252 or utf-16.", rich_help_panel=READING)]
 Separator = Annotated[
     str | None, typer.Option(help="If not , ; | or tab.", rich_help_panel=READING)
@@ -51,6 +52,7 @@ def fit(
     rules: Rules,
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model archive to write.")],
+    report: Report = None,
     as_json: AsJson = False,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
@@ -59,24 +61,70 @@ def fit(
     sheet: Sheet = None,
 ) -> None:
     """Train a model that keeps the rules, and compare it with a plain one."""
-    from evenhand.estimators.comparison import compare, fit_plain
     from evenhand.files.archive import save
     from evenhand.files.jobs import prepare_training
     from evenhand.files.reading import Dialect
     from evenhand.files.rule_file import read_rule_file
 
     with reporting():
-        check_outputs([output], inputs=[rules, data])
+        check_outputs([output, report], inputs=[rules, data])
         dialect = Dialect(encoding, separator, decimal, dates, sheet)
         job = prepare_training(read_rule_file(rules), data, dialect)
-        with job.batch.naming_rows():
-            with progress_bar("Training under the rules"):
-                model = job.model.fit(job.X, job.y, **job.options)
-            with progress_bar("Training the plain model"):
-                plain = fit_plain(model, job.X, job.y, **job.options)
+        with job.batch.naming_rows(), progress_bar("Training"):
+            model = job.model.set_params(baseline=True).fit(job.X, job.y, **job.options)
         save(model, output)
-    text = f"{compare(plain, model.result_)}\n\n{job.summary()}\nSaved {output}."
-    finish(model.result_.audit, text, as_json)
+        write_page(report, model)
+    result = model.result_
+    text = f"{result}\n\n{job.summary()}\nSaved {output}."
+    finish(
+        result.met, text, lambda: result.audit._as_dict() | {"certified": result.certified}, as_json
+    )
+
+
+@app.command()
+def frontier(
+    rules: Rules,
+    data: Data,
+    points: Annotated[int, typer.Option(help="How many models, the plain one included.")] = 10,
+    jobs: Annotated[int, typer.Option(help="Fits at a time; -1 for one a core.")] = 1,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save one point's model.")
+    ] = None,
+    take: Annotated[
+        int | None, typer.Option(help="Which; by default the rules as declared.")
+    ] = None,
+    report: Report = None,
+    as_json: AsJson = False,
+    encoding: Encoding = "utf-8",
+    separator: Separator = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    sheet: Sheet = None,
+) -> None:
+    """Train from no rules to stricter ones than declared, and show what each step costs."""
+    from evenhand.auditing.frames import as_records
+    from evenhand.estimators.frontier import frontier as search
+    from evenhand.files.archive import save
+    from evenhand.files.jobs import prepare_training
+    from evenhand.files.reading import Dialect
+    from evenhand.files.rule_file import read_rule_file
+
+    with reporting():
+        check_outputs([output, report], inputs=[rules, data])
+        if take is not None and not 0 <= take < points:
+            raise ValueError(f"--take {take} is no point. Choose from 0 to {points - 1}.")
+        job = prepare_training(
+            read_rule_file(rules), data, Dialect(encoding, separator, decimal, dates, sheet)
+        )
+        with job.batch.naming_rows(), progress_bar("Training"):
+            found = search(job.model, job.X, job.y, points=points, n_jobs=jobs, **job.options)
+        model = found._declared() if take is None else found.models[take]
+        if output is not None:
+            save(model, output)
+        write_page(report, model, frontier=found)
+    columns = found._columns()
+    met = columns["met"][found.models.index(model)]
+    finish(met, str(found), lambda: {"met": met, "rows": as_records(columns)}, as_json)
 
 
 @app.command()
@@ -110,6 +158,7 @@ def audit(
     decision: Annotated[
         str | None, typer.Option(help="Audit the decisions in this column.")
     ] = None,
+    report: Report = None,
     as_json: AsJson = False,
     encoding: Encoding = "utf-8",
     separator: Separator = None,
@@ -124,9 +173,11 @@ def audit(
     from evenhand.files.rule_file import read_rule_file
 
     with reporting():
+        check_outputs([report], inputs=[rules, data, model])
         if (model is None) == (decision is None):
             raise ValueError("Give exactly one of --model MODEL and --decision COLUMN.")
         dialect = Dialect(encoding, separator, decimal, dates, sheet)
         loaded = None if model is None else load(model)
         found = audit_file(read_rule_file(rules), data, dialect, loaded, decision)
-    finish(found, str(found), as_json)
+        write_page(report, loaded or found, audit=found)
+    finish(found.met, str(found), found._as_dict, as_json)

@@ -3,17 +3,14 @@
 import json
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
 from evenhand.inputs.atomic import check_writable
-
-if TYPE_CHECKING:
-    from evenhand.auditing.audit import Audit
 
 BAD_INPUT, NOT_MET = 2, 3
 
@@ -74,6 +71,14 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         taken.append(path.resolve())
 
 
-def finish(audit: "Audit", text: str, as_json: bool) -> None:
-    say(json.dumps(audit._as_dict(), allow_nan=False) if as_json else text)
-    raise typer.Exit(0 if audit.met else NOT_MET)
+def finish(met: bool, text: str, document: Callable[[], Any], as_json: bool) -> None:
+    say(json.dumps(document(), allow_nan=False) if as_json else text)
+    raise typer.Exit(0 if met else NOT_MET)
+
+
+def write_page(path: Path | None, subject: Any, **parts: Any) -> None:
+    if path is not None:
+        from evenhand.report.page import write_report
+
+        write_report(subject, path, **parts)
+        say(f"Wrote the report {path}.", error=True)

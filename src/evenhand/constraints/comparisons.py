@@ -147,15 +147,19 @@ class Comparison:
         excess = np.fmax(self.violations(values), 0)
         return values - np.append((excess / self.own).sum(axis=0), 0)
 
-    def standing(self, at: Reading) -> Standing:
-        rates = at.values[:-1]
-        defined = ~np.isnan(rates)
-        partners = [at.values[self.reference]] * len(self.sides)
+    def excess(self, values: Array) -> Array:
+        """Per group, how far its worst comparison is past the bound, in the bound's own unit."""
+        rates = values[:-1]
+        partners = [values[self.reference]] * len(self.sides)
         if self.pairwise:
             partners = [-_highest_of_others(-rates), _highest_of_others(rates)]
         sides = zip(self.sides, partners, strict=True)
         excess = np.fmax.reduce([self._excess(side, rates, partner) for side, partner in sides])
         excess[np.abs(excess) < ROUNDING] = 0
+        return excess
+
+    def standing(self, at: Reading) -> Standing:
+        excess, defined = self.excess(at.values), ~np.isnan(at.values[:-1])
         flaw = None
         metric = self.rule.metric
         moves = metric.coefficients is None and denominator_moves(metric)

@@ -1,6 +1,6 @@
 """A binary classifier trained under rules."""
 
-import warnings
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,26 +11,28 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from evenhand.auditing.audit import examine
-from evenhand.estimators.result import Result, UnmetRulesWarning
+from evenhand.estimators.certificate import certify, margin_for, set_aside
+from evenhand.estimators.provenance import provenance
+from evenhand.estimators.result import Result
 from evenhand.estimators.samples import Given, divide_rows
 from evenhand.estimators.training import (
     adapt_to_labels,
     choose_solver,
     positive_comes_first,
-    scores_of,
-    solve,
+    train_and_judge,
 )
 from evenhand.inputs.checks import Array, check_number
 from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import Table, check_aligned
+from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import PipedModel
 from evenhand.rules.metrics import depends_on_positive
 from evenhand.rules.rules import as_rules
 from evenhand.solvers.decider import Decider
 from evenhand.solvers.problem import Problem, Solver
 
-AUTO_MARGIN = 1.0
+AUTO_MARGIN = 1.6
+"""A rate that is this many standard errors inside a bound is truly inside about 19 times in 20."""
 TIE = 1e-12
 """Scores are kept this far from 0, so that their sign and the larger probability tell the decision."""
 
@@ -49,6 +51,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     confidence : the level of a certificate from rows that training never touches.
     pos_label : the positive class, needed unless the labels are 0/1, -1/1 or booleans.
     random_state : seeds the split, and the estimator if it has no seed of its own.
+    baseline : also train the model without rules, to show who gained or lost against it.
 
     Attributes
     ----------
@@ -69,6 +72,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         confidence: float | None = None,
         pos_label: Any = None,
         random_state: Any = 0,
+        baseline: bool = False,
     ) -> None:
         self.estimator = estimator
         self.rules = rules
@@ -78,6 +82,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         self.confidence = confidence
         self.pos_label = pos_label
         self.random_state = random_state
+        self.baseline = baseline
 
     def fit(
         self,
@@ -94,34 +99,47 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         """Train. Warns with `UnmetRulesWarning` if no model found keeps every rule."""
         rules = as_rules(self.rules)
         holdout = check_number("holdout", self.holdout, 0, 0.9)
-        margin = AUTO_MARGIN if self.margin == "auto" else check_number("margin", self.margin, 0)
+        margin = None if self.margin == "auto" else check_number("margin", self.margin, 0)
         if self.confidence is not None:
-            raise ValueError("Certificates are not available yet: leave confidence at None.")
+            check_number("confidence", self.confidence, 0.5, 1, strict=True)
         estimator = LGBMClassifier() if self.estimator is None else clone(self.estimator)
         solver = choose_solver(self.solver, estimator)
 
-        given = Given.read(X, y, sensitive_features, sample_weight)
+        whole = given = Given.read(X, y, sensitive_features, sample_weight)
         validation = _validation(X_val, y_val, sensitive_features_val, sample_weight_val)
         matters = any(depends_on_positive(rule.metric) for rule in rules)
         classes = find_classes(given.labels, "y", self.pos_label, matters)
         adapt_to_labels(estimator, classes)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        train, judged = divide_rows(rules, classes, given, validation, holdout, seed)
+        untouched = None
+        if self.confidence is not None and rules:
+            given, untouched = set_aside(whole, seed)
+        balance = margin is None and boosting_obstacle(estimator) is None
+        train, judged = divide_rows(rules, classes, given, validation, holdout, seed, balance)
+        if margin is None and untouched and self.confidence:
+            margin = margin_for(self.confidence, len(judged.labels), len(untouched.labels))
+        margin = AUTO_MARGIN if margin is None else margin
 
-        first = positive_comes_first(estimator, classes)
-        solution = solve(solver, Problem(estimator, train, judged, margin, seed, first))
-        decisions = scores_of(solution, judged, solution.judged_scores) > 0
-        audit = examine(judged.constraints, judged.labels, decisions, judged.weights, steered=True)
-        result = Result(audit, solution.n_fits, solution.history, held_out=judged is not train)
-        self._restore(solution.decider, classes, result, given.features.names, given.features.width)
-        if not result.met:
-            warnings.warn(result._complaint(), UnmetRulesWarning, stacklevel=2)
-        elif rules and result.constant:
-            warnings.warn(f"The rules are met trivially. {audit._totals.sentence()}", stacklevel=2)
-        elif rules and audit._totals.worse_than_constant:
-            warnings.warn(
-                f"The rules leave little of the model. {audit._totals.sentence()}", stacklevel=2
+        problem = Problem(
+            estimator, train, judged, margin, seed, positive_comes_first(estimator, classes)
+        )
+        decider, result = train_and_judge(solver, problem, self.baseline)
+        if untouched and self.confidence:
+            fixed = [rule.rule for rule in judged.constraints.rules]
+            result = replace(
+                result, certificate=certify(decider, fixed, classes, untouched, self.confidence)
             )
+        settings = {
+            "learner": estimator,
+            "solver": solver,
+            "seed": self.random_state,
+            "margin": f"{margin:.3g} standard errors",
+        }
+        result = replace(
+            result, provenance=provenance([whole, *filter(None, [validation])], settings)
+        )
+        self._restore(decider, classes, result, given.features.names, given.features.width)
+        result._warn()
         return self
 
     def _state(self) -> dict[str, Any]:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
+from lightgbm import LGBMClassifier
 
 from evenhand.constraints.groups import categories_of
 from evenhand.constraints.layouts import joint_codes
@@ -13,9 +15,15 @@ from evenhand.inputs.checks import Array
 from evenhand.inputs.labels import Classes, read_labels, read_weights
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table, check_aligned
+from evenhand.learners.base import Rows, log_loss
+from evenhand.learners.boosters import start_run
+from evenhand.learners.refitting import plain_signs
 from evenhand.rules.groupings import Thresholds, axes_of, source_of
 from evenhand.rules.rules import Rule, columns_of
 from evenhand.solvers.problem import Sample
+
+SMALL_GROUP = 1000
+"""Judged rows. In larger groups the luck of the split moves a rate by less than about 0.01."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,15 @@ class Given:
         table = None if sensitive is None else Table(sensitive, names[2])
         return cls(features, labels, read_weights(weights, len(labels), names[3]), table)
 
+    def take(self, rows: Array) -> "Given":
+        weights = read_weights(self.weights[rows], len(rows))
+        return Given(
+            self.features.take(rows),
+            self.labels[rows],
+            weights,
+            self.sensitive and self.sensitive.take(rows),
+        )
+
 
 def divide_rows(
     rules: Sequence[Rule],
@@ -44,8 +61,12 @@ def divide_rows(
     validation: Given | None,
     holdout: float,
     seed: int,
+    balance: bool,
 ) -> tuple[Sample, Sample]:
-    """The training sample and the judged one: one object if nothing is held out."""
+    """The training sample and the judged one: one object if nothing is held out.
+
+    With `balance`, a split that has small groups is also stratified by a pilot model's scores.
+    """
     parts = [given] if validation is None else [given, validation]
     labels = np.concatenate([classes.encode(part.labels, "y_val") for part in parts])
     weights = np.concatenate([part.weights for part in parts])
@@ -53,7 +74,17 @@ def divide_rows(
     if validation is not None:
         judged = np.arange(len(labels)) >= len(given.labels)
     elif holdout and rules:
-        judged = _hold_out(_strata(rules, sensitive, labels, weights), holdout, seed)
+        codes = _group_codes(rules, sensitive)
+        small = any(
+            np.unique_counts(column).counts.min() * holdout < SMALL_GROUP for column in codes
+        )
+        pilot = (
+            _pilot_scores(Rows(given.features, labels, weights), seed)
+            if balance and small
+            else None
+        )
+        strata = joint_codes(np.column_stack([weights > 0, labels, *codes]).astype(np.int32))[0]
+        judged = _hold_out(strata, pilot, holdout, seed)
     else:
         constraints = bind(rules, labels, weights, sensitive)
         whole = Sample(
@@ -84,22 +115,27 @@ def _sensitive(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
     return Sensitive(tables, columns_of(rules)) if tables else None
 
 
-def _strata(
-    rules: Sequence[Rule], sensitive: Sensitive | None, labels: Array, weights: Array
-) -> Array:
-    columns = [weights > 0, labels]
-    if sensitive is not None:
-        grouped = [rule.by for rule in rules if not isinstance(source_of(rule.by), Thresholds)]
-        axes = dict.fromkeys(axis for by in grouped for axis in axes_of(by))
-        columns += [categories_of(axis, sensitive).codes for axis in axes]
-    return joint_codes(np.column_stack(columns).astype(np.int32))[0]
+def _group_codes(rules: Sequence[Rule], sensitive: Sensitive | None) -> list[Array]:
+    grouped = [rule.by for rule in rules if not isinstance(source_of(rule.by), Thresholds)]
+    axes = dict.fromkeys(axis for by in grouped for axis in axes_of(by))
+    return [] if sensitive is None else [categories_of(axis, sensitive).codes for axis in axes]
 
 
-def _hold_out(strata: Array, share: float, seed: int) -> Array:
-    """A random share of every stratum, as near as whole rows allow."""
+def _pilot_scores(rows: Rows, seed: int) -> Array:
+    """Ten trees' scores. A small group's held-out rows are then typical of all its rows, and
+    training does not chase the luck of who was held out."""
+    run = start_run(LGBMClassifier(n_estimators=10, learning_rate=0.4), rows, rows.features, seed)
+    for _ in range(run.rounds):
+        run.grow(partial(log_loss, plain_signs(rows.labels, run.weights)))
+    return run.train_scores()
+
+
+def _hold_out(strata: Array, scores: Array | None, share: float, seed: int) -> Array:
+    """A share of every stratum, as near as whole rows allow: evenly along `scores`, or at random."""
     generator = np.random.default_rng(seed)
-    shuffled = generator.permutation(len(strata))
-    order = shuffled[np.argsort(strata[shuffled], kind="stable")]
+    order = generator.permutation(len(strata))
+    for key in [strata] if scores is None else [scores, strata]:
+        order = order[np.argsort(key[order], kind="stable")]
     taken = np.floor(generator.random() + share * np.arange(len(strata) + 1))
     held = np.empty(len(strata), bool)
     held[order] = np.diff(taken) > 0

@@ -9,6 +9,8 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
+from evenhand.auditing.audit import Audit, examine
+from evenhand.estimators.result import Result, prices_of
 from evenhand.inputs.checks import Array
 from evenhand.inputs.labels import Classes
 from evenhand.inputs.tables import Table
@@ -16,7 +18,9 @@ from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import PipedModel, innermost, is_search, peel
 from evenhand.learners.refitting import seeded, weight_parameter
 from evenhand.solvers import Boosting, Cutoffs, Gradient, Reweighting
+from evenhand.solvers.decider import Decider
 from evenhand.solvers.gradient import is_network
+from evenhand.solvers.plain import Plain
 from evenhand.solvers.problem import Problem, Sample, Solution, Solver
 
 CHECKED_ROWS = 1024
@@ -60,6 +64,22 @@ def positive_comes_first(estimator: Any, classes: Classes) -> bool:
             "Give y in the labels that it was trained on."
         )
     return known == classes.values.tolist() and classes.positive == 0
+
+
+def train_and_judge(solver: Solver, problem: Problem, baseline: bool) -> tuple[Decider, Result]:
+    judged, held_out = problem.judged, problem.judged is not problem.train
+
+    def audit_of(scores: Array, role: str) -> Audit:
+        return examine(judged.constraints, judged.labels, scores > 0, judged.weights, role=role)
+
+    solution = solve(solver, problem)
+    audit = audit_of(scores_of(solution, judged, solution.judged_scores), "steered")
+    plain, n_fits = solution.plain_scores, solution.n_fits
+    if plain is None and baseline:
+        plain, n_fits = scores_of(solve(Plain(), problem), judged), n_fits + 1
+    before = None if plain is None else audit_of(plain, "fresh" if held_out else "steered")
+    prices = prices_of(judged.constraints, solution.multipliers, audit)
+    return solution.decider, Result(audit, n_fits, solution.history, held_out, prices, {}, before)
 
 
 def solve(solver: Solver, problem: Problem) -> Solution:

@@ -22,7 +22,7 @@ MOST_BYTES = 2 << 30
 """The limit on an archive's unpacked size."""
 
 RECORDS = {
-    "Audit": ("auditing.audit", "_evidence _totals _confidence _steered"),
+    "Audit": ("auditing.audit", "_evidence _totals _confidence _role"),
     "Bins": ("rules.groupings", "column edges"),
     "BlendedModel": ("learners.refitting", "models weights"),
     "Bound": ("rules.rules", "metric by at_least at_most"),
@@ -43,12 +43,15 @@ RECORDS = {
     "MixtureModel": ("learners.mixtures", "models weights"),
     "Parity": ("rules.rules", "metric by gap ratio against side per_query"),
     "PipedModel": ("learners.pipelines", "steps last"),
-    "Result": ("estimators.result", "audit n_fits history held_out certified"),
+    "Result": (
+        "estimators.result",
+        "audit n_fits history held_out prices provenance plain certificate",
+    ),
     "SklearnModel": ("learners.refitting", "estimator positive_first"),
     "Standing": ("constraints.comparisons", "excess flaw"),
     "TableEncoder": ("learners.encoding", "encoder_ centre_ scale_ gapped_"),
     "Thresholds": ("rules.groupings", "columns levels min_size min_share"),
-    "Totals": ("auditing.audit", "rows selected accuracy constant_accuracy"),
+    "Totals": ("auditing.audit", "rows selected accuracy constant_accuracy fingerprint"),
     "XGBoostModel": ("learners.xgboost", "booster encoder missing"),
 }
 """Our own classes, by tag: the module and the attributes that are stored."""
@@ -61,6 +64,7 @@ ESTIMATORS = {
     "Classifier": "evenhand.torch",
     "FairClassifier": "evenhand",
     "LGBMClassifier": "lightgbm",
+    "Plain": "evenhand.solvers.plain",
     "Pipeline": "sklearn.pipeline",
     "XGBClassifier": "xgboost",
 }

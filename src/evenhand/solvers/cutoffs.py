@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.frozen import FrozenEstimator
 
 from evenhand.constraints.cells import CellCutoffs, joint_cell_codes
 from evenhand.constraints.layouts import joint_codes
 from evenhand.inputs.checks import Array
-from evenhand.learners.refitting import SklearnModel
 from evenhand.solvers.cutoff_program import CutoffProgram
 from evenhand.solvers.plain import Plain
 from evenhand.solvers.problem import Problem, Solution, Solver, progress
@@ -25,16 +23,11 @@ class Cutoffs(Solver):
     """
 
     def _obstacle(self, estimator: Any) -> str | None:
-        if isinstance(estimator, FrozenEstimator):
-            return None
         return Plain()._obstacle(estimator)
 
     def _solve(self, problem: Problem) -> Solution:
-        judged, frozen = problem.judged, isinstance(problem.estimator, FrozenEstimator)
-        if frozen:
-            model: Any = SklearnModel(problem.estimator.estimator, problem.positive_first)
-        else:
-            model = Plain()._solve(problem).model
+        judged, plain = problem.judged, Plain()._solve(problem)
+        model = plain.model
         scores = model.scores(judged.features)
         fixed = (rule.rates.groups.fixed for rule in judged.constraints.rules)
         groupings = list(dict.fromkeys(by for by in fixed if by.source is not None))
@@ -43,7 +36,7 @@ class Cutoffs(Solver):
         chosen = best(iterates)
         cutoffs = CellCutoffs(groupings, cells, attempts[chosen])
         return Solution(
-            model, int(not frozen), history_of(iterates, chosen), prices, cutoffs=cutoffs
+            model, plain.n_fits, history_of(iterates, chosen), prices, None, scores, cutoffs
         )
 
 

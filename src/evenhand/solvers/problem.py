@@ -76,6 +76,8 @@ class Solution:
     multipliers: Array
     judged_scores: Array | None = None
     """The model's scores of the judged rows, if the solver has them at hand."""
+    plain_scores: Array | None = None
+    """Those of the model without rules, if the solver fitted one on its way."""
     cutoffs: CellCutoffs | None = None
     coin: Coin | None = None
 

@@ -89,7 +89,9 @@ class Trials:
         """The best model, where missing the margin counts at these prices."""
         if self._blend is not None:
             history = history_of([*(t.iterate for t in self.made), self._blend[1]], len(self.made))
-            return Solution(self._blend[0], len(self.made), history, prices)
+            return Solution(
+                self._blend[0], len(self.made), history, prices, None, self.made[0].scores
+            )
         kept = list(self._models)
         priced = [
             replace(trial.iterate, shortfall=shortfall(prices, trial.violations))
@@ -99,5 +101,10 @@ class Trials:
         history = history_of([trial.iterate for trial in self.made], chosen)
         trial = self.made[chosen]
         return Solution(
-            self._models[chosen], len(self.made), history, trial.multipliers, trial.scores
+            self._models[chosen],
+            len(self.made),
+            history,
+            trial.multipliers if trial.iterate.met else prices,
+            trial.scores,
+            self.made[0].scores,
         )

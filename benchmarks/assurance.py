@@ -1,0 +1,166 @@
+"""Whether rules hold on new people: verdicts, certificates, the lender's job and the frontier."""
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+from scipy.special import expit
+
+import evenhand as eh
+from benchmarks.datasets import load
+from benchmarks.harness import Bench, show, timed
+
+RATE = "selection_rate"
+FORMS = {  # a rule, and the two rates at which it is just kept when half the groups have each
+    "gap": (eh.Parity(RATE, "g", gap=0.1), (0.45, 0.55)),
+    "ratio": (eh.Parity(RATE, "g", ratio=0.8), (0.16, 0.2)),
+    "gap, weighted rows": (eh.Parity(RATE, "g", gap=0.1), (0.45, 0.55)),
+    "gap to overall": (eh.Parity(RATE, "g", gap=0.05, against="overall"), (0.45, 0.55)),
+}
+LENDER = [
+    eh.Parity(RATE, "sex", ratio=0.8),
+    eh.Parity(RATE, "race", ratio=0.8),
+    eh.Parity(
+        "true_positive_rate",
+        eh.Intersections("sex", "race", eh.Bins("age", [25, 45, 65]), min_size=100),
+        gap=0.1,
+        against="overall",
+    ),
+]
+
+
+def booster(**params):
+    return LGBMClassifier(n_jobs=1, verbose=-1, **params)
+
+
+def verdicts_of(rule, rates, size, trials, weighted=False):
+    """The audits' verdicts on samples from a population with these true rates."""
+    random, found = np.random.default_rng(0), []
+    for _ in range(trials):
+        group = random.integers(len(rates), size=size * len(rates))
+        weights = random.lognormal(size=len(group)) if weighted else None
+        decisions = random.random(len(group)) < rates[group]
+        report = eh.audit(rule, None, decisions, sensitive_features=group, sample_weight=weights)
+        found.append(report.verdict)
+    return pd.Series(found)
+
+
+def one_population(_, form, groups, trials):
+    rule, ends = FORMS[form]
+    size, weighted = 100 if groups > 100 else 1500, "weighted" in form
+    on_bound = np.resize(ends, groups)
+    # The hardest case for "confirmed": one comparison is a hair past the bound, and all others slack.
+    broken = np.full(groups, np.mean(ends))
+    broken[:2] = ends[0] - 1e-4, ends[1] + 1e-4
+    return {
+        "kept, called violated": verdicts_of(rule, on_bound, size, trials, weighted)
+        .eq("violated")
+        .mean(),
+        "broken, called confirmed": verdicts_of(rule, broken, size, trials, weighted)
+        .eq("confirmed")
+        .mean(),
+    }
+
+
+def verdicts(bench):
+    """Wrong verdicts on populations at the bound: shares of the audits"""
+    trials = 20 if bench.quick else 400
+    runs = bench.grid(one_population, form=list(FORMS), groups=[2, 30, 1000], trials=[trials])
+    show(runs.drop(columns="trials"))
+    rule = FORMS["gap"][0]
+    past = verdicts_of(rule, np.array([0.4, 0.5, 0.5, 0.6]), 1500, trials).eq("violated").mean()
+    equal = verdicts_of(rule, np.full(4, 0.5), 1500, trials).eq("confirmed").mean()
+    show(pd.DataFrame({"gap 0.20 called violated": [past], "equal rates confirmed": [equal]}))
+
+
+def population(rows, seed):
+    random = np.random.default_rng(seed)
+    group, X = random.random(rows) < 0.35, random.normal(size=(rows, 3))
+    X[:, 0] -= group
+    X[:, 2] += 2 * group
+    return X, random.random(rows) < expit(1.5 * X[:, 0] + X[:, 1]), group
+
+
+def one_certificate(_, margin, trial):
+    X, y, group = population(8000, trial + 1)
+    rule = eh.Parity(RATE, "g", gap=0.1)
+    model = eh.FairClassifier(
+        booster(n_estimators=30, num_leaves=8), rules=[rule], margin=margin, confidence=0.95
+    )
+    certified = model.fit(X, y, sensitive_features=group).result_.certified
+    X, _, group = population(200_000, 0)
+    decisions = model.predict(X)
+    broken = abs(decisions[group].mean() - decisions[~group].mean()) > 0.1
+    return {"certified": certified, "truly violates": broken, "both": certified and broken}
+
+
+def adult_certificate(folder, split):
+    train, test = load(folder, "adult").split(split, (0.8, 0.2))
+    result = {}
+    for name, confidence in (("uncertified", None), ("certified", 0.95)):
+        model = eh.FairClassifier(
+            booster(), rules=[eh.Parity(RATE, "sex", gap=0.05)], confidence=confidence
+        )
+        model.fit(train.X, train.y, sensitive_features=train.S)
+        result[f"accuracy, {name}"] = model.score(test.X, test.y)
+    return result | {"share certified": model.result_.certified}
+
+
+def certificates(bench):
+    """Certificates: shares of the trials on a known population, then Adult by sex with gap 0.05"""
+    runs = bench.grid(one_certificate, margin=[0, "auto"], trial=bench.splits(200))
+    show(runs.drop(columns="trial").groupby("margin", sort=False).mean())
+    runs = bench.grid(adult_certificate, split=bench.splits(20))
+    show(runs.drop(columns="split").mean().to_frame().T, digits=4)
+
+
+def one_lender(folder, data, margin, split):
+    train, test = load(folder, data).without("sex", "race").split(split, (0.75, 0.25))
+    model = eh.FairClassifier(booster(), rules=LENDER, margin=margin)
+    decisions = model.fit(train.X, train.y, sensitive_features=train.S).predict(test.X)
+    report = eh.audit(model.rules_, test.y, decisions, sensitive_features=test.S)
+
+    def ratio(decisions, column):
+        rates = pd.Series(decisions).groupby(test.S[column].to_numpy()).mean()
+        return rates.min() / rates.max()
+
+    shuffles = (np.random.default_rng(seed).permutation(decisions) for seed in range(20))
+    return {
+        "met": model.result_.met and not model.result_.constant,
+        "none violated": report.verdict != "violated",
+        "ratio by sex": ratio(decisions, "sex"),
+        "ratio by race": ratio(decisions, "race"),
+        "by race if shuffled": np.mean([ratio(shuffled, "race") for shuffled in shuffles]),
+        "accuracy": (decisions == test.y).mean(),
+        "recall": decisions[test.y == 1].mean(),
+    }
+
+
+def lender(bench):
+    """The lender's job: shares of the splits and means, on test rows"""
+    names = ["adult"] if bench.quick else ["adult", "census_kdd"]
+    runs = bench.grid(one_lender, data=names, margin=["auto", 0], split=bench.splits(10))
+    show(runs.drop(columns="split").groupby(["data", "margin"], sort=False).mean())
+
+
+def one_frontier(folder, rules, split):
+    train, _ = load(folder, "adult").split(split, (0.8, 0.2))
+    declared = LENDER if rules == "the lender's" else [eh.Parity(RATE, "sex", gap=0.03)]
+    model = eh.FairClassifier(booster(), rules=declared)
+    seconds = timed(lambda: eh.frontier(model, train.X, train.y, sensitive_features=train.S))[1]
+    return {
+        "plain fits": seconds
+        / np.median([timed(lambda: booster().fit(train.X, train.y))[1] for _ in range(5)])
+    }
+
+
+def frontier(bench):
+    """A frontier of 10 points on Adult, in plain fits: medians"""
+    runs = bench.grid(
+        one_frontier, rules=["gap 0.03 by sex", "the lender's"], split=bench.splits(3)
+    )
+    show(runs.drop(columns="split").groupby("rules", sort=False).median(), digits=1)
+
+
+if __name__ == "__main__":
+    parts = (lender, frontier, certificates, verdicts)
+    Bench("assurance", {part.__name__: part for part in parts}).main()

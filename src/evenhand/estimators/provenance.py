@@ -1,0 +1,55 @@
+"""What a reviewer needs in order to repeat a fit."""
+
+import hashlib
+import sys
+from contextlib import suppress
+from typing import Any
+
+import joblib
+import numpy as np
+
+from evenhand.estimators.samples import Given
+from evenhand.inputs.columns import Numbers, read_column
+from evenhand.inputs.tables import Table
+
+LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "torch")
+
+
+def provenance(parts: list[Given], settings: dict[str, Any]) -> dict[str, str]:
+    loaded = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
+    versions = {"Python": sys.version.split()[0]} | loaded
+    return {
+        "data fingerprint": fingerprint(parts),
+        "rows given": f"{sum(len(part.labels) for part in parts):,}",
+        **{name: " ".join(str(value).split()) for name, value in settings.items()},
+        "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
+    }
+
+
+def fingerprint(parts: list[Given]) -> str:
+    """SHA-256 of the features, labels, weights and sensitive columns, in their order."""
+    digest = hashlib.sha256()
+    for part in parts:
+        _add_column(digest, read_column(part.labels))
+        digest.update(part.weights.tobytes())
+        for table in (part.features, part.sensitive):
+            if table is not None:
+                _add_table(digest, table)
+    return digest.hexdigest()
+
+
+def _add_table(digest: Any, table: Table) -> None:
+    if table.names is None:
+        digest.update(joblib.hash(table.native()).encode())
+    for name in table.names or ():
+        digest.update(name.encode())
+        with suppress(TypeError):  # cells that only the user's own pipeline can read
+            _add_column(digest, table.column(name))
+
+
+def _add_column(digest: Any, column: Any) -> None:
+    if isinstance(column, Numbers):
+        digest.update(np.ascontiguousarray(column.values).data)
+    else:
+        digest.update(np.ascontiguousarray(column.codes).data)
+        digest.update("\0".join(column.levels).encode())
