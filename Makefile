@@ -7,7 +7,8 @@ demo: .venv/.installed
 	$(BIN)/python examples/make_loans.py demo
 	$(BIN)/evenhand fit examples/loans.toml demo/loans.csv -o demo/loans.evenhand
 	$(BIN)/evenhand predict demo/loans.evenhand demo/new_loans.csv -o demo/decisions.csv
-	$(BIN)/evenhand audit examples/loans.toml demo/new_loans.csv --model demo/loans.evenhand
+	$(BIN)/evenhand audit examples/loans.toml demo/new_loans.csv --model demo/loans.evenhand \
+		--report demo/report.html
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto

@@ -107,7 +107,10 @@ def table_2(bench):
     means = runs.groupby("method", sort=False).mean()
     table = means[["train error", "train p95", "test error", "test p95", "time / plain"]]
     show(
-        table.round({"time / plain": 1}).assign(paper=[PAPER.get(name, "") for name in table.index])
+        table.round({"time / plain": 1}).assign(
+            paper=[PAPER.get(name, "") for name in table.index]
+        ),
+        digits=4,
     )
     if not bench.quick:
         figure = Figure(figsize=(9, 3.6), layout="constrained")

@@ -67,10 +67,13 @@ def test_the_main_job(frame):
     np.testing.assert_array_equal(out.decision, model.predict(frame))
     np.testing.assert_allclose(out.score, model.predict_proba(frame)[:, 1])
     by_model = run("audit", "rules.toml", "clean.csv", "--model", "model", "--json")
-    assert (
+    by_column = json.loads(
         run("audit", "rules.toml", "out.csv", "--decision", "decision", "--json").stdout
-        == by_model.stdout
     )
+    seen = json.loads(by_model.stdout)["rows"]
+    assert [row["value"] for row in by_column["rows"]] == [row["value"] for row in seen]
+    assert by_column["rows"][0]["low"] > 0
+    assert seen[0]["low"] is None, "the training file is told, and confirms nothing"
     report, by_hand = json.loads(by_model.stdout), gap(out.decision == "yes", out.sex)
     assert report["rows"][0]["violation"] == pytest.approx(by_hand - 0.05)
     assert (report["met"], by_model.exit_code) == ((True, 0) if by_hand <= 0.05 else (False, 3))
@@ -277,3 +280,20 @@ def test_other_learners_and_solvers_take_text_and_gaps(choice):
     out = pd.read_csv("out.csv")
     assert gap(out.decision == "yes", out.sex) <= 0.05
     assert (out.decision == out.repaid).mean() > 0.68
+
+
+def test_reports_certificates_and_the_frontier():
+    Path("rules.toml").write_text("confidence = 0.95\n" + RULES)
+    fitted = run("fit", "rules.toml", "clean.csv", "-o", "model", "--report", "fit.html")
+    assert "NOT certified at 95% confidence on 200 rows" in fitted.stdout
+    run("audit", "rules.toml", "clean.csv", "--decision", "repaid", "--report", "audit.html")
+    arguments = ["--points", 4, "--take", 0, "-o", "plain", "--report", "frontier.html", "--json"]
+    searched = run("frontier", "rules.toml", "clean.csv", *arguments)
+    assert [row["met"] for row in json.loads(searched.stdout)["rows"]] == [False, False, True, True]
+    assert (searched.exit_code, eh.load("plain").result_.met) == (3, False)
+    for page, words in {
+        "fit": "untouched rows",
+        "audit": "Rules violated",
+        "frontier": "strictness",
+    }.items():
+        assert words in Path(f"{page}.html").read_text(encoding="utf-8")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,17 @@ class Finding:
             "verdict": VERDICTS[self.verdicts[groups]],
             "rows_needed": self.rows_needed[groups],
         }
+
+    def shown(self, groups: Array) -> dict[str, Any]:
+        """The columns of a few groups, with what would settle each in words."""
+        needed, rows, rule = self.rows_needed, self.evidence.rows, self.evidence.rule
+        smallest = rows[~np.isnan(needed)].min(initial=rows.max())
+        paired = isinstance(rule, Parity) and rule.against != "overall"
+        waits = paired & (rows > 5 * smallest) & (needed > 10 * rows)
+        words = [
+            "more rows in smaller groups" if waits[g] else _rows_wanted(needed[g]) for g in groups
+        ]
+        return self.columns(groups) | {"to_settle": words}
 
 
 def worst_groups(evidence: Evidence, most: int = MOST_SHOWN) -> Array:
@@ -88,7 +100,7 @@ def number(value: float) -> str:
     return "-" if np.isnan(value) else f"{value:.4f}"
 
 
-def rows_wanted(needed: float) -> str:
+def _rows_wanted(needed: float) -> str:
     """A rough count of rows, to two figures."""
     if np.isnan(needed):
         return ""
@@ -97,7 +109,7 @@ def rows_wanted(needed: float) -> str:
 
 def describe(finding: Finding) -> str:
     evidence = finding.evidence
-    shown = finding.columns(worst_groups(evidence))
+    shown = finding.shown(worst_groups(evidence))
     table = {
         "group": shown["group"].tolist(),
         "n": [f"{count:,}" for count in shown["n"]],
@@ -108,7 +120,7 @@ def describe(finding: Finding) -> str:
         table["interval"] = [f"{number(low)} to {number(high)}" for low, high in limits]
         table["verdict"] = shown["verdict"].tolist()
         if not np.isnan(shown["rows_needed"]).all():
-            table["to settle"] = [rows_wanted(needed) for needed in shown["rows_needed"]]
+            table["to settle"] = shown["to_settle"]
     lines = aligned(table, right=("n", "value"))
     if len(evidence.groups) > MOST_SHOWN:
         broken = int((evidence.standing.excess > 0).sum())

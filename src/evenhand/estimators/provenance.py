@@ -9,10 +9,17 @@ import joblib
 import numpy as np
 
 from evenhand.estimators.samples import Given
+from evenhand.inputs.checks import Array
 from evenhand.inputs.columns import Numbers, read_column
 from evenhand.inputs.tables import Table
 
 LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "torch")
+LABELS = "label fingerprint"
+
+
+def label_fingerprint(labels: Array) -> str:
+    """Tells the training file again, whichever of its columns are used."""
+    return hashlib.sha256(np.packbits(labels == labels[0]).data).hexdigest()[:32]
 
 
 def provenance(parts: list[Given], settings: dict[str, Any]) -> dict[str, str]:
@@ -20,6 +27,7 @@ def provenance(parts: list[Given], settings: dict[str, Any]) -> dict[str, str]:
     versions = {"Python": sys.version.split()[0]} | loaded
     return {
         "data fingerprint": fingerprint(parts),
+        LABELS: label_fingerprint(parts[0].labels),
         "rows given": f"{sum(len(part.labels) for part in parts):,}",
         **{name: " ".join(str(value).split()) for name, value in settings.items()},
         "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),

@@ -16,7 +16,6 @@ from evenhand.auditing.text import (
     number,
     reached,
     remarks,
-    rows_wanted,
     status,
     worst_groups,
 )
@@ -191,14 +190,14 @@ def _failures(finding: Any) -> list[str]:
         return []
     evidence = finding.evidence
     smallest = failed[np.argsort(evidence.rows[failed], kind="stable")[:FEW]]
-    shown, reasons = finding.columns(smallest), []
+    shown, reasons = finding.shown(smallest), []
     for at, group in enumerate(smallest):
         if finding.verdicts[group] == UNDEFINED:
             reason = "is undefined there"
         elif shown["violation"][at] > 0:
             reason = f"is past the bound by {shown['violation'][at]:.4f}"
         else:
-            reason = f"is too small (to settle it: {rows_wanted(shown['rows_needed'][at])})"
+            reason = f"is too small (to settle it: {shown['to_settle'][at]})"
         reasons.append(f"{shown['group'][at]!r}, with {shown['n'][at]:,} of those rows, {reason}")
     more = f"; and {len(failed) - FEW:,} more groups" if len(failed) > FEW else ""
     return [f"Under {evidence.rule}: {'; '.join(reasons)}{more}."]
@@ -231,8 +230,12 @@ def notes(before: Evidence | None, after: Evidence, price: float) -> list[str]:
     if before is not None:
         change = (after.rates.values - before.rates.values)[:-1]
         rose, fell = int((change > 0).sum()), int((change < 0).sum())
-        one_way = isinstance(after.rule, Parity) and bool(rose) != bool(fell)
-        levelled = f" Parity comes from levelling {'up' if rose else 'down'} alone." * one_way
+        counts = after.rule.metric.numerator
+        one_way = isinstance(after.rule, Parity) and bool(counts) and bool(rose) != bool(fell)
+        better = (
+            bool(fell) if one_way and not (counts[0] or counts[3]) else bool(rose)
+        )  # of errors, fewer
+        levelled = f" Parity comes from levelling {'up' if better else 'down'} alone." * one_way
         if one_way or len(change) > MOST_SHOWN:
             lines.append(
                 f"Against the plain model the rate rose in {rose:,} groups and fell in {fell:,}.{levelled}"

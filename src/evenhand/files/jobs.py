@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from evenhand.auditing.audit import Audit, audit
 from evenhand.estimators.classifier import FairClassifier
+from evenhand.estimators.provenance import LABELS, label_fingerprint
 from evenhand.files.reading import Batch, DataFile, Dialect
 from evenhand.files.rule_file import RuleFile
 from evenhand.files.writing import write_table
@@ -221,6 +222,13 @@ def audit_file(
     with batch.naming_rows():
         options = _row_options(rules, batch)
         confidence = settings.confidence or 0.95
-        return audit(
+        found = audit(
             checked, labels, decisions, pos_label=positive, confidence=confidence, **options
         )
+    if (
+        model
+        and labels is not None
+        and label_fingerprint(labels) == model.result_.provenance[LABELS]
+    ):
+        return Audit(found._evidence, found._totals, confidence, "steered")  # the training file
+    return found

@@ -17,7 +17,6 @@ from evenhand.auditing.text import (
     number,
     reached,
     remarks,
-    rows_wanted,
     status,
     worst_groups,
 )
@@ -156,7 +155,7 @@ def _section(title: str, audit: Audit, result: Result | None) -> dict[str, Any]:
 def _rule(finding: Finding, before: Finding | None) -> dict[str, Any]:
     evidence = finding.evidence
     shown = worst_groups(evidence, MOST_GROUPS)
-    after, earlier = finding.columns(shown), before.columns(shown) if before else None
+    after, earlier = finding.shown(shown), before.columns(shown) if before else None
     drawn = np.concatenate(
         [part[key] for part in filter(None, (after, earlier)) for key in ("value", "low", "high")]
     )
@@ -182,7 +181,7 @@ def _rule(finding: Finding, before: Finding | None) -> dict[str, Any]:
             and f"{after['value'][at] - earlier['value'][at]:+.4f}".replace("+nan", "-"),
             "verdict": after["verdict"][at],
             "past": after["violation"][at] > 0,
-            "needed": rows_wanted(after["rows_needed"][at]),
+            "needed": after["to_settle"][at],
         }
         for at in range(len(shown))
     ]
