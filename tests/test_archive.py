@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 from helpers import GAP, booster, fit
 from sklearn.base import clone
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTransformer
 
 import evenhand as eh
 from evenhand.files import archive, packing
@@ -122,3 +125,22 @@ def test_a_failed_save_leaves_the_earlier_file(model, path, table, monkeypatch):
         eh.save(model, path)
     assert path.read_bytes() == earlier
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    "select",
+    [
+        lambda X: X.select_dtypes("number").columns,
+        lambda X: make_column_selector(dtype_include=np.number),
+    ],
+)
+def test_pipelines_as_people_write_them(table, select, tmp_path):
+    numbers = make_pipeline(SimpleImputer(), SplineTransformer())
+    text = make_column_selector(dtype_exclude=np.number)
+    encoder = make_column_transformer((numbers, select(table.X)), (OneHotEncoder(), text))
+    model = fit(table, estimator=make_pipeline(encoder, LogisticRegression()))
+    eh.save(model, tmp_path / "model")
+    reordered = table.X.iloc[:, ::-1].assign(extra=1)
+    np.testing.assert_array_equal(
+        eh.load(tmp_path / "model").predict(reordered), model.predict(table.X)
+    )

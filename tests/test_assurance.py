@@ -130,9 +130,11 @@ def test_the_certificates_rows_do_not_touch_the_model(table):
 
 
 def test_too_few_rows_certify_nothing_and_are_named(table):
-    result = fit(table, confidence=0.95).result_
+    result = fit(
+        table, eh.Parity("selection_rate", ["sex", "region"], gap=0.15), confidence=0.95
+    ).result_
     assert (result.met, result.certified) == (True, False)
-    assert "'f', with" in str(result)
+    assert "'sex=f, region=west', with" in str(result)
     assert "is too small (to settle it: about" in str(result)
 
 

@@ -191,3 +191,15 @@ def test_importing_loads_no_extra_and_help_no_learner():
         "from evenhand import *; assert not {'torch', 'xgboost', 'dask'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_new_value_does_not_escape_fixed_intersections(table):
+    by = eh.Intersections("sex", "region", min_size=20)
+    model = fit(table, eh.Parity("selection_rate", by, gap=0.6))
+    S, decisions = table.S.copy(), model.predict(table.X)
+    S.loc[:299, "region"], decisions[:300] = "east", 0
+    S.loc[300:309, "region"] = "isle"
+    with pytest.warns(UserWarning, match="'east', 'isle', not seen"):
+        later = eh.audit(model.rules_, None, decisions, sensitive_features=S)
+    assert later.to_frame().set_index("group").value["region=east"] == 0
+    assert "Not checked by themselves: 'region=isle'" in str(later)

@@ -294,6 +294,6 @@ def test_reports_certificates_and_the_frontier():
     for page, words in {
         "fit": "untouched rows",
         "audit": "Rules violated",
-        "frontier": "strictness",
+        "frontier": "Declared rules not met",
     }.items():
         assert words in Path(f"{page}.html").read_text(encoding="utf-8")

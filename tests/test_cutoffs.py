@@ -116,3 +116,20 @@ def test_a_frozen_booster_is_saved(table, tmp_path):
 def test_only_cutoffs_takes_a_frozen_model(table, trained):
     with pytest.raises(ValueError, match="Reweighting solver cannot train a FrozenEstimator"):
         fit(table, estimator=FrozenEstimator(trained), solver=eh.solvers.Reweighting())
+
+
+def test_a_group_without_a_denominator_is_unmet_not_a_crash(table):
+    with pytest.warns(eh.UnmetRulesWarning, match="nothing is left to compare"):
+        fit(table, solver=eh.solvers.Cutoffs(), sample_weight=1.0 * (table.S.sex == "m"))
+
+
+def test_a_margin_does_not_drag_everyone_to_a_tiny_groups_rate(table):
+    S = table.S.assign(region=np.where(np.arange(3000) < 12, "isle", "main"))
+    rule = eh.Parity("selection_rate", "region", ratio=0.7)
+    model = fit(
+        table._replace(S=S), rule, LogisticRegression(), table.numbers, solver=eh.solvers.Cutoffs()
+    )
+    assert model.result_.met
+    assert model.predict(table.numbers, sensitive_features=S).mean() == pytest.approx(
+        table.y.mean(), abs=0.07
+    )

@@ -184,3 +184,11 @@ def test_bad_choices_are_named(table):
             fit(table, solver=solver)
     with pytest.raises(ValueError, match="linear in the decisions"):
         fit(table, eh.Bound("precision", at_least=0.8), solver=BestResponse(iterate="shrunk"))
+
+
+@pytest.mark.parametrize("multipliers", [Common(), Network()])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_narrow_and_wide_models_settle_on_one_two_sided_rule(table, solver, multipliers):
+    model = trained(table, solver, multipliers, GAP)
+    assert gap(model.predict(table.numbers), table.S.sex) < 0.1
+    assert model.score(table.numbers, table.y) > 0.71

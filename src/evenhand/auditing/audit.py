@@ -118,6 +118,7 @@ class Audit:
 
     def _headline(self) -> str:
         state = "Rules met" if self.met else "Rules NOT met"
+        left_out = any(evidence.groups.undersized for evidence in self._evidence)
         if self._role == "steered":
             return (
                 f"{state} on the {self._totals.rows:,} rows that steered the fit. This is tuning "
@@ -126,6 +127,8 @@ class Audit:
         return (
             f"{state} on these {self._totals.rows:,} rows. For new people like them, at "
             f"{self._confidence * 100:g}% confidence: {self.verdict}."
+            + " Groups that were left out as too small are not covered."
+            * left_out
         )
 
     def _as_dict(self) -> dict[str, Any]:

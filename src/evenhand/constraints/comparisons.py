@@ -96,7 +96,7 @@ class Comparison:
             return np.sqrt(combined)
         measured = np.where(variance[:-1] > 0, variance[:-1], np.inf)
         partner = -_highest_of_others(-measured)
-        return np.asarray(combined / np.sqrt(combined + partner))
+        return np.nan_to_num(combined / np.sqrt(combined + partner))
 
     def margins(self, values: Array, wanted: Array | float) -> Array:
         """The wanted margins, cut down to what the bound leaves room for."""

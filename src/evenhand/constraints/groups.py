@@ -22,6 +22,7 @@ from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import Text, fold
 from evenhand.inputs.sensitive import Sensitive, check_discrete, with_missing_group
 from evenhand.rules.groupings import (
+    ANY,
     Axis,
     Bins,
     FixedGroups,
@@ -174,7 +175,14 @@ def _intersections(
         _check_any(source, len(groups))
         kept = first_of_each(lay_out_conjunctions(cells, groups, sizes), np.ones(len(cells)))
         known = FixedGroups(source, levels, groups[kept], undersized, len(groups) - len(kept))
-    fixed = replace(known, levels=levels)
+    newcomers = [known.codes]
+    for axis, values in enumerate(known.levels):  # a value not seen before must not escape the rule
+        size = np.bincount(codes[:, axis], counted, sizes[axis])
+        new = len(values) + np.flatnonzero(size[len(values) :] >= _least(source, counted))
+        newcomers.append(
+            np.where(np.arange(len(sizes)) == axis, new[:, None], ANY).astype(np.int32)
+        )
+    fixed = replace(known, levels=levels, codes=np.concatenate(newcomers))
     return Groups(fixed, lay_out_conjunctions(cells, fixed.codes, sizes), cell)
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from lightgbm import LGBMClassifier
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -25,7 +25,7 @@ from evenhand.inputs.checks import Array, check_number
 from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.learners.boosters import boosting_obstacle
-from evenhand.learners.pipelines import PipedModel
+from evenhand.learners.pipelines import PipedModel, with_plain_columns
 from evenhand.rules.metrics import depends_on_positive
 from evenhand.rules.rules import as_rules
 from evenhand.solvers.decider import Decider
@@ -102,7 +102,9 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         margin = None if self.margin == "auto" else check_number("margin", self.margin, 0)
         if self.confidence is not None:
             check_number("confidence", self.confidence, 0.5, 1, strict=True)
-        estimator = LGBMClassifier() if self.estimator is None else clone(self.estimator)
+        estimator = (
+            LGBMClassifier() if self.estimator is None else with_plain_columns(self.estimator)
+        )
         solver = choose_solver(self.solver, estimator)
 
         whole = given = Given.read(X, y, sensitive_features, sample_weight)
@@ -172,7 +174,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         if self._decider.cutoffs is not None and sensitive_features is not None:
             check_aligned(X=X, sensitive_features=sensitive_features)
             sensitive = Table(sensitive_features, "sensitive_features")
-        return self._decider.scores(Table(X, "X"), sensitive, draw)
+        features = Table(X, "X").in_order(list(getattr(self, "feature_names_in_", ())))
+        return self._decider.scores(features, sensitive, draw)
 
     def predict(self, X: Any, *, sensitive_features: Any = None, draw: Any = None) -> Array:
         """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`.

@@ -24,7 +24,10 @@ STRICTEST = 1.8
 
 
 class Frontier:
-    """`models[k]` is the fitted model of row k of `to_frame()`; any of them can be saved and used."""
+    """`models[k]` is the fitted model of row k of `to_frame()`; any of them can be saved and used.
+
+    Each carries the bounds that it was trained under, and its own `result_` is about those.
+    """
 
     def __init__(
         self, rules: Sequence[Rule], strictness: list[float], models: list[FairClassifier]
@@ -33,6 +36,15 @@ class Frontier:
 
     def _declared(self) -> FairClassifier:
         return self.models[self._strictness.index(1.0)]
+
+    def _about(self, model: FairClassifier) -> tuple[str, bool] | None:
+        """For a point other than the declared one: a sentence, and whether it meets the declared rules."""
+        if model not in self.models or model is self._declared():
+            return None
+        point = self.models.index(model)
+        met = self._columns()["met"][point]
+        sentence = f"This is point {point} of the frontier. It {'meets' if met else 'does NOT meet'} the declared rules."
+        return f"{sentence} What follows is about the bounds that it was trained under.", met
 
     def _columns(self) -> dict[str, list[Any]]:
         results = [model.result_ for model in self.models]

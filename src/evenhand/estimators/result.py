@@ -108,13 +108,18 @@ class Result:
         return as_frame({name: after[name] for name in ("rule", "group", "n")} | rates)
 
     def _warn(self) -> None:
-        totals = self.audit._totals
+        totals, advice = (
+            self.audit._totals,
+            "Tiny groups are the usual cause: merge them, or set min_size.",
+        )
         if not self.met:
             warnings.warn(self._conflict()[0], UnmetRulesWarning, stacklevel=3)
         elif self.prices and self.constant:
             warnings.warn(f"The rules are met trivially. {totals.sentence()}", stacklevel=3)
         elif self.prices and totals.worse_than_constant:
-            warnings.warn(f"The rules leave little of the model. {totals.sentence()}", stacklevel=3)
+            warnings.warn(
+                f"The rules leave little of the model. {totals.sentence()} {advice}", stacklevel=3
+            )
 
     def _with_plain(self, plain: Audit) -> "Result":
         return replace(self, plain=plain)

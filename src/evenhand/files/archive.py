@@ -12,6 +12,7 @@ from evenhand import __version__
 from evenhand.estimators.classifier import FairClassifier
 from evenhand.files.packing import Packer, Unpacker, check_size
 from evenhand.inputs.atomic import replacing
+from evenhand.learners.pipelines import with_plain_columns
 
 FORMAT = "evenhand-model"
 VERSION = 1
@@ -36,7 +37,7 @@ def save(model: FairClassifier, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
-        "declared": packer.pack(model),
+        "declared": packer.pack(with_plain_columns(model)),
         "fitted": packer.pack(model._state()),
     }
     members = {MANIFEST: json.dumps(manifest, allow_nan=False).encode(), **packer.members}

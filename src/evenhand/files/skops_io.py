@@ -10,11 +10,14 @@ from typing import Any
 from evenhand.inputs.checks import listing
 
 _ALLOWED = {
+    "builtins": "bool float int object str",
     "collections": "OrderedDict defaultdict",
     "functools": "partial",
     "lightgbm.basic": "Booster",
     "lightgbm.sklearn": "LGBMClassifier",
-    "numpy": "dtype",
+    "numpy": "dtype floating integer number",
+    "scipy._lib.array_api_compat.numpy._aliases": "asarray",
+    "scipy.interpolate._bsplines": "BSpline",
     "scipy.sparse._csc": "csc_array csc_matrix",
     "scipy.sparse._csr": "csr_array csr_matrix",
     "sklearn._loss._loss": "CyExponentialLoss CyHalfBinomialLoss",
@@ -51,7 +54,9 @@ def dumps(value: Any) -> bytes:
     try:
         content = skops.dumps(value)
     except Exception as error:  # skops passes on whatever an object's own state raises
-        raise TypeError(f"{name} cannot be saved without pickle: {error}") from error
+        raise TypeError(
+            f"{name} cannot be saved without pickle ({error}). Give its parameters as plain lists and numbers."
+        ) from error
     if refused := sorted(set(skops.get_untrusted_types(data=content)) - set(ALLOWED)):
         raise TypeError(
             f"{name} holds {listing(refused)}, which a model archive may not. Build the estimator "

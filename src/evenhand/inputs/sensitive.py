@@ -84,7 +84,7 @@ def with_missing_group(name: str, text: Text) -> Text:
         return text
     warnings.warn(
         f"Column {name!r} has no value in {missing.sum():,} of {len(missing):,} rows. They form "
-        f"the group {MISSING!r}, which the rules cover like any other.",
+        f"the group {MISSING!r}, which the rules treat like any other.",
         stacklevel=2,
     )
     levels = text.levels if MISSING in text.levels else [*text.levels, MISSING]

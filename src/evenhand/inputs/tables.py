@@ -59,6 +59,18 @@ class Table:
         part._rows = rows if self._rows is None else self._rows[rows]
         return part
 
+    def in_order(self, names: list[str]) -> "Table":
+        """Just these columns, if it is a data frame that has them all."""
+        frame = nw.from_native(self._data, eager_only=True, pass_through=True)
+        if (
+            not names
+            or self.names == names
+            or not isinstance(frame, nw.DataFrame)
+            or set(names) - set(frame.columns)
+        ):
+            return self
+        return Table(frame.select(names).to_native(), self.argument)
+
     def native(self) -> Any:
         """These rows in the container that the user gave."""
         if self._rows is None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sklearn.base import clone
+from sklearn.compose import ColumnTransformer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
@@ -41,3 +43,15 @@ def innermost(estimator: Any) -> Any:
     """The classifier inside any pipelines and searches."""
     last = peel(estimator)[1]
     return innermost(last.estimator) if is_search(last) else last
+
+
+def with_plain_columns(estimator: Any) -> Any:
+    """A copy whose column transformers name their columns in lists: no archive holds a pandas Index."""
+    estimator = clone(estimator)
+    for part in [estimator, *estimator.get_params().values()]:
+        if isinstance(part, ColumnTransformer):
+            part.transformers = [
+                (name, step, columns.tolist() if hasattr(columns, "equals") else columns)
+                for name, step, columns in part.transformers
+            ]
+    return estimator

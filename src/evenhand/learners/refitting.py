@@ -137,7 +137,15 @@ class _SklearnRefitter:
         weighted = {parameter: weights[rows]} if parameter and (weights != 1).any() else {}
         estimator = self._starting_point()
         with config_context(enable_metadata_routing=False):
-            estimator.fit(X, labels[rows], **weighted)
+            try:
+                estimator.fit(X, labels[rows], **weighted)
+            except ValueError as error:
+                if "could not convert string" not in str(error):
+                    raise
+                raise ValueError(
+                    f"X holds text, which {type(estimator).__name__} cannot take ({error}). Put it in a "
+                    "Pipeline behind an encoder, or use the default LightGBM."
+                ) from error
         self._first = estimator if self._first is None else self._first
         ours = type(estimator).__module__.startswith("evenhand.torch")  # has a form without torch
         return estimator.model_ if ours else SklearnModel(estimator)

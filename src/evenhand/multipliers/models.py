@@ -33,6 +33,10 @@ class Multipliers(BaseEstimator):
         """A `Pricer` for these constraints or, without them, for features of this width."""
         raise NotImplementedError
 
+    def _priced(self, constraints: Constraints, violations: Array) -> Array | None:
+        """Which constraints this step prices, if not all."""
+        return None
+
     def _within_radius(self, multipliers: Array) -> Array:
         if self.radius is None:
             return multipliers
@@ -110,7 +114,7 @@ class Shared(Multipliers):
 class Common(Shared):
     """One multiplier for all constraints, which then hold on average.
 
-    The two sides of a rule cancel in that average, so this suits rules with one side.
+    A group's two sides would cancel in that average, so only its more violated side counts.
     """
 
     def __init__(self, *, radius: float | None = None) -> None:
@@ -118,6 +122,26 @@ class Common(Shared):
 
     def _parts(self, constraints: Constraints) -> Array:
         return np.zeros(len(constraints), np.intp)
+
+    def _priced(self, constraints: Constraints, violations: Array) -> Array:
+        sides = [
+            np.arange(len(part))[:, None] == part.argmax(axis=0)
+            for part in constraints.split(violations)
+        ]
+        return np.concatenate([side.ravel() for side in sides])
+
+    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+        now = np.zeros(len(constraints))
+
+        def project(wanted: Array, gain: Array) -> Array:
+            nonlocal now
+            violations = (wanted - now) * _stiffness(gain)
+            priced = self._priced(constraints, violations)
+            step = violations[priced].sum() / max(_stiffness(gain)[priced].sum(), 1e-300)
+            now = self._within_radius(max(now.max() + step, 0) * priced)
+            return now
+
+        return project
 
     def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         return (

@@ -99,6 +99,12 @@ class Function(Pricer):
         super().__init__(units)
         self.register_buffer("features", _floats(features), persistent=False)
         self.step = 0.1 if module is None and not hidden else 0.03
+        self.pace = self.step
+        if module is None and hidden and features is not None:
+            # A step moves a network's outputs together, the more the larger it is. Over few
+            # constraints that overshoots.
+            size = sum(before * after for before, after in pairwise([1, *hidden]))
+            self.step *= min(1.0, 12 * len(features) / size) ** 0.6
         if module is not None:
             self.network = module if features is None else deepcopy(module)
         elif width is None:
@@ -132,7 +138,7 @@ class Follower:
 
     def __init__(self, pricer: Function, seed: int) -> None:
         self._pricer, self._random = pricer, np.random.default_rng(seed)
-        self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.step)
+        self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.pace)
 
     def __call__(self, wanted: Array, gain: Array) -> Array:
         weights = np.divide(1, gain, out=np.zeros(len(gain)), where=gain > 0)

@@ -54,12 +54,13 @@ def write_report(
 
     With a model, give the `audit` of its decisions on new rows: the verdict then rests on those.
     """
-    subject, result = model_or_audit, None
+    subject, result, aside = model_or_audit, None, None
     if isinstance(subject, Frontier):
         frontier, subject = subject, subject._declared()
     if isinstance(subject, FairClassifier):
         check_is_fitted(subject)
         result = subject.result_
+        aside = frontier._about(subject) if frontier else None
     elif isinstance(subject, Audit):
         audit = subject
     else:
@@ -72,7 +73,11 @@ def write_report(
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    html = environment.get_template("page.html").render(_content(result, audit, frontier))
+    content = _content(result, audit, frontier)
+    if aside is not None:
+        content["sentences"].insert(0, aside[0])
+        content |= {} if aside[1] else {"title": "Declared rules not met", "tone": "bad"}
+    html = environment.get_template("page.html").render(content)
     with replacing(Path(path)) as draft:
         draft.write_text(html, encoding="utf-8")
     return Page(Path(path), html)

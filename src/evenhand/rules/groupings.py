@@ -123,6 +123,17 @@ class FixedGroups:
             for codes in self.codes[groups].tolist()
         ]
 
+    def values_left_out(self) -> list[str]:
+        """For intersections, the values of a column that are no group by themselves."""
+        if not isinstance(self.source, Intersections):
+            return []
+        single = self.codes[(self.codes != ANY).sum(axis=1) == 1]
+        return [
+            terms[code]
+            for terms, present in zip(self._terms(), single.T, strict=True)
+            for code in np.setdiff1d(np.arange(len(terms)), present)
+        ]
+
     def _terms(self) -> Sequence[Sequence[str]]:
         axes = axes_of(self.source)
         if isinstance(self.source, Thresholds):

@@ -10,6 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
+from evenhand.constraints.comparisons import Comparison
+from evenhand.constraints.rates import Reading, divide
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
 from evenhand.solvers.problem import Sample
@@ -143,7 +145,7 @@ class CutoffProgram:
                 [self._members[index] * slope[:, None] for slope in per_label], format="csr"
             )
             base = values - slopes @ now
-            drawn_in = comparison.const + comparison.margins(reading.values, wanted)
+            drawn_in = comparison.const + _reachable(comparison, reading, wanted)
             defined = ~np.isnan(reading.values[:-1])
             reference = np.full(len(defined), comparison.reference % len(values))
             for own, other, const in zip(
@@ -164,6 +166,13 @@ class CutoffProgram:
                 for ladder, target in zip(self._ladders, wanted, strict=True)
             ]
         )
+
+
+def _reachable(comparison: Comparison, at: Reading, wanted: Array) -> Array:
+    """Margins that leave a band at least a row wide. In a tiny group, a narrower one would drag
+    everyone to one of the few rates that the group can have."""
+    room = comparison.margins(at.values, np.inf) - divide(0.5, at.size[:-1])
+    return np.minimum(wanted, np.maximum(room, 0))
 
 
 def _spaced(cutoffs: Array, most: int) -> Array:

@@ -42,10 +42,13 @@ class Prices(nn.Module):
         """With `sample`, only those constraints are priced, scaled up to stand for all."""
         device = self.pricer.units.device
         raw = self.pricer(slice(None) if sample is None else torch.as_tensor(sample, device=device))
+        priced = self._multipliers._priced(self._constraints, violations)
+        if priced is not None and not priced.all():
+            raw = raw * raw.new_tensor(priced if sample is None else priced[sample])
         values = raw.detach().double().cpu().numpy()
         if sample is None:
             valid = self._multipliers._within_radius(self._constraints.project(values, self._units))
-            if not np.array_equal(valid, values):
+            if not np.array_equal(valid, values) and (priced is None or priced.all()):
                 self.pricer.correct(raw.new_tensor(valid))
             return valid, -(raw @ raw.new_tensor(violations))
         scale = len(violations) / len(sample)
