@@ -63,7 +63,8 @@ class Bench:
 def show(frame, digits=3):
     def cell(value):
         if isinstance(value, float):
-            return "NA" if pd.isna(value) else f"{value:.{digits}f}".rstrip("0").rstrip(".")
+            rounded = f"{round(value, digits) + 0.0:.{digits}f}"  # adding 0.0 turns -0.0 into 0.0
+            return "NA" if pd.isna(value) else rounded.rstrip("0").rstrip(".")
         return str(value)
 
     frame = frame.reset_index(drop=not any(frame.index.names))

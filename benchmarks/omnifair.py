@@ -34,9 +34,13 @@ HARDER = {
 
 
 def fair(learner, rules, train, validation, search="guided"):
-    solver = eh.solvers.Reweighting(search=search)
+    solver = eh.solvers.Cutoffs() if search == "cutoffs" else eh.solvers.Reweighting(search=search)
     model = eh.FairClassifier(LEARNERS[learner](), rules=rules, solver=solver, margin=0)
     return model.fit(train.X, train.y, sensitive_features=train.S, **validation.as_validation())
+
+
+def groups(data):
+    return {"sensitive_features": data.S}
 
 
 def parity(gap=GAP, *metrics):
@@ -60,7 +64,7 @@ def one_method(folder, data, split, learner, method):
         model, seconds = timed(lambda: fair(learner, parity(), train, validation, method))
         fits = model.result_.n_fits
     judged, decisions = (
-        model(part, original) if method in BASELINES else model.predict(part.X)
+        model(part, original) if method in BASELINES else model.predict(part.X, **groups(part))
         for part, original in zip((validation, test), raw[1:], strict=True)
     )
     return {
@@ -93,6 +97,9 @@ def main_table(bench):
     table.insert(2, "standard error", cells.change.sem())
     table.insert(3, "OmniFair", [PUBLISHED[d][list(LEARNERS).index(m)] for d, m in table.index])
     table.insert(4, "cell", np.where(table.change.round(1) >= table.OmniFair, "reached", "missed"))
+    table["Cutoffs"] = (
+        runs_of(bench, ["cutoffs"]).groupby(["data", "learner"]).change.mean().round(2)
+    )
     show(table.assign(fits=cells.fits.median()).round({"change": 2, "standard error": 2}))
 
 

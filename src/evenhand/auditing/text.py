@@ -91,7 +91,8 @@ def remarks(evidence: Evidence) -> list[str]:
         notes.append(f"Undefined, having no rows in the denominator: {names}{more}.")
     if groups.undersized or groups.duplicates:
         notes.append(
-            f"Left out when the groups were fixed: {groups.undersized:,} groups too small, {groups.duplicates:,} duplicates."
+            f"Left out when the groups were fixed: {groups.undersized:,} groups too small, "
+            f"{groups.duplicates:,} duplicates."
         )
     if absent := groups.values_left_out():
         notes.append(f"Not checked by themselves: {listing(absent)}.")

@@ -74,7 +74,7 @@ class Comparison:
 
     def prices(self, multipliers: Array) -> Array:
         """Per rate, its coefficient in multipliers . violations."""
-        prices = np.append(self.own[:, 0] @ multipliers, 0.0)
+        prices = np.append((self.own * multipliers).sum(axis=0), 0.0)
         if not self.pairwise:
             prices[self.reference] += self.other[:, 0] @ multipliers.sum(axis=1)
         return prices

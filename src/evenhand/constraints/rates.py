@@ -28,6 +28,15 @@ def divide(top: Any, bottom: Array, otherwise: float = 0.0) -> Array:
     return np.divide(top, bottom, out=result, where=bottom > TINY)
 
 
+def inverse(values: Array) -> Array:
+    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def dot(first: Array, second: Array) -> float:
+    """Without BLAS, whose idle threads would spin against the booster's in every round."""
+    return float(np.einsum("i,i", first, second))
+
+
 def eligible(metric: Metric, labels: Array) -> Array:
     """The rows in the denominator; all of them where that depends on the decisions."""
     if metric.coefficients is not None or denominator_moves(metric):

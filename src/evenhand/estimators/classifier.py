@@ -116,8 +116,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         untouched = None
         if self.confidence is not None and rules:
             given, untouched = set_aside(whole, seed)
-        balance = margin is None and boosting_obstacle(estimator) is None
-        train, judged = divide_rows(rules, classes, given, validation, holdout, seed, balance)
+        booster = estimator if margin is None and not boosting_obstacle(estimator) else None
+        train, judged = divide_rows(rules, classes, given, validation, holdout, seed, booster)
         if margin is None and untouched and self.confidence:
             margin = margin_for(self.confidence, len(judged.labels), len(untouched.labels))
         margin = AUTO_MARGIN if margin is None else margin

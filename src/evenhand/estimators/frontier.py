@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from evenhand.auditing.frames import as_frame
 from evenhand.auditing.text import aligned, attained, number
 from evenhand.constraints.comparisons import Comparison
 from evenhand.estimators.classifier import FairClassifier
+from evenhand.estimators.samples import pilots
 from evenhand.inputs.checks import check_count
 from evenhand.rules.rules import Bound, Rule, amended, as_rules
 from evenhand.solvers.plain import Plain
@@ -43,7 +45,8 @@ class Frontier:
             return None
         point = self.models.index(model)
         met = self._columns()["met"][point]
-        sentence = f"This is point {point} of the frontier. It {'meets' if met else 'does NOT meet'} the declared rules."
+        verb = "meets" if met else "does NOT meet"
+        sentence = f"This is point {point} of the frontier. It {verb} the declared rules."
         return f"{sentence} What follows is about the bounds that it was trained under.", met
 
     def _columns(self) -> dict[str, list[Any]]:
@@ -110,7 +113,9 @@ class Frontier:
     def __repr__(self) -> str:
         rows = self.models[0].result_.audit._totals.rows
         legend = [f"rule {position}: {rule}" for position, rule in enumerate(self._rules, 1)]
-        title = f"On the {rows:,} judged rows. Strictness 0 is the plain model, and 1 the rules as declared."
+        title = (
+            f"On the {rows:,} judged rows. Strictness 0 is the plain model, 1 the declared rules."
+        )
         return "\n".join([title, "", *aligned(self._table()), "", *legend])
 
 
@@ -137,10 +142,8 @@ def frontier(
     seed = model.random_state
     seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
     base = clone(model).set_params(random_state=seed, confidence=None, baseline=False)
-    tell, models = (
-        progress.get(),
-        [_fit(clone(base).set_params(solver=Plain()), X, y, fit_params, quiet=False)],
-    )
+    tell, shared = progress.get(), list[Any]()
+    models = [_fit(clone(base).set_params(solver=Plain()), X, y, fit_params, shared)]
     steered = models[0].result_.audit  # no rule steered this fit, so its rows are as good as new
     plain, plain_audit = steered._evidence, Audit(steered._evidence, steered._totals, 0.95, "fresh")
     levels = _levels(
@@ -159,7 +162,7 @@ def frontier(
     )
     with parallel_config(**limits):
         fits = Parallel(n_jobs, return_as="generator")(
-            delayed(_fit)(v, X, y, fit_params) for v in variants
+            delayed(_fit)(v, X, y, fit_params, shared) for v in variants
         )
         for fitted in fits:
             fitted.result_ = fitted.result_._with_plain(plain_audit)
@@ -169,15 +172,19 @@ def frontier(
 
 
 def _fit(
-    model: FairClassifier, X: Any, y: Any, options: dict[str, Any], quiet: bool = True
+    model: FairClassifier, X: Any, y: Any, options: dict[str, Any], shared: list[Any]
 ) -> FairClassifier:
-    token = progress.set(lambda *_: None)
-    try:
-        with warnings.catch_warnings():  # the frame says which points are unmet or constant
-            warnings.filterwarnings("ignore", "" if quiet else "The model that came|The rules")
+    """The frame says which points are unmet or constant, and the plain fit warns about the data."""
+
+    def fit() -> FairClassifier:
+        progress.set(lambda *_: None)
+        pilots.set(shared)
+        hushed = "The model that came|The rules" if isinstance(model.solver, Plain) else ""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", hushed)
             return model.fit(X, y, **options)
-    finally:
-        progress.reset(token)
+
+    return copy_context().run(fit)
 
 
 def _levels(points: int, binding: bool, parity: bool) -> list[float]:

@@ -147,7 +147,8 @@ class Result:
         if self.plain is not None:
             totals = self.plain._totals
             lines.append(
-                f"The plain model: accuracy {totals.accuracy:.4f}, with {totals.selected:.1%} positive decisions."
+                f"The plain model: accuracy {totals.accuracy:.4f}, "
+                f"with {totals.selected:.1%} positive decisions."
             )
         return lines
 

@@ -1,6 +1,7 @@
 """From the arguments of `fit` to the rows that train and the rows that judge."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,6 +25,9 @@ from evenhand.solvers.problem import Sample
 
 SMALL_GROUP = 1000
 """Judged rows. In larger groups the luck of the split moves a rate by less than about 0.01."""
+
+pilots: ContextVar[list[Array] | None] = ContextVar("pilots", default=None)
+"""While this holds a list, fits on the same rows share their pilot scores through it."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +65,11 @@ def divide_rows(
     validation: Given | None,
     holdout: float,
     seed: int,
-    balance: bool,
+    booster: Any,
 ) -> tuple[Sample, Sample]:
     """The training sample and the judged one: one object if nothing is held out.
 
-    With `balance`, a split that has small groups is also stratified by a pilot model's scores.
+    Given the user's `booster`, a split that has small groups is also stratified by a pilot model's scores.
     """
     parts = [given] if validation is None else [given, validation]
     labels = np.concatenate([classes.encode(part.labels, "y_val") for part in parts])
@@ -78,10 +82,9 @@ def divide_rows(
         small = any(
             np.unique_counts(column).counts.min() * holdout < SMALL_GROUP for column in codes
         )
+        everyone = Rows(given.features, labels, weights)
         pilot = (
-            _pilot_scores(Rows(given.features, labels, weights), seed)
-            if balance and small
-            else None
+            _pilot_scores(everyone, booster.n_jobs, seed) if booster is not None and small else None
         )
         strata = joint_codes(np.column_stack([weights > 0, labels, *codes]).astype(np.int32))[0]
         judged = _hold_out(strata, pilot, holdout, seed)
@@ -121,12 +124,18 @@ def _group_codes(rules: Sequence[Rule], sensitive: Sensitive | None) -> list[Arr
     return [] if sensitive is None else [categories_of(axis, sensitive).codes for axis in axes]
 
 
-def _pilot_scores(rows: Rows, seed: int) -> Array:
+def _pilot_scores(rows: Rows, jobs: int | None, seed: int) -> Array:
     """Ten trees' scores. A small group's held-out rows are then typical of all its rows, and
     training does not chase the luck of who was held out."""
-    run = start_run(LGBMClassifier(n_estimators=10, learning_rate=0.4), rows, rows.features, seed)
+    kept = pilots.get()
+    if kept:
+        return kept[0]
+    pilot = LGBMClassifier(n_estimators=10, learning_rate=0.4, n_jobs=jobs)
+    run = start_run(pilot, rows, rows.features, seed)
     for _ in range(run.rounds):
         run.grow(partial(log_loss, plain_signs(rows.labels, run.weights)))
+    if kept is not None:
+        kept.append(run.train_scores())
     return run.train_scores()
 
 

@@ -55,7 +55,7 @@ def dumps(value: Any) -> bytes:
         content = skops.dumps(value)
     except Exception as error:  # skops passes on whatever an object's own state raises
         raise TypeError(
-            f"{name} cannot be saved without pickle ({error}). Give its parameters as plain lists and numbers."
+            f"{name} cannot be saved without pickle ({error}). Give it plain lists and numbers."
         ) from error
     if refused := sorted(set(skops.get_untrusted_types(data=content)) - set(ALLOWED)):
         raise TypeError(

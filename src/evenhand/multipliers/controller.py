@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from evenhand.constraints.rates import dot, inverse
 from evenhand.constraints.system import Constraints, Readings
 from evenhand.inputs.checks import Array
 from evenhand.multipliers.models import Multipliers, Table
@@ -20,10 +21,6 @@ HASTE, MOST_HASTE = 1.15, 12.0
 SWING = 3
 """Standard errors. A swing this wide is no noise: the step shrinks below the Newton step."""
 ROUNDS_PER_GAIN = 4
-
-
-def inverse(values: Array) -> Array:
-    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
 
 
 class Controller:
@@ -60,9 +57,9 @@ class Controller:
         if constraints.overlap:
             direction = constraints.project(self.settled + gain * violations, gain) - self.settled
             squares = constraints.costs(direction, at) ** 2
-            response = len(scores) * max(self._density @ squares, LEAST_DENSITY * squares.sum())
+            response = len(scores) * max(dot(self._density, squares), LEAST_DENSITY * squares.sum())
             if response > 0:
-                gain = gain * np.clip(violations @ direction / response, 1e-9, 1)
+                gain = gain * np.clip(dot(violations, direction) / response, 1e-9, 1)
         haste = self._hasten(violations, errors)
         steady, quick = gain * haste, gain * np.minimum(haste, np.sqrt(haste))
         wanted = self.settled + self._integral * steady * violations

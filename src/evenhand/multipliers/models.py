@@ -14,6 +14,7 @@ from scipy.optimize import nnls
 from sklearn.base import BaseEstimator
 
 from evenhand.constraints.features import blocks, default_features, describe_constraints, shares
+from evenhand.constraints.rates import inverse
 from evenhand.constraints.system import Constraints
 from evenhand.inputs.checks import Array, check_count, check_number, import_extra, nearest
 from evenhand.rules.groupings import ANY, axes_of, column_of
@@ -98,7 +99,7 @@ class Shared(Multipliers):
         parts = self._parts(constraints)
 
         def project(wanted: Array, gain: Array) -> Array:
-            weights = _stiffness(gain)
+            weights = inverse(gain)
             means = np.bincount(parts, weights * wanted) / np.maximum(
                 np.bincount(parts, weights), 1e-300
             )
@@ -135,9 +136,9 @@ class Common(Shared):
 
         def project(wanted: Array, gain: Array) -> Array:
             nonlocal now
-            violations = (wanted - now) * _stiffness(gain)
+            violations = (wanted - now) * inverse(gain)
             priced = self._priced(constraints, violations)
-            step = violations[priced].sum() / max(_stiffness(gain)[priced].sum(), 1e-300)
+            step = violations[priced].sum() / max(inverse(gain)[priced].sum(), 1e-300)
             now = self._within_radius(max(now.max() + step, 0) * priced)
             return now
 
@@ -172,7 +173,7 @@ class Linear(Multipliers):
         )
 
         def project(wanted: Array, gain: Array) -> Array:
-            weighted = design.T * _stiffness(gain)
+            weighted = design.T * inverse(gain)
             gram = weighted @ design
             root = np.linalg.cholesky(gram + (1e-9 * gram.max() + 1e-300) * np.eye(len(gram)))
             target = np.linalg.solve(root, weighted @ wanted)
@@ -242,10 +243,6 @@ def _units(constraints: Constraints, power: float) -> Array:
     """
     share, block = shares(constraints), blocks(constraints)
     return share / np.maximum(np.bincount(block, share), 1)[block] ** power
-
-
-def _stiffness(gain: Array) -> Array:
-    return np.divide(1, gain, out=np.zeros(len(gain)), where=gain > 0)
 
 
 def _features(given: Any, constraints: Constraints) -> Array:

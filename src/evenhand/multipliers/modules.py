@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evenhand.constraints.rates import inverse
 from evenhand.inputs.checks import Array
 
 Index = Tensor | slice
@@ -141,7 +142,7 @@ class Follower:
         self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.pace)
 
     def __call__(self, wanted: Array, gain: Array) -> Array:
-        weights = np.divide(1, gain, out=np.zeros(len(gain)), where=gain > 0)
+        weights = inverse(gain)
         target, weight = torch.as_tensor(
             np.array([wanted, weights / (weights.mean() or 1)], np.float32)
         )

@@ -40,7 +40,8 @@ class Page:
         return f"<report at {self.path}>"
 
     def _repr_html_(self) -> str:
-        return f'<iframe sandbox srcdoc="{escape(self.html)}" style="width:100%;height:48rem;border:0"></iframe>'
+        style = "width:100%;height:48rem;border:0"
+        return f'<iframe sandbox srcdoc="{escape(self.html)}" style="{style}"></iframe>'
 
 
 def write_report(

@@ -61,16 +61,11 @@ class CutoffProgram:
 
     def _membership(self, groups: Any) -> Any:
         """Rates x cells, the last rate being everyone's."""
-        own = groups.cell[self._example]
-        columns = (
-            sparse.csc_array(
-                np.append(
-                    groups.layout.sum(np.bincount([one], None, groups.layout.cells) * 1.0), 1
-                )[:, None]
-            )
-            for one in own
-        )
-        return sparse.hstack(list(columns), format="csr")
+        layout, columns = groups.layout, []
+        for cell in groups.cell[self._example]:
+            member = layout.sum(1.0 * (np.arange(layout.cells) == cell))
+            columns.append(sparse.csc_array(np.append(member, 1)[:, None]))
+        return sparse.hstack(columns, format="csr")
 
     def solve(self, decisions: Array, margins: Array, whole: bool) -> tuple[Array, Array, float]:
         """Cutoffs per cell, the constraints' prices, and the error before rounding (inf if
@@ -126,14 +121,8 @@ class CutoffProgram:
         """Constraints as `on_totals @ selected weights + on_centres @ centres <= limits`."""
         judged, constraints = self._judged, self._judged.constraints
         total = judged.weights.sum()
-        now = (
-            np.bincount(
-                self._cell + self._cells * judged.labels,
-                judged.weights * decisions,
-                2 * self._cells,
-            )
-            / total
-        )
+        slots = self._cell + self._cells * judged.labels
+        now = np.bincount(slots, judged.weights * decisions, 2 * self._cells) / total
         blocks, limits = [sparse.csr_array((0, 2 * self._cells))], [np.zeros(0)]
         centres = [np.zeros((0, len(at)))]
         for index, (rule, reading, wanted) in enumerate(

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from evenhand.constraints.rates import inverse
 from evenhand.inputs.checks import Array
 from evenhand.learners.base import Run
-from evenhand.multipliers.controller import inverse
 from evenhand.solvers.problem import Problem
 from evenhand.solvers.selection import Iterate
 

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from evenhand.constraints.cells import CellCutoffs
+from evenhand.constraints.rates import dot
 from evenhand.constraints.system import Constraints, Readings
 from evenhand.inputs.checks import Array
 from evenhand.inputs.tables import Table
@@ -35,7 +36,7 @@ class Sample(Rows):
     """The features as the user gave them, before any step of a pipeline."""
 
     def error(self, decisions: Array) -> float:
-        return float(self.weights @ (decisions != self.labels) / self.weights.sum())
+        return dot(self.weights, decisions != self.labels) / float(self.weights.sum())
 
     def signed_weights(self, plain: Array, multipliers: Array, at: Readings) -> Array:
         """The Lagrangian as a weighted classification: label [d < 0] with weight |d|.

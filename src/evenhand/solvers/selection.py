@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from evenhand.constraints.rates import dot
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
 from evenhand.solvers.problem import Sample
@@ -44,7 +45,7 @@ class Iterate:
 
 def shortfall(multipliers: Array, violations: Array) -> float:
     """Twice what the multipliers say closing these violations would cost, so that it pays to."""
-    return 2 * float(multipliers @ np.maximum(violations, 0))
+    return 2 * dot(multipliers, np.maximum(violations, 0))
 
 
 def best(iterates: Sequence[Iterate]) -> int:
