@@ -127,7 +127,8 @@ class Constraints:
         There the linear form is exact: precision >= b is tp - b (tp + fp) >= 0.
         """
         return [
-            rates.moved(now, rule.nearest_kept(now.values)) for rates, rule, now in self._with(at)
+            rates.moved(now, rule.nearest_kept(now.values)) if len(rates.slopes) > 1 else now
+            for rates, rule, now in self._with(at)
         ]
 
 

@@ -80,7 +80,8 @@ def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
     multipliers, least = controller.settled, np.inf
     at = constraints.read(np.zeros(len(judged.labels), bool))
     for done in range(run.rounds):
-        run.grow(partial(log_loss, problem.train.signed_weights(plain, multipliers, at)))
+        signed = problem.train.signed_weights(plain, multipliers, constraints.at_bounds(at))
+        run.grow(partial(log_loss, signed))
         scores = run.judged_scores()
         decisions = scores > 0
         at = constraints.read(decisions)
