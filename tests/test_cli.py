@@ -297,3 +297,16 @@ def test_reports_certificates_and_the_frontier():
         "frontier": "Declared rules not met",
     }.items():
         assert words in Path(f"{page}.html").read_text(encoding="utf-8")
+
+
+def test_an_audit_needs_labels_only_where_a_rule_reads_them(frame):
+    frame.rename(columns={"repaid": "approved"}).to_csv("new.csv", index=False)
+    rows = json.loads(
+        run("audit", "rules.toml", "new.csv", "--decision", "approved", "--json").stdout
+    )["rows"]
+    assert rows[0]["value"] == pytest.approx((frame.repaid[frame.sex == "f"] == "yes").mean())
+    Path("rules.toml").write_text(RULES.replace("selection_rate", "recall"))
+    assert (
+        "no column 'repaid'"
+        in run("audit", "rules.toml", "new.csv", "--decision", "approved").stderr
+    )

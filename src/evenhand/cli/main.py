@@ -168,7 +168,7 @@ def audit(
 ) -> None:
     """Check decisions against the rules, with intervals and a verdict for each group."""
     from evenhand.files.archive import load
-    from evenhand.files.jobs import audit_file
+    from evenhand.files.jobs import audit_column, audit_model
     from evenhand.files.reading import Dialect
     from evenhand.files.rule_file import read_rule_file
 
@@ -177,7 +177,10 @@ def audit(
         if (model is None) == (decision is None):
             raise ValueError("Give exactly one of --model MODEL and --decision COLUMN.")
         dialect = Dialect(encoding, separator, decimal, dates, sheet)
-        loaded = None if model is None else load(model)
-        found = audit_file(read_rule_file(rules), data, dialect, loaded, decision)
+        declared, loaded = read_rule_file(rules), None if model is None else load(model)
+        if loaded is None:
+            found = audit_column(declared, data, dialect, str(decision))
+        else:
+            found = audit_model(declared, data, dialect, loaded)
         write_page(report, loaded or found, audit=found)
     finish(found.met, str(found), found._as_dict, as_json)

@@ -22,8 +22,8 @@ from evenhand.inputs.checks import Array, listing, nearest
 from evenhand.inputs.columns import Column, Numbers, Text, fold, spell
 from evenhand.inputs.tables import Table
 from evenhand.rules.groupings import source_of
-from evenhand.rules.metrics import depends_on_positive
-from evenhand.rules.rules import amended
+from evenhand.rules.metrics import depends_on_positive, reads_labels
+from evenhand.rules.rules import Rule, amended
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
 CLEAR_POSITIVE = {("0", "1"): "1", ("-1", "1"): "1", ("false", "true"): "true"}
@@ -194,41 +194,67 @@ def predict_file(model: FairClassifier, path: Path, dialect: Dialect, output: Pa
     return write_table(output, decided())
 
 
-def audit_file(
-    rules: RuleFile, path: Path, dialect: Dialect, model: FairClassifier | None, column: str | None
+def audit_column(rules: RuleFile, path: Path, dialect: Dialect, column: str) -> Audit:
+    """Audit the decisions in one of a file's columns."""
+    batch, labels = _rows_to_audit(rules, path, dialect, [column], rules.settings.categorical)
+    decisions = _labels(batch, column, None if labels is None else np.unique(labels))
+    positive = _positive(rules, decisions if labels is None else labels)
+    return _audited(rules, rules.rules, batch, labels, decisions, positive)
+
+
+def audit_model(rules: RuleFile, path: Path, dialect: Dialect, model: FairClassifier) -> Audit:
+    """Audit a model's decisions on a file, with its own groups for the rules it was trained under."""
+    as_is, known = model._decider.categorical(), model.classes_
+    batch, labels = _rows_to_audit(rules, path, dialect, _inputs(model), as_is, known)
+    decisions = model._classes.decode(_scores(model, batch) > 0)
+    fixed = {amended(rule, by=source_of(rule.by)): rule for rule in model.rules_}
+    positive = (
+        known[model._classes.positive]
+        if rules.settings.positive is None
+        else _positive(rules, known)
+    )
+    found = _audited(
+        rules, [fixed.get(rule, rule) for rule in rules.rules], batch, labels, decisions, positive
+    )
+    trained_on = (
+        labels is not None and label_fingerprint(labels) == model.result_.provenance[LABELS]
+    )
+    return (
+        Audit(found._evidence, found._totals, found._confidence, "steered") if trained_on else found
+    )
+
+
+def _rows_to_audit(
+    rules: RuleFile,
+    path: Path,
+    dialect: Dialect,
+    inputs: list[str],
+    as_is: list[str],
+    known: Array | None = None,
+) -> tuple[Batch, Array | None]:
+    """The file need not hold the labels unless a rule reads them: outcomes often come later."""
+    label = list(filter(None, [rules.settings.label]))
+    required = [*inputs, *filter(None, [rules.settings.weight]), *rules.grouped]
+    if any(reads_labels(rule.metric) for rule in rules.rules):
+        if not label:
+            raise ValueError(
+                'A rule reads the true labels. Name their column, as in label = "income".'
+            )
+        required += label
+    file = DataFile(path, dialect, required, optional=label)
+    label = [name for name in label if name in file.names]
+    batch = file.whole(list(dict.fromkeys([*required, *label])), as_is)
+    return batch, _labels(batch, label[0], known) if label else None
+
+
+def _audited(
+    rules: RuleFile,
+    checked: list[Rule],
+    batch: Batch,
+    labels: Array | None,
+    decisions: Array,
+    positive: Any,
 ) -> Audit:
-    """Audit a model's decisions on a file, or the decisions in one of its columns."""
-    settings = rules.settings
-    roles = [*filter(None, [settings.label, settings.weight, column]), *rules.grouped]
-    used = list(dict.fromkeys([*roles, *([] if model is None else _inputs(model))]))
-    as_is = settings.categorical if model is None else model._decider.categorical()
-    batch = DataFile(path, dialect, used).whole(used, as_is)
-    known = None if model is None else model.classes_
-    labels = None if settings.label is None else _labels(batch, settings.label, known)
-    if model is None:
-        assert column is not None
-        decisions, checked = (
-            _labels(batch, column, None if labels is None else np.unique(labels)),
-            rules.rules,
-        )
-        positive = _positive(rules, decisions if labels is None else labels)
-    else:
-        decisions = model._classes.decode(_scores(model, batch) > 0)
-        fixed = {amended(rule, by=source_of(rule.by)): rule for rule in model.rules_}
-        checked = [fixed.get(rule, rule) for rule in rules.rules]
-        positive = model.classes_[model._classes.positive]
-        if settings.positive is not None:
-            positive = _positive(rules, model.classes_)
     with batch.naming_rows():
-        options = _row_options(rules, batch)
-        confidence = settings.confidence or 0.95
-        found = audit(
-            checked, labels, decisions, pos_label=positive, confidence=confidence, **options
-        )
-    if (
-        model
-        and labels is not None
-        and label_fingerprint(labels) == model.result_.provenance[LABELS]
-    ):
-        return Audit(found._evidence, found._totals, confidence, "steered")  # the training file
-    return found
+        options = _row_options(rules, batch) | {"confidence": rules.settings.confidence or 0.95}
+        return audit(checked, labels, decisions, pos_label=positive, **options)
