@@ -129,7 +129,7 @@ def with_evenhand(X, y, S, levels, estimator):
 TOOLS = {  # each with the most levels that it is run for
     "Evenhand, LightGBM": (lambda *task: with_evenhand(*task, booster()), 100),
     "Evenhand, linear": (lambda *task: with_evenhand(*task, eh.torch.Classifier(steps=200)), 100),
-    "Fairlearn, LightGBM": (with_fairlearn, 5),
+    "Fairlearn, LightGBM": (with_fairlearn, 10),
     "Cooper, linear": (with_cooper, 22),
 }
 
