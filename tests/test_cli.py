@@ -310,3 +310,19 @@ def test_an_audit_needs_labels_only_where_a_rule_reads_them(frame):
         "no column 'repaid'"
         in run("audit", "rules.toml", "new.csv", "--decision", "approved").stderr
     )
+
+
+def test_json_is_alone_on_standard_output_however_the_learner_chatters():
+    Path("rules.toml").write_text(RULES.replace("n_jobs = 1", "n_jobs = 1, verbose = 2"))
+    command = [
+        Path(sys.executable).with_name("evenhand"),
+        "fit",
+        "rules.toml",
+        "clean.csv",
+        "-o",
+        "m",
+        "--json",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert json.loads(done.stdout)["met"]
+    assert "[LightGBM]" in done.stderr

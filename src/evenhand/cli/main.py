@@ -6,7 +6,15 @@ from typing import Annotated
 import typer
 
 from evenhand import __version__
-from evenhand.cli.terminal import check_outputs, finish, progress_bar, reporting, say, write_page
+from evenhand.cli.terminal import (
+    check_outputs,
+    finish,
+    progress_bar,
+    reporting,
+    reserve_stdout,
+    say,
+    write_page,
+)
 
 app = typer.Typer(
     help="Train a model under fairness rules, and show that they hold.\n\n"
@@ -16,10 +24,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+def _prepare_json(asked: bool) -> bool:
+    if asked:
+        reserve_stdout()
+    return asked
+
+
 READING = "Reading the data"
 Rules = Annotated[Path, typer.Argument(metavar="RULES.toml", help="The rule file.")]
 Data = Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, .gz, Parquet or xlsx.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, with met and rows.")]
+AsJson = Annotated[
+    bool,
+    typer.Option(
+        "--json", callback=_prepare_json, help="Print one JSON object, with met and rows."
+    ),
+]
 Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a report.")]
 Encoding = Annotated[str, typer.Option(help="Such as cp1252 or utf-16.", rich_help_panel=READING)]
 Separator = Annotated[

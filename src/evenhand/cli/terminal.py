@@ -1,10 +1,11 @@
 """Messages, progress and exit codes. Results go to standard output, all else to standard error."""
 
 import json
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,13 @@ def say(text: str, error: bool = False) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
 
 
+def reserve_stdout() -> None:
+    """Send what native code prints (HiGHS does, unasked) to standard error, so JSON stays valid."""
+    if sys.stdout is sys.__stdout__:
+        sys.stdout = os.fdopen(os.dup(1), "w", encoding="utf-8")
+        os.dup2(2, 1)
+
+
 @contextmanager
 def reporting() -> Iterator[None]:
     """Show each warning once as a note, and bad input as a message with exit code 2."""
@@ -32,7 +40,7 @@ def reporting() -> Iterator[None]:
             seen.add(str(message))
             say(f"Note: {message}", error=True)
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # learners may chatter
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = note
         try:
