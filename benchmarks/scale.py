@@ -152,7 +152,9 @@ def curve(bench):
     show(table.astype(float), digits=1)
     if not bench.quick:
         axes = Figure(figsize=(6, 3.6), layout="constrained").subplots()
-        table.plot(ax=axes, loglog=True, marker="o", xlabel="constraints", ylabel="CPU seconds")
+        table.plot(
+            ax=axes, loglog=True, marker="o", xlabel="groups asked for", ylabel="CPU seconds"
+        )
         axes.figure.savefig(Path(__file__).parents[1] / "docs" / "scale.png", dpi=110)
 
 

@@ -172,3 +172,21 @@ def test_adult(data_folder):
     assert model.result_.met
     assert gap(model.predict(X[32561:]) == ">50K", adult.sex[32561:]) < 0.045
     assert model.score(X[32561:], y[32561:]) > 0.845
+
+
+def test_few_trees_still_reach_their_margin(table):
+    rule = eh.Parity("selection_rate", "sex", gap=0.2)
+    model = fit(table, rule, booster(n_estimators=10), holdout=0, margin=5)
+    error = np.sqrt(0.25 / 1200 + 0.25 / 1800)
+    assert 0.2 - 6 * error < gap(model.predict(table.X), table.S.sex) < 0.2 - 3.8 * error
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_an_early_round_without_the_margin_is_not_chosen(seed):
+    random = np.random.default_rng(seed)
+    group, X = random.random(6000) < 0.35, random.normal(size=(6000, 3))
+    X += np.outer(group, [-1, 0, 2])
+    y = 1.5 * X[:, 0] + X[:, 1] + random.logistic(size=6000) > 0  # the first round selects no one
+    rule = eh.Parity("selection_rate", "g", gap=0.1)
+    model = eh.FairClassifier(booster(n_estimators=30), rules=rule, margin=3.5)
+    assert model.fit(X, y, sensitive_features=group).result_.to_frame().reached[0] < 0.045

@@ -85,6 +85,11 @@ class Constraints:
         violations[np.isnan(violations)] = 0
         return violations
 
+    def capped(self, at: Readings, margins: Array) -> Array:
+        """The margins, cut down to what the bounds leave room for."""
+        parts = zip(self._with(at), self.split(margins), strict=True)
+        return self._join(rule.margins(now.values, part) for (_, rule, now), part in parts)
+
     def worst(self, at: Readings) -> float:
         """The largest excess of any rule, as an audit measures it: <= 0 when all are met."""
         return max((rule.standing(now).worst for _, rule, now in self._with(at)), default=0.0)

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import escape
 from sklearn.utils.validation import check_is_fitted
 
-from evenhand import __version__
 from evenhand.auditing.audit import Audit
 from evenhand.auditing.text import (
     Finding,
@@ -87,7 +87,7 @@ def write_report(
 def _content(
     result: Result | None, fresh: Audit | None, frontier: Frontier | None
 ) -> dict[str, Any]:
-    sections, sentences, facts = [], [], {"written by": f"Evenhand {__version__}"}
+    sections, sentences, facts = [], [], {"written by": f"Evenhand {version('evenhand')}"}
     if fresh is not None:
         sentences += [fresh._headline(), fresh._totals.sentence()]
         facts["fingerprint of the audited rows"] = fresh._totals.fingerprint

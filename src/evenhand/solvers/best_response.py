@@ -60,7 +60,7 @@ class BestResponse(Solver):
             else:
                 violations = constraints.violations(at, problem.margin * errors)
                 multipliers = controller.ascend(violations, step)
-            missing = shortfall(controller.settled, violations)
+            missing = shortfall(controller.settled, violations, problem.missing(at, errors))
             snapshots.add(Iterate.of(judged, scores > 0, at, missing), lambda model=model: model)  # type: ignore[misc]
             progress.get()(done + 1, rounds)
             if not multipliers.any() and done == 0:

@@ -25,7 +25,8 @@ ROUNDS_PER_MARGIN = 16
 class Boosting(Solver):
     """Trains LightGBM or XGBoost once, repricing the rules before every tree.
 
-    If no late round meets the rules, the leaf values of the last trees are adjusted until they do.
+    If no late round meets the rules with about its margin, the leaf values of the last trees are
+    adjusted until they do.
     `iterate="last"` takes the last round as it is, whether or not it meets them.
     """
 
@@ -64,7 +65,7 @@ class Boosting(Solver):
 class _Trail:
     """Every round's record, and the judged rows' scores in the last rounds that met the rules.
 
-    `nearest` is set if no late round met the rules: the late one that came nearest.
+    `nearest` is set if no late round met the rules with about its margin: the one that came nearest.
     """
 
     iterates: list[Iterate]
@@ -77,30 +78,37 @@ def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
     judged, constraints = problem.judged, problem.judged.constraints
     trail = _Trail([], [], {})
     plain = plain_signs(problem.train.labels, run.weights)
-    multipliers, least = controller.settled, np.inf
-    at = constraints.read(np.zeros(len(judged.labels), bool))
+    multipliers, least = controller.settled, (np.inf, 0.0)
+    at, measured_at = constraints.read(np.zeros(len(judged.labels), bool)), 0.0
     for done in range(run.rounds):
         signed = problem.train.signed_weights(plain, multipliers, constraints.at_bounds(at))
         run.grow(partial(log_loss, signed))
         scores = run.judged_scores()
         decisions = scores > 0
         at = constraints.read(decisions)
-        if done % ROUNDS_PER_MARGIN == 0:
-            errors = constraints.standard_errors(decisions)
+        # Standard errors follow the spread of the decisions, which grows fast in the first rounds.
+        spread = decisions.mean() * (1 - decisions.mean()) if problem.margin else 0.0
+        if done % ROUNDS_PER_MARGIN == 0 or spread > 1.3 * measured_at:
+            errors, measured_at = constraints.standard_errors(decisions), spread
         margins = problem.margins(errors, controller.settled)
         if not run.leaves_are_free:  # no finish follows, so the rounds themselves must land inside
             margins = margins + 0.4 * errors
         violations = constraints.violations(at, margins)
         multipliers = controller.update(violations, errors, scores, at)
-        iterate = Iterate.of(judged, decisions, at, shortfall(controller.settled, violations))
+        short = shortfall(controller.settled, violations, problem.missing(at, errors))
+        iterate = Iterate.of(judged, decisions, at, short)
         trail.iterates.append(iterate)
         trail.trees.append(run.trees)
         if iterate.met:
             trail.scores = dict([*trail.scores.items(), (done, scores)][-4:])
         progress.get()(done + 1, run.rounds)
-        if done + 1 >= LATE * run.rounds and iterate.violation <= least:
-            least = max(iterate.violation, 0) if not iterate.constant else least
-            needed = least > 0 and run.trees > 0 and len(constraints) > 0
+        if (
+            done + 1 >= LATE * run.rounds
+            and any(least)
+            and (now := problem.distance(at, errors)) <= least
+        ):
+            least = least if iterate.constant else now
+            needed = any(least) and run.trees > 0 and len(constraints) > 0
             trail.nearest = Scores(run.trees, run.train_scores(), scores) if needed else None
         if _out_of_patience(trail.iterates, run.patience):
             break

@@ -133,7 +133,8 @@ class _Game:
             loop.step(step, signed)
         decisions = loop.scores(self._judged) > 0
         at = constraints.read(decisions)
-        missing = shortfall(self._multipliers, constraints.violations(at, margins))
+        missed = problem.missing(at, constraints.standard_errors(decisions))
+        missing = shortfall(self._multipliers, constraints.violations(at, margins), missed)
         iterate = Iterate.of(problem.judged, decisions, at, missing)
         self._snapshots.add(iterate, lambda: self._torch.weights_of(loop))
 

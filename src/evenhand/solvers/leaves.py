@@ -40,15 +40,16 @@ def settle_leaves(problem: Problem, run: Run, start: Scores) -> tuple[dict[int, 
     ends = np.cumsum(np.maximum(*(part.max(axis=0) for part in leaves)) + 1)
     search = _Search(problem, start, *(_indicators(part, ends) for part in leaves))
     best, change, since = search.iterate, search.change, 0
+    least = (np.inf, 0.0) if best.constant else search.distance
     patience = 25 if len(problem.judged.constraints) < 100_000 else 3
     for _ in range(min(MOST_STEPS, 8 * patience)):
         if not search.step():
             break
         since += 1
-        if search.iterate.violation < best.violation and not search.iterate.constant:
-            since *= search.iterate.violation > 0.9 * best.violation
-            best, change = search.iterate, search.change
-        if (best.met and not best.constant) or since >= patience:
+        if search.distance < least and not search.iterate.constant:
+            since *= sum(search.distance) > 0.9 * sum(least)
+            best, change, least = search.iterate, search.change, search.distance
+        if not any(least) or since >= patience:
             break
     return dict(enumerate(np.split(change, ends[:-1]), first)), best
 
@@ -67,14 +68,16 @@ class _Search:
         self._train, self._judged = start.train, start.judged
         self._width = 0.5 * float(np.clip(start.train.std(), 1e-3, 1))
         self._multipliers = np.zeros(len(self._constraints))
-        self._margins = problem.margins(self._constraints.standard_errors(start.judged > 0))
+        self._errors = self._constraints.standard_errors(start.judged > 0)
+        self._margins = problem.margins(self._errors)
         self.change = np.zeros(train.shape[1])
         self._look()
 
     def _look(self) -> None:
         decisions = self._judged > 0
         self._at = self._constraints.read(decisions)
-        self.iterate = Iterate.of(self._problem.judged, decisions, self._at)
+        self.distance = self._problem.distance(self._at, self._errors)
+        self.iterate = Iterate.of(self._problem.judged, decisions, self._at, 2 * self.distance[1])
 
     def _nearness(self, scores: Array) -> Array:
         return 1 / (1 + (scores / self._width) ** 2)
@@ -111,8 +114,8 @@ class _Search:
         constraints, distances, short = self._constraints, [], 0.0
         for stride in STRIDES:
             at = constraints.read(self._judged + stride * guess * moves > 0)
-            worst = constraints.worst(at)
-            if worst <= 0:
+            worst, missing = self._problem.distance(at, self._errors)
+            if not worst and not missing:
                 return (
                     stride * guess
                     if self._problem.margin

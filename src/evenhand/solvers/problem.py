@@ -61,6 +61,19 @@ class Problem:
     positive_first: bool = False
     """Whether an estimator that is already trained has the positive class first."""
 
+    def distance(self, at: Readings, errors: Array) -> tuple[float, float]:
+        """How far a model is from the rules, and then from within a standard error of its margin."""
+        worst = max(self.judged.constraints.worst(at), 0.0)
+        return worst, 0.0 if worst else self.missing(at, errors)
+
+    def missing(self, at: Readings, errors: Array) -> float:
+        """By how much a model misses its margin, beyond one standard error."""
+        if self.margin <= 1:
+            return 0.0
+        constraints = self.judged.constraints
+        near_enough = np.maximum(constraints.capped(at, self.margin * errors) - errors, 0)
+        return float(constraints.violations(at, near_enough).max(initial=0))
+
     def margins(self, errors: Array, multipliers: Array | None = None) -> Array:
         """How far inside each bound to aim, given the standard errors and the prices so far."""
         if multipliers is None or self.judged is self.train:

@@ -43,9 +43,12 @@ class Iterate:
         return self.error + self.shortfall
 
 
-def shortfall(multipliers: Array, violations: Array) -> float:
-    """Twice what the multipliers say closing these violations would cost, so that it pays to."""
-    return 2 * dot(multipliers, np.maximum(violations, 0))
+def shortfall(multipliers: Array, violations: Array, missing: float = 0.0) -> float:
+    """Twice what the multipliers say closing these violations would cost, so that it pays to.
+
+    Early in a run the multipliers are still too low, so a margin that is plainly missed counts too.
+    """
+    return 2 * (dot(multipliers, np.maximum(violations, 0)) + missing)
 
 
 def best(iterates: Sequence[Iterate]) -> int:
