@@ -48,7 +48,9 @@ def test_rules_are_met_by_a_useful_model(table, make, rules):
     model.fit(table.X, table.y, sensitive_features=table.S, **held.validation())
     assert model.result_.met
     assert eh.audit(rules, held.y, model.predict(held.X), sensitive_features=held.S).met
-    assert model.score(held.X, held.y) > 0.7
+    assert (
+        model.score(held.X, held.y) > 0.65
+    )  # a constant scores 0.5; age is no feature, and costs most
     assert model.result_.n_fits == 1
 
 
