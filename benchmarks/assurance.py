@@ -138,8 +138,11 @@ def one_lender(folder, data, margin, split):
 def lender(bench):
     """The lender's job: shares of the splits and means, on test rows"""
     names = ["adult"] if bench.quick else ["adult", "census_kdd"]
-    runs = bench.grid(one_lender, data=names, margin=["auto", 0], split=bench.splits(10))
-    show(runs.drop(columns="split").groupby(["data", "margin"], sort=False).mean())
+    runs = bench.grid(one_lender, data=names, margin=["auto", 0], split=bench.splits(30))
+    cells = runs.drop(columns="split").groupby(["data", "margin"], sort=False)
+    table = cells.mean()
+    table.insert(4, "its standard error", cells["ratio by race"].sem())
+    show(table)
 
 
 def one_frontier(folder, rules, split):
