@@ -1,5 +1,6 @@
 """LightGBM, a round at a time."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -177,7 +178,9 @@ def _class_weights(params: dict[str, Any], labels: Array) -> Array:
 
 def _native_params(params: dict[str, Any], seed: int) -> dict[str, Any]:
     jobs = _take(params, THREADS)
-    threads = effective_n_jobs(jobs) if jobs else cpu_count(only_physical_cores=True)
+    # 0 is OpenMP's own choice. Parallel workers limit it, and threads beyond that limit crawl.
+    usual = 0 if "OMP_NUM_THREADS" in os.environ else cpu_count(only_physical_cores=True)
+    threads = effective_n_jobs(jobs) if jobs else usual
     state = _take(params, ("seed", "random_seed", "random_state"))
     if state is not None:
         seed = state if isinstance(state, int) else int(check_random_state(state).randint(2**31))
