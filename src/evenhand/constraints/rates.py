@@ -79,6 +79,11 @@ class Rates(ABC):
         cells = np.bincount(self.groups.cell, per_row, self.groups.layout.cells)
         return np.concatenate([self.groups.layout.sum(cells), cells.sum(keepdims=True)])
 
+    @property
+    def linear(self) -> bool:
+        """Whether the rates are known to be linear in the decisions, so that costs are exact."""
+        return len(self.slopes) == 1
+
     def _by_label(self, negative: float, positive: float, labels: Array | None = None) -> Array:
         labels = self.labels if labels is None else labels
         return self.weights * (negative + (positive - negative) * labels)

@@ -132,7 +132,7 @@ class Constraints:
         There the linear form is exact: precision >= b is tp - b (tp + fp) >= 0.
         """
         return [
-            rates.moved(now, rule.nearest_kept(now.values)) if len(rates.slopes) > 1 else now
+            now if rates.linear else rates.moved(now, rule.nearest_kept(now.values))
             for rates, rule, now in self._with(at)
         ]
 

@@ -125,18 +125,20 @@ def _group_codes(rules: Sequence[Rule], sensitive: Sensitive | None) -> list[Arr
 
 
 def _pilot_scores(rows: Rows, jobs: int | None, seed: int) -> Array:
-    """Ten trees' scores. A small group's held-out rows are then typical of all its rows, and
-    training does not chase the luck of who was held out."""
+    """Ten trees' scores. A small group's held-out rows are then more typical of all its rows,
+    and training has less luck of the split to chase."""
     kept = pilots.get()
     if kept:
         return kept[0]
     pilot = LGBMClassifier(n_estimators=10, learning_rate=0.4, n_jobs=jobs)
     run = start_run(pilot, rows, rows.features, seed)
+    objective = partial(log_loss, plain_signs(rows.labels, run.weights))
     for _ in range(run.rounds):
-        run.grow(partial(log_loss, plain_signs(rows.labels, run.weights)))
+        run.grow(objective)
+    scores = run.train_scores()
     if kept is not None:
-        kept.append(run.train_scores())
-    return run.train_scores()
+        kept.append(scores)
+    return scores
 
 
 def _hold_out(strata: Array, scores: Array | None, share: float, seed: int) -> Array:

@@ -24,9 +24,7 @@ class Snapshots:
 
     def __init__(self, problem: Problem, kind: str) -> None:
         check_choice("iterate", kind, KINDS)
-        moving = [
-            rule.rule for rule in problem.judged.constraints.rules if len(rule.rates.slopes) > 1
-        ]
+        moving = [rule.rule for rule in problem.judged.constraints.rules if not rule.rates.linear]
         if kind == "shrunk" and moving:
             raise ValueError(
                 f"iterate='shrunk' needs rates that are linear in the decisions, and the rule "
@@ -74,8 +72,9 @@ class Snapshots:
         ).T
         errors = np.array([iterate.error for iterate in self.iterates])
         options, records = [np.eye(len(errors))[alone]], [self.iterates[alone]]
+        centres = _centres(constraints)
         for _ in range(ATTEMPTS):
-            options.append(shrink(errors, violations, _centres(constraints)))
+            options.append(shrink(errors, violations, centres))
             hashed = mixed(options[-1], decisions) > coins
             at = constraints.read(hashed)
             records.append(Iterate.of(judged, hashed, at))

@@ -146,7 +146,7 @@ class Lagrangian(nn.Module):
         estimate[rows] += (decisions - estimate[rows]) * (constraints.rows / len(rows))
         self._decisions[rows] = decisions
         at = constraints.read(self._decisions)
-        linear = all(len(rule.rates.slopes) == 1 for rule in constraints.rules)
+        linear = all(rule.rates.linear for rule in constraints.rules)
         current = constraints.read(estimate) if linear and len(rows) < constraints.rows else at
         multipliers, ascent = self.prices(
             constraints.violations(current, self._margin * self._errors)
