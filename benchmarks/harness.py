@@ -74,6 +74,15 @@ def show(frame, digits=3):
     )
 
 
+def mean_and_error(runs, by):
+    """Each figure's mean over the seeds, with its standard error."""
+    groups = runs.drop(columns="seed").groupby(by, sort=False)
+    mean, error = (
+        part.map(lambda x: f"{round(x, 3) + 0.0:.3f}") for part in (groups.mean(), groups.sem())
+    )
+    return mean + " ± " + error
+
+
 def timed(work):
     """The result of `work()` and the CPU seconds that it took."""
     start = time.process_time()

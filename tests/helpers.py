@@ -8,6 +8,7 @@ from lightgbm import LGBMClassifier
 
 import evenhand as eh
 from evenhand.constraints.system import bind
+from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table
 from evenhand.rules.rules import columns_of
@@ -72,4 +73,4 @@ def gap(values, groups):
 def bound(rules, y, S, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
     sensitive = Sensitive([Table(S, "S")], columns_of(rules))
-    return bind(rules, np.asarray(y, bool), weights, sensitive)
+    return bind(rules, np.asarray(y, bool), Mass(weights), sensitive)

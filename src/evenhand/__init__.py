@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from evenhand import multipliers, solvers
     from evenhand import torch as torch
-    from evenhand.auditing.audit import audit
+    from evenhand.auditing.examine import audit
     from evenhand.estimators.classifier import FairClassifier
     from evenhand.estimators.frontier import frontier
+    from evenhand.estimators.ranker import FairRanker
     from evenhand.estimators.result import UnmetRulesWarning
     from evenhand.files.archive import load, save
     from evenhand.report.page import write_report
     from evenhand.rules.groupings import Bins, Intersections, Thresholds
     from evenhand.rules.metrics import Metric
+    from evenhand.rules.noisy import Noisy
     from evenhand.rules.rules import Bound, Parity
 
 __version__ = "0.1.0"
@@ -22,8 +24,10 @@ __all__ = [
     "Bins",
     "Bound",
     "FairClassifier",
+    "FairRanker",
     "Intersections",
     "Metric",
+    "Noisy",
     "Parity",
     "Thresholds",
     "UnmetRulesWarning",
@@ -38,14 +42,16 @@ __all__ = [
 
 # Names load on first use, so that `evenhand --help` does not wait for the learners.
 _HOMES = {
-    "auditing.audit": ("audit",),
+    "auditing.examine": ("audit",),
     "estimators.classifier": ("FairClassifier",),
     "estimators.frontier": ("frontier",),
+    "estimators.ranker": ("FairRanker",),
     "estimators.result": ("UnmetRulesWarning",),
     "files.archive": ("load", "save"),
     "report.page": ("write_report",),
     "rules.groupings": ("Bins", "Intersections", "Thresholds"),
     "rules.metrics": ("Metric",),
+    "rules.noisy": ("Noisy",),
     "rules.rules": ("Bound", "Parity"),
 }
 

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import betaincinv
 
 from evenhand.auditing.evidence import Evidence
 from evenhand.auditing.verdicts import VERDICTS
 from evenhand.inputs.checks import Array, listing
-from evenhand.rules.rules import Parity
+from evenhand.rules.groupings import source_of
+from evenhand.rules.metrics import PairMetric, reads_labels
+from evenhand.rules.noisy import Noisy
+from evenhand.rules.rules import Parity, Rule, in_each_query
 
 MOST_SHOWN = 12
 
@@ -20,6 +24,7 @@ class Finding:
     verdicts: Array
     rows_needed: Array
     interval: tuple[Array, Array] | None
+    outlook: list[str]
 
     def columns(self, groups: Array | slice = slice(None)) -> dict[str, Array]:
         evidence = self.evidence
@@ -46,6 +51,8 @@ class Finding:
         words = [
             "more rows in smaller groups" if waits[g] else _rows_wanted(needed[g]) for g in groups
         ]
+        if isinstance(rule.metric, PairMetric):
+            words = [text.replace("rows", "queries") for text in words]
         return self.columns(groups) | {"to_settle": words}
 
 
@@ -82,13 +89,23 @@ def status(evidence: Evidence) -> str:
 
 
 def remarks(evidence: Evidence) -> list[str]:
-    """The groups that the rule says nothing about."""
-    groups, notes = evidence.groups, []
+    """What the rule assumes, and the groups that it says nothing about."""
+    groups, notes = evidence.groups, _assumption(evidence.rule)
+    if in_each_query(evidence.rule) and (past := evidence.past_by_block()).size:
+        notes.append(
+            f"{(past > 0).sum():,} of the {len(past):,} queries that can be judged are past the "
+            f"bound. The 90th percentile of their violations is {np.percentile(past, 90):.4f}."
+        )
     undefined = np.flatnonzero(np.isnan(evidence.rates.values[:-1]))
     if undefined.size:
         more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""
         names = listing(groups.names(undefined[:8]))
-        notes.append(f"Undefined, having no rows in the denominator: {names}{more}.")
+        lack = (
+            "no pairs"
+            if isinstance(evidence.rule.metric, PairMetric)
+            else "no rows in the denominator"
+        )
+        notes.append(f"Undefined, having {lack}: {names}{more}.")
     if groups.undersized or groups.duplicates:
         notes.append(
             f"Left out when the groups were fixed: {groups.undersized:,} groups too small, "
@@ -97,6 +114,32 @@ def remarks(evidence: Evidence) -> list[str]:
     if absent := groups.values_left_out():
         notes.append(f"Not checked by themselves: {listing(absent)}.")
     return notes
+
+
+def _assumption(rule: Rule) -> list[str]:
+    noisy = source_of(rule.by)
+    if not isinstance(noisy, Noisy):
+        return []
+    observed = listing(noisy.columns)
+    outcome = "decision" + " or the label" * (reads_labels(rule.metric) and len(noisy.tables) < 2)
+    if noisy.method == "invert":
+        return [
+            f"The true groups' rates are estimates. They assume that {observed} tells nothing more "
+            f"about the {outcome} once the true group is known, and are wrong if the model reads it."
+        ]
+    return [
+        f"The groups are drawn at random. That assumes that the true group tells nothing more about "
+        f"the {outcome} once {observed} is known. Where it does, the true gaps are wider than these."
+    ]
+
+
+def outlook(evidence: Evidence, confidence: float) -> list[str]:
+    """For a rule in each query, the share of new queries that would break it (Clopper-Pearson)."""
+    if not in_each_query(evidence.rule) or not (past := evidence.past_by_block()).size:
+        return []
+    broken = int((past > 0).sum())
+    most = betaincinv(broken + 1, len(past) - broken, confidence) if broken < len(past) else 1.0
+    return [f"At {confidence * 100:g}% confidence, at most {most:.1%} of new queries are past it."]
 
 
 def number(value: float) -> str:
@@ -125,14 +168,14 @@ def describe(finding: Finding) -> str:
         if not np.isnan(shown["rows_needed"]).all():
             table["to settle"] = shown["to_settle"]
     lines = aligned(table, right=("n", "value"))
-    if len(evidence.groups) > MOST_SHOWN:
+    if len(evidence.groups) > MOST_SHOWN and not np.isnan(evidence.standing.excess).all():
         broken = int((evidence.standing.excess > 0).sum())
-        middle, high = np.nanpercentile(np.append(evidence.standing.excess, np.nan), [50, 95])
+        middle, high = np.nanpercentile(evidence.standing.excess, [50, 95])
         lines.append(
             f"The worst {MOST_SHOWN} of {len(evidence.groups):,} groups; {broken:,} are past the bound. "
             f"Violations: median {number(middle)}, 95th percentile {number(high)}."
         )
-    body = "".join(f"\n  {line}" for line in [*lines, *remarks(evidence)])
+    body = "".join(f"\n  {line}" for line in [*lines, *remarks(evidence), *finding.outlook])
     return f"\n{evidence.rule}  ->  {status(evidence)}{body}"
 
 

@@ -14,6 +14,7 @@ from scipy.special import ndtri
 from evenhand.auditing.evidence import Evidence
 from evenhand.constraints.comparisons import NOTHING_TO_COMPARE, Comparison
 from evenhand.inputs.checks import Array
+from evenhand.rules.rules import in_each_query
 
 VERDICTS = np.array(["violated", "undefined", "inconclusive", "confirmed"], dtype=object)
 VIOLATED, UNDEFINED, INCONCLUSIVE, CONFIRMED = range(4)
@@ -40,6 +41,8 @@ def count_tests(evidence: Evidence) -> int:
 def judge(evidence: Evidence, alpha: float) -> Judgement:
     """Test each constraint of a rule, one-sided, at the level `alpha`."""
     groups = len(evidence.groups)
+    if evidence.blocks is not None:
+        return Judgement(_in_blocks(evidence), np.full(groups, np.nan))
     lowest, highest = np.full(groups, -np.inf), np.full(groups, -np.inf)
     to_confirm, to_refute = np.zeros(groups), np.full(groups, np.inf)
     for value, down, up in _tests(evidence, alpha):
@@ -54,6 +57,14 @@ def judge(evidence: Evidence, alpha: float) -> Judgement:
     with np.errstate(invalid="ignore"):
         needed = np.ceil(evidence.rows * np.fmin(to_confirm, to_refute))
     return Judgement(verdicts, np.where(verdicts == INCONCLUSIVE, needed, np.nan))
+
+
+def _in_blocks(evidence: Evidence) -> Array:
+    """One query past the bound refutes "in each query", and no number of others confirms it.
+    Drawn memberships are guesses, which do neither."""
+    excess = evidence.standing.excess
+    refuted = (excess > 0) & in_each_query(evidence.rule)
+    return np.select([np.isnan(excess), refuted], [UNDEFINED, VIOLATED], INCONCLUSIVE)
 
 
 Term = tuple[Array, Array, Array]

@@ -9,6 +9,7 @@ from evenhand.inputs.checks import Array, nearest
 from evenhand.inputs.columns import fold
 from evenhand.rules.groupings import ANY, Bins, FixedGroups, axes_of, bin_names, column_of
 from evenhand.rules.metrics import denominator_moves, span
+from evenhand.rules.noisy import Noisy
 from evenhand.rules.rules import Bound, Parity, Reference, Rule
 
 ROUNDING = 1e-12
@@ -19,6 +20,8 @@ MOST_ROOM = 0.9
 
 OVERALL = -1
 NOTHING_TO_COMPARE = "nothing is left to compare"
+EMPTIED = "the decisions leave a group without a denominator"
+ZERO_OVER_ZERO = "a ratio is 0/0"
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,8 @@ class Comparison:
             self.const /= 2
             self.own[0] = 1
         self.shape = (len(self.sides), len(groups))
+        self.groups = groups
+        """The groups that have a rate."""
 
     def violations(self, values: Array, margins: Array | float = 0.0) -> Array:
         """Sides x groups, <= 0 where kept and NaN where undefined."""
@@ -100,18 +105,19 @@ class Comparison:
 
     def margins(self, values: Array, wanted: Array | float) -> Array:
         """The wanted margins, cut down to what the bound leaves room for."""
+        return np.minimum(wanted, MOST_ROOM * np.fmax(self._room(values), 0))
+
+    def _room(self, values: Array) -> Array | float:
         rule = self.rule
         if isinstance(rule, Bound):
             low, high = span(rule.metric)
             low = low if rule.at_least is None else rule.at_least
-            room = ((high if rule.at_most is None else rule.at_most) - low) / 2
-        elif rule.ratio is None:
-            room = -self.const[0, 0]
-        elif self.pairwise:
-            room = (1 - rule.ratio) * np.fmax.reduce(values[:-1]) / 2
-        else:
-            room = (1 - rule.ratio) * values[self.reference]
-        return np.minimum(wanted, MOST_ROOM * room if room > 0 else 0.0)
+            return ((high if rule.at_most is None else rule.at_most) - low) / 2
+        if rule.ratio is None:
+            return -self.const[0, 0]
+        if self.pairwise:
+            return (1 - rule.ratio) * np.fmax.reduce(values[:-1]) / 2
+        return (1 - rule.ratio) * values[self.reference]
 
     def project(self, wanted: Array, gain: Array) -> Array:
         """The nearest valid multipliers, in the metric that `gain` defines.
@@ -142,6 +148,16 @@ class Comparison:
         cancel = len(self.sides) == 2 and self.ratio is None
         return multipliers - multipliers.min(axis=0) if cancel else multipliers
 
+    def price(self, multipliers: Array, values: Array) -> float:
+        """The multipliers times how far their constraints move when the bound does."""
+        if self.ratio is None:
+            return float(multipliers.sum() / (2 if self.pairwise else 1))
+        if self.pairwise:
+            return float(multipliers[1].sum() * values[:-1].max())
+        return float(
+            (multipliers * np.where(self.own > 0, values[:-1], values[self.reference])).sum()
+        )
+
     def nearest_kept(self, values: Array) -> Array:
         """The rates, with those that break the rule moved to its bound."""
         excess = np.fmax(self.violations(values), 0)
@@ -164,11 +180,11 @@ class Comparison:
         metric = self.rule.metric
         moves = metric.coefficients is None and denominator_moves(metric)
         if (moves or metric.coefficients) and (~defined & (at.size[:-1] > TINY)).any():
-            flaw = "the decisions leave a group without a denominator"
+            flaw = EMPTIED
         elif not self._comparable(at, defined):
             flaw = NOTHING_TO_COMPARE
         elif np.isnan(excess[defined]).any():
-            flaw = "a ratio is 0/0"
+            flaw = ZERO_OVER_ZERO
         return Standing(excess, flaw)
 
     def _excess(self, side: Array, rates: Array, partner: Array) -> Array:
@@ -201,18 +217,18 @@ def _sides(rule: Rule) -> list[tuple[float, float, float]]:
 
 
 def _highest_of_others(values: Array) -> Array:
-    """For each entry, the highest of the other entries, passing over NaN."""
+    """For each entry, the highest of the other entries along the first axis, passing over NaN."""
     filled = np.fmax(values, -np.inf)
-    top = filled.argmax()
-    highest = np.full(len(values), values[top])
-    filled[top] = -np.inf
-    runner_up = filled.max()
-    highest[top] = runner_up if runner_up > -np.inf else np.nan
+    top = filled.argmax(axis=0, keepdims=True)
+    highest = np.broadcast_to(filled.max(axis=0), values.shape).copy()
+    np.put_along_axis(filled, top, -np.inf, axis=0)
+    np.put_along_axis(highest, top, filled.max(axis=0, keepdims=True), axis=0)
+    highest[highest == -np.inf] = np.nan
     return highest
 
 
 def _find_reference(reference: Reference, groups: FixedGroups) -> int:
-    axes = axes_of(groups)
+    axes = () if isinstance(groups.source, Noisy) else axes_of(groups)
     wanted = np.full(len(groups.levels), ANY)
     for column, value in reference:
         axis = [column_of(axis) for axis in axes].index(column) if axes else 0

@@ -60,17 +60,13 @@ class Groups:
 
 
 def locate(by: Grouping | FixedGroups, sensitive: Sensitive | None, counted: Array) -> Groups:
-    """Find the groups of all rows. `counted` marks the rows that count towards `min_size`."""
+    """Find the groups of all rows. `counted` is what each row counts towards `min_size`."""
     source = source_of(by)
     known = by if isinstance(by, FixedGroups) else None
     if source is None:
         everyone = FixedGroups(None, (), np.zeros((1, 0), np.int32))
         return Groups(everyone, Partition(1), np.zeros(len(counted), np.intp))
-    if sensitive is None:
-        raise ValueError(
-            "The rules group by sensitive columns, but sensitive_features is None. Pass the table "
-            "that holds them; they are never looked up in X."
-        )
+    sensitive = required(sensitive)
     if isinstance(source, Thresholds):
         return _thresholds(source, known, sensitive, counted)
     if callable(source):
@@ -79,6 +75,15 @@ def locate(by: Grouping | FixedGroups, sensitive: Sensitive | None, counted: Arr
     if isinstance(source, Intersections):
         return _intersections(source, known, levels, codes, counted)
     return _cross(source, known, levels, codes)
+
+
+def required(sensitive: Sensitive | None) -> Sensitive:
+    if sensitive is None:
+        raise ValueError(
+            "The rules group by sensitive columns, but sensitive_features is None. Pass the table "
+            "that holds them; they are never looked up in X."
+        )
+    return sensitive
 
 
 def cell_codes(fixed: FixedGroups, sensitive: Sensitive) -> Array:

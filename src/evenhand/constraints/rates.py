@@ -1,11 +1,12 @@
 """A metric over groups of rows: its values, and how they answer a change of decisions.
 
 Arrays "per rate" have an entry for each group and a last one for all rows together.
+Decisions are booleans or, where a row stands for many, the share of its weight that is decided 1.
 """
 
 import inspect
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
@@ -13,7 +14,9 @@ from typing import Any
 import numpy as np
 
 from evenhand.constraints.groups import Groups
+from evenhand.constraints.layouts import Matrix
 from evenhand.inputs.checks import Array
+from evenhand.inputs.mass import Mass
 from evenhand.rules.metrics import Metric, denominator_moves
 
 TINY = 1e-9
@@ -61,8 +64,14 @@ class Rates(ABC):
     slopes: list[tuple[float, float]]
     """Per direction, its value on a unit of weight with label 0 and with label 1."""
 
-    def __init__(self, metric: Metric, groups: Groups, labels: Array, weights: Array) -> None:
-        self.metric, self.groups, self.labels, self.weights = metric, groups, labels, weights
+    def __init__(self, metric: Metric, groups: Groups, labels: Array, mass: Mass) -> None:
+        self.metric, self.groups, self.labels = metric, groups, labels
+        self.mass, self.weights = mass, mass.weights
+
+    def take(self, rows: Array) -> "Rates":
+        return type(self)(
+            self.metric, self.groups.take(rows), self.labels[rows], self.mass.take(rows)
+        )
 
     @abstractmethod
     def read(self, decisions: Array) -> Reading: ...
@@ -99,13 +108,17 @@ class Rates(ABC):
     def tally(self, decisions: Array, per_row: Array) -> Array:
         """Outcomes x rates: the total of `per_row` over the rows with that outcome."""
         layout = self.groups.layout
-        slots = (2 * self.labels + decisions) * layout.cells + self.groups.cell
-        cells = np.bincount(slots, per_row, 4 * layout.cells).reshape(4, -1)
-        return np.array([np.append(layout.sum(totals), totals.sum()) for totals in cells])
+        slots = 2 * layout.cells * self.labels + self.groups.cell
+        if decisions.dtype == bool:
+            cells = np.bincount(slots + layout.cells * decisions, per_row, 4 * layout.cells)
+        else:
+            cells = np.bincount(slots, per_row * (1 - decisions), 4 * layout.cells)
+            cells += np.bincount(slots + layout.cells, per_row * decisions, 4 * layout.cells)
+        return np.array([np.append(layout.sum(part), part.sum()) for part in cells.reshape(4, -1)])
 
     def variance(self, decisions: Array) -> Array:
         """Per rate, its sampling variance; half a row of each outcome keeps it from being 0."""
-        squares = self.tally(decisions, self.weights**2) + 0.5
+        squares = self.tally(decisions, self.mass.squares) + 0.5
         return np.asarray((squares * self.influence(decisions) ** 2).sum(axis=0))
 
     def costs(self, prices: Array, at: Reading, chances: Array | None = None) -> Array:
@@ -137,8 +150,8 @@ class Rates(ABC):
 class CountRates(Rates):
     """A ratio of weighted confusion counts, each of which is linear in the decisions."""
 
-    def __init__(self, metric: Metric, groups: Groups, labels: Array, weights: Array) -> None:
-        super().__init__(metric, groups, labels, weights)
+    def __init__(self, metric: Metric, groups: Groups, labels: Array, mass: Mass) -> None:
+        super().__init__(metric, groups, labels, mass)
         top, bottom = metric.numerator, metric.denominator
         self._moves = denominator_moves(metric)
         self.slopes = [(fp - tn, tp - fn) for tn, fp, fn, tp in (top, bottom)[: 1 + self._moves]]
@@ -180,6 +193,35 @@ class CountRates(Rates):
         return np.asarray((top - bottom * np.nan_to_num(values)) * scale)
 
 
+class WeightedRates(CountRates):
+    """Rows count towards a group by any real factor: the entries of a `Matrix` layout.
+
+    Such groups' rates can err in opposite directions, and audits combine errors as if they were
+    independent. Variances are therefore doubled, which covers any correlation.
+    """
+
+    @cached_property
+    def _squared(self) -> CountRates:
+        assert isinstance(self.groups.layout, Matrix)
+        groups = replace(self.groups, layout=Matrix(self.groups.layout.members**2))
+        return CountRates(self.metric, groups, self.labels, self.mass)
+
+    def squared_slopes(self, per_row: Array, at: Reading) -> Array:
+        return self._squared.squared_slopes(per_row, at)
+
+    @abstractmethod
+    def errors(self, decisions: Array) -> tuple[Array, Array]:
+        """Per rate, its variance, and the variance that one more row of each outcome would add."""
+
+    @abstractmethod
+    def counted(self, decisions: Array) -> Array:
+        """Per group, the size that an audit reports."""
+
+    def variance(self, decisions: Array) -> Array:
+        variance, grain = self.errors(decisions)
+        return np.nan_to_num(variance + grain / 2)
+
+
 class FunctionRates(Rates):
     """A metric in OmniFair's form, called group by group.
 
@@ -187,12 +229,12 @@ class FunctionRates(Rates):
     where those depend on the decisions (FOR, FDR), holding them fixed points the wrong way.
     """
 
-    def __init__(self, metric: Metric, groups: Groups, labels: Array, weights: Array) -> None:
-        super().__init__(metric, groups, labels, weights)
+    def __init__(self, metric: Metric, groups: Groups, labels: Array, mass: Mass) -> None:
+        super().__init__(metric, groups, labels, mass)
         assert metric.coefficients is not None
         self._function = metric.coefficients
         self._weighted = "sample_weight" in inspect.signature(self._function).parameters
-        if not self._weighted and np.ptp(weights) > 0:
+        if not self._weighted and np.ptp(self.weights) > 0:
             raise ValueError(
                 f"The rows are weighted, but the function of {metric.name} takes no sample_weight. "
                 "Add that parameter to it, or declare the metric by its numerator."
@@ -238,6 +280,6 @@ class FunctionRates(Rates):
         return self._probe(decisions)[1]
 
 
-def rates_of(metric: Metric, groups: Groups, labels: Array, weights: Array) -> Rates:
+def rates_of(metric: Metric, groups: Groups, labels: Array, mass: Mass) -> Rates:
     kind = CountRates if metric.coefficients is None else FunctionRates
-    return kind(metric, groups, labels, weights)
+    return kind(metric, groups, labels, mass)

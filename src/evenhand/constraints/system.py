@@ -6,12 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenhand.constraints.comparisons import Comparison
-from evenhand.constraints.groups import locate
+from evenhand.constraints.groups import Groups, locate, required
 from evenhand.constraints.layouts import Partition
+from evenhand.constraints.noise import bind_noisy
 from evenhand.constraints.rates import Rates, Reading, eligible, rates_of
 from evenhand.inputs.checks import Array
+from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
-from evenhand.rules.groupings import FixedGroups, Thresholds, describe_grouping
+from evenhand.rules.groupings import FixedGroups, Thresholds, describe_grouping, source_of
+from evenhand.rules.noisy import Noisy
 from evenhand.rules.rules import Parity, Rule, amended
 
 Readings = Sequence[Reading]
@@ -31,8 +34,8 @@ class BoundRule:
 class Constraints:
     """Constraints h_j <= 0 on the decisions of some rows, as one vector over all rules."""
 
-    def __init__(self, rules: Sequence[BoundRule], rows: int) -> None:
-        self.rules, self.rows = rules, rows
+    def __init__(self, rules: Sequence[BoundRule], mass: Mass) -> None:
+        self.rules, self.mass, self.rows = rules, mass, len(mass.weights)
         self._ends = np.cumsum([0, *(np.prod(rule.comparison.shape) for rule in rules)]).tolist()
 
     def __len__(self) -> int:
@@ -49,12 +52,8 @@ class Constraints:
 
     def take(self, rows: Array) -> "Constraints":
         """The same constraints on some of the rows."""
-        taken = []
-        for rule in self.rules:
-            old = rule.rates
-            rates = rates_of(old.metric, old.groups.take(rows), old.labels[rows], old.weights[rows])
-            taken.append(BoundRule(rates, rule.comparison))
-        return Constraints(taken, len(rows))
+        taken = [BoundRule(rule.rates.take(rows), rule.comparison) for rule in self.rules]
+        return Constraints(taken, self.mass.take(rows))
 
     def split(self, vector: Array) -> list[Array]:
         """A vector over all constraints as one view of sides x groups per rule."""
@@ -140,21 +139,29 @@ class Constraints:
 def bind(
     rules: Sequence[Rule],
     labels: Array,
-    weights: Array,
+    mass: Mass,
     sensitive: Sensitive | None,
     judged: Array | None = None,
 ) -> Constraints:
     """Bind rules to rows. Groups are sized on the rows that the mask `judged` marks, or on all."""
-    present = weights > 0 if judged is None else (weights > 0) & judged
+    present = mass.copies if judged is None else mass.copies * judged
     bound = []
     for rule in rules:
-        groups = locate(rule.by, sensitive, present & eligible(rule.metric, labels))
-        crossed = not isinstance(rule.by, FixedGroups | Thresholds) and not callable(rule.by)
-        if isinstance(rule, Parity) and crossed and groups.layout.cells == 1:
-            raise ValueError(
-                f"Every row has the same {describe_grouping(rule.by)} ({groups.fixed.names()[0]}), "
-                "and a single group leaves nothing to compare. Check the column, or use Bound."
-            )
+        if isinstance(source_of(rule.by), Noisy):
+            bound.append(BoundRule(*bind_noisy(rule, labels, mass, required(sensitive))))
+            continue
+        groups = groups_of(rule, sensitive, present * eligible(rule.metric, labels))
         comparison = Comparison(amended(rule, by=groups.fixed), groups.fixed)
-        bound.append(BoundRule(rates_of(rule.metric, groups, labels, weights), comparison))
-    return Constraints(bound, len(labels))
+        bound.append(BoundRule(rates_of(rule.metric, groups, labels, mass), comparison))
+    return Constraints(bound, mass)
+
+
+def groups_of(rule: Rule, sensitive: Sensitive | None, counted: Array) -> Groups:
+    groups = locate(rule.by, sensitive, counted)
+    crossed = not isinstance(rule.by, FixedGroups | Thresholds) and not callable(rule.by)
+    if isinstance(rule, Parity) and crossed and groups.layout.cells == 1:
+        raise ValueError(
+            f"Every row has the same {describe_grouping(rule.by)} ({groups.fixed.names()[0]}), "
+            "and a single group leaves nothing to compare. Check the column, or use Bound."
+        )
+    return groups

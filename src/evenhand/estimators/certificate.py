@@ -11,14 +11,18 @@ from math import sqrt
 import numpy as np
 from scipy.special import ndtri
 
-from evenhand.auditing.audit import Audit, examine
+from evenhand.auditing.audit import Audit
+from evenhand.auditing.examine import examine
 from evenhand.constraints.system import bind
 from evenhand.estimators.samples import Given
 from evenhand.inputs.labels import Classes
+from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.rules.rules import Rule, columns_of
 from evenhand.solvers.decider import Decider
 
+AUTO_MARGIN = 1.6
+"""A rate that is this many standard errors inside a bound is truly inside about 19 times in 20."""
 SHARE = 0.25
 POWER = 0.95
 """How often a model that training leaves at its aim is to pass each test."""
@@ -33,8 +37,14 @@ def set_aside(given: Given, seed: int) -> tuple[Given, Given]:
     return given.take(np.sort(order[count:])), given.take(np.sort(order[:count]))
 
 
-def margin_for(confidence: float, judged: int, untouched: int) -> float:
-    """In the judged rows' standard errors: the test's own width, and room for both samples' noise."""
+def choose_margin(
+    margin: float | str, confidence: float | None, judged: float, untouched: float
+) -> float:
+    """In the judged rows' standard errors. Before a test: its own width, and both samples' noise."""
+    if not isinstance(margin, str):
+        return float(margin)
+    if confidence is None or not untouched:
+        return AUTO_MARGIN
     ratio = judged / untouched
     return float(ndtri(confidence) * sqrt(ratio) + ndtri(POWER) * sqrt(1 + ratio))
 
@@ -45,5 +55,5 @@ def certify(
     labels = classes.encode(rows.labels, "y")
     sensitive = None if rows.sensitive is None else Sensitive([rows.sensitive], columns_of(rules))
     decisions = decider.scores(rows.features, rows.sensitive) > 0
-    constraints = bind(rules, labels, rows.weights, sensitive)
-    return examine(constraints, labels, decisions, rows.weights, confidence, role="certificate")
+    constraints = bind(rules, labels, Mass(rows.weights), sensitive)
+    return examine(constraints, labels, decisions, confidence, role="certificate")

@@ -14,10 +14,12 @@ from evenhand.auditing.audit import Audit
 from evenhand.auditing.evidence import Evidence
 from evenhand.auditing.frames import as_frame
 from evenhand.auditing.text import aligned, attained, number
+from evenhand.constraints.blocks import excess_in_blocks
 from evenhand.constraints.comparisons import Comparison
 from evenhand.estimators.classifier import FairClassifier
 from evenhand.estimators.samples import pilots
 from evenhand.inputs.checks import check_count
+from evenhand.rules.groupings import FixedGroups
 from evenhand.rules.rules import Bound, Rule, amended, as_rules
 from evenhand.solvers.plain import Plain
 from evenhand.solvers.problem import progress
@@ -39,7 +41,7 @@ class Frontier:
     def _declared(self) -> FairClassifier:
         return self.models[self._strictness.index(1.0)]
 
-    def _about(self, model: FairClassifier) -> tuple[str, bool] | None:
+    def _about(self, model: Any) -> tuple[str, bool] | None:
         """For a point other than the declared one: a sentence, and whether it meets the declared rules."""
         if model not in self.models or model is self._declared():
             return None
@@ -54,7 +56,7 @@ class Frontier:
         evidence = [result.audit._evidence for result in results]
         columns: dict[str, list[Any]] = {
             "strictness": self._strictness,
-            "accuracy": [result.audit._totals.accuracy for result in results],
+            "accuracy": [result.audit._totals.figures()["accuracy"] for result in results],
             "violation": [max(map(_violation, self._rules, parts)) for parts in evidence],
         }
         columns["met"] = [violation <= 0 for violation in columns["violation"]]
@@ -228,5 +230,7 @@ def _violation(rule: Rule, evidence: Evidence) -> float:
     """Of the declared rule, by a model that was trained under another bound."""
     if evidence.standing.flaw:
         return np.inf
-    excess = Comparison(rule, evidence.groups).excess(evidence.rates.values)
+    assert isinstance(evidence.rule.by, FixedGroups)
+    comparison, values = Comparison(rule, evidence.rule.by), evidence.rates.values
+    excess = excess_in_blocks(comparison, values) if evidence.blocks else comparison.excess(values)
     return float(np.fmax.reduce(excess))

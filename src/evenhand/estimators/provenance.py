@@ -22,14 +22,24 @@ def label_fingerprint(labels: Array) -> str:
     return hashlib.sha256(np.packbits(labels == labels[0]).data).hexdigest()[:32]
 
 
-def provenance(parts: list[Given], settings: dict[str, Any]) -> dict[str, str]:
-    loaded = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
-    versions = {"Python": sys.version.split()[0]} | loaded
-    return {
+def provenance(
+    parts: list[Given], estimator: Any, solver: Any, seed: Any, margin: float
+) -> dict[str, str]:
+    data = {
         "data fingerprint": fingerprint(parts),
         LABELS: label_fingerprint(parts[0].labels),
         "rows given": f"{sum(len(part.labels) for part in parts):,}",
-        **{name: " ".join(str(value).split()) for name, value in settings.items()},
+    }
+    return data | settings(estimator, solver, seed, margin)
+
+
+def settings(estimator: Any, solver: Any, seed: Any, margin: float) -> dict[str, str]:
+    loaded = {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules}
+    versions = {"Python": sys.version.split()[0]} | loaded
+    chosen = {"learner": estimator, "solver": solver, "seed": seed}
+    return {
+        **{name: " ".join(str(value).split()) for name, value in chosen.items()},
+        "margin": f"{margin:.3g} standard errors",
         "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
     }
 

@@ -33,21 +33,11 @@ class UnmetRulesWarning(UserWarning):
 
 def prices_of(constraints: Constraints, multipliers: Array, audit: Audit) -> list[float]:
     """Per rule, the multipliers times how far its constraints move when its bound does."""
-    prices = []
     parts = zip(constraints.rules, constraints.split(multipliers), audit._evidence, strict=True)
-    for rule, part, evidence in parts:
-        comparison, values = rule.comparison, np.nan_to_num(evidence.rates.values)
-        if comparison.ratio is None:
-            prices.append(part.sum() / (2 if comparison.pairwise else 1))
-        elif comparison.pairwise:
-            prices.append(part[1].sum() * values[:-1].max())
-        else:
-            prices.append(
-                (
-                    part * np.where(comparison.own > 0, values[:-1], values[comparison.reference])
-                ).sum()
-            )
-    return [float(price) for price in prices]
+    return [
+        rule.comparison.price(part, np.nan_to_num(evidence.rates.values))
+        for rule, part, evidence in parts
+    ]
 
 
 @dataclass(frozen=True, repr=False)
@@ -145,11 +135,7 @@ class Result:
             lines.append("With holdout=0 those are the training rows themselves.")
         lines.append(self.audit._totals.sentence())
         if self.plain is not None:
-            totals = self.plain._totals
-            lines.append(
-                f"The plain model: accuracy {totals.accuracy:.4f}, "
-                f"with {totals.selected:.1%} positive decisions."
-            )
+            lines.append(f"The plain model: {self.plain._totals.brief()}.")
         return lines
 
     def __repr__(self) -> str:
@@ -182,7 +168,7 @@ class Result:
         if self.certificate is None:
             return []
         level = f"{self.certificate._confidence * 100:g}% confidence"
-        rows = f"{self.certificate._totals.rows:,} rows that training never touched"
+        rows = f"{self.certificate._totals.extent} that training never touched"
         if self.certified:
             return [f"Certified at {level} on {rows}."]
         failed = [line for finding in self.certificate._findings for line in _failures(finding)]

@@ -1,6 +1,6 @@
 """From the arguments of `fit` to the rows that train and the rows that judge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +14,17 @@ from evenhand.constraints.layouts import joint_codes
 from evenhand.constraints.system import bind
 from evenhand.inputs.checks import Array
 from evenhand.inputs.labels import Classes, read_labels, read_weights
+from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.learners.base import Rows, log_loss
 from evenhand.learners.boosters import start_run
 from evenhand.learners.refitting import plain_signs
-from evenhand.rules.groupings import Thresholds, axes_of, source_of
+from evenhand.rules.groupings import axes_of, continuous
 from evenhand.rules.rules import Rule, columns_of
-from evenhand.solvers.problem import Sample
+from evenhand.solvers.sample import Sample
 
+Reader = Callable[[Any, str], Array]
 SMALL_GROUP = 1000
 """Judged rows. In larger groups the luck of the split moves a rate by less than about 0.01."""
 
@@ -40,13 +42,31 @@ class Given:
     sensitive: Table | None
 
     @classmethod
-    def read(cls, X: Any, y: Any, sensitive: Any, weights: Any, suffix: str = "") -> "Given":
+    def read(
+        cls,
+        X: Any,
+        y: Any,
+        sensitive: Any,
+        weights: Any,
+        suffix: str = "",
+        reader: Reader = read_labels,
+    ) -> "Given":
         names = [name + suffix for name in ("X", "y", "sensitive_features", "sample_weight")]
         features = Table(X, names[0])
-        labels = read_labels(y, names[1])
+        labels = reader(y, names[1])
         check_aligned(**dict(zip(names, (X, y, sensitive, weights), strict=True)))
         table = None if sensitive is None else Table(sensitive, names[2])
         return cls(features, labels, read_weights(weights, len(labels), names[3]), table)
+
+    @classmethod
+    def validation(
+        cls, X: Any, y: Any, sensitive: Any, weights: Any, reader: Reader = read_labels
+    ) -> "Given | None":
+        if X is None and y is None and sensitive is None and weights is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("Validation rows need both X_val and y_val.")
+        return cls.read(X, y, sensitive, weights, "_val", reader)
 
     def take(self, rows: Array) -> "Given":
         weights = read_weights(self.weights[rows], len(rows))
@@ -74,7 +94,7 @@ def divide_rows(
     parts = [given] if validation is None else [given, validation]
     labels = np.concatenate([classes.encode(part.labels, "y_val") for part in parts])
     weights = np.concatenate([part.weights for part in parts])
-    sensitive = _sensitive(parts, rules)
+    sensitive = sensitive_of(parts, rules)
     if validation is not None:
         judged = np.arange(len(labels)) >= len(given.labels)
     elif holdout and rules:
@@ -87,14 +107,14 @@ def divide_rows(
             _pilot_scores(everyone, booster.n_jobs, seed) if booster is not None and small else None
         )
         strata = joint_codes(np.column_stack([weights > 0, labels, *codes]).astype(np.int32))[0]
-        judged = _hold_out(strata, pilot, holdout, seed)
+        judged = hold_out(strata, pilot, holdout, seed)
     else:
-        constraints = bind(rules, labels, weights, sensitive)
+        constraints = bind(rules, labels, Mass(weights), sensitive)
         whole = Sample(
             given.features, labels, weights, constraints, given.sensitive, given.features
         )
         return whole, whole
-    constraints = bind(rules, labels, weights, sensitive, judged)
+    constraints = bind(rules, labels, Mass(weights), sensitive, judged)
     samples = []
     for rows, part in zip(map(np.flatnonzero, (~judged, judged)), (given, parts[-1]), strict=True):
         if not weights[rows].any():
@@ -111,7 +131,7 @@ def divide_rows(
     return samples[0], samples[1]
 
 
-def _sensitive(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
+def sensitive_of(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
     tables = [part.sensitive for part in parts if part.sensitive is not None]
     if 0 < len(tables) < len(parts):
         raise ValueError("Give both sensitive_features and sensitive_features_val, or neither.")
@@ -119,7 +139,7 @@ def _sensitive(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
 
 
 def _group_codes(rules: Sequence[Rule], sensitive: Sensitive | None) -> list[Array]:
-    grouped = [rule.by for rule in rules if not isinstance(source_of(rule.by), Thresholds)]
+    grouped = [rule.by for rule in rules if not continuous(rule.by)]
     axes = dict.fromkeys(axis for by in grouped for axis in axes_of(by))
     return [] if sensitive is None else [categories_of(axis, sensitive).codes for axis in axes]
 
@@ -141,7 +161,7 @@ def _pilot_scores(rows: Rows, jobs: int | None, seed: int) -> Array:
     return scores
 
 
-def _hold_out(strata: Array, scores: Array | None, share: float, seed: int) -> Array:
+def hold_out(strata: Array, scores: Array | None, share: float, seed: int) -> Array:
     """A share of every stratum, as near as whole rows allow: evenly along `scores`, or at random."""
     generator = np.random.default_rng(seed)
     order = generator.permutation(len(strata))

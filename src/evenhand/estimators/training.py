@@ -9,7 +9,9 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from evenhand.auditing.audit import Audit, examine
+from evenhand.auditing.audit import Audit
+from evenhand.auditing.examine import examine, examine_ranking
+from evenhand.constraints.system import Constraints
 from evenhand.estimators.result import Result, prices_of
 from evenhand.inputs.checks import Array
 from evenhand.inputs.labels import Classes
@@ -21,7 +23,8 @@ from evenhand.solvers import Boosting, Cutoffs, Gradient, Reweighting
 from evenhand.solvers.decider import Decider
 from evenhand.solvers.gradient import is_network
 from evenhand.solvers.plain import Plain
-from evenhand.solvers.problem import Problem, Sample, Solution, Solver
+from evenhand.solvers.problem import Problem, Solution, Solver
+from evenhand.solvers.sample import QuerySample, Sample
 
 CHECKED_ROWS = 1024
 
@@ -70,16 +73,25 @@ def train_and_judge(solver: Solver, problem: Problem, baseline: bool) -> tuple[D
     judged, held_out = problem.judged, problem.judged is not problem.train
 
     def audit_of(scores: Array, role: str) -> Audit:
-        return examine(judged.constraints, judged.labels, scores > 0, judged.weights, role=role)
+        if isinstance(judged, QuerySample):
+            return examine_ranking(judged.ranking, scores, role=role)
+        return examine(judged.constraints, judged.labels, scores > 0, role=role)
 
     solution = solve(solver, problem)
     audit = audit_of(scores_of(solution, judged, solution.judged_scores), "steered")
     plain, n_fits = solution.plain_scores, solution.n_fits
     if plain is None and baseline:
-        plain, n_fits = scores_of(solve(Plain(), problem), judged), n_fits + 1
+        plain, n_fits = scores_of(solve(*_without_rules(solver, problem)), judged), n_fits + 1
     before = None if plain is None else audit_of(plain, "fresh" if held_out else "steered")
-    prices = prices_of(judged.constraints, solution.multipliers, audit)
+    prices = prices_of(problem.steering.constraints, solution.multipliers, audit)
     return solution.decider, Result(audit, n_fits, solution.history, held_out, prices, {}, before)
+
+
+def _without_rules(solver: Solver, problem: Problem) -> tuple[Solver, Problem]:
+    if not isinstance(problem.train, QuerySample):
+        return Plain(), problem
+    train = replace(problem.train, constraints=Constraints([], problem.train.constraints.mass))
+    return type(solver)(iterate="last"), replace(problem, train=train, judged=train)
 
 
 def solve(solver: Solver, problem: Problem) -> Solution:
@@ -119,7 +131,7 @@ def scores_of(solution: Solution, sample: Sample, kept: Array | None = None) -> 
     Scores that a solver kept are used only if the finished model repeats them on a spread of rows
     and on every row close to the threshold.
     """
-    if kept is not None:
+    if kept is not None and type(sample) is Sample:
         checked = np.abs(kept) < 1e-3
         checked[:: 1 + len(kept) // CHECKED_ROWS] = True
         rows = np.flatnonzero(checked)

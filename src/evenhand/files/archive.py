@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
-from evenhand.estimators.classifier import FairClassifier
+from evenhand.estimators.base import FairEstimator
 from evenhand.files.packing import Packer, Unpacker, check_size
 from evenhand.inputs.atomic import replacing
 from evenhand.learners.pipelines import with_plain_columns
@@ -20,10 +20,12 @@ MANIFEST = "manifest.json"
 MOST_MANIFEST_BYTES = 64 << 20
 
 
-def save(model: FairClassifier, path: str | os.PathLike[str]) -> None:
+def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. An earlier file at `path` stays whole unless the new one loads."""
-    if not isinstance(model, FairClassifier):
-        raise TypeError(f"model must be a fitted FairClassifier, got {type(model).__name__}.")
+    if not isinstance(model, FairEstimator):
+        raise TypeError(
+            f"model must be a fitted FairClassifier or FairRanker, got {type(model).__name__}."
+        )
     check_is_fitted(model)
     if model._decider.cutoffs and any(
         callable(by.source) for by in model._decider.cutoffs.groupings
@@ -48,7 +50,7 @@ def save(model: FairClassifier, path: str | os.PathLike[str]) -> None:
         _read(draft, shown=f"The archive for {path}")
 
 
-def load(path: str | os.PathLike[str]) -> FairClassifier:
+def load(path: str | os.PathLike[str]) -> Any:
     """Read a model. No code in the file runs, but load tree models only from people you trust."""
     return _read(Path(path), shown=str(path))
 
@@ -57,7 +59,7 @@ class _NewerFormatError(Exception):
     pass
 
 
-def _read(path: Path, shown: str) -> FairClassifier:
+def _read(path: Path, shown: str) -> Any:
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

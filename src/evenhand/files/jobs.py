@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import expit
 
-from evenhand.auditing.audit import Audit, audit
+from evenhand.auditing.audit import Audit
+from evenhand.auditing.examine import audit
 from evenhand.estimators.classifier import FairClassifier
 from evenhand.estimators.provenance import LABELS, label_fingerprint
 from evenhand.files.reading import Batch, DataFile, Dialect

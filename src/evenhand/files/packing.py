@@ -33,7 +33,7 @@ RECORDS = {
     "Decider": ("solvers.decider", "model cutoffs coin"),
     "Encoder": ("inputs.features", "names categories named"),
     "Estimate": ("auditing.estimates", "values variance grain least most"),
-    "Evidence": ("auditing.evidence", "rule rows rates standing rest share"),
+    "Evidence": ("auditing.evidence", "rule rows rates standing rest share blocks"),
     "FixedGroups": ("rules.groupings", "source levels codes undersized duplicates"),
     "Intersections": ("rules.groupings", "columns min_size min_share depth"),
     "LayeredModel": ("learners.layers", "encoder layers"),
@@ -41,8 +41,11 @@ RECORDS = {
     "LostFunction": ("rules.metrics", "name"),
     "Metric": ("rules.metrics", "name numerator denominator coefficients"),
     "MixtureModel": ("learners.mixtures", "models weights"),
+    "Noisy": ("rules.noisy", "columns observed groups tables labelled method"),
+    "PairMetric": ("rules.metrics", "name numerator denominator coefficients cross"),
     "Parity": ("rules.rules", "metric by gap ratio against side per_query"),
     "PipedModel": ("learners.pipelines", "steps last"),
+    "RankingTotals": ("auditing.totals", "rows queries pairwise_error ndcg constant fingerprint"),
     "Result": (
         "estimators.result",
         "audit n_fits history held_out prices provenance plain certificate",
@@ -51,7 +54,7 @@ RECORDS = {
     "Standing": ("constraints.comparisons", "excess flaw"),
     "TableEncoder": ("learners.encoding", "encoder_ centre_ scale_ gapped_"),
     "Thresholds": ("rules.groupings", "columns levels min_size min_share"),
-    "Totals": ("auditing.audit", "rows selected accuracy constant_accuracy fingerprint"),
+    "Totals": ("auditing.totals", "rows selected accuracy constant_accuracy fingerprint"),
     "XGBoostModel": ("learners.xgboost", "booster encoder missing"),
 }
 """Our own classes, by tag: the module and the attributes that are stored."""
@@ -63,14 +66,17 @@ ESTIMATORS = {
     **dict.fromkeys(("Common", "Linear", "Network", "Shared", "Table"), "evenhand.multipliers"),
     "Classifier": "evenhand.torch",
     "FairClassifier": "evenhand",
+    "FairRanker": "evenhand",
     "LGBMClassifier": "lightgbm",
+    "LGBMRanker": "lightgbm",
     "Plain": "evenhand.solvers.plain",
     "Pipeline": "sklearn.pipeline",
     "XGBClassifier": "xgboost",
+    "XGBRanker": "xgboost",
 }
 """Classes that are stored as their constructor's arguments."""
 
-EXTRAS = {"XGBClassifier": "xgboost", "XGBoostModel": "xgboost"}
+EXTRAS = dict.fromkeys(("XGBClassifier", "XGBRanker", "XGBoostModel"), "xgboost")
 
 
 def check_size(archive: zipfile.ZipFile) -> None:

@@ -1,5 +1,8 @@
 """Moving multipliers while a learner trains, with no step size to tune."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
 from evenhand.constraints.rates import dot, inverse
@@ -21,6 +24,25 @@ HASTE, MOST_HASTE = 1.15, 12.0
 SWING = 3
 """Standard errors. A swing this wide is no noise: the step shrinks below the Newton step."""
 ROUNDS_PER_GAIN = 4
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """How densely scores lie at the threshold: over all rows and, when asked for, row by row."""
+
+    level: float
+    density: Callable[[], Array]
+
+
+def band_of(spread: float) -> float:
+    return max(BAND * spread, 1e-3)
+
+
+def crowd_of(scores: Array) -> Crowd:
+    sample = scores[:: 1 + len(scores) // 1024]
+    band = band_of(float(sample.std()))
+    level = np.count_nonzero(np.abs(sample) < band) / len(sample) / band
+    return Crowd(level, lambda: (np.abs(scores) < band) / band)
 
 
 class Controller:
@@ -47,17 +69,18 @@ class Controller:
         self._haste = np.ones(len(constraints))
         self._previous = np.zeros(len(constraints))
         self._age, self._crowding = ROUNDS_PER_GAIN, 0.0
+        self._rows, self._fineness = constraints.mass.rows, constraints.mass.fineness
 
-    def update(self, violations: Array, errors: Array, scores: Array, at: Readings) -> Array:
-        """The multipliers for the next round, from the judged rows' violations, their
-        standard errors, and the scores."""
+    def update(self, violations: Array, errors: Array, crowd: Crowd, at: Readings) -> Array:
+        """The multipliers for the next round, from the violations and their standard errors."""
         constraints = self._constraints
-        self._sense(scores, at)
+        self._sense(crowd, at)
         gain = self._gain
         if constraints.overlap:
             direction = constraints.project(self.settled + gain * violations, gain) - self.settled
             squares = constraints.costs(direction, at) ** 2
-            response = len(scores) * max(dot(self._density, squares), LEAST_DENSITY * squares.sum())
+            least = LEAST_DENSITY * dot(self._fineness, squares)
+            response = self._rows * max(dot(self._density, squares), least)
             if response > 0:
                 gain = gain * np.clip(dot(violations, direction) / response, 1e-9, 1)
         haste = self._hasten(violations, errors)
@@ -82,19 +105,17 @@ class Controller:
         )
         return self._constraints.project(self.settled, gain)
 
-    def _sense(self, scores: Array, at: Readings) -> None:
+    def _sense(self, crowd: Crowd, at: Readings) -> None:
         """Measure K afresh: every few rounds, and whenever the threshold has grown more crowded."""
-        sample = scores[:: 1 + len(scores) // 1024]
-        band = max(BAND * float(sample.std()), 1e-3)
-        crowding = max(np.count_nonzero(np.abs(sample) < band) / len(sample) / band, LEAST_DENSITY)
+        crowding = max(crowd.level, LEAST_DENSITY)
         self._age += 1
         if self._age < ROUNDS_PER_GAIN and 0.8 < self._crowding / crowding < 2:
             return
         self._age, self._crowding = 0, crowding
-        self._density = (np.abs(scores) < band) / band
-        densities = self._density, np.full(len(scores), LEAST_DENSITY)
+        self._density = crowd.density() * self._fineness
+        densities = self._density, LEAST_DENSITY * self._fineness
         slopes = [self._constraints.squared_slopes(density, at) for density in densities]
-        self._gain = inverse(len(scores) * np.maximum(slopes[0], slopes[1]))
+        self._gain = inverse(self._rows * np.maximum(slopes[0], slopes[1]))
 
     def _hasten(self, violations: Array, errors: Array) -> Array:
         agreement = violations * self._previous

@@ -13,11 +13,16 @@ import numpy as np
 from scipy.optimize import nnls
 from sklearn.base import BaseEstimator
 
-from evenhand.constraints.features import blocks, default_features, describe_constraints, shares
+from evenhand.constraints.features import (
+    blocks,
+    column_codes,
+    default_features,
+    describe_constraints,
+    shares,
+)
 from evenhand.constraints.rates import inverse
 from evenhand.constraints.system import Constraints
-from evenhand.inputs.checks import Array, check_count, check_number, import_extra, nearest
-from evenhand.rules.groupings import ANY, axes_of, column_of
+from evenhand.inputs.checks import Array, check_count, check_number, import_extra
 
 Projection = Callable[[Array, Array], Array]
 """From wanted multipliers, and a gain for each, to the nearest that can be had: the least sum of
@@ -86,7 +91,7 @@ class Shared(Multipliers):
 
     def _parts(self, constraints: Constraints) -> Array:
         if isinstance(self.partition, str):
-            keys = _column_codes(constraints, self.partition)
+            keys = column_codes(constraints, self.partition)
         else:
             keys = np.unique(
                 _per_constraint("partition", self.partition, constraints), return_inverse=True
@@ -262,22 +267,3 @@ def _per_constraint(argument: str, given: Any, constraints: Constraints) -> Arra
             "each rule, side and group). Give a function: it receives the table of constraints."
         )
     return values
-
-
-def _column_codes(constraints: Constraints, column: str) -> Array:
-    codes, known = [np.zeros(0, np.intp)], {"rule"}
-    for rule in constraints.rules:
-        groups = rule.rates.groups.fixed
-        columns = [column_of(axis) for axis in axes_of(groups)]
-        known.update(columns)
-        own = (
-            groups.codes[:, columns.index(column)]
-            if column in columns
-            else np.full(len(groups), ANY)
-        )
-        codes.append(np.tile(own, rule.comparison.shape[0]))
-    if column not in known:
-        raise ValueError(
-            f"partition={column!r} is no column of the rules. {nearest(column, sorted(known))}"
-        )
-    return np.concatenate(codes)

@@ -20,7 +20,8 @@ from evenhand.auditing.text import (
     status,
     worst_groups,
 )
-from evenhand.estimators.classifier import FairClassifier
+from evenhand.auditing.totals import RankingTotals
+from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.frontier import Frontier
 from evenhand.estimators.result import Result, notes
 from evenhand.inputs.atomic import replacing
@@ -45,7 +46,7 @@ class Page:
 
 
 def write_report(
-    model_or_audit: FairClassifier | Audit | Frontier,
+    model_or_audit: FairEstimator | Audit | Frontier,
     path: str | os.PathLike[str],
     *,
     audit: Audit | None = None,
@@ -58,7 +59,7 @@ def write_report(
     subject, result, aside = model_or_audit, None, None
     if isinstance(subject, Frontier):
         frontier, subject = subject, subject._declared()
-    if isinstance(subject, FairClassifier):
+    if isinstance(subject, FairEstimator):
         check_is_fitted(subject)
         result = subject.result_
         aside = frontier._about(subject) if frontier else None
@@ -91,14 +92,14 @@ def _content(
     if fresh is not None:
         sentences += [fresh._headline(), fresh._totals.sentence()]
         facts["fingerprint of the audited rows"] = fresh._totals.fingerprint
-        sections.append(_section(f"The {fresh._totals.rows:,} audited rows", fresh, result))
+        sections.append(_section(f"The {fresh._totals.extent} audited", fresh, result))
     if result is not None:
         sentences += result._sentences()[: 1 if fresh else None]
         facts |= result.provenance
         if result.certificate is not None:
-            title = f"The {result.certificate._totals.rows:,} untouched rows of the certificate"
+            title = f"The {result.certificate._totals.extent} of the certificate"
             sections.append(_section(title, result.certificate, result))
-        title = f"The {result.audit._totals.rows:,} rows that steered the fit"
+        title = f"The {result.audit._totals.extent} that steered the fit"
         sections.append(_section(title, result.audit, result))
     title, tone = _verdict(result, fresh)
     return {
@@ -126,12 +127,17 @@ def _verdict(result: Result | None, fresh: Audit | None) -> tuple[str, str]:
     if not audit.met:
         return "Rules not met", "bad"
     if audit._totals.constant:
-        return "Rules met only by giving everyone one decision", "open"
+        same = (
+            "every document one score"
+            if isinstance(audit._totals, RankingTotals)
+            else "everyone one decision"
+        )
+        return f"Rules met only by giving {same}", "open"
     if fresh and fresh.verdict == "confirmed":
         return "Rules met and confirmed", "good"
     if not fresh and result and result.certified:
         return "Rules met and certified", "good"
-    return "Rules met, but not confirmed for new people", "open"
+    return f"Rules met, but not confirmed for new {audit._totals.whom}", "open"
 
 
 def _section(title: str, audit: Audit, result: Result | None) -> dict[str, Any]:
@@ -149,7 +155,7 @@ def _section(title: str, audit: Audit, result: Result | None) -> dict[str, Any]:
             lines = notes(
                 before.evidence if before else None, finding.evidence, result.prices[position]
             )
-        rules.append(_rule(finding, before) | {"notes": lines})
+        rules.append(_rule(finding, before) | {"notes": lines + finding.outlook})
     return {
         "title": title,
         "rules": rules,

@@ -11,6 +11,7 @@ import numpy as np
 from evenhand.inputs.checks import Array, check_count, check_number
 from evenhand.inputs.columns import spell
 from evenhand.rules.metrics import function_name
+from evenhand.rules.noisy import Noisy
 
 
 @dataclass(frozen=True, init=False)
@@ -80,7 +81,9 @@ class Thresholds:
         )
 
 
-Grouping = Axis | tuple[Axis, ...] | Intersections | Thresholds | Callable[[Any], Any] | None
+Grouping = (
+    Axis | tuple[Axis, ...] | Intersections | Thresholds | Noisy | Callable[[Any], Any] | None
+)
 
 ANY = -1
 """The code of a column that a group does not look at."""
@@ -139,7 +142,7 @@ class FixedGroups:
         if isinstance(self.source, Thresholds):
             pairs = zip(axes, self.levels, strict=True)
             return [[f"{axis}>={cut:.10g}" for cut in cuts] for axis, cuts in pairs]
-        if len(axes) < 2:
+        if len(axes) < 2 or isinstance(self.source, Noisy):
             return self.levels
         return [
             [level if _is_range(axis, level) else f"{column_of(axis)}={level}" for level in levels]
@@ -160,7 +163,7 @@ def bin_names(bins: Bins) -> list[str]:
 def as_grouping(by: Any) -> Grouping | FixedGroups:
     if (
         by is None
-        or isinstance(by, Bins | Intersections | Thresholds | FixedGroups)
+        or isinstance(by, Bins | Intersections | Thresholds | Noisy | FixedGroups)
         or callable(by)
     ):
         return by
@@ -174,11 +177,17 @@ def source_of(by: Grouping | FixedGroups) -> Grouping:
 def axes_of(by: Grouping | FixedGroups) -> tuple[Axis, ...]:
     """The columns that a grouping names; none for a function."""
     source = source_of(by)
-    if isinstance(source, Intersections | Thresholds):
+    if isinstance(source, Intersections | Thresholds | Noisy):
         return source.columns
     if isinstance(source, str | Bins):
         return (source,)
     return source if isinstance(source, tuple) else ()
+
+
+def continuous(by: Grouping | FixedGroups) -> bool:
+    """Whether the grouping reads its columns as numbers, and not as a few categories or ranges."""
+    source = source_of(by)
+    return isinstance(source, Thresholds) or (isinstance(source, Noisy) and not source.tables)
 
 
 def column_of(axis: Axis) -> str:
@@ -190,10 +199,16 @@ def describe_grouping(by: Grouping | FixedGroups) -> str:
     columns = [column_of(axis) for axis in axes_of(source)]
     if isinstance(source, Intersections | Thresholds):
         return f"{type(source).__name__.lower()} of {', '.join(columns)}"
+    if isinstance(source, Noisy):
+        return f"true {', '.join(columns)}" + " (sampled)" * (source.method == "sample")
     return function_name(source) if callable(source) else " x ".join(columns)
 
 
 def _name(column: Any) -> str:
+    if isinstance(column, Noisy):
+        raise TypeError(
+            "Noisy groups cannot be crossed with other columns. Give them a rule of their own."
+        )
     if isinstance(column, bool) or not isinstance(column, str | Integral):
         raise TypeError(
             f"Expected the name of a column of sensitive_features, got a {type(column).__name__}. "

@@ -77,6 +77,22 @@ class Metric:
         )
 
 
+@dataclass(frozen=True, init=False, repr=False)
+class PairMetric(Metric):
+    """The share of a group's pairs that a ranking puts in the wrong order.
+
+    A pair is two documents of one query with different labels, and belongs to the groups of the
+    better one. Seen as a row with label 1 that is decided 1 when in order, this is its false
+    negative rate. With `cross`, only pairs whose worse document is outside the group count.
+    """
+
+    cross: bool
+
+    def __init__(self, name: str, cross: bool) -> None:
+        super().__init__(name, {"fn": 1}, {"tp": 1, "fn": 1})
+        vars(self).update(cross=cross)
+
+
 def by_outcome(weights: tuple[float, ...]) -> dict[str, float]:
     return {outcome: weight for outcome, weight in zip(OUTCOMES, weights, strict=True) if weight}
 
@@ -106,6 +122,11 @@ def denominator_moves(metric: Metric) -> bool:
     return metric.denominator[0::2] != metric.denominator[1::2]
 
 
+def conditions_on_label(metric: Metric) -> bool:
+    """Whether the denominator depends on the label alone or with the decision, as recall's does."""
+    return metric.denominator[:2] != metric.denominator[2:]
+
+
 def reads_labels(metric: Metric) -> bool:
     parts = (metric.numerator, metric.denominator)
     return metric.coefficients is not None or any(part[:2] != part[2:] for part in parts)
@@ -132,6 +153,8 @@ BUILT_IN = {
         Metric("false_discovery_rate", {"fp": 1}, {"tp": 1, "fp": 1}),
         Metric("false_omission_rate", {"fn": 1}, {"tn": 1, "fn": 1}),
         Metric("f1", {"tp": 2}, {"tp": 2, "fp": 1, "fn": 1}),
+        PairMetric("pairwise_error", cross=True),
+        PairMetric("marginal_pairwise_error", cross=False),
     )
 }
 

@@ -17,7 +17,8 @@ from evenhand.rules.groupings import (
     describe_grouping,
     source_of,
 )
-from evenhand.rules.metrics import Metric, as_metric, span
+from evenhand.rules.metrics import Metric, PairMetric, as_metric, conditions_on_label, span
+from evenhand.rules.noisy import Noisy
 
 Reference = tuple[tuple[str, str], ...]
 
@@ -29,6 +30,7 @@ class Parity:
     `against="each"` bounds the highest rate minus the lowest (or the lowest over the highest).
     `"overall"` compares each group with everyone, and `{"race": "White"}` with that group. With
     those two, `side="above"` forbids only rates above the reference's and `"below"` only lower ones.
+    With `per_query`, a ranking metric must be that close within every query, not just on average.
     """
 
     metric: Metric
@@ -64,7 +66,8 @@ class Parity:
         reference = _reference(against, by)
         if reference == "each" and side != "both":
             raise ValueError(f"{side=} needs a reference: set against to 'overall' or to a group.")
-        if per_query:
+        _check_pairing(metric, by)
+        if per_query and not isinstance(metric, PairMetric):
             raise ValueError(f"per_query is for ranking metrics, and {metric.name} is not one.")
         vars(self).update(
             metric=metric,
@@ -73,18 +76,19 @@ class Parity:
             ratio=None if ratio is None else check_number("ratio", ratio, 0, 1),
             against=reference,
             side=side,
-            per_query=per_query,
+            per_query=bool(per_query),
         )
 
     def __str__(self) -> str:
         limit = f"gap <= {self.gap:g}" if self.ratio is None else f"ratio >= {self.ratio:g}"
         text = f"{self.metric.name} by {describe_grouping(self.by)}: {limit}"
+        scope = " in each query" * self.per_query
         if self.against == "each":
-            return text
+            return text + scope
         reference = self.against
         if not isinstance(reference, str):
             reference = ", ".join(f"{column}={value}" for column, value in reference)
-        return f"{text} {'against' if self.side == 'both' else self.side} {reference}"
+        return f"{text} {'against' if self.side == 'both' else self.side} {reference}{scope}"
 
 
 @dataclass(frozen=True, init=False)
@@ -104,7 +108,8 @@ class Bound:
         at_least: float | None = None,
         at_most: float | None = None,
     ) -> None:
-        metric = as_metric(metric)
+        metric, by = as_metric(metric), as_grouping(by)
+        _check_pairing(metric, by)
         if at_least is None and at_most is None:
             raise ValueError("Bound needs at_least, at_most or both.")
         low, high = span(metric)
@@ -112,7 +117,7 @@ class Bound:
             low = at_least = check_number("at_least", at_least, low, high)
         if at_most is not None:
             at_most = check_number("at_most", at_most, low, high)
-        vars(self).update(metric=metric, by=as_grouping(by), at_least=at_least, at_most=at_most)
+        vars(self).update(metric=metric, by=by, at_least=at_least, at_most=at_most)
 
     def __str__(self) -> str:
         ends = (("at least", self.at_least), ("at most", self.at_most))
@@ -122,6 +127,25 @@ class Bound:
 
 
 Rule = Parity | Bound
+
+
+def _check_pairing(metric: Metric, by: Grouping | FixedGroups) -> None:
+    noisy = source_of(by)
+    if not isinstance(noisy, Noisy):
+        return
+    if isinstance(metric, PairMetric):
+        raise ValueError(f"{metric.name} is a ranking metric, and those take no Noisy groups.")
+    if noisy.method == "invert" and metric.coefficients is not None:
+        raise ValueError(
+            f"{metric.name} is a function, which has no counts to correct for Noisy groups. "
+            "Declare it by its numerator."
+        )
+    if noisy.method == "invert" and len(noisy.tables) == 1 and conditions_on_label(metric):
+        raise ValueError(
+            f"{metric.name} conditions on the label, so Noisy needs a matrix per label: "
+            "P(true | observed) differs between them wherever the groups' base rates do. Give "
+            "{'positive': table, 'negative': table}, or use Noisy.estimate with y."
+        )
 
 
 def _reference(against: Any, by: Grouping | FixedGroups) -> str | Reference:
@@ -137,7 +161,9 @@ def _reference(against: Any, by: Grouping | FixedGroups) -> str | Reference:
     if isinstance(source_of(by), Thresholds):
         raise ValueError("Thresholds have no reference group. Use against='overall' or 'each'.")
     reference = tuple((str(column), spell(value)) for column, value in dict(against).items())
-    columns = [column_of(axis) for axis in axes_of(by)]
+    source = source_of(by)
+    unnamed = isinstance(source, Noisy) and not source.tables
+    columns = [] if unnamed else [column_of(axis) for axis in axes_of(by)]
     for column, _ in reference:
         if columns and column not in columns:
             raise ValueError(
@@ -165,3 +191,15 @@ def amended(rule: Rule, **fields: Any) -> Rule:
 
 def columns_of(rules: Iterable[Rule]) -> list[str]:
     return list(dict.fromkeys(column_of(axis) for rule in rules for axis in axes_of(rule.by)))
+
+
+def in_each_query(rule: Rule) -> bool:
+    return isinstance(rule, Parity) and rule.per_query
+
+
+def check_kind(rules: Iterable[Rule], ranking: bool, remedy: str) -> None:
+    """Rules about rankings and rules about decisions do not mix."""
+    for rule in rules:
+        if isinstance(rule.metric, PairMetric) != ranking:
+            kind = "a metric of decisions, not of rankings" if ranking else "a ranking metric"
+            raise ValueError(f"{rule.metric.name} is {kind}. {remedy}")

@@ -6,7 +6,7 @@ import numpy as np
 
 from evenhand.inputs.checks import check_count, check_number
 from evenhand.learners.refitting import plain_signs, refitter, refitting_obstacle
-from evenhand.multipliers.controller import Controller
+from evenhand.multipliers.controller import Controller, crowd_of
 from evenhand.multipliers.models import as_multipliers
 from evenhand.solvers.problem import Problem, Solution, Solver, progress
 from evenhand.solvers.selection import Iterate, shortfall
@@ -56,7 +56,7 @@ class BestResponse(Solver):
                 anchor = constraints.at_bounds(at) if constraints.worst(at) < np.inf else anchor
             if step is None:
                 violations = constraints.violations(at, problem.margins(errors, controller.settled))
-                multipliers = controller.update(violations, errors, scores, anchor)
+                multipliers = controller.update(violations, errors, crowd_of(scores), anchor)
             else:
                 violations = constraints.violations(at, problem.margin * errors)
                 multipliers = controller.ascend(violations, step)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from evenhand.inputs.checks import Array
-from evenhand.solvers.problem import Sample
+from evenhand.solvers.sample import Sample
 from evenhand.solvers.selection import Iterate, best
 
 SHARES = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)

@@ -1,19 +1,18 @@
 """Multipliers that move inside one boosting run."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from evenhand.inputs.checks import Array, check_choice
-from evenhand.learners.base import Run, log_loss
+from evenhand.learners.base import Run
 from evenhand.learners.boosters import boosting_obstacle, start_run
-from evenhand.learners.refitting import plain_signs
 from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Table, as_multipliers
 from evenhand.solvers.leaves import Scores, settle_leaves
 from evenhand.solvers.problem import Problem, Solution, Solver, progress
+from evenhand.solvers.sample import Sample
 from evenhand.solvers.selection import Iterate, history_of, latest_good, shortfall
 
 LATE = 0.75
@@ -42,17 +41,18 @@ class Boosting(Solver):
         judged, as_it_is = problem.judged, self.iterate == "last"
         run = start_run(problem.estimator, problem.train, judged.features, problem.seed)
         multipliers = as_multipliers(self.multipliers)
-        controller = Controller(judged.constraints, multipliers, run.pace, problem.seed)
+        run.leaves_are_free &= type(judged) is Sample  # the finish works row by row
+        controller = Controller(problem.steering.constraints, multipliers, run.pace, problem.seed)
         trail = _boost(problem, run, controller)
         iterates, trees = trail.iterates, trail.trees
         changes: dict[int, Array] = {}
         # The finish prices each constraint freely, which a narrower model or a radius rules out.
         free = isinstance(multipliers, Table) and multipliers.radius is None
-        if trail.nearest is not None and run.leaves_are_free and free and not as_it_is:
+        if trail.nearest is not None and free and not as_it_is:
             changes, iterate = settle_leaves(problem, run, trail.nearest)
             iterates.append(iterate)
             trees.append(trail.nearest.trees)
-        chosen = latest_good(iterates, len(judged.labels))
+        chosen = latest_good(iterates, judged.constraints.mass.rows)
         unbound = iterates[-1].met and not controller.settled.any() and not run.patience
         if as_it_is or unbound:  # where the rules do not bind, this is the model as asked for
             chosen = len(iterates) - 1
@@ -75,28 +75,30 @@ class _Trail:
 
 
 def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
-    judged, constraints = problem.judged, problem.judged.constraints
-    trail = _Trail([], [], {})
-    plain = plain_signs(problem.train.labels, run.weights)
+    train, judged, steering = problem.train, problem.judged, problem.steering
+    trail, constraints = _Trail([], [], {}), steering.constraints
+    plain = train.plain(run.weights)
     multipliers, least = controller.settled, (np.inf, 0.0)
-    at, measured_at = constraints.read(np.zeros(len(judged.labels), bool)), 0.0
+    at, measured_at = constraints.read(np.zeros(constraints.rows, bool)), 0.0
     for done in range(run.rounds):
-        signed = problem.train.signed_weights(plain, multipliers, constraints.at_bounds(at))
-        run.grow(partial(log_loss, signed))
+        run.grow(
+            train.objective(train.signed_weights(plain, multipliers, constraints.at_bounds(at)))
+        )
         scores = run.judged_scores()
-        decisions = scores > 0
-        at = constraints.read(decisions)
+        seen = judged.look(scores)
+        steer = seen if steering is judged else steering.look(run.train_scores())
+        at, chosen = steer.at, steer.decisions.mean()
         # Standard errors follow the spread of the decisions, which grows fast in the first rounds.
-        spread = decisions.mean() * (1 - decisions.mean()) if problem.margin else 0.0
+        spread = chosen * (1 - chosen) if problem.margin else 0.0
         if done % ROUNDS_PER_MARGIN == 0 or spread > 1.3 * measured_at:
-            errors, measured_at = constraints.standard_errors(decisions), spread
+            errors, measured_at = constraints.standard_errors(steer.decisions), spread
         margins = problem.margins(errors, controller.settled)
         if not run.leaves_are_free:  # no finish follows, so the rounds themselves must land inside
             margins = margins + 0.4 * errors
         violations = constraints.violations(at, margins)
-        multipliers = controller.update(violations, errors, scores, at)
+        multipliers = controller.update(violations, errors, steering.crowd(steer.scores), at)
         short = shortfall(controller.settled, violations, problem.missing(at, errors))
-        iterate = Iterate.of(judged, decisions, at, short)
+        iterate = Iterate.of(judged, seen.decisions, seen.at, short)
         trail.iterates.append(iterate)
         trail.trees.append(run.trees)
         if iterate.met:
@@ -104,6 +106,7 @@ def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
         progress.get()(done + 1, run.rounds)
         if (
             done + 1 >= LATE * run.rounds
+            and run.leaves_are_free
             and any(least)
             and (now := problem.distance(at, errors)) <= least
         ):

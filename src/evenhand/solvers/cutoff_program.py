@@ -14,7 +14,7 @@ from evenhand.constraints.comparisons import Comparison
 from evenhand.constraints.rates import Reading, divide
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
-from evenhand.solvers.problem import Sample
+from evenhand.solvers.sample import Sample
 
 MOST_CANDIDATES, CANDIDATES_IN_ALL = 400, 40_000
 MOST_WHOLE = 4_000

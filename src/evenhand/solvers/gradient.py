@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from evenhand.inputs.checks import check_count
-from evenhand.learners.refitting import plain_signs
 from evenhand.multipliers.models import as_multipliers
 from evenhand.solvers.problem import Problem, Solution, Solver, progress
 from evenhand.solvers.selection import Iterate, shortfall
@@ -76,11 +75,11 @@ class _Game:
         self._snapshots = Snapshots(problem, solver.iterate if len(judged.constraints) else "last")
         self._loop = loop = self._torch.Loop(problem.estimator, train.features, seed)
         self._judged = loop.rows if judged is train else loop.inputs(judged.features)
-        self._plain = plain_signs(train.labels, train.weights)
+        self._plain = train.plain(train.weights)
         self._multipliers = np.zeros(len(judged.constraints))
         model = as_multipliers(solver.multipliers)
         self._ascent = self._torch.Ascent(
-            model, judged.constraints, loop, solver.optimizer, solver.learning_rate
+            model, problem.steering.constraints, loop, solver.optimizer, solver.learning_rate
         )
 
     def play(self) -> Solution:
@@ -113,29 +112,33 @@ class _Game:
         return self._snapshots.solution(self._loop.model, 1, self._multipliers)
 
     def _stretch(self, steps: range) -> None:
-        problem, loop, constraints = self._problem, self._loop, self._problem.judged.constraints
-        signed, margins = loop.tensor(self._plain), np.zeros(0)
+        problem, loop, train = self._problem, self._loop, self._problem.train
+        steering, constraints = problem.steering, problem.steering.constraints
+        rows = loop.rows if steering is train else self._judged
+        descend, margins = train.descent(loop, self._plain), np.zeros(0)
         for step in steps:
             if len(constraints) and step % self._solver.every == 0:
-                decisions = loop.scores(self._judged) > 0
+                seen = steering.look(loop.scores(rows))
                 if step == steps.start:
                     margins = problem.margins(
-                        constraints.standard_errors(decisions), self._multipliers
+                        constraints.standard_errors(seen.decisions), self._multipliers
                     )
-                at = constraints.read(decisions)
                 sample = self._torch.sampled(
                     len(constraints), self._solver.sample, self._seed, step
                 )
-                self._multipliers = self._ascent.step(constraints.violations(at, margins), sample)
-                signed = loop.tensor(
-                    problem.train.signed_weights(self._plain, self._multipliers, at)
+                self._multipliers = self._ascent.step(
+                    constraints.violations(seen.at, margins), sample
                 )
-            loop.step(step, signed)
-        decisions = loop.scores(self._judged) > 0
-        at = constraints.read(decisions)
-        missed = problem.missing(at, constraints.standard_errors(decisions))
-        missing = shortfall(self._multipliers, constraints.violations(at, margins), missed)
-        iterate = Iterate.of(problem.judged, decisions, at, missing)
+                descend = train.descent(
+                    loop, train.signed_weights(self._plain, self._multipliers, seen.at)
+                )
+            descend(step)
+        seen = steering.look(loop.scores(rows))
+        missed = problem.missing(seen.at, constraints.standard_errors(seen.decisions))
+        missing = shortfall(self._multipliers, constraints.violations(seen.at, margins), missed)
+        if steering is not problem.judged:
+            seen = problem.judged.look(loop.scores(self._judged))
+        iterate = Iterate.of(problem.judged, seen.decisions, seen.at, missing)
         self._snapshots.add(iterate, lambda: self._torch.weights_of(loop))
 
     def _fingerprint(self) -> str:

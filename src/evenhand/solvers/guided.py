@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
-from evenhand.multipliers.controller import Controller
+from evenhand.multipliers.controller import Controller, crowd_of
 from evenhand.multipliers.models import Table
 from evenhand.solvers.trials import Trial, Trials
 
@@ -117,7 +117,8 @@ class _Forecast:
             margins = self._trials.problem.margin * latest.errors + inside
             scores = self._scores(multipliers)
             at = constraints.read(scores > 0)
-            controller.update(constraints.violations(at, margins), latest.errors, scores, self._at)
+            violations = constraints.violations(at, margins)
+            controller.update(violations, latest.errors, crowd_of(scores), self._at)
             if done >= 0.85 * FORECAST_STEPS:
                 late.append(controller.settled)
         wanted = np.mean(late, axis=0)

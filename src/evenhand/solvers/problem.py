@@ -9,13 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from evenhand.constraints.cells import CellCutoffs
-from evenhand.constraints.rates import dot
-from evenhand.constraints.system import Constraints, Readings
+from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import Model, Rows
+from evenhand.learners.base import Model
 from evenhand.learners.mixtures import Coin
 from evenhand.solvers.decider import Decider
+from evenhand.solvers.sample import Sample
 
 LEAST_HAIR, MOST_HAIR = 0.1, 0.7
 """Standard errors that solvers aim further inside than the margin. A search lands on either side of
@@ -29,27 +28,6 @@ progress: ContextVar[Callable[[int, int], None]] = ContextVar("progress", defaul
 
 
 @dataclass(frozen=True)
-class Sample(Rows):
-    constraints: Constraints
-    sensitive: Table | None
-    raw: Table
-    """The features as the user gave them, before any step of a pipeline."""
-
-    def error(self, decisions: Array) -> float:
-        return dot(self.weights, decisions != self.labels) / float(self.weights.sum())
-
-    def signed_weights(self, plain: Array, multipliers: Array, at: Readings) -> Array:
-        """The Lagrangian as a weighted classification: label [d < 0] with weight |d|.
-
-        Deciding 1 for row i adds d_i = plain_i + n cost_i to n times the Lagrangian, where
-        plain_i = w_i (1 - 2 y_i).
-        """
-        signed = self.constraints.costs(len(plain) * multipliers, at)
-        signed += plain
-        return signed
-
-
-@dataclass(frozen=True)
 class Problem:
     """Costs land on `train`; violations come from `judged`, which may be the same object."""
 
@@ -60,6 +38,12 @@ class Problem:
     seed: int
     positive_first: bool = False
     """Whether an estimator that is already trained has the positive class first."""
+    steered_by_train: bool = False
+    """Whether violations come from `train` after all, and `judged` only chooses the model."""
+
+    @property
+    def steering(self) -> Sample:
+        return self.train if self.steered_by_train else self.judged
 
     def distance(self, at: Readings, errors: Array) -> tuple[float, float]:
         """How far a model is from the rules, and then from within a standard error of its margin."""
@@ -76,7 +60,7 @@ class Problem:
 
     def margins(self, errors: Array, multipliers: Array | None = None) -> Array:
         """How far inside each bound to aim, given the standard errors and the prices so far."""
-        if multipliers is None or self.judged is self.train:
+        if multipliers is None or self.steering is self.train:
             return (self.margin + LEAST_HAIR) * errors
         affordable = SPARE / max(multipliers.sum(), 1e-9)
         return self.margin * errors + np.clip(affordable, LEAST_HAIR * errors, MOST_HAIR * errors)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import isfinite, sqrt
+from math import inf, isfinite, sqrt
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.stats import rankdata
 from evenhand.constraints.rates import dot
 from evenhand.constraints.system import Readings
 from evenhand.inputs.checks import Array
-from evenhand.solvers.problem import Sample
+from evenhand.solvers.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -19,20 +19,22 @@ class Iterate:
     """One model's record on the judged rows.
 
     `violation` is as an audit measures it. `shortfall` prices, in error, the distance by which
-    the model misses its margins.
+    the model misses its margins. `strain`, if set, ranks the models that miss the rules.
     """
 
     error: float
     violation: float
     constant: bool
     shortfall: float = 0.0
+    strain: float | None = None
 
     @classmethod
     def of(
         cls, judged: Sample, decisions: Array, at: Readings, shortfall: float = 0.0
     ) -> "Iterate":
-        constant = bool(decisions.all() or not decisions.any())
-        return cls(judged.error(decisions), judged.constraints.worst(at), constant, shortfall)
+        error, worst = judged.error(decisions), judged.constraints.worst(at)
+        strain = judged.strain(error, at) if 0 < worst < inf else None
+        return cls(error, worst, judged.constant(decisions), shortfall, strain)
 
     @property
     def met(self) -> bool:
@@ -56,7 +58,12 @@ def best(iterates: Sequence[Iterate]) -> int:
 
     def rank(position: int) -> tuple[float, bool, float, int]:
         iterate = iterates[position]
-        return max(iterate.violation, 0), iterate.constant, iterate.cost, -position
+        return (
+            iterate.strain or max(iterate.violation, 0),
+            iterate.constant,
+            iterate.cost,
+            -position,
+        )
 
     return min(range(len(iterates)), key=rank)
 
@@ -68,7 +75,7 @@ def balanced(iterates: Sequence[Iterate]) -> int:
     return min(range(len(errors)), key=lambda at: (ranks[:, at].max(), errors[at], -at))
 
 
-def latest_good(iterates: Sequence[Iterate], rows: int) -> int:
+def latest_good(iterates: Sequence[Iterate], rows: float) -> int:
     """The latest that meets the rules and is within a standard error of the best."""
     chosen = best(iterates)
     leader = iterates[chosen]

@@ -1,6 +1,6 @@
 """A network as a scikit-learn classifier, and the loop that trains it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -89,7 +89,7 @@ class Loop:
     def __init__(self, settings: Classifier, features: Table, seed: int) -> None:
         check_choice("loss", settings.loss, list(SURROGATES))
         check_count("steps", settings.steps)
-        self._settings, self._seed = settings, seed
+        self._settings, self._seed, self.loss = settings, seed, settings.loss
         as_is = settings.module is not None and features.names is None
         self._encoder = None if as_is else TableEncoder().fit(features.native())
         self.rows = self.inputs(features)
@@ -117,8 +117,20 @@ class Loop:
         rows = self._batch(step)
         self.optimizer.zero_grad()
         scores = self.network(self.rows[rows]).reshape(-1)
-        surrogate_loss(signed[rows], scores, self._settings.loss).backward()
+        surrogate_loss(signed[rows], scores, self.loss).backward()
         self.optimizer.step()
+
+    def follow(self, rows: Array | slice, slopes: Callable[[Array], Array]) -> None:
+        """A step on a loss that is given by its slopes at the scores of these rows."""
+        self.optimizer.zero_grad()
+        scores = self.network(self.rows[rows]).reshape(-1)
+        scores.backward(self.tensor(slopes(scores.detach().double().cpu().numpy())) / len(scores))
+        self.optimizer.step()
+
+    def turn(self, step: int, batches: int) -> int:
+        """Which of some fixed batches this step takes."""
+        epoch, position = divmod(step, batches)
+        return int(np.random.default_rng([self._seed, epoch]).permutation(batches)[position])
 
     def _batch(self, step: int) -> Tensor | slice:
         if self.batch_size == len(self.rows):

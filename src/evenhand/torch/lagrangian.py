@@ -10,11 +10,12 @@ from torch.nn import functional
 from evenhand.constraints.system import Constraints, bind
 from evenhand.inputs.checks import Array, check_choice, check_number
 from evenhand.inputs.labels import find_classes, read_labels, read_weights
+from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import check_aligned
 from evenhand.multipliers.models import Multipliers, Network, as_multipliers
 from evenhand.rules.metrics import depends_on_positive
-from evenhand.rules.rules import as_rules, columns_of
+from evenhand.rules.rules import as_rules, check_kind, columns_of
 
 SURROGATES = {
     "logistic": functional.softplus,
@@ -87,6 +88,7 @@ class Lagrangian(nn.Module):
         check_choice("surrogate", surrogate, list(SURROGATES))
         self._surrogate, self._margin = surrogate, check_number("margin", margin, 0)
         rules = as_rules(rules)
+        check_kind(rules, False, "Train rankings with FairRanker.")
         self._constraints: Constraints | None = None
         if not rules:
             self._multipliers = as_multipliers(Network() if multipliers is None else multipliers)
@@ -98,7 +100,9 @@ class Lagrangian(nn.Module):
         matters = any(depends_on_positive(rule.metric) for rule in rules)
         labels = find_classes(labels, "y", pos_label, matters).encode(labels, "y")
         sensitive = Sensitive.of(sensitive_features, columns_of(rules))
-        self._constraints = bind(rules, labels, read_weights(sample_weight, len(labels)), sensitive)
+        self._constraints = bind(
+            rules, labels, Mass(read_weights(sample_weight, len(labels))), sensitive
+        )
         self.prices = Prices(as_multipliers(multipliers), self._constraints)
         self._decisions = labels.copy()
         self._errors = self._constraints.standard_errors(labels)

@@ -1,0 +1,174 @@
+"""Fairness for true groups that are seen with noise: Tables 3 and 5 of the multiplier paper, and more."""
+
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+from sklearn.linear_model import LogisticRegression
+
+import evenhand as eh
+from benchmarks import datasets, robust
+from benchmarks.harness import Bench, mean_and_error, show
+
+LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5]
+PAPER = {  # error and violation at each level
+    "DRO": ["0.152, 0.002", "0.200, -0.045", "0.216, -0.044", "0.209, -0.019", "0.219, -0.030"],
+    "SoftAssign": [
+        "0.148, -0.048",
+        "0.157, -0.048",
+        "0.158, 0.002",
+        "0.188, -0.016",
+        "0.218, 0.004",
+    ],
+    "fresh candidates": [
+        "0.147, 0.015",
+        "0.168, -0.004",
+        "0.165, -0.016",
+        "0.157, -0.005",
+        "0.189, -0.020",
+    ],
+    "one multiplier a group": [
+        "0.146, 0.008",
+        "0.146, 0.040",
+        "0.146, 0.057",
+        "0.146, 0.068",
+        "0.145, 0.068",
+    ],
+}
+OUTSIDE = {
+    "DRO": robust.dro,
+    "SoftAssign": robust.soft_assign,
+    "fresh candidates": robust.fresh_candidates,
+}
+EDGES = {
+    "capital-gain": [1, 4000, 10000],
+    "capital-loss": [1, 1800, 1950],
+    "hours-per-week": [39, 41, 50],
+    "education-num": [8, 9, 11],
+}
+
+
+@cache
+def adult(folder):
+    """One-hot throughout, without race; the groups are White, Black and other."""
+    data = datasets.load(folder, "adult")
+    edges = EDGES | {"age": data.X.age.quantile([0.25, 0.5, 0.75])}
+    binned = {
+        name: pd.Categorical(np.digitize(data.X[name], cuts, right=True))
+        for name, cuts in edges.items()
+    }
+    X = pd.get_dummies(data.X.drop(columns="race").assign(**binned)).to_numpy(float)
+    return X, data.y, np.select([data.S.race == "White", data.S.race == "Black"], [0, 1], 2)
+
+
+def with_noise(true, level, groups, random):
+    moved = random.permutation(len(true)) < level * len(true)
+    return np.where(moved, (true + random.integers(1, groups, len(true))) % groups, true)
+
+
+def violation(y, decisions, true):
+    recall = [decisions[(y == 1) & (true == group)].mean() for group in range(3)]
+    return decisions[y == 1].mean() - min(recall) - robust.SLACK
+
+
+def linear_model(method, X, y, seen, true, seed):
+    """A function that decides, given the features and the observed groups."""
+
+    def both(X, seen):
+        return np.column_stack([X, np.eye(3)[seen], np.ones(len(X))])
+
+    if method in OUTSIDE:
+        weights = OUTSIDE[method](both(X, seen), y, seen, true)
+        return lambda X, seen: both(X, seen) @ weights > 0
+    if method == "plain":
+        plain = LogisticRegression(max_iter=300).fit(X, y)
+        return lambda X, seen: plain.predict(X)
+    sampled = method != "default (invert)"
+    by = eh.Noisy.estimate("race", seen, true, **{"method": "sample"} if sampled else {"y": y})
+    rule = eh.Parity("recall", by, gap=robust.SLACK, against="overall", side="below")
+    if not sampled:
+        model = eh.FairClassifier(eh.torch.Classifier(), rules=rule, holdout=0, random_state=seed)
+        model.fit(X, y, sensitive_features=seen)
+        return lambda X, seen: model.predict(X)
+    multipliers = (
+        eh.multipliers.Linear() if method == "20 candidates" else eh.multipliers.Shared("rule")
+    )
+    network, solver = (
+        eh.torch.Classifier(steps=400, loss="hinge"),
+        eh.solvers.Gradient(multipliers=multipliers),
+    )
+    model = eh.FairClassifier(
+        network, rules=rule, solver=solver, holdout=0, margin=0, random_state=seed
+    )
+    model.fit(both(X, seen), y, sensitive_features=seen)
+    return lambda X, seen: model.predict(both(X, seen))
+
+
+def one_table_cell(folder, method, noise, seed):
+    X, y, true = adult(folder)
+    random = np.random.default_rng(seed)
+    seen = with_noise(true, noise, 3, random)
+    train, _, test = np.split(random.permutation(len(y)), [int(0.6 * len(y)), int(0.8 * len(y))])
+    decisions = linear_model(method, X[train], y[train], seen[train], true[train], seed)(
+        X[test], seen[test]
+    )
+    return {
+        "error": np.mean(decisions != y[test]),
+        "violation": violation(y[test], decisions, true[test]),
+    }
+
+
+def tables(bench):
+    """Equal opportunity by race on Adult, for a linear model"""
+    methods = ["default (invert)", "20 candidates", "one multiplier a group", *OUTSIDE]
+    levels, seeds = LEVELS[:: 4 if bench.quick else 1], bench.splits(10)
+    runs = [bench.grid(one_table_cell, method=["plain"], noise=[0], seed=seeds)]
+    runs.append(bench.grid(one_table_cell, method=methods, noise=levels, seed=seeds))
+    table = mean_and_error(pd.concat(runs), ["method", "noise"])
+    paper = [
+        PAPER[method][LEVELS.index(noise)] if method in PAPER else ""
+        for method, noise in table.index
+    ]
+    show(table.assign(**{"the paper's error, violation": paper}))
+
+
+def one_flip(folder, groups, seed):
+    data = datasets.two_groups(folder, "adult").without("sex")
+    true = data.S.group.to_numpy(int)
+    seen = with_noise(true, 0.3, 2, np.random.default_rng(seed))
+    train, test = datasets.Data(data.X, data.y, data.S.assign(true=true, seen=seen)).split(
+        seed, (0.8, 0.2)
+    )
+    counted = train.S[:1000] if groups == "inverted, from 1,000 labelled rows" else train.S
+    by = eh.Noisy.estimate(
+        "seen", counted.seen, counted.true, method="sample" if groups == "sampled" else "invert"
+    )
+    rule = eh.Parity(
+        "selection_rate", {"true": "true", "noisy taken as true": "seen"}.get(groups, by), gap=0.03
+    )
+    figures = {}
+    for margin in ("auto", 0):
+        model = eh.FairClassifier(
+            LGBMClassifier(n_jobs=1), rules=rule, margin=margin, random_state=seed
+        )
+        decisions = model.fit(train.X, train.y, sensitive_features=train.S).predict(test.X)
+        figures[f"true gap, margin {margin}"] = abs(datasets.signed_gap(decisions, test))
+        figures[f"accuracy, margin {margin}"] = np.mean(decisions == test.y)
+    return figures
+
+
+def flipped(bench):
+    """A selection-rate gap of 0.03 on Adult, with sex flipped in 30% of the rows"""
+    groups = [
+        "true",
+        "inverted",
+        "inverted, from 1,000 labelled rows",
+        "noisy taken as true",
+        "sampled",
+    ]
+    show(mean_and_error(bench.grid(one_flip, groups=groups, seed=bench.splits(10)), ["groups"]))
+
+
+if __name__ == "__main__":
+    Bench("noisy", {"flipped": flipped, "tables": tables}).main()

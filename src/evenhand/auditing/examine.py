@@ -1,0 +1,134 @@
+"""From decisions or rankings to their audit, with no model."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from evenhand.auditing.audit import Audit
+from evenhand.auditing.evidence import gather
+from evenhand.auditing.totals import RankingTotals, Totals, ndcg
+from evenhand.constraints.queries import QueryRules, Ranking
+from evenhand.constraints.system import Constraints, bind
+from evenhand.inputs.checks import Array, check_number
+from evenhand.inputs.labels import Classes, distinct, find_classes, read_labels, read_weights
+from evenhand.inputs.mass import Mass
+from evenhand.inputs.rankings import read_grades, read_numbers, read_queries
+from evenhand.inputs.sensitive import Sensitive
+from evenhand.inputs.tables import check_aligned
+from evenhand.rules.metrics import depends_on_positive, reads_labels
+from evenhand.rules.rules import Rule, as_rules, check_kind, columns_of
+
+
+def audit(
+    rules: Rule | Iterable[Rule],
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any = None,
+    sample_weight: Any = None,
+    query: Any = None,
+    pos_label: Any = None,
+    confidence: float = 0.95,
+) -> Audit:
+    """Check decisions against rules. `y_true` may be None if no rule reads the labels.
+
+    For ranking metrics, `y_true` holds each document's relevance, `y_pred` its score, and `query`
+    its query.
+    """
+    rules = as_rules(rules)
+    if not rules:
+        raise ValueError("rules is empty, so there is nothing to audit. Give at least one rule.")
+    remedy = (
+        "Pass query, and scores as y_pred." if query is None else "query is for ranking metrics."
+    )
+    check_kind(rules, query is not None, remedy)
+    check_number("confidence", confidence, 0.5, 1, strict=True)
+    check_aligned(
+        y_true=y_true,
+        y_pred=y_pred,
+        sensitive_features=sensitive_features,
+        sample_weight=sample_weight,
+        query=query,
+    )
+    sensitive = Sensitive.of(sensitive_features, columns_of(rules))
+    if query is not None:
+        grades, scores = read_grades(y_true, "y_true", pos_label), read_numbers(y_pred, "y_pred")
+        weights = read_weights(sample_weight, len(scores))
+        bound = QueryRules(rules, read_queries(query, "query"), grades, weights, sensitive)
+        return examine_ranking(bound.on(), scores, confidence)
+    labels, decisions = encoded(rules, y_true, y_pred, pos_label)
+    mass = Mass(read_weights(sample_weight, len(decisions)))
+    constraints = bind(rules, decisions if labels is None else labels, mass, sensitive)
+    return examine(constraints, labels, decisions, confidence)
+
+
+def examine(
+    constraints: Constraints,
+    labels: Array | None,
+    decisions: Array,
+    confidence: float = 0.95,
+    role: str = "fresh",
+) -> Audit:
+    """The audit of rules that are already bound to the rows."""
+    accuracy = constant = None
+    weights, rows = constraints.mass.weights, int(constraints.mass.copies.sum())
+    if labels is not None:
+        accuracy = float(np.average(labels == decisions, weights=weights))
+        constant = 0.5 + abs(float(np.average(labels, weights=weights)) - 0.5)
+    selected = float(np.average(decisions, weights=weights))
+    totals = Totals(
+        rows, selected, accuracy, constant, _fingerprint(constraints, labels, decisions)
+    )
+    return Audit([gather(rule, decisions) for rule in constraints.rules], totals, confidence, role)
+
+
+def examine_ranking(
+    ranking: Ranking, scores: Array, confidence: float = 0.95, role: str = "fresh"
+) -> Audit:
+    documents, constraints = ranking.documents, ranking.constraints
+    in_order, weights = ranking.pairs.in_order(scores), constraints.mass.weights
+    queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
+    totals = RankingTotals(
+        len(scores),
+        len(queries),
+        float(np.average(1 - in_order, weights=weights)) if weights.any() else None,
+        ndcg(documents, scores),
+        bool((scores == scores[first][query]).all()),
+        _fingerprint(constraints, documents.labels, scores, documents.query),
+    )
+    return Audit([gather(rule, in_order) for rule in constraints.rules], totals, confidence, role)
+
+
+def _fingerprint(constraints: Constraints, *columns: Array | None) -> str:
+    digest = hashlib.sha256()
+    cells = (rule.rates.groups.cell for rule in constraints.rules)
+    for column in (*columns, constraints.mass.weights, *cells):
+        digest.update(b"" if column is None else np.ascontiguousarray(column).data)
+    return digest.hexdigest()
+
+
+def encoded(
+    rules: Sequence[Rule], y_true: Any, y_pred: Any, pos_label: Any
+) -> tuple[Array | None, Array]:
+    decisions = read_labels(y_pred, "y_pred")
+    matters = any(depends_on_positive(rule.metric) for rule in rules)
+    labelled = any(reads_labels(rule.metric) for rule in rules)
+    labels = read_labels(y_true, "y_true") if labelled or y_true is not None else None
+    if labels is not None and (labelled or len(distinct(labels, "y_true")) == 2):
+        classes = find_classes(labels, "y_true", pos_label, matters)
+    else:
+        classes = _classes_seen(labels, decisions, pos_label)
+    truth = None if labels is None else classes.encode(labels, "y_true")
+    return truth, classes.encode(decisions, "y_pred")
+
+
+def _classes_seen(labels: Array | None, decisions: Array, pos_label: Any) -> Classes:
+    """Where the labels do not show both classes, the decisions and conventions complete them."""
+    seen = distinct(decisions, "y_pred").tolist() + ([] if labels is None else labels[:1].tolist())
+    if len(set(seen)) == 1 and pos_label not in (None, seen[0]):
+        seen.append(pos_label)
+    elif len(set(seen)) == 1 and (pos_label is not None or seen[0] in (-1, 0, 1)):
+        seen.append(f"not {seen[0]}" if isinstance(seen[0], str) else int(seen[0] != 1))
+    return find_classes(np.array(seen, dtype=object), "y_pred", pos_label, matters=True)

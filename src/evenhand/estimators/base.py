@@ -1,0 +1,92 @@
+"""What the classifier and the ranker share: their parameters, and what a fit leaves behind."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from evenhand.estimators.result import Result
+from evenhand.inputs.checks import check_number
+from evenhand.inputs.tables import Table
+from evenhand.learners.pipelines import PipedModel
+from evenhand.solvers.decider import Decider
+from evenhand.solvers.problem import Solver
+
+
+class FairEstimator(BaseEstimator):
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        rules: Any = (),
+        solver: Solver | None = None,
+        holdout: float = 0.25,
+        margin: float | str = "auto",
+        confidence: float | None = None,
+        pos_label: Any = None,
+        random_state: Any = 0,
+        baseline: bool = False,
+    ) -> None:
+        self.estimator = estimator
+        self.rules = rules
+        self.solver = solver
+        self.holdout = holdout
+        self.margin = margin
+        self.confidence = confidence
+        self.pos_label = pos_label
+        self.random_state = random_state
+        self.baseline = baseline
+
+    def _checked_seed(self) -> int:
+        """Check the numbers among the parameters, and draw the seed of this fit."""
+        check_number("holdout", self.holdout, 0, 0.9)
+        if self.margin != "auto":
+            check_number("margin", self.margin, 0)
+        if self.confidence is not None:
+            check_number("confidence", self.confidence, 0.5, 1, strict=True)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _state(self) -> dict[str, Any]:
+        """All that fitting learned, as the arguments of `_restore`."""
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        return {
+            "decider": self._decider,
+            "result": self.result_,
+            "names": names,
+            "width": self.n_features_in_,
+        }
+
+    def _restore(
+        self, decider: Decider, result: Result, names: list[str] | None, width: int
+    ) -> None:
+        self._decider, self.result_, self.n_features_in_ = decider, result, width
+        self.rules_ = [evidence.rule for evidence in result.audit._evidence]
+        if names is not None:
+            self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _features(self, X: Any) -> Table:
+        check_is_fitted(self)
+        return Table(X, "X").in_order(list(getattr(self, "feature_names_in_", ())))
+
+    @property
+    def booster_(self) -> Any:
+        """The stock LightGBM or XGBoost booster. Its raw scores are the model's."""
+        return self._trained("booster")
+
+    @property
+    def module_(self) -> Any:
+        """The trained copy of your own torch module, where that is more than plain layers."""
+        return self._trained("module")
+
+    def _trained(self, part: str) -> Any:
+        check_is_fitted(self)
+        model = self._decider.model
+        while isinstance(model, PipedModel):
+            model = model.last
+        if not hasattr(model, part):
+            raise AttributeError(f"This model is a {type(model).__name__}, which has no {part}.")
+        return getattr(model, part)

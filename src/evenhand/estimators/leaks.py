@@ -1,0 +1,102 @@
+"""Inverting the noise of a group is right only if the model cannot read what was observed."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.estimators.samples import Given
+from evenhand.inputs.checks import Array
+from evenhand.inputs.columns import Numbers, fold
+from evenhand.inputs.sensitive import Sensitive
+from evenhand.inputs.tables import Table
+from evenhand.rules.groupings import source_of
+from evenhand.rules.noisy import Noisy
+from evenhand.rules.rules import Rule, columns_of
+from evenhand.solvers import Cutoffs
+
+CHECKED_ROWS = 20_000
+MOST_SPARSE_COLUMNS = 2_000
+
+
+def check_noisy_rules(rules: Sequence[Rule], given: Given, solver: object, in_sample: bool) -> None:
+    sources = (source_of(rule.by) for rule in rules)
+    for noisy in dict.fromkeys(source for source in sources if isinstance(source, Noisy)):
+        if isinstance(solver, Cutoffs):
+            raise ValueError(
+                "The Cutoffs solver decides by each row's group, which under Noisy is not known. "
+                "Choose a solver that trains the model."
+            )
+        if noisy.method == "sample" or given.sensitive is None:
+            continue
+        check_names([noisy], given.features.names or [])
+        rows = np.arange(0, len(given.labels), 1 + len(given.labels) // CHECKED_ROWS)
+        sensitive = Sensitive([given.sensitive.take(rows)], columns_of(rules))
+        for feature in _revealing(noisy, sensitive, given.features.take(rows)):
+            raise _refusal(noisy, f"the feature {feature!r} gives it away")
+        if in_sample:
+            warnings.warn(
+                "With holdout=0, a flexible learner can memorise the observed groups of the judged "
+                "rows. The true groups' gaps are then wider than reported. Hold rows out.",
+                stacklevel=3,
+            )
+
+
+def check_names(groupings: Iterable[object], features: Iterable[str]) -> None:
+    folded = set(map(fold, features))
+    for noisy in groupings:
+        if (
+            isinstance(noisy, Noisy)
+            and noisy.method == "invert"
+            and folded & set(map(fold, noisy.columns))
+        ):
+            raise _refusal(noisy, "it is a feature")
+
+
+def _refusal(noisy: Noisy, cause: str) -> ValueError:
+    return ValueError(
+        f"The noise in {', '.join(noisy.columns)} cannot be inverted, because {cause}: the model "
+        "could meet the rule on paper and break it for the true groups. Take that column out of the "
+        "features."
+    )
+
+
+def _revealing(noisy: Noisy, sensitive: Sensitive, features: Table) -> Iterator[str]:
+    """Copies, recodings, one-hot columns and refinements of what was observed."""
+    with warnings.catch_warnings(action="ignore"):
+        if noisy.tables:
+            observed = [sensitive.categories(noisy.columns[0]).codes]
+        else:
+            observed = [
+                np.unique(sensitive.numbers(name), return_inverse=True)[1] for name in noisy.columns
+            ]
+    for name, values in _columns(features):
+        codes = np.unique(values, return_inverse=True)[1]
+        for other in observed:
+            if _settles(other, codes) or _settles(codes, other) or _same_order(codes, other):
+                yield name
+
+
+def _settles(known: Array, other: Array) -> bool:
+    """Whether one column's value fixes another's. Values that hardly repeat would fix anything."""
+    values, pairs = known.max() + 1, len(np.unique(known * (other.max() + 1) + other))
+    return bool(pairs == values <= len(known) / 10 and other.max() > 0)
+
+
+def _same_order(first: Array, second: Array) -> bool:
+    return bool(first.max() and second.max() and abs(np.corrcoef(first, second)[0, 1]) > 0.9999)
+
+
+def _columns(features: Table) -> Iterator[tuple[str, Array]]:
+    if features.names is None and sparse.issparse(matrix := features.native()):
+        matrix = sparse.csc_array(matrix)
+        for column in np.argsort(-np.diff(matrix.indptr))[:MOST_SPARSE_COLUMNS]:
+            yield str(column), matrix[:, [column]].toarray().ravel()
+        return
+    for name in features.keys():  # noqa: SIM118
+        try:
+            column = features.column(name)
+        except TypeError:  # cells that only the user's own pipeline can read
+            continue
+        yield name, column.values if isinstance(column, Numbers) else column.codes

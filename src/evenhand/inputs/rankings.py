@@ -1,0 +1,59 @@
+"""Queries, relevance labels and scores."""
+
+from typing import Any
+
+import numpy as np
+
+from evenhand.inputs.checks import Array, listing
+from evenhand.inputs.columns import Numbers, Text, spell
+from evenhand.inputs.labels import find_classes, read_labels
+from evenhand.inputs.tables import Table
+
+
+def _one_column(values: Any, argument: str, each: str) -> tuple[Table, str]:
+    table = None if values is None else Table(values, argument)
+    if table is None or table.width != 1 or not len(table):
+        raise ValueError(f"{argument} must hold {each} for each document.")
+    return table, table.keys()[0]
+
+
+def read_queries(values: Any, argument: str) -> Text:
+    """Ids count as they are spelled, in any order of the rows."""
+    table, name = _one_column(values, argument, "the id of its query (not the queries' sizes)")
+    whole = np.asarray(values).ravel()
+    if whole.dtype.kind in "iu":  # as floats, long ids would run together
+        levels, codes = np.unique(whole, return_inverse=True)
+        return Text(codes, [spell(level) for level in levels.tolist()])
+    text = table.column(name).as_text()
+    missing = text.map([not level.strip() for level in text.levels], True)
+    if missing.any():
+        raise ValueError(
+            f"{argument} is missing in {missing.sum():,} of {len(missing):,} rows. Drop those rows "
+            "or fill them in."
+        )
+    used, codes = np.unique(text.codes, return_inverse=True)
+    return Text(codes, [text.levels[level] for level in used])
+
+
+def read_numbers(values: Any, argument: str) -> Array:
+    table, name = _one_column(values, argument, "a number")
+    column = table.typed(name)
+    if not isinstance(column, Numbers):
+        raise ValueError(
+            f"{argument} must hold numbers, higher for better, but holds {listing(column.levels)}. "
+            "For labels of two classes, name the better one as pos_label."
+        )
+    if (bad := np.flatnonzero(~np.isfinite(column.values))).size:
+        raise ValueError(
+            f"{argument} is missing (NaN, infinite or empty) in {len(bad):,} of {len(table):,} "
+            "rows. Drop those rows or fill them in."
+        )
+    return column.values
+
+
+def read_grades(values: Any, argument: str, pos_label: Any) -> Array:
+    """Relevance, higher for better: any numbers or, with `pos_label`, 1 for that class and else 0."""
+    if pos_label is None:
+        return read_numbers(values, argument)
+    labels = read_labels(values, argument)
+    return 1.0 * find_classes(labels, argument, pos_label, matters=True).encode(labels, argument)
