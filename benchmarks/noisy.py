@@ -88,7 +88,7 @@ def linear_model(method, X, y, seen, true, seed):
     by = eh.Noisy.estimate("race", seen, true, **{"method": "sample"} if sampled else {"y": y})
     rule = eh.Parity("recall", by, gap=robust.SLACK, against="overall", side="below")
     if not sampled:
-        model = eh.FairClassifier(eh.torch.Classifier(), rules=rule, holdout=0, random_state=seed)
+        model = eh.FairClassifier(eh.torch.Classifier(), rules=rule, random_state=seed)
         model.fit(X, y, sensitive_features=seen)
         return lambda X, seen: model.predict(X)
     multipliers = (

@@ -82,8 +82,8 @@ def public(folder, name):
 def planted(queries, documents=40, seed=0, noise_features=0):
     """Each query has a topic, which tilts the labels towards one group or the other.
 
-    One feature shows the tilt, and a scorer that follows it errs on that query's cross-group pairs in one direction only.
-    Over all queries the tilts cancel, so a rule on the average sees nothing.
+    One feature shows the tilt, and a scorer that follows it errs on that query's cross-group pairs in
+    one direction only. Over all queries the tilts cancel, so a rule on the average sees nothing.
     """
     random, rows = np.random.default_rng(seed), queries * documents
     query = np.repeat(np.arange(queries), documents)

@@ -85,6 +85,9 @@ class Audit:
             [self._headline(), self._totals.sentence(), *map(describe, self._findings)]
         )
 
+    def _as(self, role: str) -> "Audit":
+        return Audit(self._evidence, self._totals, self._confidence, role)
+
     def _headline(self) -> str:
         state = "Rules met" if self.met else "Rules NOT met"
         left_out = any(evidence.groups.undersized for evidence in self._evidence)

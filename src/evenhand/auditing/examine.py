@@ -58,8 +58,21 @@ def audit(
         weights = read_weights(sample_weight, len(scores))
         bound = QueryRules(rules, read_queries(query, "query"), grades, weights, sensitive)
         return examine_ranking(bound.on(), scores, confidence)
-    labels, decisions = encoded(rules, y_true, y_pred, pos_label)
+    decisions = read_labels(y_pred, "y_pred")
     mass = Mass(read_weights(sample_weight, len(decisions)))
+    return audit_decisions(rules, y_true, decisions, mass, sensitive, pos_label, confidence)
+
+
+def audit_decisions(
+    rules: Sequence[Rule],
+    y_true: Any,
+    y_pred: Array,
+    mass: Mass,
+    sensitive: Sensitive | None,
+    pos_label: Any,
+    confidence: float,
+) -> Audit:
+    labels, decisions = _encoded(rules, y_true, y_pred, pos_label)
     constraints = bind(rules, decisions if labels is None else labels, mass, sensitive)
     return examine(constraints, labels, decisions, confidence)
 
@@ -109,10 +122,9 @@ def _fingerprint(constraints: Constraints, *columns: Array | None) -> str:
     return digest.hexdigest()
 
 
-def encoded(
-    rules: Sequence[Rule], y_true: Any, y_pred: Any, pos_label: Any
+def _encoded(
+    rules: Sequence[Rule], y_true: Any, decisions: Array, pos_label: Any
 ) -> tuple[Array | None, Array]:
-    decisions = read_labels(y_pred, "y_pred")
     matters = any(depends_on_positive(rule.metric) for rule in rules)
     labelled = any(reads_labels(rule.metric) for rule in rules)
     labels = read_labels(y_true, "y_true") if labelled or y_true is not None else None

@@ -1,11 +1,12 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from evenhand import __version__
+from evenhand.cli.dialects import reads_data
 from evenhand.cli.terminal import (
     check_outputs,
     finish,
@@ -31,9 +32,10 @@ def _prepare_json(asked: bool) -> bool:
     return asked
 
 
-READING = "Reading the data"
 Rules = Annotated[Path, typer.Argument(metavar="RULES.toml", help="The rule file.")]
-Data = Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, .gz, Parquet or xlsx.")]
+Data = Annotated[
+    Path, typer.Argument(metavar="DATA", help="CSV, TSV, .gz, Parquet, xlsx or svmlight.")
+]
 AsJson = Annotated[
     bool,
     typer.Option(
@@ -41,15 +43,6 @@ AsJson = Annotated[
     ),
 ]
 Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a report.")]
-Encoding = Annotated[str, typer.Option(help="Such as cp1252 or utf-16.", rich_help_panel=READING)]
-Separator = Annotated[
-    str | None, typer.Option(help="If not , ; | or tab.", rich_help_panel=READING)
-]
-Decimal = Annotated[
-    str | None, typer.Option(help="The decimal mark: . or ,", rich_help_panel=READING)
-]
-Dates = Annotated[str | None, typer.Option(help="Date order: dmy or mdy.", rich_help_panel=READING)]
-Sheet = Annotated[str | None, typer.Option(help="A workbook's sheet.", rich_help_panel=READING)]
 
 
 def _show_version(asked: bool) -> None:
@@ -68,40 +61,70 @@ def _options(
 
 
 @app.command()
+@reads_data
+def init(
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The rule file to write.")] = Path(
+        "rules.toml"
+    ),
+    label: Annotated[
+        str | None, typer.Option(help="The column to predict; by default a guess.")
+    ] = None,
+    dialect: Any = None,
+) -> None:
+    """Write a commented rule file to start from."""
+    from evenhand.files.starter import write_starter
+
+    with reporting():
+        check_outputs([output], inputs=[data])
+        write_starter(data, dialect, output, label)
+    say(
+        f"Wrote {output}. Check its guesses, then run: evenhand fit {output} {data} -o model.evenhand"
+    )
+
+
+@app.command()
+@reads_data
 def fit(
     rules: Rules,
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="The model archive to write.")],
     report: Report = None,
     as_json: AsJson = False,
-    encoding: Encoding = "utf-8",
-    separator: Separator = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    sheet: Sheet = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Train on this Dask cluster, from Parquet files."),
+    ] = None,
+    dialect: Any = None,
 ) -> None:
     """Train a model that keeps the rules, and compare it with a plain one."""
     from evenhand.files.archive import save
-    from evenhand.files.jobs import prepare_training
-    from evenhand.files.reading import Dialect
+    from evenhand.files.fitting import prepare_training, summary
     from evenhand.files.rule_file import read_rule_file
 
     with reporting():
         check_outputs([output, report], inputs=[rules, data])
-        dialect = Dialect(encoding, separator, decimal, dates, sheet)
-        job = prepare_training(read_rule_file(rules), data, dialect)
-        with job.batch.naming_rows(), progress_bar("Training"):
-            model = job.model.set_params(baseline=True).fit(job.X, job.y, **job.options)
+        declared = read_rule_file(rules)
+        declared.model.set_params(baseline=True)
+        if scheduler is not None:
+            from evenhand.files.partitions import fit_from_parquet
+
+            model = fit_from_parquet(declared, data, dialect, scheduler)
+        else:
+            job = prepare_training(declared, data, dialect)
+            with job.batch.naming_rows(), progress_bar("Training"):
+                model = job.model.fit(job.X, job.y, **job.options)
         save(model, output)
         write_page(report, model)
     result = model.result_
-    text = f"{result}\n\n{job.summary()}\nSaved {output}."
+    text = f"{result}\n\n{summary(model)}\nSaved {output}."
     finish(
         result.met, text, lambda: result.audit._as_dict() | {"certified": result.certified}, as_json
     )
 
 
 @app.command()
+@reads_data
 def frontier(
     rules: Rules,
     data: Data,
@@ -115,27 +138,20 @@ def frontier(
     ] = None,
     report: Report = None,
     as_json: AsJson = False,
-    encoding: Encoding = "utf-8",
-    separator: Separator = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    sheet: Sheet = None,
+    dialect: Any = None,
 ) -> None:
     """Train from no rules to stricter ones than declared, and show what each step costs."""
     from evenhand.auditing.frames import as_records
     from evenhand.estimators.frontier import frontier as search
     from evenhand.files.archive import save
-    from evenhand.files.jobs import prepare_training
-    from evenhand.files.reading import Dialect
+    from evenhand.files.fitting import prepare_training
     from evenhand.files.rule_file import read_rule_file
 
     with reporting():
         check_outputs([output, report], inputs=[rules, data])
         if take is not None and not 0 <= take < points:
             raise ValueError(f"--take {take} is no point. Choose from 0 to {points - 1}.")
-        job = prepare_training(
-            read_rule_file(rules), data, Dialect(encoding, separator, decimal, dates, sheet)
-        )
+        job = prepare_training(read_rule_file(rules), data, dialect)
         with job.batch.naming_rows(), progress_bar("Training"):
             found = search(job.model, job.X, job.y, points=points, n_jobs=jobs, **job.options)
         model = found._declared() if take is None else found.models[take]
@@ -148,59 +164,46 @@ def frontier(
 
 
 @app.command()
+@reads_data
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model archive.")],
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="CSV or Parquet to write.")],
-    encoding: Encoding = "utf-8",
-    separator: Separator = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    sheet: Sheet = None,
+    dialect: Any = None,
 ) -> None:
-    """Add the columns decision and score to a table."""
+    """Add the columns decision and score to a table. A ranker adds only the score."""
     from evenhand.files.archive import load
-    from evenhand.files.jobs import predict_file
-    from evenhand.files.reading import Dialect
+    from evenhand.files.predicting import predict_file
 
     with reporting():
         check_outputs([output], inputs=[model, data])
-        dialect = Dialect(encoding, separator, decimal, dates, sheet)
         rows = predict_file(load(model), data, dialect, output)
-    say(f"Wrote {rows:,} decisions to {output}.")
+    say(f"Wrote {rows:,} rows to {output}.")
 
 
 @app.command()
+@reads_data
 def audit(
     rules: Rules,
     data: Data,
     model: Annotated[Path | None, typer.Option(help="Audit this model's decisions.")] = None,
     decision: Annotated[
-        str | None, typer.Option(help="Audit the decisions in this column.")
+        str | None, typer.Option(help="Audit the decisions, or a ranking's scores, in this column.")
     ] = None,
     report: Report = None,
     as_json: AsJson = False,
-    encoding: Encoding = "utf-8",
-    separator: Separator = None,
-    decimal: Decimal = None,
-    dates: Dates = None,
-    sheet: Sheet = None,
+    dialect: Any = None,
 ) -> None:
     """Check decisions against the rules, with intervals and a verdict for each group."""
     from evenhand.files.archive import load
-    from evenhand.files.jobs import audit_column, audit_model
-    from evenhand.files.reading import Dialect
+    from evenhand.files.checking import audit_file
     from evenhand.files.rule_file import read_rule_file
 
     with reporting():
         check_outputs([report], inputs=[rules, data, model])
         if (model is None) == (decision is None):
             raise ValueError("Give exactly one of --model MODEL and --decision COLUMN.")
-        dialect = Dialect(encoding, separator, decimal, dates, sheet)
         declared, loaded = read_rule_file(rules), None if model is None else load(model)
-        if loaded is None:
-            found = audit_column(declared, data, dialect, str(decision))
-        else:
-            found = audit_model(declared, data, dialect, loaded)
+        found = audit_file(declared, data, dialect, loaded, decision)
         write_page(report, loaded or found, audit=found)
     finish(found.met, str(found), found._as_dict, as_json)

@@ -20,7 +20,7 @@ from evenhand.constraints.layouts import (
 )
 from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import Text, fold
-from evenhand.inputs.sensitive import Sensitive, check_discrete, with_missing_group
+from evenhand.inputs.sensitive import Sensitive, check_discrete
 from evenhand.rules.groupings import (
     ANY,
     Axis,
@@ -118,7 +118,7 @@ def categories_of(axis: Axis, sensitive: Sensitive) -> Text:
         return sensitive.categories(axis)
     values = sensitive.numbers(axis.column)
     codes = np.where(np.isnan(values), -1, np.searchsorted(axis.edges, values, side="right"))
-    return with_missing_group(axis.column, Text(codes, bin_names(axis)))
+    return sensitive.with_missing_group(axis.column, Text(codes, bin_names(axis)))
 
 
 Levels = tuple[tuple[Any, ...], ...]
@@ -132,7 +132,7 @@ def _coded(
     for position, axis in enumerate(axes):
         text = categories_of(axis, sensitive)
         if known is None and not isinstance(axis, Bins):
-            check_discrete(axis, text)
+            check_discrete(axis, text, sensitive.copies)
         values = {fold(level): level for level in (known.levels[position] if known else ())}
         new = [level for level in text.levels if fold(level) not in values]
         if known and new:
@@ -152,6 +152,7 @@ def _cross(source: Grouping, known: FixedGroups | None, levels: Levels, codes: A
     """The occupied combinations. Known ones stay even if empty, and new ones join them."""
     earlier = known.codes if known else codes[:0]
     cell, groups = joint_codes(np.concatenate([earlier, codes]))
+    check_groups(len(groups), "The columns make", "Name fewer, or merge their values.")
     return Groups(FixedGroups(source, levels, groups), Partition(len(groups)), cell[len(earlier) :])
 
 
@@ -196,19 +197,16 @@ def _thresholds(
 ) -> Groups:
     columns = [sensitive.numbers(name) for name in source.columns]
     for name, values in zip(source.columns, columns, strict=True):
-        if missing := int(np.isnan(values).sum()):
+        if (missing := np.isnan(values)).any():
             warnings.warn(
-                f"Column {name!r} has no value in {missing:,} of {len(values):,} rows. They are "
+                f"Column {name!r} has no value in {sensitive.share(missing)}. They are "
                 "at or above no cut point, so they count only towards the overall rate.",
                 stacklevel=2,
             )
-    cuts = known.levels if known else tuple(_cuts(source, values) for values in columns)
+    spread = map(sensitive.samples.get, source.columns, columns)
+    cuts = known.levels if known else tuple(cuts_of(source, values) for values in spread)
     shape = tuple(len(points) for points in cuts)
-    if prod(shape) > MOST_GROUPS:
-        raise ValueError(
-            f"Thresholds makes {prod(shape):,} groups, past the limit of {MOST_GROUPS:,}. Lower "
-            "levels, or name fewer columns."
-        )
+    check_groups(prod(shape), "Thresholds makes", "Lower levels, or name fewer columns.")
     cell, outside = np.zeros(len(counted), np.intp), np.zeros(len(counted), bool)
     for points, values in zip(cuts, columns, strict=True):
         cell = cell * len(points) + np.searchsorted(points, values, side="right") - 1
@@ -218,7 +216,7 @@ def _thresholds(
     return Groups(fixed, Orthants(shape, np.ravel_multi_index(tuple(fixed.codes.T), shape)), cell)
 
 
-def _cuts(source: Thresholds, values: Array) -> tuple[float, ...]:
+def cuts_of(source: Thresholds, values: Array) -> tuple[float, ...]:
     if not isinstance(source.levels, int):
         return source.levels
     present = values[np.isfinite(values)]
@@ -237,6 +235,11 @@ def _prune_corners(source: Thresholds, cuts: Levels, cell: Array, counted: Array
     kept = large[first_of_each(Orthants(shape, large), np.bincount(cell, None, full.cells) > 0)]
     codes = np.column_stack(np.unravel_index(kept, shape)).astype(np.int32)
     return FixedGroups(source, cuts, codes, prod(shape) - len(large), len(large) - len(kept))
+
+
+def check_groups(count: int, cause: str, remedy: str) -> None:
+    if count > MOST_GROUPS:
+        raise ValueError(f"{cause} {count:,} groups, past the limit of {MOST_GROUPS:,}. {remedy}")
 
 
 def _least(source: Intersections | Thresholds, counted: Array) -> float:

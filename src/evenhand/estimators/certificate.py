@@ -14,11 +14,10 @@ from scipy.special import ndtri
 from evenhand.auditing.audit import Audit
 from evenhand.auditing.examine import examine
 from evenhand.constraints.system import bind
-from evenhand.estimators.samples import Given
+from evenhand.estimators.samples import Given, sensitive_of
 from evenhand.inputs.labels import Classes
 from evenhand.inputs.mass import Mass
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.rules.rules import Rule, columns_of
+from evenhand.rules.rules import Rule
 from evenhand.solvers.decider import Decider
 
 AUTO_MARGIN = 1.6
@@ -53,7 +52,7 @@ def certify(
     decider: Decider, rules: Sequence[Rule], classes: Classes, rows: Given, confidence: float
 ) -> Audit:
     labels = classes.encode(rows.labels, "y")
-    sensitive = None if rows.sensitive is None else Sensitive([rows.sensitive], columns_of(rules))
+    sensitive = sensitive_of([rows], rules)
     decisions = decider.scores(rows.features, rows.sensitive) > 0
     constraints = bind(rules, labels, Mass(rows.weights), sensitive)
     return examine(constraints, labels, decisions, confidence, role="certificate")

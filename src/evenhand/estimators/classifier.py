@@ -1,6 +1,9 @@
 """A binary classifier trained under rules."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,13 +12,14 @@ from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.certificate import certify, choose_margin, set_aside
-from evenhand.estimators.leaks import check_noisy_rules
+from evenhand.estimators.leaks import check_features, check_solver
 from evenhand.estimators.provenance import provenance
 from evenhand.estimators.result import Result
-from evenhand.estimators.samples import Given, divide_rows
+from evenhand.estimators.samples import Given, Partitions, divide_rows
 from evenhand.estimators.training import (
     adapt_to_labels,
     choose_solver,
@@ -24,11 +28,11 @@ from evenhand.estimators.training import (
 )
 from evenhand.inputs.checks import Array
 from evenhand.inputs.labels import Classes, find_classes
-from evenhand.inputs.tables import Table, check_aligned
+from evenhand.inputs.tables import Table, check_aligned, is_dask
 from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import with_plain_columns
 from evenhand.rules.metrics import depends_on_positive
-from evenhand.rules.rules import as_rules, check_kind
+from evenhand.rules.rules import Rule, as_rules, check_kind
 from evenhand.solvers.decider import Decider
 from evenhand.solvers.problem import Problem
 
@@ -73,16 +77,36 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         sensitive_features_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Train. Warns with `UnmetRulesWarning` if no model found keeps every rule."""
+        """Train. Warns with `UnmetRulesWarning` if no model found keeps every rule.
+
+        If the arguments are Dask DataFrames and Series, it trains on the connected cluster.
+        """
         rules, seed = as_rules(self.rules), self._checked_seed()
         check_kind(rules, False, "Train rankings with FairRanker.")
+        arguments = X, y, sensitive_features, sample_weight
+        validation = X_val, y_val, sensitive_features_val, sample_weight_val
+        if is_dask(X) or isinstance(X, Partitions):
+            driver = import_module("evenhand.estimators.cluster.driver")
+            parts = (
+                driver.partitions_of(*arguments),
+                driver.partitions_of(*validation, suffix="_val"),
+            )
+            decider, result, encoder, classes = driver.fit_on_cluster(self, rules, seed, *parts)
+            self._restore(decider, result, encoder.names, len(encoder.names), classes)
+        else:
+            self._fit(rules, seed, Given.read(*arguments), Given.validation(*validation))
+        self.result_._warn()
+        return self
+
+    def _fit(
+        self, rules: Sequence[Rule], seed: int, whole: Given, validation: Given | None
+    ) -> None:
         estimator = (
             LGBMClassifier() if self.estimator is None else with_plain_columns(self.estimator)
         )
-        solver = choose_solver(self.solver, estimator)
-        whole = given = Given.read(X, y, sensitive_features, sample_weight)
-        validation = Given.validation(X_val, y_val, sensitive_features_val, sample_weight_val)
-        check_noisy_rules(rules, given, solver, in_sample=not self.holdout and not validation)
+        solver, given = choose_solver(self.solver, estimator), whole
+        check_solver(rules, solver, in_sample=not self.holdout and not validation)
+        check_features(rules, given)
         matters = any(depends_on_positive(rule.metric) for rule in rules)
         classes = find_classes(given.labels, "y", self.pos_label, matters)
         adapt_to_labels(estimator, classes)
@@ -110,8 +134,6 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         self._restore(
             decider, replace(result, provenance=record), features.names, features.width, classes
         )
-        result._warn()
-        return self
 
     def _state(self) -> dict[str, Any]:
         return super()._state() | {"classes": self._classes}
@@ -139,8 +161,14 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`.
 
         The same row always gets the same decision, unless the model is a mixture and you ask it to
-        draw at random by giving a seed or a `RandomState` as `draw`.
+        draw at random by giving a seed or a `RandomState` as `draw`. A Dask DataFrame gives a lazy Series.
         """
+        if is_dask(X):
+            check_is_fitted(self)
+            kind = object if self.classes_.dtype.kind == "U" else self.classes_.dtype
+            return X.map_partitions(
+                partial(_decided, self), sensitive_features, meta=("decision", kind)
+            )
         decisions = self._scores(X, sensitive_features, draw) > 0
         return self._classes.decode(decisions)
 
@@ -175,3 +203,8 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+
+def _decided(model: FairClassifier, X: Any, sensitive: Any) -> Any:
+    decisions = model.predict(X, sensitive_features=sensitive) if len(X) else model.classes_[:0]
+    return import_module("pandas").Series(decisions, X.index, name="decision")

@@ -10,7 +10,6 @@ from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from sklearn.base import clone
 from sklearn.utils import check_random_state
 
-from evenhand.auditing.audit import Audit
 from evenhand.auditing.evidence import Evidence
 from evenhand.auditing.frames import as_frame
 from evenhand.auditing.text import aligned, attained, number
@@ -136,7 +135,7 @@ def frontier(
     perfect parity (2). `confidence` is not used: certify the point that you choose by fitting it again.
     """
     if not isinstance(model, FairClassifier):
-        raise TypeError(f"model must be a FairClassifier, got {type(model).__name__}.")
+        raise TypeError(f"The frontier is for a FairClassifier, not a {type(model).__name__}.")
     rules = as_rules(model.rules)
     if not rules:
         raise ValueError("The model has no rules, so there is no strictness to vary.")
@@ -147,7 +146,7 @@ def frontier(
     tell, shared = progress.get(), list[Any]()
     models = [_fit(clone(base).set_params(solver=Plain()), X, y, fit_params, shared)]
     steered = models[0].result_.audit  # no rule steered this fit, so its rows are as good as new
-    plain, plain_audit = steered._evidence, Audit(steered._evidence, steered._totals, 0.95, "fresh")
+    plain, plain_audit = steered._evidence, steered._as("fresh")
     levels = _levels(
         points,
         binding=not models[0].result_.met,

@@ -2,55 +2,61 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
-from evenhand.estimators.samples import Given
+from evenhand.constraints.groups import required
+from evenhand.estimators.samples import Given, sensitive_of
 from evenhand.inputs.checks import Array
 from evenhand.inputs.columns import Numbers, fold
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table
 from evenhand.rules.groupings import source_of
 from evenhand.rules.noisy import Noisy
-from evenhand.rules.rules import Rule, columns_of
+from evenhand.rules.rules import Rule
 from evenhand.solvers import Cutoffs
 
 CHECKED_ROWS = 20_000
 MOST_SPARSE_COLUMNS = 2_000
 
 
-def check_noisy_rules(rules: Sequence[Rule], given: Given, solver: object, in_sample: bool) -> None:
+def _noisy(rules: Sequence[Rule], method: str | None = None) -> list[Noisy]:
     sources = (source_of(rule.by) for rule in rules)
-    for noisy in dict.fromkeys(source for source in sources if isinstance(source, Noisy)):
-        if isinstance(solver, Cutoffs):
-            raise ValueError(
-                "The Cutoffs solver decides by each row's group, which under Noisy is not known. "
-                "Choose a solver that trains the model."
-            )
-        if noisy.method == "sample" or given.sensitive is None:
-            continue
-        check_names([noisy], given.features.names or [])
+    return list({by: by for by in sources if isinstance(by, Noisy) and method in (None, by.method)})
+
+
+def check_solver(rules: Sequence[Rule], solver: object, in_sample: bool) -> None:
+    if isinstance(solver, Cutoffs) and _noisy(rules):
+        raise ValueError(
+            "The Cutoffs solver decides by each row's group, which under Noisy is not known. "
+            "Choose a solver that trains the model."
+        )
+    if in_sample and _noisy(rules, "invert"):
+        warnings.warn(
+            "With holdout=0, a flexible learner can memorise the observed groups of the judged "
+            "rows. The true groups' gaps are then wider than reported. Hold rows out.",
+            stacklevel=3,
+        )
+
+
+def check_features(rules: Sequence[Rule], given: Given) -> None:
+    check_names(rules, given.features.names or [])
+    for noisy in _noisy(rules, "invert"):
         rows = np.arange(0, len(given.labels), 1 + len(given.labels) // CHECKED_ROWS)
-        sensitive = Sensitive([given.sensitive.take(rows)], columns_of(rules))
+        sensitive = required(
+            sensitive_of(
+                [replace(given, sensitive=given.sensitive and given.sensitive.take(rows))], rules
+            )
+        )
         for feature in _revealing(noisy, sensitive, given.features.take(rows)):
             raise _refusal(noisy, f"the feature {feature!r} gives it away")
-        if in_sample:
-            warnings.warn(
-                "With holdout=0, a flexible learner can memorise the observed groups of the judged "
-                "rows. The true groups' gaps are then wider than reported. Hold rows out.",
-                stacklevel=3,
-            )
 
 
-def check_names(groupings: Iterable[object], features: Iterable[str]) -> None:
-    folded = set(map(fold, features))
-    for noisy in groupings:
-        if (
-            isinstance(noisy, Noisy)
-            and noisy.method == "invert"
-            and folded & set(map(fold, noisy.columns))
-        ):
+def check_names(rules: Sequence[Rule], features: Iterable[str]) -> None:
+    for noisy in _noisy(rules, "invert"):
+        if set(map(fold, features)) & set(map(fold, noisy.columns)):
             raise _refusal(noisy, "it is a feature")
 
 
@@ -94,7 +100,7 @@ def _columns(features: Table) -> Iterator[tuple[str, Array]]:
         for column in np.argsort(-np.diff(matrix.indptr))[:MOST_SPARSE_COLUMNS]:
             yield str(column), matrix[:, [column]].toarray().ravel()
         return
-    for name in features.keys():  # noqa: SIM118
+    for name in features.headings():
         try:
             column = features.column(name)
         except TypeError:  # cells that only the user's own pipeline can read

@@ -14,7 +14,7 @@ from evenhand.inputs.columns import Numbers, read_column
 from evenhand.inputs.tables import Table
 
 LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "torch")
-LABELS = "label fingerprint"
+LABELS, ROWS = "label fingerprint", "rows given"
 
 
 def label_fingerprint(labels: Array) -> str:
@@ -28,7 +28,7 @@ def provenance(
     data = {
         "data fingerprint": fingerprint(parts),
         LABELS: label_fingerprint(parts[0].labels),
-        "rows given": f"{sum(len(part.labels) for part in parts):,}",
+        ROWS: f"{sum(len(part.labels) for part in parts):,}",
     }
     return data | settings(estimator, solver, seed, margin)
 

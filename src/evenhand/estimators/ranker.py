@@ -14,7 +14,7 @@ from evenhand.constraints.queries import Documents, QueryRules
 from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.certificate import SHARE, choose_margin
 from evenhand.estimators.provenance import provenance
-from evenhand.estimators.samples import Given, hold_out, sensitive_of
+from evenhand.estimators.samples import JUDGED, TRAIN, UNTOUCHED, Given, hold_out, sensitive_of
 from evenhand.estimators.training import choose_solver, train_and_judge
 from evenhand.inputs.checks import Array
 from evenhand.inputs.columns import Text
@@ -30,8 +30,6 @@ from evenhand.rules.rules import Rule, as_rules, check_kind, in_each_query
 from evenhand.solvers import Boosting, Gradient
 from evenhand.solvers.problem import Problem
 from evenhand.solvers.sample import QuerySample
-
-TRAIN, JUDGED, UNTOUCHED = range(3)
 
 
 class FairRanker(FairEstimator):

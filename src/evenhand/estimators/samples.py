@@ -24,12 +24,21 @@ from evenhand.rules.groupings import axes_of, continuous
 from evenhand.rules.rules import Rule, columns_of
 from evenhand.solvers.sample import Sample
 
+TRAIN, JUDGED, UNTOUCHED = range(3)
+"""What a row or query is for."""
 Reader = Callable[[Any, str], Array]
 SMALL_GROUP = 1000
 """Judged rows. In larger groups the luck of the split moves a rate by less than about 0.01."""
 
 pilots: ContextVar[list[Array] | None] = ContextVar("pilots", default=None)
 """While this holds a list, fits on the same rows share their pilot scores through it."""
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """In the place of X: Dask's delayed tuples of X, y, sensitive_features and sample_weight."""
+
+    parts: list[Any]
 
 
 @dataclass(frozen=True)
@@ -131,10 +140,15 @@ def divide_rows(
     return samples[0], samples[1]
 
 
-def sensitive_of(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
+def sensitive_tables(parts: list[Given]) -> list[Table]:
     tables = [part.sensitive for part in parts if part.sensitive is not None]
     if 0 < len(tables) < len(parts):
         raise ValueError("Give both sensitive_features and sensitive_features_val, or neither.")
+    return tables
+
+
+def sensitive_of(parts: list[Given], rules: Sequence[Rule]) -> Sensitive | None:
+    tables = sensitive_tables(parts)
     return Sensitive(tables, columns_of(rules)) if tables else None
 
 

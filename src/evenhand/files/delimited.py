@@ -46,7 +46,7 @@ def _header_rank(row: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
 
 
 def open_csv(path: Path, wanted: Sequence[str], encoding: str, separator: str | None) -> Source:
-    lines = _first_lines(path, encoding)
+    lines = first_lines(path, encoding)
     found = []
     for mark in [separator] if separator else SEPARATORS:
         reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
@@ -61,7 +61,7 @@ def open_csv(path: Path, wanted: Sequence[str], encoding: str, separator: str | 
     return Source(names, _csv_batches(path, encoding, mark, skipped, len(names)), index + 2, mark)
 
 
-def _open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
     try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         return io.TextIOWrapper(pa.input_stream(path), codec, newline="")
@@ -76,9 +76,9 @@ def _wrong_encoding(path: Path, encoding: str) -> ValueError:
     )
 
 
-def _first_lines(path: Path, encoding: str) -> list[str]:
+def first_lines(path: Path, encoding: str) -> list[str]:
     try:
-        with _open_text(path, encoding) as text:
+        with open_text(path, encoding) as text:
             lines = list(islice(text, 2 * HEADER_WITHIN))
     except UnicodeError:
         raise _wrong_encoding(path, encoding) from None

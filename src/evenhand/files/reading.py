@@ -13,8 +13,10 @@ from pyarrow import parquet
 
 from evenhand.files.delimited import Source, header_key, open_csv, open_workbook
 from evenhand.files.spellings import Speller
-from evenhand.inputs.cells import StrayCellError
+from evenhand.files.svmlight import is_svmlight, open_svmlight
+from evenhand.inputs.cells import StrayCellError, as_numbers
 from evenhand.inputs.checks import Array, check_choice, listing, nearest
+from evenhand.inputs.columns import Column, read_column
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -42,11 +44,22 @@ class Dialect:
 
 @dataclass(frozen=True)
 class Batch:
-    """`raw` is as in the file. `table` has the columns in use, with numbers and dates respelled."""
+    """`raw` is as in the file. `table` has the columns in use, with numbers and dates respelled.
+
+    `rows` are their numbers in the file. Where each stands for many, `copies` counts those.
+    """
 
     raw: pa.Table
     table: pa.Table
     rows: Array
+    copies: Array | None = None
+
+    def column(self, name: str) -> Column:
+        return read_column(self.table[name])
+
+    def numbers(self, name: str) -> Array:
+        with self.naming_rows():
+            return as_numbers(name, self.column(name))
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
@@ -65,12 +78,17 @@ class DataFile:
     """`required` columns must be there; they and `optional` ones get the spelling given here."""
 
     def __init__(
-        self, path: Path, dialect: Dialect, required: Sequence[str], optional: Sequence[str] = ()
+        self,
+        path: Path,
+        dialect: Dialect,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        row_groups: range | None = None,
     ) -> None:
         if not path.is_file():
             raise FileNotFoundError(f"There is no file {path}.")
         self.path = path
-        self._source = _open(path, dialect, [*required, *optional])
+        self._source = _open(path, dialect, [*required, *optional], row_groups)
         self._speller = Speller(dialect.decimal, dialect.dates, self._source.separator)
         self.header = self._source.names
         self.names = _renamed(path, self.header, [*required, *optional])
@@ -87,7 +105,8 @@ class DataFile:
         start = self._source.first_row
         for batch in self._source.batches:
             raw = pa.Table.from_batches([batch]).rename_columns(self.header)
-            yield self._batch(raw, start, used, as_is)
+            if len((found := self._batch(raw, start, used, as_is)).rows):
+                yield found
             start += len(raw)
 
     def whole(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
@@ -97,7 +116,10 @@ class DataFile:
             batch = self._batch(raw, self._source.first_row, used, as_is)
             if len(batch.rows):
                 return batch
-        raise ValueError(f"{self.path} has a header but no rows.")
+        raise self.no_rows()
+
+    def no_rows(self) -> ValueError:
+        return ValueError(f"{self.path} has a header but no rows.")
 
     def _batch(self, raw: pa.Table, start: int, used: Sequence[str], as_is: Sequence[str]) -> Batch:
         filled = _filled(raw)
@@ -126,17 +148,22 @@ def _filled(table: pa.Table) -> Array:
     return filled
 
 
-def _open(path: Path, dialect: Dialect, wanted: Sequence[str]) -> Source:
+def _open(path: Path, dialect: Dialect, wanted: Sequence[str], row_groups: range | None) -> Source:
     suffix = path.suffix.lower()
     if suffix in WORKBOOKS:
         return open_workbook(path, wanted, dialect.sheet)
+    if suffix not in PARQUET and is_svmlight(path, dialect.encoding):
+        return open_svmlight(path, wanted, dialect.encoding)
     if suffix not in PARQUET:
         return open_csv(path, wanted, dialect.encoding, dialect.separator)
     try:
         file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     except pa.ArrowInvalid as error:
         raise ValueError(f"{path} is not a Parquet file: {error}") from None
-    return Source(file.schema_arrow.names, file.iter_batches(BATCH_ROWS))
+    before = sum(
+        file.metadata.row_group(at).num_rows for at in range(row_groups[0] if row_groups else 0)
+    )
+    return Source(file.schema_arrow.names, file.iter_batches(BATCH_ROWS, row_groups), before + 1)
 
 
 def _renamed(path: Path, header: Sequence[str], wanted: Sequence[str]) -> list[str]:

@@ -11,11 +11,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from evenhand import multipliers, solvers
 from evenhand.estimators.classifier import FairClassifier
-from evenhand.inputs.checks import check_choice, nearest
+from evenhand.estimators.ranker import FairRanker
+from evenhand.inputs.checks import check_choice, check_number, nearest
 from evenhand.learners.catalogue import build_learner
 from evenhand.rules.groupings import Bins, Intersections, Thresholds
 from evenhand.rules.metrics import Metric
-from evenhand.rules.rules import Bound, Parity, Rule, columns_of
+from evenhand.rules.noisy import Noisy, from_counts
+from evenhand.rules.rules import Bound, Parity, Rule, check_kind, columns_of
 
 MOST_BYTES = 1 << 20
 
@@ -26,6 +28,7 @@ class Settings(BaseModel):
     label: str | None = None
     positive: str | bool | int | float | None = None
     weight: str | None = None
+    query: str | None = None
     drop: list[str] = []
     keep: list[str] = []
     categorical: list[str] = []
@@ -42,12 +45,22 @@ class Settings(BaseModel):
 class RuleFile:
     settings: Settings
     rules: list[Rule]
-    model: FairClassifier
+    model: FairClassifier | FairRanker
     """Not fitted, and without `pos_label`, which takes its spelling from the data."""
 
     @property
     def grouped(self) -> list[str]:
         return columns_of(self.rules)
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that the rules read, beside the label."""
+        return [*filter(None, [self.settings.weight, self.settings.query]), *self.grouped]
+
+    @property
+    def graded(self) -> bool:
+        """Whether the label is a number, higher for better, and not one of two classes."""
+        return self.settings.query is not None and self.settings.positive is None
 
 
 def read_rule_file(path: Path) -> RuleFile:
@@ -92,7 +105,15 @@ def _build(settings: Settings) -> RuleFile:
             raise ValueError(f"rule {number}: {error}") from None
     if both := sorted(set(settings.drop) & set(settings.keep)):
         raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
-    model = FairClassifier(
+    ranks = settings.query is not None
+    check_kind(
+        rules,
+        ranks,
+        "Take query out." if ranks else 'Name the column of queries, as in query = "qid".',
+    )
+    if settings.confidence is not None:
+        check_number("confidence", settings.confidence, 0.5, 1, strict=True)
+    model = (FairRanker if ranks else FairClassifier)(
         build_learner(*_named("learner", settings.learner)),
         rules=rules,
         solver=None if settings.solver is None else _solver(settings.solver),
@@ -140,8 +161,13 @@ def _grouping(entry: Any) -> Any:
         if key in options:
             columns = _grouping(options.pop(key))
             return _call(kind, options, *(columns if isinstance(columns, list) else [columns]))
+    if "noisy" in options:
+        column = options.pop("noisy")
+        return _call(from_counts if "counts" in options else Noisy, {"column": column} | options)
     for key in options:
-        check_choice("A key of by", key, ("column", "edges", "intersections", "thresholds"))
+        check_choice(
+            "A key of by", key, ("column", "edges", "intersections", "thresholds", "noisy")
+        )
     return _call(Bins, options)
 
 

@@ -54,12 +54,13 @@ def check_count(argument: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def import_extra(name: str) -> ModuleType:
+def import_extra(name: str, extra: str | None = None) -> ModuleType:
     """Import the package of an optional extra, or say how to install it."""
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
+        extra = extra or name
         raise ModuleNotFoundError(
-            f'This needs the {name} extra. In Evenhand\'s folder, run: pip install ".[{name}]"',
+            f'This needs the {extra} extra. In Evenhand\'s folder, run: pip install ".[{extra}]"',
             name=name,
         ) from error

@@ -60,19 +60,20 @@ class Text:
     def as_text(self) -> "Text":
         return self
 
-    def counts(self) -> Array:
-        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+    def counts(self, copies: Array | None = None) -> Array:
+        """`copies` says how many rows each one stands for."""
+        return np.bincount(self.codes + 1, copies, len(self.levels) + 1)[1:]
 
     def map(self, per_level: Any, missing: float) -> Array:
         """Per row, the entry of `per_level` for its level."""
         return np.append(np.asarray(per_level, dtype=type(missing)), missing)[self.codes]
 
-    def merged(self) -> tuple["Text", list[list[str]]]:
+    def merged(self, copies: Array | None = None) -> tuple["Text", list[list[str]]]:
         """Join levels that differ in case or spaces under the commonest spelling; drop unused ones.
 
         Also returns the sets of spellings that were joined.
         """
-        counts = self.counts()
+        counts = self.counts(copies)
         spellings: dict[str, list[str]] = {}
         for level in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
             spellings.setdefault(fold(self.levels[level]), []).append(self.levels[level])
@@ -129,6 +130,15 @@ def _text(coded: pa.DictionaryArray, declared: bool) -> Text:
     return Text(codes, levels, declared)
 
 
+def arrow_of(column: Column) -> pa.Array:
+    """What `read_column` reads back as this column."""
+    if isinstance(column, Numbers):
+        return pa.array(column.values)
+    codes = pa.array(column.codes, pa.int32(), mask=column.codes < 0)
+    coded = pa.DictionaryArray.from_arrays(codes, pa.array(column.levels, pa.string()))
+    return coded if column.declared else coded.dictionary_decode()
+
+
 def stack(columns: list[Column]) -> Column:
     """The columns end to end."""
     if len(columns) == 1:
@@ -140,4 +150,4 @@ def stack(columns: list[Column]) -> Column:
     levels = list(dict.fromkeys(level for text in texts for level in text.levels))
     position = {level: index for index, level in enumerate(levels)}
     codes = [text.map([position[level] for level in text.levels], -1) for text in texts]
-    return Text(np.concatenate(codes), levels)
+    return Text(np.concatenate(codes), levels, all(text.declared for text in texts))

@@ -30,9 +30,12 @@ class Encoder:
         if matrix is not None:
             width = matrix.shape[1]
             return cls([str(position) for position in range(width)], [None] * width, named=False)
-        names = table.keys()
+        names = table.headings()
         columns = map(table.typed, names)
-        categories = [None if isinstance(c, Numbers) else _categories(c, most) for c in columns]
+        categories = [
+            None if isinstance(c, Numbers) else kept_categories(c.levels, c.counts(), most)
+            for c in columns
+        ]
         return cls(names, categories, named=table.names is not None)
 
     @property
@@ -42,7 +45,7 @@ class Encoder:
     def transform(self, table: Table) -> Any:
         """A float matrix. Named columns are found by name; their order and extras do not matter."""
         matrix = _as_matrix(table)
-        keys = self._keys(table, len(table.keys()) if matrix is None else matrix.shape[1])
+        keys = self._keys(table, len(table.headings()) if matrix is None else matrix.shape[1])
         if matrix is not None and not self.categorical:
             return matrix
         matrix = np.empty((len(table), len(keys)), order="F")
@@ -87,10 +90,9 @@ def _as_matrix(table: Table) -> Any:
     return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
 
 
-def _categories(column: Text, most: int | None) -> list[str]:
-    counts = column.counts()
+def kept_categories(levels: list[str], counts: Array, most: int | None = None) -> list[str]:
     commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1)]
-    common = {column.levels[level] for level in commonest[:most]}
+    common = {levels[level] for level in commonest[:most]}
     kept = (level for level in common if fold(level) not in GAPS)
     return sorted(kept, key=lambda level: (fold(level), level))
 

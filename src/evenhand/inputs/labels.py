@@ -105,6 +105,17 @@ def find_classes(labels: Array, argument: str, pos_label: Any, matters: bool) ->
 
 def read_weights(values: Any, rows: int, argument: str = "sample_weight") -> Array:
     """Non-negative weights, scaled to mean 1 because learners respond to their scale."""
+    weights = unscaled_weights(values, rows, argument)
+    return np.asarray(weights / weight_unit(weights.sum(), rows, argument))
+
+
+def weight_unit(total: float, rows: float, argument: str = "sample_weight") -> float:
+    if not total:
+        raise ValueError(f"{argument} is all zero. At least one weight must be non-zero.")
+    return total / rows
+
+
+def unscaled_weights(values: Any, rows: int, argument: str = "sample_weight") -> Array:
     if values is None:
         return np.ones(rows)
     try:
@@ -118,6 +129,4 @@ def read_weights(values: Any, rows: int, argument: str = "sample_weight") -> Arr
         raise ValueError(
             f"{argument} must be finite and not negative, but row {bad[0]} holds {weights[bad[0]]}."
         )
-    if not weights.any():
-        raise ValueError(f"{argument} is all zero. At least one weight must be non-zero.")
-    return np.asarray(weights / weights.mean())
+    return weights

@@ -14,7 +14,7 @@ def _one_column(values: Any, argument: str, each: str) -> tuple[Table, str]:
     table = None if values is None else Table(values, argument)
     if table is None or table.width != 1 or not len(table):
         raise ValueError(f"{argument} must hold {each} for each document.")
-    return table, table.keys()[0]
+    return table, table.headings()[0]
 
 
 def read_queries(values: Any, argument: str) -> Text:

@@ -9,7 +9,7 @@ import numpy as np
 
 from evenhand.inputs.cells import as_numbers
 from evenhand.inputs.checks import Array, listing
-from evenhand.inputs.columns import GAPS, Numbers, Text, fold, stack
+from evenhand.inputs.columns import GAPS, Column, Numbers, Text, fold, stack
 from evenhand.inputs.tables import Table
 
 MISSING = "(missing)"
@@ -22,11 +22,18 @@ class Sensitive:
     """The sensitive tables of one or more samples, end to end.
 
     `wanted` holds the names that the rules use. If there is just one, a lone unnamed column
-    answers to it.
+    answers to it. Where each row stands for many, `copies` counts those, and `samples` holds some
+    original values of the columns whose quantiles are needed.
     """
 
-    def __init__(self, parts: Sequence[Table], wanted: Sequence[str]) -> None:
-        self._parts = parts
+    def __init__(
+        self,
+        parts: Sequence[Table],
+        wanted: Sequence[str],
+        copies: Array | None = None,
+        samples: Mapping[str, Array] | None = None,
+    ) -> None:
+        self._parts, self.copies, self.samples = parts, copies, samples or {}
         self._only = wanted[0] if len(set(wanted)) == 1 else None
         self._categories: dict[str, Text] = {}
 
@@ -37,27 +44,47 @@ class Sensitive:
     def __len__(self) -> int:
         return sum(len(part) for part in self._parts)
 
+    def share(self, rows: Array) -> str:
+        """How many rows a mask marks, in words."""
+        copies = np.ones(len(rows)) if self.copies is None else self.copies
+        return f"{copies[rows].sum():,.0f} of {copies.sum():,.0f} rows"
+
     def _key(self, part: Table, name: str) -> str:
-        lone = part.names is None and name == self._only and part.keys() == ["0"]
+        lone = part.names is None and name == self._only and part.headings() == ["0"]
         return "0" if lone else name
 
     def numbers(self, name: str) -> Array:
         return np.concatenate([part.numbers(self._key(part, name)) for part in self._parts])
 
+    def column(self, name: str) -> Column:
+        return stack([part.column(self._key(part, name)) for part in self._parts])
+
     def categories(self, name: str) -> Text:
         """The column as groups: spellings joined, and rows without a value in a group of theirs."""
         if name not in self._categories:
-            column = stack([part.column(self._key(part, name)) for part in self._parts])
+            column = self.column(name)
             if isinstance(column, Text) and not column.declared and _plain_numbers(column):
                 column = Numbers(as_numbers(name, column))
-            text, joined = column.as_text().merged()
+            text, joined = column.as_text().merged(self.copies)
             for spellings in joined:
                 warnings.warn(
                     f"In column {name!r}, {listing(spellings)} are taken as one group.",
                     stacklevel=2,
                 )
-            self._categories[name] = with_missing_group(name, text)
+            self._categories[name] = self.with_missing_group(name, text)
         return self._categories[name]
+
+    def with_missing_group(self, name: str, text: Text) -> Text:
+        missing = text.codes < 0
+        if not missing.any():
+            return text
+        warnings.warn(
+            f"Column {name!r} has no value in {self.share(missing)}. They form the group "
+            f"{MISSING!r}, which the rules treat like any other.",
+            stacklevel=2,
+        )
+        levels = text.levels if MISSING in text.levels else [*text.levels, MISSING]
+        return Text(np.where(missing, levels.index(MISSING), text.codes), levels)
 
     def members(self, function: Callable[[Any], Any]) -> dict[str, Array]:
         """Call a grouping function on each sample: row positions by group name."""
@@ -78,37 +105,24 @@ class Sensitive:
         return {name: np.concatenate(rows) for name, rows in found.items()}
 
 
-def with_missing_group(name: str, text: Text) -> Text:
-    missing = text.codes < 0
-    if not missing.any():
-        return text
-    warnings.warn(
-        f"Column {name!r} has no value in {missing.sum():,} of {len(missing):,} rows. They form "
-        f"the group {MISSING!r}, which the rules treat like any other.",
-        stacklevel=2,
-    )
-    levels = text.levels if MISSING in text.levels else [*text.levels, MISSING]
-    return Text(np.where(missing, levels.index(MISSING), text.codes), levels)
-
-
 def _plain_numbers(column: Text) -> bool:
     """Whether 1 and 1.0 are one group here. Codes such as 007 keep their spelling."""
     plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d+)?")
     return all(plain.fullmatch(level) or fold(level) in GAPS for level in column.levels)
 
 
-def check_discrete(name: str, text: Text) -> None:
-    distinct = len(text.levels)
+def check_discrete(name: str, text: Text, copies: Array | None) -> None:
+    distinct, counts = len(text.levels), text.counts(copies)
     numeric = _plain_numbers(Text(text.codes, [level for level in text.levels if level != MISSING]))
     fractions = numeric and any("." in level for level in text.levels)
-    mostly_unique = distinct > len(text.codes) / 2
+    mostly_unique = distinct > counts.sum() / 2
     advice = f"To compare ranges of numbers, group by Bins({name!r}, edges)."
     if distinct > MANY_VALUES and (fractions or mostly_unique):
         raise ValueError(
-            f"Column {name!r} has {distinct:,} distinct values in {len(text.codes):,} rows: it is "
+            f"Column {name!r} has {distinct:,} distinct values in {counts.sum():,.0f} rows: it is "
             f"continuous or an id, not a set of groups. {advice}"
         )
-    if numeric and distinct > MANY_VALUES and text.counts().min() < MANY_VALUES:
+    if numeric and distinct > MANY_VALUES and counts.min() < MANY_VALUES:
         warnings.warn(
             f"Each of the {distinct:,} numbers in column {name!r} is a group of its own, some of "
             f"very few rows. {advice}",

@@ -14,6 +14,10 @@ from evenhand.inputs.checks import Array, nearest
 from evenhand.inputs.columns import Column, read_column
 
 
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
 class Table:
     """Some rows of a data frame, a dict of columns, an array, a sparse matrix or a list.
 
@@ -21,6 +25,11 @@ class Table:
     """
 
     def __init__(self, data: Any, argument: str) -> None:
+        if is_dask(data):
+            raise TypeError(
+                f"{argument} is a Dask collection, which only FairClassifier takes, with X as a "
+                "Dask DataFrame. Call compute() on it."
+            )
         self.argument = argument
         self._data = data = data.tocsr() if sparse.issparse(data) else data
         self._rows: Array | None = None
@@ -83,7 +92,7 @@ class Table:
             return [self._data[row] for row in self._rows]
         return self._data[self._rows]
 
-    def keys(self) -> list[str]:
+    def headings(self) -> list[str]:
         """The names of the columns, or their positions as text."""
         return list(self._columns())
 

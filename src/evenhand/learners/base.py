@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from evenhand.inputs.checks import Array
+from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
 
 
@@ -23,6 +24,8 @@ class Rows:
     features: Table
     labels: Array
     weights: Array
+    encoder: Encoder | None = field(default=None, kw_only=True)
+    """For a shard, the encoder of all shards."""
 
 
 Objective = Callable[[Array], tuple[Array, Array]]
@@ -64,7 +67,7 @@ class Run(Protocol):
 
 def base_rate(labels: Array, weights: Array) -> float:
     """The share of positives, kept off 0 and 1: where a booster starts."""
-    return float(np.clip(np.average(labels, weights=weights), 1e-6, 1 - 1e-6))
+    return float(np.clip(np.sum(weights * labels) / (weights.sum() or 1), 1e-6, 1 - 1e-6))
 
 
 def safe_names(names: list[str]) -> list[str]:

@@ -50,7 +50,7 @@ class Coin:
 
     @classmethod
     def for_rows(cls, features: Table, seed: int) -> "Coin":
-        keys = [] if sparse.issparse(features.native()) else features.keys()
+        keys = [] if sparse.issparse(features.native()) else features.headings()
         text = [at for at, key in enumerate(keys) if not isinstance(features.typed(key), Numbers)]
         return cls(seed, features.names, text)
 
@@ -64,7 +64,7 @@ class Coin:
             np.add.at(total, cells.row, self._added(_bits(cells.data), cells.col))
         else:
             for position, key in enumerate(
-                self.names if self.names and features.names else features.keys()
+                self.names if self.names and features.names else features.headings()
             ):
                 bits = (
                     _text_bits(features, key)

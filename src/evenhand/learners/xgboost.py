@@ -55,7 +55,7 @@ class Run:
         self.leaves_are_free = not forest and not params.get("monotone_constraints")
         # XGBoost applies neither sample weights nor this one to a custom objective.
         self.weights = train.weights * np.where(train.labels, params.pop("scale_pos_weight", 1), 1)
-        self._encoder = Encoder.fit(train.features)
+        self._encoder = train.encoder or Encoder.fit(train.features)
         self._missing = estimator.missing
         names = safe_names(self._encoder.names)
         if isinstance(monotone := params.get("monotone_constraints"), Mapping):

@@ -156,7 +156,7 @@ def _values(argument: str, given: Any) -> Text:
     table = Table(given, argument)
     if table.width != 1:
         raise ValueError(f"{argument} must be one column of groups, got {table.width}.")
-    return Sensitive([table], table.keys()).categories(table.keys()[0])
+    return Sensitive([table], table.headings()).categories(table.headings()[0])
 
 
 def _probability_columns(given: Any) -> tuple[Names, Names]:

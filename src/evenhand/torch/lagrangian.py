@@ -1,10 +1,11 @@
 """The constraints' part of a loss: surrogates train the model, true rates train the multipliers."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from evenhand.constraints.system import Constraints, bind
@@ -64,7 +65,8 @@ class Lagrangian(nn.Module):
     violations in your model, and raises the multipliers of the constraints that are still broken.
 
     With `rules`, bound to all training rows, call it as `lagrangian(scores, rows)`: the logits of a
-    batch, and the positions of its rows (omitted for all rows, in order).
+    batch, and the positions of its rows (omitted for all rows, in order). Under
+    DistributedDataParallel, every rank builds it on all rows and calls it at every step.
 
     Without rules, call it as `lagrangian(violations=h, features=x)`: one differentiable constraint
     h <= 0 for each example, priced by a model of its `n_features` features. `true_violations`, if
@@ -104,7 +106,8 @@ class Lagrangian(nn.Module):
             rules, labels, Mass(read_weights(sample_weight, len(labels))), sensitive
         )
         self.prices = Prices(as_multipliers(multipliers), self._constraints)
-        self._decisions = labels.copy()
+        self._decisions, self._joined = labels.copy(), False
+        self._mark = zlib.crc32(labels.tobytes())
         self._errors = self._constraints.standard_errors(labels)
 
     def forward(
@@ -145,18 +148,45 @@ class Lagrangian(nn.Module):
             raise ValueError(
                 f"Got {len(scores):,} scores for {rows.size:,} rows. Pass the batch's positions as rows."
             )
-        decisions = (scores.detach() > 0).cpu().numpy()
+        if len(rows) and not 0 <= rows.min() <= rows.max() < constraints.rows:
+            raise ValueError(f"rows must be positions from 0 to {constraints.rows - 1:,}.")
+        seen, decisions = self._of_all_ranks(rows, scores.detach() > 0)
         estimate = self._decisions.astype(np.float64)
-        estimate[rows] += (decisions - estimate[rows]) * (constraints.rows / len(rows))
-        self._decisions[rows] = decisions
+        estimate[seen] += (decisions - estimate[seen]) * (constraints.rows / len(seen))
+        self._decisions[seen] = decisions
         at = constraints.read(self._decisions)
         linear = all(rule.rates.linear for rule in constraints.rules)
-        current = constraints.read(estimate) if linear and len(rows) < constraints.rows else at
+        current = constraints.read(estimate) if linear and len(seen) < constraints.rows else at
         multipliers, ascent = self.prices(
             constraints.violations(current, self._margin * self._errors)
         )
         costs = scores.new_tensor(constraints.rows * constraints.costs(multipliers, at)[rows])
         return surrogate_loss(costs, scores, self._surrogate) + _without_value(ascent)
+
+    def _of_all_ranks(self, rows: Array, decisions: Tensor) -> tuple[Array, Array]:
+        """The rows in every rank's batch, and their decisions: all ranks then set the same prices."""
+        if not (self.training and distributed.is_available() and distributed.is_initialized()):
+            return rows, decisions.cpu().numpy()
+        if not self._joined:
+            self._join(decisions.device)
+        votes = torch.zeros(len(self._decisions), dtype=torch.uint8, device=decisions.device)
+        votes[torch.as_tensor(rows, device=votes.device)] = 1 + decisions.to(torch.uint8)
+        distributed.all_reduce(votes, distributed.ReduceOp.MAX)
+        seen = votes.nonzero()[:, 0]
+        return seen.cpu().numpy(), (votes[seen] > 1).cpu().numpy()
+
+    def _join(self, device: torch.device) -> None:
+        """Start from the first rank's multipliers, once it is plain that all have the same rows."""
+        ends = torch.tensor([self._mark, -self._mark], device=device)
+        distributed.all_reduce(ends, distributed.ReduceOp.MAX)
+        if ends.sum():
+            raise ValueError(
+                "The ranks' Lagrangians hold different rows. Give each the y and sensitive_features "
+                "of all rows, and its batch's positions among those."
+            )
+        for parameter in self.parameters():
+            distributed.broadcast(parameter.data, 0)
+        self._joined = True
 
     def get_extra_state(self) -> Any:
         return None if self._constraints is None else torch.as_tensor(self._decisions.copy())

@@ -1,0 +1,72 @@
+"""Running a task on each of some workers, and failing promptly if one is lost."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import distributed
+
+GRACE = 2.0
+"""Seconds that a failure waits for the scheduler to tell whether a lost worker caused it."""
+
+
+def current_client() -> Any:
+    try:
+        return distributed.get_client()
+    except ValueError:
+        raise ValueError(
+            "X is a Dask DataFrame, but no cluster is connected. Start a dask.distributed.Client "
+            "first, or call compute() on the data."
+        ) from None
+
+
+class Team:
+    """Workers that each hold a shard. Dask would wait for ever for a task that is tied to a dead one."""
+
+    def __init__(self, client: Any, workers: Sequence[str]) -> None:
+        self.client, self.workers = client, workers
+
+    def start(self, task: Callable[..., Any], *each: Sequence[Any], **shared: Any) -> list[Any]:
+        """Run `task` on every worker to its end, and leave the results there."""
+        futures = [
+            self.client.submit(task, *own, **shared, workers=[worker], pure=False)
+            for worker, *own in zip(self.workers, *each, strict=True)
+        ]
+        try:
+            while not all(future.status == "finished" for future in futures):
+                self._watch(futures)
+        except BaseException:
+            self.client.cancel(futures)
+            raise
+        return futures
+
+    def run(self, task: Callable[..., Any], *each: Sequence[Any], **shared: Any) -> list[Any]:
+        results: list[Any] = []
+        for future in self.start(task, *each, **shared):
+            while True:
+                with suppress(TimeoutError):
+                    results.append(future.result(timeout=1))
+                    break
+                self._check_workers()
+        return results
+
+    def _watch(self, futures: list[Any]) -> None:
+        with suppress(TimeoutError, distributed.client.FuturesCancelledError):
+            distributed.wait([f for f in futures if f.status != "finished"], 0.5, "FIRST_COMPLETED")
+        self._check_workers()
+        for failed in (future for future in futures if future.status in ("error", "cancelled")):
+            try:
+                failed.result()
+            except (ValueError, TypeError) as error:
+                if type(error).__name__ == "XGBoostError":  # as when a peer's socket closes
+                    time.sleep(GRACE)
+                    self._check_workers()
+                raise
+
+    def _check_workers(self) -> None:
+        if lost := sorted(set(self.workers) - set(self.client.nthreads())):
+            raise ConnectionError(
+                f"The Dask worker {lost[0]} was lost, and its rows with it, so training stopped. It "
+                "may have run out of memory. Fit again, on more or larger workers."
+            ) from None

@@ -1,0 +1,178 @@
+"""The audit of a file. Batches are condensed to totals, so memory does not grow with its rows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evenhand.auditing.audit import Audit
+from evenhand.auditing.examine import audit, audit_decisions
+from evenhand.constraints.condensing import Coarsener, Condensed, condense, quantiled, thinned
+from evenhand.estimators.leaks import check_names
+from evenhand.estimators.provenance import LABELS, ROWS, label_fingerprint
+from evenhand.estimators.ranker import FairRanker
+from evenhand.files.predicting import inputs_of, scores_of
+from evenhand.files.reading import Batch, DataFile, Dialect
+from evenhand.files.roles import (
+    filled_numbers,
+    label_key,
+    labels_of,
+    positive_of,
+    queries_of,
+    weights_of,
+)
+from evenhand.files.rule_file import RuleFile
+from evenhand.inputs.checks import Array
+from evenhand.inputs.columns import Numbers
+from evenhand.inputs.tables import Table
+from evenhand.rules.groupings import source_of
+from evenhand.rules.metrics import reads_labels
+from evenhand.rules.noisy import Noisy
+from evenhand.rules.rules import amended
+
+MOST_SPELLINGS = 100
+
+
+def audit_file(
+    declared: RuleFile, path: Path, dialect: Dialect, model: Any, column: str | None
+) -> Audit:
+    """Audit a model's decisions, with its own groups for the rules it was trained under, or a column's."""
+    job = _Job(declared, path, dialect, model, column)
+    # Pairs, and memberships that are drawn row by row, have no totals to keep.
+    drawn = any(isinstance(r.by, Noisy) and r.by.method == "sample" for r in declared.rules)
+    found = job.whole() if declared.settings.query or drawn else job.streamed()
+    return found._as("steered") if job.was_trained_on() else found
+
+
+class _Job:
+    def __init__(
+        self, declared: RuleFile, path: Path, dialect: Dialect, model: Any, column: str | None
+    ) -> None:
+        self._declared, self._path, self._dialect = declared, path, dialect
+        self._model, self._column, settings = model, column or "", declared.settings
+        self._rules, inputs, self._as_is = declared.rules, [self._column], settings.categorical
+        if model is not None:
+            if isinstance(model, FairRanker) != bool(settings.query):
+                raise ValueError(
+                    "The rule file and the model differ: one is for rankings, and one is not."
+                )
+            fixed = {amended(rule, by=source_of(rule.by)): rule for rule in model.rules_}
+            self._rules = [fixed.get(rule, rule) for rule in declared.rules]
+            inputs, self._as_is = inputs_of(model), model._decider.categorical()
+            check_names(declared.rules, inputs)
+        self._as_is = [*self._as_is, *filter(None, [settings.query])]
+        # The file need not hold the labels unless a rule reads them: outcomes often come later.
+        label, labelled = (
+            list(filter(None, [settings.label])),
+            any(reads_labels(r.metric) for r in self._rules),
+        )
+        if labelled and not label:
+            raise ValueError(
+                'A rule reads the true labels. Name their column, as in label = "income".'
+            )
+        required = [*inputs, *declared.needed, *label * labelled]
+        self._file = DataFile(path, dialect, required, optional=label)
+        self._label = settings.label if settings.label in self._file.names else None
+        self._used = list(dict.fromkeys([*required, *filter(None, [self._label])]))
+        self._confidence = settings.confidence or 0.95
+        self._seen: list[Array] = []
+        self._first = ""
+
+    def whole(self) -> Audit:
+        declared, batch = self._declared, self._file.whole(self._used, self._as_is)
+        self._remember(batch)
+        options: dict[str, Any] = {
+            "sample_weight": weights_of(declared, batch),
+            "confidence": self._confidence,
+        }
+        options["sensitive_features"] = (
+            batch.table.select(declared.grouped) if declared.grouped else None
+        )
+        scores = None if self._model is None else scores_of(self._model, batch)
+        labels: Array | None
+        if declared.settings.query and self._label:
+            labels = (filled_numbers if declared.graded else labels_of)(batch, self._label)
+            positive = None if declared.graded else positive_of(declared, labels)
+            found = filled_numbers(batch, self._column) if scores is None else scores
+            options["query"] = queries_of(batch, declared.settings.query)
+        else:
+            labels, found, positive = self._classes(batch, scores)
+        with batch.naming_rows():
+            return audit(self._rules, labels, found, pos_label=positive, **options)
+
+    def streamed(self) -> Audit:
+        samples = {name: thinned(self._numbers(name)) for name in quantiled(self._rules)}
+        coarsener = Coarsener(self._rules, samples)
+        totals = condense(self._parts(coarsener), coarsener)
+        if totals is None:
+            raise self._file.no_rows()
+        table = pa.table(
+            {self._column: totals.key(-1)} | ({self._label: totals.key(-2)} if self._label else {})
+        )
+        batch = Batch(table, table, totals.total("first"), totals.total("copies"))
+        labels, decisions, positive = self._classes(
+            batch, None if self._model is None else batch.numbers("")
+        )
+        sensitive = totals.sensitive(coarsener)
+        with batch.naming_rows():
+            return audit_decisions(
+                self._rules, labels, decisions, totals.mass(), sensitive, positive, self._confidence
+            )
+
+    def _numbers(self, name: str) -> Iterator[Array]:
+        for batch in DataFile(self._path, self._dialect, self._used).batches(
+            self._used, self._as_is
+        ):
+            yield batch.numbers(name)
+
+    def _parts(self, coarsener: Coarsener) -> Iterator[Condensed]:
+        """The keys are the rules' columns, the label if there is one, and the decision."""
+        for batch in self._file.batches(self._used, self._as_is):
+            self._remember(batch)
+            with batch.naming_rows():
+                keys = coarsener.of(Table(batch.table, str(self._path)))
+            keys += [batch.column(self._label)] if self._label else []
+            if self._model is None:
+                keys.append(batch.column(self._column))
+            else:
+                keys.append(Numbers(1.0 * (scores_of(self._model, batch) > 0)))
+            for name, key in zip((self._column, self._label), keys[::-1], strict=False):
+                if name and len(key.as_text().levels) > MOST_SPELLINGS:
+                    labels_of(batch, name)  # refuses scores now, before they fill the memory
+            weights = weights_of(self._declared, batch)
+            yield Condensed.of(
+                keys, np.ones(len(batch.rows)) if weights is None else weights, batch.rows
+            )
+
+    def _classes(self, batch: Batch, scores: Array | None) -> tuple[Array | None, Array, Any]:
+        """The labels, the decisions, and the positive class."""
+        declared, model = self._declared, self._model
+        known = None if model is None else model.classes_
+        labels = labels_of(batch, self._label, known) if self._label else None
+        if scores is None or known is None:
+            decisions = labels_of(
+                batch, self._column, None if labels is None else np.unique(labels)
+            )
+            return labels, decisions, positive_of(declared, decisions if labels is None else labels)
+        named = declared.settings.positive is not None
+        positive = positive_of(declared, known) if named else known[model._classes.positive]
+        return labels, model._classes.decode(scores > 0), positive
+
+    def _remember(self, batch: Batch) -> None:
+        """The labels, for as long as they could be those of the model's training rows."""
+        if self._model is not None and self._label:
+            given = int(self._model.result_.provenance[ROWS].replace(",", ""))
+            if sum(map(len, self._seen)) <= given:
+                text = batch.column(self._label).as_text()
+                self._first = self._first or label_key(
+                    text.levels[text.codes[0]] if text.levels else ""
+                )
+                self._seen.append(
+                    text.map([label_key(level) == self._first for level in text.levels], False)
+                )
+
+    def was_trained_on(self) -> bool:
+        record = self._model.result_.provenance if self._seen else {}
+        return bool(record) and label_fingerprint(np.concatenate(self._seen)) == record[LABELS]

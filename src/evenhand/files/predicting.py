@@ -1,0 +1,54 @@
+"""A model's decisions or scores for the rows of a file, a batch at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from scipy.special import expit
+
+from evenhand.estimators.ranker import FairRanker
+from evenhand.files.reading import Batch, DataFile, Dialect
+from evenhand.files.writing import write_table
+from evenhand.inputs.checks import Array, listing
+from evenhand.inputs.columns import fold
+
+
+def _features(model: Any) -> list[str]:
+    if not hasattr(model, "feature_names_in_"):
+        raise ValueError(
+            "This model was fitted without column names, so no file can be matched to it."
+        )
+    return list(model.feature_names_in_)
+
+
+def inputs_of(model: Any) -> list[str]:
+    """The columns that the model needs to decide."""
+    cutoffs = model._decider.cutoffs
+    return list(dict.fromkeys([*_features(model), *(cutoffs.columns if cutoffs else [])]))
+
+
+def scores_of(model: Any, batch: Batch) -> Array:
+    X = batch.table.select(_features(model))
+    with batch.naming_rows():
+        return model.predict(X) if isinstance(model, FairRanker) else model._scores(X, batch.table)
+
+
+def predict_file(model: Any, path: Path, dialect: Dialect, output: Path) -> int:
+    """Write the file's rows with `decision` (but for a ranker) and `score` added. Returns their number."""
+    file, ranks = DataFile(path, dialect, inputs_of(model)), isinstance(model, FairRanker)
+    added = ["score"] if ranks else ["decision", "score"]
+    if taken := [name for name in file.names if fold(name) in added]:
+        raise ValueError(f"{path} already has the columns {listing(taken)}. Rename or remove them.")
+
+    def decided() -> Iterator[pa.Table]:
+        for batch in file.batches(inputs_of(model), model._decider.categorical()):
+            table, scores = batch.raw, scores_of(model, batch)
+            if not ranks:
+                table, scores = (
+                    table.append_column("decision", [model._classes.decode(scores > 0)]),
+                    expit(scores),
+                )
+            yield table.append_column("score", [scores])
+
+    return write_table(output, decided())

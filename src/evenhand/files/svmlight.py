@@ -1,0 +1,48 @@
+"""svmlight files with qid, as a table of the columns label, qid, f1, f2 and so on."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from sklearn.datasets import load_svmlight_file
+
+from evenhand.files.delimited import Source, first_lines, header_key, open_text
+
+MOST_FEATURES = 10_000
+
+
+def is_svmlight(path: Path, encoding: str) -> bool:
+    return any(re.match(r"\s*[-+.\d]+\s+qid:", line) for line in first_lines(path, encoding))
+
+
+def open_svmlight(path: Path, wanted: Sequence[str], encoding: str) -> Source:
+    """A feature that a line leaves out is 0, and so is one that is wanted and on no line."""
+    try:
+        with open_text(path, encoding) as text:
+            content = io.BytesIO(text.read().encode())
+        X, labels, queries = load_svmlight_file(content, query_id=True, zero_based=True)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{path} is not valid svmlight ({error}). A line is: 2 qid:7 1:0.5 2:3"
+        ) from None
+    if len(queries) < len(labels):
+        raise ValueError(
+            f"{len(labels) - len(queries):,} lines of {path} have no qid. Give each one."
+        )
+    asked = [
+        int(found[1]) for name in wanted if (found := re.fullmatch(r"f(\d{1,4})", header_key(name)))
+    ]
+    numbers = np.union1d(X.indices, asked).astype(int)
+    if len(numbers) > MOST_FEATURES:
+        raise ValueError(
+            f"{path} has {len(numbers):,} features, past the limit of {MOST_FEATURES:,}."
+        )
+    X.resize(X.shape[0], numbers.max(initial=0) + 1)
+    features = X[:, numbers].toarray(order="F").T
+    columns = {"label": labels, "qid": queries} | {
+        f"f{k}": v for k, v in zip(numbers, features, strict=True)
+    }
+    return Source(list(columns), iter([pa.record_batch(columns)]))

@@ -1,0 +1,171 @@
+"""Training on a real cluster of two worker processes, against one process."""
+
+import json
+import os
+import signal
+import threading
+import time
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from helpers import GAP, booster, loans
+from typer.testing import CliRunner
+from xgboost import XGBClassifier
+
+import evenhand as eh
+from evenhand.cli.main import app
+
+FEATURES, GROUPS = ["income", "debt", "hours", "trade"], ["sex", "region", "age"]
+pytestmark = [
+    pytest.mark.xdist_group("dask"),
+    pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning"),
+]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def whole(rows, seed=0):
+    X, y, S = loans(rows, seed)
+    weights = np.random.default_rng(seed).choice([0, 10, 20], rows)
+    return pd.concat([X, S], axis=1).assign(repaid=np.array(["no", "yes"])[y], weight=weights)
+
+
+@pytest.fixture(scope="module")
+def frame():
+    return whole(40_000)
+
+
+def partitioned(*parts):
+    return dd.from_map(lambda at: parts[at], range(len(parts)), meta=parts[0][:0])
+
+
+def fit(data, rules=GAP, weighted=False, validation=None, trees=60, **options):
+    estimator = XGBClassifier(n_estimators=trees, max_depth=3, learning_rate=0.15, n_jobs=1)
+    model = eh.FairClassifier(**{"estimator": estimator} | options, rules=rules, pos_label="yes")
+    given = {"sensitive_features": data[GROUPS], "sample_weight": data.weight if weighted else None}
+    if validation is not None:
+        given |= {
+            "X_val": validation[FEATURES],
+            "y_val": validation.repaid,
+            "sensitive_features_val": validation[GROUPS],
+        }
+    return model.fit(data[FEATURES], data.repaid, **given)
+
+
+def audited(model, data, **options):
+    decisions = model.predict(data[FEATURES])
+    return eh.audit(
+        model.rules_, data.repaid, decisions, sensitive_features=data, pos_label="yes", **options
+    )
+
+
+SEVERAL = [
+    eh.Parity("recall", eh.Intersections("sex", eh.Bins("age", [40])), gap=0.1, against="overall"),
+    eh.Bound("precision", at_least=0.75),
+]
+IMPOSSIBLE = [eh.Parity("selection_rate", "sex", gap=0.5), eh.Bound("error_rate", at_most=0.01)]
+
+
+@pytest.mark.parametrize("rules", [GAP, SEVERAL, IMPOSSIBLE], ids=["one", "several", "impossible"])
+def test_two_workers_agree_with_one_process(client, frame, rules):
+    """One partition is empty, and each of the others lacks a group."""
+    validation, new = whole(40_000, seed=1), whole(200_000, seed=2)
+    parts = partitioned(frame[frame.sex == "f"], frame[:0], frame[frame.sex == "m"])
+    many = fit(parts, rules, validation=dd.from_pandas(validation, npartitions=3))
+    one = fit(frame, rules, validation=validation)
+    assert list(many.result_.to_frame().met) == list(one.result_.to_frame().met)
+    assert many.result_.met == (rules is not IMPOSSIBLE)
+    assert audited(many, new).met == audited(one, new).met
+    if many.result_.met:
+        scores = [model.score(new[FEATURES], new.repaid) for model in (many, one)]
+        assert scores[0] == pytest.approx(scores[1], abs=0.002)
+    columns = ["group", "n", "value", "violation"]
+    pd.testing.assert_frame_equal(
+        many.result_.audit.to_frame()[columns], audited(many, validation).to_frame()[columns]
+    )
+
+
+def test_weights_and_cut_points_are_those_of_all_rows(client, frame):
+    rule = eh.Bound("selection_rate", eh.Thresholds("age", levels=4), at_most=0.5)
+    data = frame.sort_values("weight")  # the first partition weighs nothing
+    model = fit(dd.from_pandas(data, npartitions=4, sort=False), rule, weighted=True, holdout=0)
+    decisions = model.predict(data[FEATURES])
+    expected = eh.audit(
+        rule, None, decisions, sensitive_features=data, sample_weight=data.weight, pos_label="yes"
+    )
+    columns = ["group", "n", "value", "violation"]
+    pd.testing.assert_frame_equal(
+        model.result_.audit.to_frame()[columns], expected.to_frame()[columns]
+    )
+    assert model.result_.met
+
+
+def test_the_default_learner_a_certificate_and_lazy_decisions(client, frame, tmp_path):
+    parts = partitioned(frame[:1], frame[1:], frame[:0])  # a worker with a single row
+    model = fit(parts, estimator=None, confidence=0.95, baseline=True)
+    assert model.result_.certified
+    assert not model.result_.plain.met
+    eh.save(model, tmp_path / "model")
+    lazy = model.predict(parts[FEATURES])
+    np.testing.assert_array_equal(lazy.compute(), eh.load(tmp_path / "model").predict(frame))
+
+
+def test_the_command_line(client, frame, tmp_path):
+    (tmp_path / "loans").mkdir()
+    data = frame.drop(columns=["weight", "age"]).assign(loan_id=frame.index).sort_values("repaid")
+    data[:10_000].to_parquet(tmp_path / "loans" / "0.parquet", index=False)
+    shouted = data[10_000:].assign(repaid=data.repaid.str.upper()).rename(columns=str.upper)
+    shouted.iloc[:, ::-1].to_parquet(
+        tmp_path / "loans" / "1.parquet", index=False, row_group_size=15_000
+    )
+    (tmp_path / "rules.toml").write_text(
+        'label = "repaid"\npositive = "yes"\n[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.05'
+    )
+    arguments = [tmp_path / "rules.toml", tmp_path / "loans", "-o", tmp_path / "model", "--json"]
+    done = CliRunner().invoke(
+        app, ["fit", *map(str, arguments), "--scheduler", client.scheduler.address]
+    )
+    assert done.exit_code == 0, done.stderr
+    assert sum(row["n"] for row in json.loads(done.stdout)["rows"]) == pytest.approx(10_000, abs=2)
+    assert list(eh.load(tmp_path / "model").feature_names_in_) == [*FEATURES, "region"]
+
+
+def test_refusals(client, frame):
+    parts = dd.from_pandas(frame, npartitions=2)
+    with pytest.raises(ValueError, match="only XGBoost; got LGBMClassifier"):
+        fit(parts, estimator=booster())
+    with pytest.raises(ValueError, match="needs the rows"):
+        fit(parts, eh.Parity("selection_rate", lambda S: {"f": S.sex == "f"}, gap=0.1))
+    with pytest.raises(TypeError, match="y must be a Dask"):
+        eh.FairClassifier().fit(parts[FEATURES], frame.repaid)
+    with pytest.raises(ValueError, match="y is missing"):
+        fit(dd.from_pandas(frame.assign(repaid=frame.repaid.mask(frame.index == 9)), npartitions=2))
+    with pytest.raises(ValueError, match="sensitive_features is None"):
+        eh.FairClassifier(rules=GAP).fit(parts[FEATURES], parts.repaid == "yes")
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_worker_is_a_prompt_error_and_the_cluster_goes_on(client, frame, victim):
+    parts, killed = dd.from_pandas(frame, npartitions=2), []
+    address, pid = sorted(client.run(os.getpid).items())[victim]
+
+    def kill_while_boosting():
+        while not any(str(key).startswith("boost") for key in client.processing().get(address, ())):
+            time.sleep(0.05)
+        time.sleep(1)
+        killed.append(os.kill(pid, signal.SIGKILL))
+
+    threading.Thread(target=kill_while_boosting, daemon=True).start()
+    with pytest.raises(ConnectionError, match=f"{address} was lost"):
+        fit(parts, trees=1_000_000)  # would run for hours
+    assert killed
+    client.wait_for_workers(2)
+    assert fit(parts).result_.met
