@@ -1,6 +1,5 @@
 """Many rows: streaming commands, a large audit, and how a fit grows."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -50,13 +49,22 @@ def people(rows, seed=0):
     )
 
 
+SCRIPT = """
+import atexit, re, sys, time
+from evenhand.cli.main import app
+peak = lambda: re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
+atexit.register(lambda: print(int(peak()) / 1024, time.process_time()))
+app()
+"""
+
+
 def command(*arguments):
     """The peak resident megabytes and the CPU seconds of one run of the command line."""
-    script = "from evenhand.cli.main import app; app()"
-    child = subprocess.Popen([sys.executable, "-c", script, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 3)
-    return usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime
+    done = subprocess.run(
+        [sys.executable, "-c", SCRIPT, *arguments], capture_output=True, text=True
+    )
+    assert done.returncode in (0, 3), done.stderr
+    return [float(figure) for figure in done.stdout.split()[-2:]]
 
 
 def one_stream(_, rows):

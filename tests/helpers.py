@@ -5,8 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
+from typer.testing import CliRunner
 
 import evenhand as eh
+from evenhand.cli.main import app
 from evenhand.constraints.system import bind
 from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
@@ -74,3 +76,7 @@ def bound(rules, y, S, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
     sensitive = Sensitive([Table(S, "S")], columns_of(rules))
     return bind(rules, np.asarray(y, bool), Mass(weights), sensitive)
+
+
+def run(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)

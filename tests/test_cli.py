@@ -6,11 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import gap, loans
-from typer.testing import CliRunner
+from helpers import gap, loans, run
 
 import evenhand as eh
-from evenhand.cli.main import app
 from evenhand.files.rule_file import read_rule_file
 
 RULES = """
@@ -24,10 +22,6 @@ metric = "selection_rate"
 by = "sex"
 gap = 0.05
 """
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 @pytest.fixture(scope="module")

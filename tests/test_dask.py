@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from helpers import GAP, booster, loans
-from typer.testing import CliRunner
+from helpers import GAP, booster, loans, run
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.cli.main import app
 
 FEATURES, GROUPS = ["income", "debt", "hours", "trade"], ["sex", "region", "age"]
 pytestmark = [
@@ -130,9 +128,7 @@ def test_the_command_line(client, frame, tmp_path):
         'label = "repaid"\npositive = "yes"\n[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.05'
     )
     arguments = [tmp_path / "rules.toml", tmp_path / "loans", "-o", tmp_path / "model", "--json"]
-    done = CliRunner().invoke(
-        app, ["fit", *map(str, arguments), "--scheduler", client.scheduler.address]
-    )
+    done = run("fit", *arguments, "--scheduler", client.scheduler.address)
     assert done.exit_code == 0, done.stderr
     assert sum(row["n"] for row in json.loads(done.stdout)["rows"]) == pytest.approx(10_000, abs=2)
     assert list(eh.load(tmp_path / "model").feature_names_in_) == [*FEATURES, "region"]

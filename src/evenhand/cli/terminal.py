@@ -48,6 +48,12 @@ def reporting() -> Iterator[None]:
         except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
             say(f"Error: {error}", error=True)
             raise typer.Exit(BAD_INPUT) from None
+        except MemoryError:
+            say(
+                "Error: Out of memory. Use fewer rows or groups, or fit with --scheduler.",
+                error=True,
+            )
+            raise typer.Exit(BAD_INPUT) from None
 
 
 @contextmanager

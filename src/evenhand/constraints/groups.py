@@ -219,6 +219,7 @@ def _thresholds(
 def cuts_of(source: Thresholds, values: Array) -> tuple[float, ...]:
     if not isinstance(source.levels, int):
         return source.levels
+    check_groups(source.levels, "Thresholds asks for at least", "Lower levels.")
     present = values[np.isfinite(values)]
     _check_any(source, len(present))
     shares = (np.arange(source.levels) + 0.5) / source.levels

@@ -67,16 +67,12 @@ ESTIMATORS = {
     "Classifier": "evenhand.torch",
     "FairClassifier": "evenhand",
     "FairRanker": "evenhand",
-    "LGBMClassifier": "lightgbm",
-    "LGBMRanker": "lightgbm",
+    **dict.fromkeys(("LGBMClassifier", "LGBMRanker", "LGBMRegressor"), "lightgbm"),
     "Plain": "evenhand.solvers.plain",
     "Pipeline": "sklearn.pipeline",
-    "XGBClassifier": "xgboost",
-    "XGBRanker": "xgboost",
+    **dict.fromkeys(("XGBClassifier", "XGBRanker", "XGBRegressor"), "xgboost"),
 }
 """Classes that are stored as their constructor's arguments."""
-
-EXTRAS = dict.fromkeys(("XGBClassifier", "XGBRanker", "XGBoostModel"), "xgboost")
 
 
 def check_size(archive: zipfile.ZipFile) -> None:
@@ -86,8 +82,8 @@ def check_size(archive: zipfile.ZipFile) -> None:
 
 
 def _class_of(tag: str) -> Any:
-    if tag in EXTRAS:
-        import_extra(EXTRAS[tag])
+    if tag.startswith("XGB"):
+        import_extra("xgboost")
     module = f"evenhand.{RECORDS[tag][0]}" if tag in RECORDS else ESTIMATORS[tag]
     return getattr(import_module(module), tag)
 

@@ -72,8 +72,16 @@ class _Starter:
         others = [name for name in self._columns if name not in (self._label, self._query)]
         named = [name for name in self._sensitive if name in others]
         few = [name for name in others if 2 <= len(self._values[name].levels) <= MOST_GROUPS]
-        usable = [name for name in named if name in few or isinstance(self._columns[name], Numbers)]
-        groupings = sorted(usable, key=lambda name: len(self._values[name].levels)) or few[:1]
+        ranges = [
+            name
+            for name in others
+            if isinstance(self._columns[name], Numbers)
+            and len(self._values[name].levels) > MOST_GROUPS
+        ]
+        usable = [name for name in named if name in (*few, *ranges)]
+        groupings = (
+            sorted(usable, key=lambda name: len(self._values[name].levels)) or [*few, *ranges][:1]
+        )
         if not groupings:
             raise ValueError("No column holds a few groups that a rule could compare. Add one.")
         ids = [name for name in others if is_id(name, self._columns[name])]

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightgbm import LGBMClassifier
 
-from evenhand.inputs.checks import check_number
+from evenhand.inputs.checks import check_count, check_number
 from evenhand.inputs.tables import Table
 from evenhand.learners import lightgbm
 from evenhand.learners.base import Rows, Run
@@ -35,7 +35,6 @@ def start_run(estimator: Any, train: Rows, judged: Table, seed: int) -> Run:
     adapter = _adapter(estimator)
     assert adapter is not None
     run: Run = adapter.Run(estimator, train, judged, seed)
-    if run.rounds < 1:
-        raise ValueError(f"n_estimators must be at least 1, got {run.rounds}.")
+    check_count("n_estimators", run.rounds)
     check_number("learning_rate", run.pace, 0, strict=True)
     return run

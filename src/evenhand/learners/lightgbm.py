@@ -77,7 +77,7 @@ def _take(params: dict[str, Any], aliases: tuple[str, ...]) -> Any:
 class Run:
     def __init__(self, estimator: lgb.LGBMClassifier, train: Rows, judged: Table, seed: int):
         params = estimator.get_params()
-        self.rounds = int(_take(params, ROUNDS))
+        self.rounds = _take(params, ROUNDS)
         self.pace = params["learning_rate"] = _take(
             params, ("shrinkage_rate", "eta", "learning_rate")
         )
