@@ -124,8 +124,10 @@ def test_noisy_groups_from_a_rule_file(frame):
     "rule",
     [
         'metric = "precision"\nby = ["sex", { column = "debt", edges = [-1, 0.5] }]\nratio = 0.5',
-        'metric = "recall"\nby = { intersections = ["region", "age"], min_size = 20 }\ngap = 0.3\nagainst = "overall"',
-        'metric = "accuracy"\nby = { thresholds = ["hours", "debt"], levels = 4, min_share = 0.02 }\nat_least = 0.6',
+        'metric = "recall"\nby = { intersections = ["region", "age"], min_size = 20 }\ngap = 0.3\n'
+        'against = "overall"',
+        'metric = "accuracy"\nby = { thresholds = ["hours", "debt"], levels = 4, min_share = 0.02 }\n'
+        "at_least = 0.6",
         'metric = "selection_rate"\nby = { noisy = "seen", counts = [[70, 30], [15, 85]] }\ngap = 0.1',
         'metric = "recall"\nby = { noisy = { f = "pf", m = "pm" } }\ngap = 0.1',
         'metric = "selection_rate"\nby = { noisy = ["pf", "pm"], method = "sample" }\ngap = 0.1',

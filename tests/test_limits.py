@@ -25,7 +25,7 @@ holdout = 0.25
 margin = "auto"
 confidence = 0.9
 random_state = 1
-solver = { name = "boosting", iterate = "best", multipliers = { name = "shared", partition = "sex", radius = 9 } }
+solver = { name = "boosting", multipliers = { name = "shared", partition = "sex", radius = 9 } }
 learner = { name = "lightgbm", n_estimators = 3, n_jobs = 1, learning_rate = 0.3 }
 
 [[rule]]
@@ -37,7 +37,7 @@ side = "below"
 
 [[rule]]
 metric = "selection_rate"
-by = { noisy = "region", method = "invert", transition = [[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.1, 0.1, 0.8]] }
+by = { noisy = "region", method = "invert", transition = [[0.8, 0.2, 0], [0.1, 0.8, 0.1], [0, 0, 1]] }
 ratio = 0.5
 per_query = false
 

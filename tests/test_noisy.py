@@ -181,6 +181,8 @@ def test_sampling_keeps_the_rule_on_twenty_memberships_and_confirms_nothing(
         lambda X, seen: X.assign(Seen=0.0),
         lambda X, seen: X.assign(copy=seen.map({"f": "woman", "m": "man"})),
         lambda X, seen: X.assign(finer=seen + X.trade),
+        lambda X, seen: X.assign(stale=seen.mask(X.index % 50 == 0, "f")),
+        lambda X, seen: X.assign(blurred=(seen == "f") + X.income / 10),
         lambda X, seen: np.column_stack([X.income, seen == "m"]),
     ],
 )
@@ -201,6 +203,15 @@ def test_inversion_is_refused_where_the_model_can_read_the_column(flipped, featu
         (lambda: eh.Noisy("g", {0: TABLE, 1: TABLE}), "'positive' and 'negative'"),
         (lambda: eh.Noisy.estimate("g", [0, 0, 1], [0, 1, 1], y=[0, 1, 1]), "one or more labelled"),
         (lambda: parity(metric="recall"), "matrix per label"),
+        (
+            lambda: values(
+                parity(eh.Noisy("g", {"positive": TABLE, "negative": TABLE})),
+                None,
+                [0, 1],
+                list("ab"),
+            ),
+            "requires y_true",
+        ),
         (lambda: parity([NOISY, "sex"]), "cannot be crossed"),
         (lambda: values(parity(), None, [0, 1, 1], list("abc")), "'c', for which transition"),
         (lambda: values(parity(), None, [0, 1, 1], list("aaa")), "singular"),
@@ -209,6 +220,18 @@ def test_inversion_is_refused_where_the_model_can_read_the_column(flipped, featu
 def test_refusals(attempt, message):
     with pytest.raises((ValueError, TypeError), match=message):
         attempt()
+
+
+def test_the_true_group_may_be_a_feature(flipped):
+    assert fit(flipped, estimated(flipped), X=flipped.X.assign(sex=flipped.S.sex)).result_.met
+
+
+@pytest.mark.parametrize("search", ["guided", "bisection"])
+def test_reweighting_under_drawn_memberships(flipped, search):
+    solver, learner = eh.solvers.Reweighting(search=search), LogisticRegression()
+    assert fit(
+        flipped, estimated(flipped, method="sample"), learner, solver=solver, margin=0
+    ).result_.met
 
 
 def test_cutoffs_are_refused_and_memorising_is_warned_of(flipped):

@@ -54,7 +54,8 @@ def test_an_installed_copy_runs_the_main_job(source, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])
 def test_help_loads_no_learner(arguments):
-    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from evenhand.cli.main import app; app()"
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); "
+    script += "from evenhand.cli.main import app; app()"
     words = set(call(sys.executable, "-c", script, *arguments).split())
     assert "Usage:" in " ".join(words)
     assert not words & {"numpy", "sklearn", "lightgbm", "xgboost", "torch", "pyarrow", "dask"}

@@ -17,8 +17,7 @@ from evenhand.inputs.mass import Mass
 from evenhand.inputs.rankings import read_grades, read_numbers, read_queries
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import check_aligned
-from evenhand.rules.metrics import depends_on_positive, reads_labels
-from evenhand.rules.rules import Rule, as_rules, check_kind, columns_of
+from evenhand.rules.rules import Rule, as_rules, check_kind, columns_of, need_labels, need_positive
 
 
 def audit(
@@ -125,8 +124,8 @@ def _fingerprint(constraints: Constraints, *columns: Array | None) -> str:
 def _encoded(
     rules: Sequence[Rule], y_true: Any, decisions: Array, pos_label: Any
 ) -> tuple[Array | None, Array]:
-    matters = any(depends_on_positive(rule.metric) for rule in rules)
-    labelled = any(reads_labels(rule.metric) for rule in rules)
+    matters = need_positive(rules)
+    labelled = need_labels(rules)
     labels = read_labels(y_true, "y_true") if labelled or y_true is not None else None
     if labels is not None and (labelled or len(distinct(labels, "y_true")) == 2):
         classes = find_classes(labels, "y_true", pos_label, matters)

@@ -41,7 +41,7 @@ def bind_noisy(
     assert isinstance(noisy, Noisy)
     known = rule.by.levels[0] if isinstance(rule.by, FixedGroups) else ()
     chances = (
-        _from_tables(noisy, known, labels, sensitive)
+        from_tables(noisy, known, labels, sensitive)
         if noisy.tables
         else _from_rows(noisy, sensitive)
     )
@@ -62,7 +62,7 @@ def _from_rows(noisy: Noisy, sensitive: Sensitive) -> Chances:
     return Chances(_fixed(noisy, noisy.groups), rows, table, 0 * rows, np.full(len(rows), np.inf))
 
 
-def _from_tables(
+def from_tables(
     noisy: Noisy, known: tuple[str, ...], labels: Array, sensitive: Sensitive
 ) -> Chances:
     column, tables = noisy.columns[0], np.array(noisy.tables)

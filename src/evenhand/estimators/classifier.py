@@ -31,8 +31,7 @@ from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import Table, check_aligned, is_dask
 from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import with_plain_columns
-from evenhand.rules.metrics import depends_on_positive
-from evenhand.rules.rules import Rule, as_rules, check_kind
+from evenhand.rules.rules import Rule, as_rules, check_kind, need_positive
 from evenhand.solvers.decider import Decider
 from evenhand.solvers.problem import Problem
 
@@ -107,7 +106,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         solver, given = choose_solver(self.solver, estimator), whole
         check_solver(rules, solver, in_sample=not self.holdout and not validation)
         check_features(rules, given)
-        matters = any(depends_on_positive(rule.metric) for rule in rules)
+        matters = need_positive(rules)
         classes = find_classes(given.labels, "y", self.pos_label, matters)
         adapt_to_labels(estimator, classes)
 

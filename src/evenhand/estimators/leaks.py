@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.constraints.groups import required
+from evenhand.constraints.noise import from_tables
 from evenhand.estimators.samples import Given, sensitive_of
 from evenhand.inputs.checks import Array
 from evenhand.inputs.columns import Numbers, fold
@@ -18,7 +19,7 @@ from evenhand.rules.noisy import Noisy
 from evenhand.rules.rules import Rule
 from evenhand.solvers import Cutoffs
 
-CHECKED_ROWS = 20_000
+CHECKED_ROWS, RANGES = 20_000, 50
 MOST_SPARSE_COLUMNS = 2_000
 
 
@@ -69,25 +70,50 @@ def _refusal(noisy: Noisy, cause: str) -> ValueError:
 
 
 def _revealing(noisy: Noisy, sensitive: Sensitive, features: Table) -> Iterator[str]:
-    """Copies, recodings, one-hot columns and refinements of what was observed."""
+    """Copies, recodings, one-hot columns and refinements of what was observed, and near copies."""
+    floor = 0.0
     with warnings.catch_warnings(action="ignore"):
         if noisy.tables:
-            observed = [sensitive.categories(noisy.columns[0]).codes]
+            chances = from_tables(noisy, (), np.zeros(len(sensitive), bool), sensitive)
+            observed = [chances.cell]
+            # A feature that knows only the true group cannot guess the observed one better than that does.
+            sizes = np.bincount(chances.cell, minlength=len(noisy.tables[0]))[:, None]
+            floor = min(
+                len(sensitive) - (sizes * table).max(axis=0).sum() for table in noisy.tables
+            )
         else:
-            observed = [
-                np.unique(sensitive.numbers(name), return_inverse=True)[1] for name in noisy.columns
-            ]
+            observed = [_codes(sensitive.numbers(name)) for name in noisy.columns]
     for name, values in _columns(features):
-        codes = np.unique(values, return_inverse=True)[1]
+        codes = _codes(values)
         for other in observed:
-            if _settles(other, codes) or _settles(codes, other) or _same_order(codes, other):
+            near = (
+                floor > 30
+                and _misses(codes * min(codes.max() + 1, RANGES) // (codes.max() + 1), other)
+                < floor / 3
+            )
+            if (
+                near
+                or _settles(other, codes)
+                or _settles(codes, other)
+                or _same_order(codes, other)
+            ):
                 yield name
+
+
+def _codes(values: Array) -> Array:
+    return np.unique(values, return_inverse=True)[1]
+
+
+def _misses(known: Array, other: Array) -> int:
+    """In how many rows the commonest value of `other`, given `known`, is wrong."""
+    return int(
+        len(known) - sparse.csr_array((np.ones(len(known)), (known, other))).max(axis=1).sum()
+    )
 
 
 def _settles(known: Array, other: Array) -> bool:
     """Whether one column's value fixes another's. Values that hardly repeat would fix anything."""
-    values, pairs = known.max() + 1, len(np.unique(known * (other.max() + 1) + other))
-    return bool(pairs == values <= len(known) / 10 and other.max() > 0)
+    return bool(known.max() < len(known) / 10 and other.max() > 0 and not _misses(known, other))
 
 
 def _same_order(first: Array, second: Array) -> bool:

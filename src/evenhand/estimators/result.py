@@ -22,7 +22,7 @@ from evenhand.auditing.text import (
 from evenhand.auditing.verdicts import CONFIRMED, UNDEFINED
 from evenhand.constraints.system import Constraints
 from evenhand.inputs.checks import Array
-from evenhand.rules.rules import Parity
+from evenhand.rules.rules import Parity, in_each_query
 
 FEW = 5
 
@@ -158,10 +158,14 @@ class Result:
         binding = "; ".join(
             f"{evidence.rule}: {status(evidence)}" for evidence, binds in pairs if binds
         )
+        advice = "Loosen one of them, leave out tiny groups with min_size, or train for longer."
+        if any(in_each_query(e.rule) and not e.standing.met for e in self.audit._evidence):
+            advice = (
+                "Queries with few pairs miss a bound by chance: look at the share that is past it."
+            )
         return [
             f"The model that came nearest does not keep every rule. Those that bind, each with the "
-            f"nearest bound that it does meet: {binding}. Loosen one of them, leave out tiny groups "
-            "with min_size, or train for longer."
+            f"nearest bound that it does meet: {binding}. {advice}"
         ]
 
     def _about_certificate(self) -> list[str]:

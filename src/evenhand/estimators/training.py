@@ -131,7 +131,7 @@ def scores_of(solution: Solution, sample: Sample, kept: Array | None = None) -> 
     Scores that a solver kept are used only if the finished model repeats them on a spread of rows
     and on every row close to the threshold.
     """
-    if kept is not None and type(sample) is Sample:
+    if kept is not None and not isinstance(sample, QuerySample):
         checked = np.abs(kept) < 1e-3
         checked[:: 1 + len(kept) // CHECKED_ROWS] = True
         rows = np.flatnonzero(checked)

@@ -28,9 +28,8 @@ from evenhand.inputs.checks import Array
 from evenhand.inputs.columns import Numbers
 from evenhand.inputs.tables import Table
 from evenhand.rules.groupings import source_of
-from evenhand.rules.metrics import reads_labels
 from evenhand.rules.noisy import Noisy
-from evenhand.rules.rules import amended
+from evenhand.rules.rules import amended, need_labels
 
 MOST_SPELLINGS = 100
 
@@ -66,7 +65,7 @@ class _Job:
         # The file need not hold the labels unless a rule reads them: outcomes often come later.
         label, labelled = (
             list(filter(None, [settings.label])),
-            any(reads_labels(r.metric) for r in self._rules),
+            need_labels(self._rules),
         )
         if labelled and not label:
             raise ValueError(

@@ -11,7 +11,7 @@ from evenhand.files.rule_file import RuleFile
 from evenhand.inputs.cells import MOSTLY
 from evenhand.inputs.checks import Array, listing, nearest
 from evenhand.inputs.columns import Column, Text, fold, spell
-from evenhand.rules.metrics import depends_on_positive
+from evenhand.rules.rules import need_positive
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
 CLEAR_POSITIVE: dict[tuple[str, ...], str] = {
@@ -96,7 +96,7 @@ def positive_of(rules: RuleFile, labels: Array) -> Any:
     given = rules.settings.positive
     if given is None:
         clear = CLEAR_POSITIVE.get(tuple(sorted(found)))
-        if clear or len(found) < 2 or not any(depends_on_positive(r.metric) for r in rules.rules):
+        if clear or len(found) < 2 or not need_positive(rules.rules):
             return found.get(clear or "")
         raise ValueError(
             f"The rules depend on which of {listing(list(found.values()))} is the positive label. "

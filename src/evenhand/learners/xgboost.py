@@ -97,7 +97,7 @@ class Run:
     def leaves(self, first: int, last: int) -> tuple[Array, Array]:
         trees = self._booster[first:last]
         found = [
-            trees.predict(data, pred_leaf=True).astype(np.int32).reshape(data.num_row(), -1)
+            trees.predict(data, pred_leaf=True).astype(np.int32).reshape(-1, last - first)
             for data in self._data
         ]
         return found[0], found[-1]

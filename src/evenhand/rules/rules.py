@@ -17,7 +17,15 @@ from evenhand.rules.groupings import (
     describe_grouping,
     source_of,
 )
-from evenhand.rules.metrics import Metric, PairMetric, as_metric, conditions_on_label, span
+from evenhand.rules.metrics import (
+    Metric,
+    PairMetric,
+    as_metric,
+    conditions_on_label,
+    depends_on_positive,
+    reads_labels,
+    span,
+)
 from evenhand.rules.noisy import Noisy
 
 Reference = tuple[tuple[str, str], ...]
@@ -191,6 +199,20 @@ def amended(rule: Rule, **fields: Any) -> Rule:
 
 def columns_of(rules: Iterable[Rule]) -> list[str]:
     return list(dict.fromkeys(column_of(axis) for rule in rules for axis in axes_of(rule.by)))
+
+
+def _per_label(rule: Rule) -> bool:
+    source = source_of(rule.by)
+    return isinstance(source, Noisy) and len(source.tables) > 1
+
+
+def need_labels(rules: Iterable[Rule]) -> bool:
+    return any(reads_labels(rule.metric) or _per_label(rule) for rule in rules)
+
+
+def need_positive(rules: Iterable[Rule]) -> bool:
+    """Whether it matters which class is the positive one."""
+    return any(depends_on_positive(rule.metric) or _per_label(rule) for rule in rules)
 
 
 def in_each_query(rule: Rule) -> bool:

@@ -12,7 +12,7 @@ from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Table, as_multipliers
 from evenhand.solvers.leaves import Scores, settle_leaves
 from evenhand.solvers.problem import Problem, Solution, Solver, progress
-from evenhand.solvers.sample import Sample
+from evenhand.solvers.sample import QuerySample
 from evenhand.solvers.selection import Iterate, history_of, latest_good, shortfall
 
 LATE = 0.75
@@ -41,7 +41,7 @@ class Boosting(Solver):
         judged, as_it_is = problem.judged, self.iterate == "last"
         run = start_run(problem.estimator, problem.train, judged.features, problem.seed)
         multipliers = as_multipliers(self.multipliers)
-        run.leaves_are_free &= type(judged) is Sample  # the finish works row by row
+        run.leaves_are_free &= not isinstance(judged, QuerySample)  # the finish moves a threshold
         controller = Controller(problem.steering.constraints, multipliers, run.pace, problem.seed)
         trail = _boost(problem, run, controller)
         iterates, trees = trail.iterates, trail.trees

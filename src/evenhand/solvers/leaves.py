@@ -34,10 +34,13 @@ class Scores:
 
 def settle_leaves(problem: Problem, run: Run, start: Scores) -> tuple[dict[int, Array], Iterate]:
     """Changes to the leaves of the last trees, and the record of the model with them."""
-    count = min(start.trees, MOST_TREES, max(MOST_ENTRIES // len(start.train), 5))
+    count = min(
+        start.trees, MOST_TREES, max(MOST_ENTRIES // int(problem.train.constraints.mass.rows), 5)
+    )
     first = start.trees - count
     leaves = run.leaves(first, start.trees)
-    ends = np.cumsum(np.maximum(*(part.max(axis=0) for part in leaves)) + 1)
+    widest = np.maximum(*(part.max(axis=0, initial=0) for part in leaves))
+    ends = np.cumsum(problem.train.pooled(widest + 1).astype(int))
     search = _Search(problem, start, *(_indicators(part, ends) for part in leaves))
     best, change, since = search.iterate, search.change, 0
     least = (np.inf, 0.0) if best.constant else search.distance
@@ -66,15 +69,15 @@ class _Search:
         self._problem, self._constraints = problem, problem.judged.constraints
         self._train_leaves, self._judged_leaves = train, judged
         self._train, self._judged = start.train, start.judged
-        self._width = 0.5 * float(np.clip(start.train.std(), 1e-3, 1))
+        self._width = 0.5 * float(np.clip(problem.train.spread(start.train), 1e-3, 1))
         self._multipliers = np.zeros(len(self._constraints))
-        self._errors = self._constraints.standard_errors(start.judged > 0)
+        self._errors = self._constraints.standard_errors(problem.judged.decide(start.judged))
         self._margins = problem.margins(self._errors)
         self.change = np.zeros(train.shape[1])
         self._look()
 
     def _look(self) -> None:
-        decisions = self._judged > 0
+        decisions = self._problem.judged.decide(self._judged)
         self._at = self._constraints.read(decisions)
         self.distance = self._problem.distance(self._at, self._errors)
         self.iterate = Iterate.of(self._problem.judged, decisions, self._at, 2 * self.distance[1])
@@ -85,23 +88,26 @@ class _Search:
     def step(self) -> bool:
         """Move once. False if nothing shows a way forward."""
         constraints, at = self._constraints, self._at
+        train, judged = self._problem.train, self._problem.judged
         violations = constraints.violations(at, self._margins)
-        gain = inverse(constraints.squared_slopes(np.ones(len(self._judged)), at))
+        gain = inverse(constraints.squared_slopes(constraints.mass.fineness, at))
         prices = constraints.project(MOMENTUM * self._multipliers + gain * violations, gain)
         self._multipliers = prices
 
         near = self._nearness(self._train) + 0.02
-        costs = self._problem.train.constraints.costs(prices, at)
-        direction = -(self._train_leaves.T @ (costs * near)) / (self._train_leaves.T @ near + 1)
+        costs = train.by_row(train.constraints.costs(prices, at))
+        pull, weight = (train.pooled(self._train_leaves.T @ part) for part in (costs * near, near))
+        direction = -pull / (weight + 1)
         moves = self._judged_leaves @ direction
-        if not moves.any():
-            return False
         density = self._nearness(self._judged) / (np.pi * self._width)
-        slope = -(constraints.costs(prices, at) * density) @ moves
-        newton = prices @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
-        length = self._length(
-            moves, min(newton, 2 * self._width / np.sqrt(np.mean(moves**2))), gain
+        costs = judged.by_row(constraints.costs(prices, at))
+        slope, squares, rows = judged.pooled(
+            np.array([-(costs * density) @ moves, moves @ moves, len(moves)])
         )
+        if not squares:
+            return False
+        newton = prices @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
+        length = self._length(moves, min(newton, 2 * self._width / np.sqrt(squares / rows)), gain)
 
         self.change = self.change + length * direction
         self._train = self._train + length * (self._train_leaves @ direction)
@@ -113,7 +119,7 @@ class _Search:
         """About the shortest step that meets the rules; failing that, the one that gets nearest."""
         constraints, distances, short = self._constraints, [], 0.0
         for stride in STRIDES:
-            at = constraints.read(self._judged + stride * guess * moves > 0)
+            at = self._problem.judged.look(self._judged + stride * guess * moves).at
             worst, missing = self._problem.distance(at, self._errors)
             if not worst and not missing:
                 return (
@@ -129,7 +135,7 @@ class _Search:
     def _shortest(self, moves: Array, short: float, enough: float) -> float:
         for _ in range(4):
             middle = (short + enough) / 2
-            at = self._constraints.read(self._judged + middle * moves > 0)
+            at = self._problem.judged.look(self._judged + middle * moves).at
             short, enough = (
                 (short, middle) if self._constraints.worst(at) <= 0 else (middle, enough)
             )

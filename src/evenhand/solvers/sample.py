@@ -56,6 +56,21 @@ class Sample(Rows):
         """What ranks models that miss the rules, if not their worst violation."""
         return None
 
+    def pooled(self, totals: Array) -> Array:
+        """Totals over the learner's rows here, added to those of any other workers."""
+        return totals
+
+    def spread(self, scores: Array) -> float:
+        """The scores' standard deviation."""
+        count, first, second = self.pooled(
+            np.array([len(scores), scores.sum(dtype=float), dot(scores, scores)])
+        )
+        return float(np.sqrt(max(second / count - (first / count) ** 2, 0)))
+
+    def by_row(self, amounts: Array) -> Array:
+        """Amounts per row of the constraints, shared out among the learner's rows."""
+        return amounts
+
     def plain(self, weights: Array) -> Array:
         """Signed weights without rules, from the weights of the learner's rows in its loss."""
         return plain_signs(self.labels, weights)
@@ -72,7 +87,7 @@ class Sample(Rows):
 
     def objective(self, signed: Array) -> Objective:
         """That classification, for a booster."""
-        return partial(log_loss, signed)
+        return partial(log_loss, self.by_row(signed))
 
     def descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
         """That classification, as the numbered steps of a network's loop."""

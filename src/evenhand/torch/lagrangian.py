@@ -15,8 +15,7 @@ from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import check_aligned
 from evenhand.multipliers.models import Multipliers, Network, as_multipliers
-from evenhand.rules.metrics import depends_on_positive
-from evenhand.rules.rules import as_rules, check_kind, columns_of
+from evenhand.rules.rules import as_rules, check_kind, columns_of, need_positive
 
 SURROGATES = {
     "logistic": functional.softplus,
@@ -99,7 +98,7 @@ class Lagrangian(nn.Module):
         y, sensitive_features, sample_weight = map(_on_host, (y, sensitive_features, sample_weight))
         check_aligned(y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
         labels = read_labels(y, "y")
-        matters = any(depends_on_positive(rule.metric) for rule in rules)
+        matters = need_positive(rules)
         labels = find_classes(labels, "y", pos_label, matters).encode(labels, "y")
         sensitive = Sensitive.of(sensitive_features, columns_of(rules))
         self._constraints = bind(

@@ -20,7 +20,7 @@ from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.certificate import SHARE, choose_margin
 from evenhand.estimators.cluster import shards
 from evenhand.estimators.cluster.lockstep import Plan, boost, start_tracker
-from evenhand.estimators.cluster.tasks import Team, current_client
+from evenhand.estimators.cluster.tasks import Team, current_client, from_any_worker
 from evenhand.estimators.leaks import check_solver
 from evenhand.estimators.provenance import LABELS, ROWS, settings
 from evenhand.estimators.result import Result, prices_of
@@ -31,9 +31,8 @@ from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import is_dask
 from evenhand.learners.base import base_rate
 from evenhand.rules.groupings import source_of
-from evenhand.rules.metrics import depends_on_positive
 from evenhand.rules.noisy import Noisy
-from evenhand.rules.rules import Rule
+from evenhand.rules.rules import Rule, need_positive
 from evenhand.solvers import Boosting
 from evenhand.solvers.decider import Decider
 from evenhand.solvers.problem import Solution, Solver
@@ -144,12 +143,9 @@ class _Job:
         cls, client: Any, rules: Sequence[Rule], training: list[Any], validation: list[Any]
     ) -> "_Job":
         """Deal the partitions that have rows to the workers: evenly, and where they lie if that is even."""
-        available = sorted(client.nthreads())
-        if not available:
-            raise ConnectionError("The Dask cluster has no workers. Start some, or wait for them.")
         parts = client.compute([*training, *validation])
-        sizes = client.gather(client.map(shards.count_rows, parts))
-        homes = client.who_has(parts)
+        sizes = from_any_worker(client, client.map(shards.count_rows, parts))
+        homes, available = client.who_has(parts), sorted(client.nthreads())
         rows: Counter[str] = Counter()
         dealt: dict[str, tuple[list[Any], list[Any]]] = {}
         for at, (part, size) in enumerate(zip(parts, sizes, strict=True)):
@@ -167,7 +163,7 @@ class _Job:
     def survey(self, pos_label: Any) -> tuple[Classes, Encoder, Coarsener, dict[str, str]]:
         rules, sampled = self.rules, quantiled(self.rules)
         found = self.team.run(shards.survey, self.held, rules=rules, quantiled=sampled)
-        matters = any(depends_on_positive(rule.metric) for rule in rules)
+        matters = need_positive(rules)
         classes = find_classes(
             np.concatenate([one.classes for one in found]), "y", pos_label, matters
         )

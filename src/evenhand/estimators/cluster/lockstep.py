@@ -6,7 +6,7 @@ XGBoost's collective adds up their histograms, and their decisions by condensed 
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from threading import Thread
 from typing import Any
 
@@ -22,7 +22,6 @@ from evenhand.estimators.cluster.shards import Shard
 from evenhand.estimators.samples import TRAIN
 from evenhand.inputs.checks import Array
 from evenhand.inputs.features import Encoder
-from evenhand.learners.base import Objective, log_loss
 from evenhand.learners.refitting import plain_signs
 from evenhand.multipliers.controller import Crowd, band_of
 from evenhand.solvers.problem import Problem, Solution, Solver
@@ -55,7 +54,7 @@ class ShardSample(Sample):
     truth: Array
 
     def _total(self, per_row: Array) -> Array:
-        return _everyones(np.bincount(self.place, per_row, self.constraints.rows))
+        return self.pooled(np.bincount(self.place, per_row, self.constraints.rows))
 
     @cached_property
     def _weight(self) -> Array:
@@ -65,10 +64,7 @@ class ShardSample(Sample):
         return divide(self._total(self.weights * (scores > 0)), self._weight)
 
     def crowd(self, scores: Array) -> Crowd:
-        count, first, second = _everyones(
-            np.array([len(scores), scores.sum(), dot(scores, scores)])
-        )
-        band = band_of(np.sqrt(max(second / count - (first / count) ** 2, 0)))
+        band = band_of(self.spread(scores))
         near = self._total(self.weights * (np.abs(scores) < band)) / band
         return Crowd(near.sum() / self._weight.sum(), lambda: divide(near, self._weight))
 
@@ -81,12 +77,11 @@ class ShardSample(Sample):
     def plain(self, weights: Array) -> Array:
         return plain_signs(self.truth, self._total(weights))
 
-    def objective(self, signed: Array) -> Objective:
-        return partial(log_loss, divide(signed, self._weight)[self.place] * self.weights)
+    def pooled(self, totals: Array) -> Array:
+        return np.asarray(collective.allreduce(totals.astype(np.float64), collective.Op.SUM))
 
-
-def _everyones(totals: Array) -> Array:
-    return np.asarray(collective.allreduce(totals.astype(np.float64), collective.Op.SUM))
+    def by_row(self, amounts: Array) -> Array:
+        return divide(amounts, self._weight)[self.place] * self.weights
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 import distributed
 
+PATIENCE = 30.0
+"""Seconds to wait for a cluster that has no worker."""
 GRACE = 2.0
 """Seconds that a failure waits for the scheduler to tell whether a lost worker caused it."""
 
@@ -19,6 +21,22 @@ def current_client() -> Any:
             "X is a Dask DataFrame, but no cluster is connected. Start a dask.distributed.Client "
             "first, or call compute() on the data."
         ) from None
+
+
+def from_any_worker(client: Any, futures: list[Any]) -> list[Any]:
+    """The results of tasks that Dask can run again elsewhere, so long as there is a worker."""
+    seen = time.monotonic()
+    while time.monotonic() - seen < PATIENCE:
+        with suppress(TimeoutError):
+            distributed.wait(futures, 1)
+            try:
+                return list(client.gather(futures))
+            except distributed.KilledWorker:
+                raise ConnectionError(
+                    "Dask workers keep dying as they read the data. Use smaller partitions."
+                ) from None
+        seen = time.monotonic() if client.nthreads() else seen
+    raise ConnectionError("The Dask cluster has no workers. Start some, and fit again.")
 
 
 class Team:

@@ -1,0 +1,133 @@
+"""Add the archives that are not stored yet, each with what it must keep giving. Never replace one.
+
+Run from the repository's root: PYTHONPATH=tests python tests/stored/add.py
+"""
+
+import json
+import warnings
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from helpers import GAP, booster, loans
+from lightgbm import LGBMRanker
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from xgboost import XGBClassifier, XGBRanker
+
+import evenhand as eh
+from evenhand.learners.refitting import BlendedModel, ConstantModel
+from evenhand.multipliers import Common, Linear, Network, Shared, Table
+from evenhand.solvers import BestResponse, Boosting, Cutoffs, Gradient, Reweighting
+from evenhand.solvers.plain import Plain
+
+HERE = Path(__file__).parent
+FEATURES = ["income", "debt", "hours", "trade"]
+
+
+def rows(count, seed):
+    X, y, S = loans(count, seed)
+    seen = np.where((S.sex == "f") ^ (np.random.default_rng(seed).random(count) < 0.1), "f", "m")
+    added = {"seen": seen, "query": np.arange(count) // 20, "repaid": np.array(["no", "yes"])[y]}
+    return pd.concat([X.round(3), S], axis=1).assign(**added)
+
+
+def record(model, data):
+    """What a later release must give too. Frames are as records, with None for NaN."""
+    ranks = isinstance(model, eh.FairRanker)
+    X, groups = data[FEATURES], {} if ranks else {"sensitive_features": data}
+    audits = {name: getattr(model.result_, name) for name in ("audit", "plain", "certificate")}
+    return {
+        "decisions": None if ranks else model.predict(X, **groups).tolist(),
+        "scores": (model.predict(X) if ranks else model.decision_function(X, **groups)).tolist(),
+        "met": model.result_.met,
+        "certified": model.result_.certified,
+        "steps": len(model.result_.history),
+        "rates": {name: a.to_frame().value.fillna(-1).tolist() for name, a in audits.items() if a},
+    }
+
+
+def by_sex(S):
+    return {"f": S.sex == "f", "m": S.sex == "m"}
+
+
+def declared(data):
+    small, network = (
+        booster(n_estimators=8),
+        eh.torch.Classifier((4,), steps=60, learning_rate=0.05),
+    )
+    numbers = make_column_transformer((SimpleImputer(), FEATURES[:3]))
+    linear = make_pipeline(numbers, LogisticRegression())
+    forest = make_pipeline(numbers, RandomForestClassifier(3, max_depth=3))
+    every_kind = [
+        eh.Parity(
+            "recall", eh.Intersections("sex", eh.Bins("age", [40])), ratio=0.5, against="overall"
+        ),
+        eh.Bound(eh.Metric("cost", {"fp": 1, "fn": 2}), eh.Thresholds("age", levels=2), at_most=1),
+        eh.Parity(
+            "selection_rate", ["sex", "region"], gap=0.3, against={"sex": "m", "region": "west"}
+        ),
+    ]
+    inverted = eh.Noisy.estimate("seen", data.seen, data.sex, y=data.repaid, pos_label="yes")
+    sampled = eh.Noisy("seen", [[0.85, 0.15], [0.1, 0.9]], method="sample")
+    each = eh.Parity("pairwise_error", "sex", gap=0.5, per_query=True)
+    mean = eh.Parity("marginal_pairwise_error", "sex", gap=0.05)
+    classifier, ranker = eh.FairClassifier, eh.FairRanker
+    return {
+        "lightgbm": classifier(small, rules=every_kind, confidence=0.9, baseline=True),
+        "xgboost": classifier(
+            XGBClassifier(n_estimators=5, max_depth=2),
+            rules=GAP,
+            solver=Boosting(multipliers=Table(radius=2)),
+        ),
+        "linear": classifier(linear, rules=GAP, solver=Reweighting()),
+        "forest": classifier(forest, rules=GAP, solver=Plain()),
+        "blend": classifier(
+            linear, rules=GAP, solver=BestResponse(multipliers=Shared("sex"), rounds=2)
+        ),
+        "cutoffs": classifier(small, rules=GAP, solver=Cutoffs()),
+        "mixture": classifier(
+            small, rules=GAP, solver=BestResponse(multipliers=Common(), rounds=3, iterate="mixture")
+        ),
+        "network": classifier(network, rules=GAP, solver=Gradient(multipliers=Network((4,)))),
+        "function": classifier(small, rules=eh.Parity("selection_rate", by_sex, gap=0.05)),
+        "noisy-inverted": classifier(small, rules=eh.Parity("recall", inverted, gap=0.1)),
+        "noisy-sampled": classifier(
+            small,
+            rules=eh.Parity("recall", sampled, gap=0.1),
+            solver=Boosting(multipliers=Linear()),
+        ),
+        "ranker-lightgbm": ranker(LGBMRanker(n_estimators=8, num_leaves=6), rules=each),
+        "ranker-xgboost": ranker(XGBRanker(n_estimators=5, max_depth=2), rules=mean),
+        "ranker-network": ranker(network, rules=mean),
+    }
+
+
+def main():
+    warnings.simplefilter("ignore")
+    if not (HERE / "rows.csv").exists():
+        rows(40, seed=1).to_csv(HERE / "rows.csv", index=False)
+    data, new = rows(2000, seed=0), pd.read_csv(HERE / "rows.csv")
+    for name, model in declared(data).items():
+        path = HERE / f"{name}.evenhand"
+        if path.exists():
+            continue
+        query = {"query": data["query"]} if isinstance(model, eh.FairRanker) else {}
+        model.set_params(pos_label="yes").fit(
+            data[FEATURES], data.repaid, sensitive_features=data, **query
+        )
+        if name == "blend":  # a search comes to these two kinds only by luck
+            parts = BlendedModel(
+                [model._decider.model, ConstantModel(True)], np.array([0.99, 0.01])
+            )
+            model._decider = replace(model._decider, model=parts)
+        eh.save(model, path)
+        path.with_suffix(".json").write_text(json.dumps(record(model, new)) + "\n")
+
+
+if __name__ == "__main__":
+    main()
