@@ -105,20 +105,17 @@ class InvertedRates(WeightedRates):
         self._chances, table = chances, chances.table
         self._cell_weights = np.bincount(chances.cell, mass.weights, len(table))
         members = np.zeros(table.T.shape)
-        needed = mass.weights * (
-            eligible(metric, labels)
-            | (np.abs(metric.numerator).reshape(2, 2).sum(1) > 0)[1 * labels]
-        )
-        for stratum in np.unique(chances.stratum[chances.cell[needed > 0]]):
+        by_label = np.reshape([metric.numerator, metric.denominator], (2, 2, 2)).any(axis=(0, 2))
+        read = by_label[1 * labels] & (mass.weights > 0)
+        for stratum in np.unique(chances.stratum[chances.cell[read]]):
             inside = chances.stratum == stratum
             weighted = table[inside].T * self._cell_weights[inside]
             gram = weighted @ table[inside]
             # Taken over the cells that occur, not their rows: a rare observed value is no flaw.
             occurring = table[inside & (self._cell_weights > 0)]
             check_invertible(occurring.T @ occurring, "On these rows, the table of probabilities")
-            members[:, inside] = weighted.sum(axis=1)[:, None] * np.linalg.solve(
-                gram, table[inside].T
-            )
+            sizes = weighted.sum(axis=1, keepdims=True)
+            members[:, inside] = sizes * np.linalg.solve(gram, table[inside].T)
         super().__init__(metric, Groups(chances.fixed, Matrix(members), chances.cell), labels, mass)
         self._members = members
 

@@ -88,9 +88,7 @@ class Batch:
         higher = rank // RADIX ** np.arange(places)[:, None]
         keys = (query * places + np.arange(places)[:, None]) * len(levels) + higher // RADIX
         segment = np.unique(keys.ravel(), return_inverse=True)[1]
-        self._segment_of = segment.astype(
-            np.min_scalar_type(segment.max())
-        )  # small ones sort faster
+        self._segment_of = segment.astype(np.min_scalar_type(segment.max()))  # sorts faster
         self._document = np.tile(np.arange(len(rows)), places)
         self._weight, self._cell = weights[self._document], cell[self._document].astype(np.int8)
         self._digit = (higher % RADIX).ravel().astype(np.int8)
@@ -164,25 +162,19 @@ class Batch:
         gradient, hessian = np.zeros((2, len(score)))
         for better in (True, False):
             # Positive where this entry should lead its partners in the other cell.
-            lead = (
-                wish[block + entries.cell * cells + other]
-                if better
-                else -wish[block + other * cells + entries.cell]
-            )
+            first_cell, second_cell = (entries.cell, other) if better else (other, entries.cell)
+            lead = wish[block + first_cell * cells + second_cell] * (1 if better else -1)
             start, end = np.where(lead > 0, low, first), np.where(lead > 0, last, high)
             row = self._row(entries.digit + (not better))
             near = table[row + end] - table[row + start]
             if not better:
                 row = self._row(self._digits)
                 near = table[row + end] - table[row + start] - near
-            size, pushed = np.abs(lead), (lead * near.real).sum(axis=0)
-            curved = (size * near.real).sum(axis=0)
+            curved = (np.abs(lead) * near.real).sum(axis=0)
             hessian += curved
-            gradient += (
-                curved * score - (size * near.imag).sum(axis=0) - MARGIN * pushed
-                if squared
-                else -MARGIN * pushed
-            )
+            gradient -= MARGIN * (lead * near.real).sum(axis=0)
+            if squared:
+                gradient += curved * score - (np.abs(lead) * near.imag).sum(axis=0)
         scale = entries.weight / 4
         return (
             np.bincount(entries.document, gradient * scale),

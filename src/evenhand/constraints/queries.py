@@ -132,47 +132,42 @@ def _check_size(count: int, what: str, queries: int) -> None:
         )
 
 
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.asarray(top / np.where(bottom > 0, bottom, 1))
+
+
 class PairRates(WeightedRates):
     """Pairwise errors in each query, or their weighted mean over the queries that define them."""
 
     def __init__(
         self, comparison: Comparison, members: Array, pairs: Pairs, query_weights: Array, mass: Mass
     ) -> None:
-        rule, classes = comparison.rule, np.arange(len(pairs.weight))
-        inside = members[:, pairs.better] & ~(members[:, pairs.worse] & _crosses(rule))
+        rule, classes = comparison.rule, len(pairs.weight)
         self._averaged, self.queries = not in_each_query(rule), np.flatnonzero(query_weights)
-        if not self._averaged and with_everyone(rule):
-            inside = np.vstack([inside, np.ones(len(classes), bool)])
-        # The last column of the queries x groups tables below is for all of a query's pairs.
-        group, row = np.nonzero(np.vstack([inside, np.ones(len(classes), bool)]))
-        width, own = len(inside) + 1, group < len(inside)
+        inside = members[:, pairs.better] & ~(members[:, pairs.worse] & _crosses(rule))
+        group, row = np.nonzero(np.vstack([inside, np.ones(classes, bool)]))
+        width = len(inside) + 1
         slot = pairs.query[row] * width + group
         self._each = sparse.csr_array(
-            (pairs.weight[row], (slot, row)), (len(query_weights) * width, len(classes))
+            (pairs.weight[row], (slot, row)), (len(query_weights) * width, classes)
         )
         self._pairs = self._each.sum(axis=1).reshape(-1, width)
+        """Queries x groups, with a last column for all of a query's pairs."""
         self._query_weights = query_weights[:, None] * (self._pairs > 0)
-        factor, rate = np.ones(len(row)), pairs.query[row] * len(inside) + group
-        if (
-            self._averaged
-        ):  # each query counts alike in a group, however small the group's part of it
-            part = self._pairs / np.where(self._pairs[:, -1:] > 0, self._pairs[:, -1:], 1)
-            factor, rate = (
-                (part.sum(axis=0) / np.maximum((part > 0).sum(axis=0), 1))[group]
-                / part.ravel()[slot],
-                group,
-            )
-        layout = Matrix(
-            sparse.csr_array(
-                (factor[own], (rate[own], row[own])), (len(comparison.groups), len(classes))
-            )
-        )
-        super().__init__(
-            rule.metric,
-            Groups(comparison.groups, layout, classes),
-            np.ones(len(classes), bool),
-            mass,
-        )
+
+        rates = len(comparison.groups)
+        if self._averaged:
+            # Each query counts alike in a group, however small the group's part of its pairs.
+            part = _ratio(self._pairs, self._pairs[:, -1:])
+            usual = _ratio(part.sum(axis=0), (part > 0).sum(axis=0))
+            factor, rate, kept = usual[group] / part.ravel()[slot], group, group < rates
+        else:
+            block = rates // len(query_weights)
+            factor, rate, kept = np.ones(len(row)), pairs.query[row] * block + group, group < block
+        layout = Matrix(sparse.csr_array((factor[kept], (rate[kept], row[kept])), (rates, classes)))
+        groups = Groups(comparison.groups, layout, np.arange(classes))
+        super().__init__(rule.metric, groups, np.ones(classes, bool), mass)
+        self._shown = slice(-1 if self._averaged else block)
 
     def costs(self, prices: Array, at: Reading, chances: Array | None = None) -> Array:
         """A reading of other queries says nothing of these, whose multipliers are scaled as theirs."""
@@ -183,17 +178,17 @@ class PairRates(WeightedRates):
 
     def counted(self, decisions: Array) -> Array:
         """Queries, or each query's pairs."""
-        pairs = self._pairs[:, :-1]
-        return (
-            (pairs > 0).sum(axis=0) if self._averaged else np.ceil(pairs.ravel() - 1e-9).astype(int)
-        )
+        pairs = self._pairs[:, self._shown]
+        if self._averaged:
+            return (pairs > 0).sum(axis=0)
+        return np.ceil(pairs.ravel() - 1e-9).astype(int)
 
     def errors(self, decisions: Array) -> tuple[Array, Array]:
         if not self._averaged:  # that of an AUC of 1/2, with as many better documents as worse ones
-            variance = np.append(divide(1 / 6, np.sqrt(self._pairs[:, :-1])), 0.0)
+            variance = np.append(divide(1 / 6, np.sqrt(self._pairs[:, self._shown])), 0.0)
             return variance, 0 * variance
         wrong = (self._each @ (1 - decisions)).reshape(self._pairs.shape)
-        each = wrong / np.where(self._pairs > 0, self._pairs, 1)
+        each = _ratio(wrong, self._pairs)
         shares = divide(self._query_weights, self._query_weights.sum(axis=0))
         mean = (shares * each).sum(axis=0)
         grain = (shares**2).sum(axis=0) ** 2 * (mean**2 + (1 - mean) ** 2)

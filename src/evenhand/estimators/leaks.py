@@ -71,33 +71,33 @@ def _refusal(noisy: Noisy, cause: str) -> ValueError:
 
 def _revealing(noisy: Noisy, sensitive: Sensitive, features: Table) -> Iterator[str]:
     """Copies, recodings, one-hot columns and refinements of what was observed, and near copies."""
-    floor = 0.0
     with warnings.catch_warnings(action="ignore"):
-        if noisy.tables:
-            chances = from_tables(noisy, (), np.zeros(len(sensitive), bool), sensitive)
-            observed = [chances.cell]
-            # A feature that knows only the true group cannot guess the observed one better than that does.
-            sizes = np.bincount(chances.cell, minlength=len(noisy.tables[0]))[:, None]
-            floor = min(
-                len(sensitive) - (sizes * table).max(axis=0).sum() for table in noisy.tables
-            )
-        else:
-            observed = [_codes(sensitive.numbers(name)) for name in noisy.columns]
+        read = (
+            (lambda name: sensitive.categories(name).codes) if noisy.tables else sensitive.numbers
+        )
+        observed, floor = (
+            [_codes(read(name)) for name in noisy.columns],
+            _least_misses(noisy, sensitive),
+        )
     for name, values in _columns(features):
         codes = _codes(values)
+        ranges = codes * min(codes.max() + 1, RANGES) // (codes.max() + 1)
         for other in observed:
-            near = (
-                floor > 30
-                and _misses(codes * min(codes.max() + 1, RANGES) // (codes.max() + 1), other)
-                < floor / 3
-            )
-            if (
-                near
-                or _settles(other, codes)
-                or _settles(codes, other)
-                or _same_order(codes, other)
-            ):
+            copied = _settles(other, codes) or _settles(codes, other) or _same_order(codes, other)
+            if copied or (floor > 30 and _misses(ranges, other) < floor / 3):
                 yield name
+
+
+def _least_misses(noisy: Noisy, sensitive: Sensitive) -> float:
+    """How often even the true group guesses the observed one wrongly. No honest feature does better."""
+    if not noisy.tables:
+        return 0.0
+    try:
+        cell = from_tables(noisy, (), np.zeros(len(sensitive), bool), sensitive).cell
+    except ValueError:  # these few rows lack a value; if all rows do, binding them says so
+        return 0.0
+    sizes = np.bincount(cell, minlength=len(noisy.tables[0]))[:, None]
+    return float(min(len(cell) - (sizes * table).max(axis=0).sum() for table in noisy.tables))
 
 
 def _codes(values: Array) -> Array:

@@ -228,9 +228,8 @@ def notes(before: Evidence | None, after: Evidence, price: float) -> list[str]:
         rose, fell = int((change > 0).sum()), int((change < 0).sum())
         counts = after.rule.metric.numerator
         one_way = isinstance(after.rule, Parity) and bool(counts) and bool(rose) != bool(fell)
-        better = (
-            bool(fell) if one_way and not (counts[0] or counts[3]) else bool(rose)
-        )  # of errors, fewer
+        of_errors = one_way and not (counts[0] or counts[3])
+        better = fell if of_errors else rose
         levelled = f" Parity comes from levelling {'up' if better else 'down'} alone." * one_way
         if one_way or len(change) > MOST_SHOWN:
             lines.append(

@@ -20,7 +20,7 @@ from evenhand.files.roles import (
     label_key,
     labels_of,
     positive_of,
-    queries_of,
+    row_options,
     weights_of,
 )
 from evenhand.files.rule_file import RuleFile
@@ -63,10 +63,7 @@ class _Job:
             check_names(declared.rules, inputs)
         self._as_is = [*self._as_is, *filter(None, [settings.query])]
         # The file need not hold the labels unless a rule reads them: outcomes often come later.
-        label, labelled = (
-            list(filter(None, [settings.label])),
-            need_labels(self._rules),
-        )
+        label, labelled = list(filter(None, [settings.label])), need_labels(self._rules)
         if labelled and not label:
             raise ValueError(
                 'A rule reads the true labels. Name their column, as in label = "income".'
@@ -82,20 +79,13 @@ class _Job:
     def whole(self) -> Audit:
         declared, batch = self._declared, self._file.whole(self._used, self._as_is)
         self._remember(batch)
-        options: dict[str, Any] = {
-            "sample_weight": weights_of(declared, batch),
-            "confidence": self._confidence,
-        }
-        options["sensitive_features"] = (
-            batch.table.select(declared.grouped) if declared.grouped else None
-        )
+        options = row_options(declared, batch) | {"confidence": self._confidence}
         scores = None if self._model is None else scores_of(self._model, batch)
         labels: Array | None
         if declared.settings.query and self._label:
             labels = (filled_numbers if declared.graded else labels_of)(batch, self._label)
             positive = None if declared.graded else positive_of(declared, labels)
             found = filled_numbers(batch, self._column) if scores is None else scores
-            options["query"] = queries_of(batch, declared.settings.query)
         else:
             labels, found, positive = self._classes(batch, scores)
         with batch.naming_rows():
@@ -121,10 +111,8 @@ class _Job:
             )
 
     def _numbers(self, name: str) -> Iterator[Array]:
-        for batch in DataFile(self._path, self._dialect, self._used).batches(
-            self._used, self._as_is
-        ):
-            yield batch.numbers(name)
+        again = DataFile(self._path, self._dialect, self._used)
+        return (batch.numbers(name) for batch in again.batches(self._used, self._as_is))
 
     def _parts(self, coarsener: Coarsener) -> Iterator[Condensed]:
         """The keys are the rules' columns, the label if there is one, and the decision."""

@@ -14,8 +14,7 @@ from evenhand.files.roles import (
     is_id,
     labels_of,
     positive_of,
-    queries_of,
-    weights_of,
+    row_options,
 )
 from evenhand.files.rule_file import RuleFile
 from evenhand.inputs.cells import interpret
@@ -105,12 +104,6 @@ class TrainingFile:
             else labels_of(batch, self._label, known)
         )
 
-    def options(self, batch: Batch) -> dict[str, Any]:
-        rules, query = self._rules, self._rules.settings.query
-        sensitive = batch.table.select(rules.grouped) if rules.grouped else None
-        options = {"sensitive_features": sensitive, "sample_weight": weights_of(rules, batch)}
-        return options | ({"query": queries_of(batch, query)} if query else {})
-
 
 def feature_table(columns: dict[str, Column]) -> pa.Table:
     """Text is categories from here on, under one spelling each."""
@@ -131,4 +124,4 @@ def prepare_training(rules: RuleFile, path: Path, dialect: Dialect) -> Training:
     batch = source.file.whole(source.used, source.as_is)
     X, y = feature_table(source.without_ids(source.columns(batch))), source.labels(batch)
     model = rules.model.set_params(pos_label=None if rules.graded else positive_of(rules, y))
-    return Training(model, X, y, source.options(batch), batch)
+    return Training(model, X, y, row_options(rules, batch), batch)

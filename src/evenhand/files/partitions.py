@@ -12,7 +12,7 @@ from pyarrow import parquet
 from evenhand.estimators.samples import Partitions
 from evenhand.files.fitting import TrainingFile, feature_table
 from evenhand.files.reading import PARQUET, Dialect
-from evenhand.files.roles import positive_of
+from evenhand.files.roles import positive_of, row_options
 from evenhand.files.rule_file import RuleFile
 from evenhand.inputs.checks import Array, import_extra
 
@@ -86,7 +86,7 @@ def _read(
     try:
         source = TrainingFile(rules, path, dialect, group, features)
         batch = source.file.whole(source.used, source.as_is)
-        options = source.options(batch)
+        options = row_options(rules, batch)
         return feature_table(source.columns(batch)), source.labels(batch, known), *options.values()
     except ValueError as error:
         raise ValueError(f"In {path.name}: {error}") from None

@@ -22,6 +22,14 @@ CLEAR_POSITIVE: dict[tuple[str, ...], str] = {
 """Pairs of labels, folded and sorted, whose positive one goes without saying."""
 
 
+def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
+    """The keyword arguments that `fit` and `audit` share."""
+    sensitive = batch.table.select(rules.grouped) if rules.grouped else None
+    options = {"sensitive_features": sensitive, "sample_weight": weights_of(rules, batch)}
+    query = rules.settings.query
+    return options | ({"query": _queries(batch, query)} if query else {})
+
+
 def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
     weight = rules.settings.weight
     if weight is None:
@@ -50,7 +58,7 @@ def _check_filled(batch: Batch, name: str, empty: Array) -> None:
         )
 
 
-def queries_of(batch: Batch, name: str) -> Any:
+def _queries(batch: Batch, name: str) -> Any:
     text = batch.column(name).as_text()
     _check_filled(batch, name, text.map([not level.strip() for level in text.levels], True))
     cells = batch.table[name]

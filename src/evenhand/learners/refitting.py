@@ -156,9 +156,7 @@ class _SklearnRefitter:
         if not isinstance(first, LogisticRegression | SGDClassifier | MLPClassifier):
             return clone(self._estimator)
         estimator = deepcopy(first).set_params(warm_start=True)
-        if isinstance(
-            estimator, MLPClassifier
-        ):  # else the old loss's records stop it, or restore it
+        if isinstance(estimator, MLPClassifier):  # the old loss's records would stop or restore it
             vars(estimator).update(_no_improvement_count=0, best_loss_=np.inf)
             if estimator.early_stopping:
                 estimator.best_validation_score_ = -np.inf
