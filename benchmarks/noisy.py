@@ -36,11 +36,8 @@ PAPER = {  # error and violation at each level
         "0.145, 0.068",
     ],
 }
-OUTSIDE = {
-    "DRO": robust.dro,
-    "SoftAssign": robust.soft_assign,
-    "fresh candidates": robust.fresh_candidates,
-}
+ROBUST = {"DRO": robust.dro, "SoftAssign": robust.soft_assign}
+PACES = (0.5, 0.02, 0.002)
 EDGES = {
     "capital-gain": [1, 4000, 10000],
     "capital-loss": [1, 1800, 1950],
@@ -72,14 +69,27 @@ def violation(y, decisions, true):
     return decisions[y == 1].mean() - min(recall) - robust.SLACK
 
 
-def linear_model(method, X, y, seen, true, seed):
+def linear_model(method, train, validation, seed):
     """A function that decides, given the features and the observed groups."""
 
     def both(X, seen):
         return np.column_stack([X, np.eye(3)[seen], np.ones(len(X))])
 
-    if method in OUTSIDE:
-        weights = OUTSIDE[method](both(X, seen), y, seen, true)
+    def judged(weights):
+        X, y, seen, true = validation
+        decisions = both(X, seen) @ weights > 0
+        return np.mean(decisions != y), violation(y, decisions, true), weights
+
+    X, y, seen, true = train
+    if (
+        method in ROBUST
+    ):  # as published, the step size is chosen on the true groups of validation rows
+        weights = robust.choose(
+            [judged(ROBUST[method](both(X, seen), y, seen, true, pace)) for pace in PACES]
+        )
+        return lambda X, seen: both(X, seen) @ weights > 0
+    if method == "fresh candidates":
+        weights = robust.fresh_candidates(both(X, seen), y, seen, true)
         return lambda X, seen: both(X, seen) @ weights > 0
     if method == "plain":
         plain = LogisticRegression(max_iter=300).fit(X, y)
@@ -109,19 +119,23 @@ def one_table_cell(folder, method, noise, seed):
     X, y, true = adult(folder)
     random = np.random.default_rng(seed)
     seen = with_noise(true, noise, 3, random)
-    train, _, test = np.split(random.permutation(len(y)), [int(0.6 * len(y)), int(0.8 * len(y))])
-    decisions = linear_model(method, X[train], y[train], seen[train], true[train], seed)(
-        X[test], seen[test]
-    )
-    return {
-        "error": np.mean(decisions != y[test]),
-        "violation": violation(y[test], decisions, true[test]),
-    }
+    parts = np.split(random.permutation(len(y)), [int(0.6 * len(y)), int(0.8 * len(y))])
+    train, validation, (X, y, seen, true) = [
+        (X[rows], y[rows], seen[rows], true[rows]) for rows in parts
+    ]
+    decisions = linear_model(method, train, validation, seed)(X, seen)
+    return {"error": np.mean(decisions != y), "violation": violation(y, decisions, true)}
 
 
 def tables(bench):
     """Equal opportunity by race on Adult, for a linear model"""
-    methods = ["default (invert)", "20 candidates", "one multiplier a group", *OUTSIDE]
+    methods = [
+        "default (invert)",
+        "20 candidates",
+        "one multiplier a group",
+        "fresh candidates",
+        *ROBUST,
+    ]
     levels, seeds = LEVELS[:: 4 if bench.quick else 1], bench.splits(10)
     runs = [bench.grid(one_table_cell, method=["plain"], noise=[0], seed=seeds)]
     runs.append(bench.grid(one_table_cell, method=methods, noise=levels, seed=seeds))

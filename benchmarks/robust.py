@@ -1,6 +1,6 @@
 """Linear models for equal opportunity under noisy groups, outside the product.
 
-DRO and SoftAssign are those of Wang et al. (2020), with the settings of their released code. The
+DRO and SoftAssign are those of Wang et al. (2020), whose multipliers move at the step size `pace`. The
 third is the multiplier paper's loop with a fresh membership at every step, on Evenhand's stream loss.
 Each returns the weights of its best snapshot. The last column of X must be a constant.
 """
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import evenhand as eh
+from evenhand.solvers.selection import Iterate, balanced
 
 SLACK = 0.05
 
@@ -17,16 +18,16 @@ def _hinge(values):
     return torch.relu(1 + values)
 
 
-def _choose(snapshots):
+def choose(snapshots):
     """The most accurate of those that keep their own constraints, or else the least violating."""
     return min(snapshots, key=lambda one: (max(one[1], 0), one[0]))[2]
 
 
-def _train(X, y, constraints, steps=750, every=25):
+def _train(X, y, constraints, pace, steps=300, every=10):
     """`constraints(scores, multipliers)` gives the surrogates and the violation to select by."""
     X, sign = torch.tensor(X).float(), torch.tensor(2.0 * y - 1).float()
     weights = torch.zeros(X.shape[1], requires_grad=True)
-    optimizer, multipliers, snapshots = torch.optim.Adam([weights], 0.01), torch.zeros(3), []
+    optimizer, multipliers, snapshots = torch.optim.Adam([weights], 0.05), torch.zeros(3), []
     for step in range(1, steps + 1):
         scores = X @ weights
         surrogates, violation = constraints(scores[sign > 0], scores.detach() > 0, multipliers)
@@ -36,9 +37,10 @@ def _train(X, y, constraints, steps=750, every=25):
         optimizer.zero_grad()
         (_hinge(-sign * scores).mean() + multipliers @ surrogates).backward()
         optimizer.step()
-        multipliers = (multipliers + 0.5 * surrogates.detach()).clamp(min=0)
+        multipliers = (multipliers + pace * surrogates.detach()).clamp(min=0)
         multipliers = multipliers / max(float(multipliers.sum()), 1)
-    return _choose(snapshots)
+    iterates = [Iterate(error, violation, False) for error, violation, _ in snapshots]
+    return snapshots[balanced(iterates)][2]
 
 
 def _onto_ball(moves, radius):
@@ -49,7 +51,7 @@ def _onto_ball(moves, radius):
     return moves.sign() * (moves.abs() - cut).clamp(min=0)
 
 
-def dro(X, y, seen, true):
+def dro(X, y, seen, true, pace):
     """An adversary moves each noisy group's rows within a total variation of P(seen != j | true = j)."""
     centre = torch.tensor(seen == np.arange(3)[:, None]).float()
     centre, positive = centre / centre.sum(1, keepdim=True), torch.tensor(y == 1)
@@ -75,7 +77,7 @@ def dro(X, y, seen, true):
 
         return gaps(p, upper, lower), violation
 
-    return _train(X, y, constraints)
+    return _train(X, y, constraints, pace)
 
 
 def _onto_assignments(W, shares, table):
@@ -97,7 +99,7 @@ def _onto_assignments(W, shares, table):
     return W
 
 
-def soft_assign(X, y, seen, true):
+def soft_assign(X, y, seen, true, pace):
     """An adversary chooses P(true | seen, decision, label), within the known P(true | seen)."""
     table = np.array(
         [np.bincount(true[seen == k], minlength=3) / (seen == k).sum() for k in range(3)]
@@ -124,7 +126,7 @@ def soft_assign(X, y, seen, true):
         )
         return upper.mean() - lower @ members / (members.sum(0) + 1) - SLACK, lambda: worst
 
-    return _train(X, y, constraints)
+    return _train(X, y, constraints, pace)
 
 
 def fresh_candidates(X, y, seen, true, steps=3000):
@@ -175,4 +177,4 @@ def fresh_candidates(X, y, seen, true, steps=3000):
         optimizer.zero_grad()
         (_hinge(-sign * scores).mean() + 3 * priced).backward()
         optimizer.step()
-    return _choose(snapshots)
+    return choose(snapshots)

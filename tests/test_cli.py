@@ -201,6 +201,16 @@ def test_bad_arguments_exit_2():
     assert Path("clean.csv").read_text() == before
 
 
+def test_a_feature_may_be_named_score(frame):
+    frame.rename(columns={"income": "Score"}).to_csv("data.csv", index=False)
+    run("fit", "rules.toml", "data.csv", "-o", "model")
+    assert "--prefix" in run("predict", "model", "data.csv", "-o", "out.csv").stderr
+    run("predict", "model", "data.csv", "-o", "out.csv", "--prefix", "fair_")
+    out = pd.read_csv("out.csv")
+    assert list(out.Score) == list(frame.income)
+    assert list(out.fair_decision == "yes") == list(out.fair_score > 0.5)
+
+
 def test_cells_stay_text_in_a_spreadsheet(frame):
     run("fit", "rules.toml", "clean.csv", "-o", "model")
     frame[:4].assign(**{"=note": ["=1+1", "@SUM(A1)", "-2.5", "007"]}).to_csv(

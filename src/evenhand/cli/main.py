@@ -169,6 +169,7 @@ def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model archive.")],
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", help="CSV or Parquet to write.")],
+    prefix: Annotated[str, typer.Option(help="Put this before the names of the new columns.")] = "",
     dialect: Any = None,
 ) -> None:
     """Add the columns decision and score to a table. A ranker adds only the score."""
@@ -177,7 +178,7 @@ def predict(
 
     with reporting():
         check_outputs([output], inputs=[model, data])
-        rows = predict_file(load(model), data, dialect, output)
+        rows = predict_file(load(model), data, dialect, output, prefix)
     say(f"Wrote {rows:,} rows to {output}.")
 
 

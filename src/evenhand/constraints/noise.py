@@ -105,8 +105,8 @@ class InvertedRates(WeightedRates):
         self._chances, table = chances, chances.table
         self._cell_weights = np.bincount(chances.cell, mass.weights, len(table))
         members = np.zeros(table.T.shape)
-        by_label = np.reshape([metric.numerator, metric.denominator], (2, 2, 2)).any(axis=(0, 2))
-        read = by_label[1 * labels] & (mass.weights > 0)
+        by_label = np.abs([metric.numerator, metric.denominator]).reshape(2, 2, 2).sum(axis=(0, 2))
+        read = by_label[1 * labels] * mass.weights > 0
         for stratum in np.unique(chances.stratum[chances.cell[read]]):
             inside = chances.stratum == stratum
             weighted = table[inside].T * self._cell_weights[inside]

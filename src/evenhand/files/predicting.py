@@ -34,21 +34,21 @@ def scores_of(model: Any, batch: Batch) -> Array:
         return model.predict(X) if isinstance(model, FairRanker) else model._scores(X, batch.table)
 
 
-def predict_file(model: Any, path: Path, dialect: Dialect, output: Path) -> int:
+def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix: str) -> int:
     """Write the file's rows with `decision` (but for a ranker) and `score` added. Returns their number."""
     file, ranks = DataFile(path, dialect, inputs_of(model)), isinstance(model, FairRanker)
-    added = ["score"] if ranks else ["decision", "score"]
-    if taken := [name for name in file.names if fold(name) in added]:
-        raise ValueError(f"{path} already has the columns {listing(taken)}. Rename or remove them.")
+    added = [prefix + name for name in ["decision", "score"][ranks:]]
+    if taken := [name for name in file.names if fold(name) in map(fold, added)]:
+        raise ValueError(
+            f"{path} already has the columns {listing(taken)}. Name ours apart, as with --prefix fair_"
+        )
 
     def decided() -> Iterator[pa.Table]:
         for batch in file.batches(inputs_of(model), model._decider.categorical()):
             table, scores = batch.raw, scores_of(model, batch)
-            if not ranks:
-                table, scores = (
-                    table.append_column("decision", [model._classes.decode(scores > 0)]),
-                    expit(scores),
-                )
-            yield table.append_column("score", [scores])
+            columns = [scores] if ranks else [model._classes.decode(scores > 0), expit(scores)]
+            for name, column in zip(added, columns, strict=True):
+                table = table.append_column(name, [column])
+            yield table
 
     return write_table(output, decided())

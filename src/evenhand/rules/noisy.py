@@ -234,6 +234,6 @@ def _read_table(given: Any) -> tuple[Names, Names, Array]:
     if table.ndim != 2 or min(table.shape) < 2 or table.shape[1] != (len(groups) or len(table)):
         raise ValueError(
             "transition must be a table of numbers for two or more groups: {observed: {true: p}}, "
-            "a pandas frame, or a square matrix."
+            "a pandas frame, or a square matrix; or {'positive': table, 'negative': table}."
         )
     return observed, groups, table
