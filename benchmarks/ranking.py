@@ -86,13 +86,13 @@ def tables(bench):
     show(mean_and_error(pd.concat(runs), ["data", "scorer", "method"]))
 
 
-def one_trial(folder, method, seed):
-    """100,000 steps of one query each, on the first 1,000 training and 100 test queries."""
+def one_trial(folder, method, steps, seed):
+    """Steps of one query each, on the first 1,000 training and 100 test queries."""
     folder = folder / "MSLR-WEB10K" / "Fold1"
     train = rankings.mslr(folder / "train.txt")[0].first(1000)
     test = rankings.mslr(folder / "test.txt", rankings.mslr(folder / "vali.txt")[1])[0].first(100)
     network = eh.torch.Classifier(
-        (128,), steps=100_000, batch_size=1, optimizer="Adagrad", learning_rate=0.05
+        (128,), steps=steps, batch_size=1, optimizer="Adagrad", learning_rate=0.05
     )
     return measured(trained(train, method, network, SETUPS["MSLR sample"], seed), train, test)
 
@@ -102,8 +102,9 @@ def full(bench):
     if not (bench.data / "MSLR-WEB10K" / "Fold1").is_dir():
         print("Skipped: the data folder has no MSLR-WEB10K/Fold1.\n")
         return
-    runs = bench.grid(one_trial, method=METHODS, seed=bench.splits(5))
-    show(mean_and_error(runs, ["method"]))
+    steps = [200 if bench.quick else 100_000]
+    runs = bench.grid(one_trial, method=METHODS, steps=steps, seed=bench.splits(5))
+    show(mean_and_error(runs.drop(columns="steps"), ["method"]))
 
 
 def one_planting(_, queries, method, multipliers):
