@@ -122,10 +122,13 @@ def auditing(bench):
     )
 
 
-def fitting(rows):
+def fitting(rows, fair=True):
     table = people(rows)
     X, S = table.drop_columns(["sex", "age", "repaid"]), table.select(["sex"])
     y = np.asarray(compute.equal(table["repaid"], "yes"))
+    if not fair:
+        X = X.to_pandas().astype({"trade": "category"})
+        return lambda: booster().fit(X, y)
     model = eh.FairClassifier(booster(), rules=[eh.Parity("selection_rate", "sex", gap=0.03)])
     return lambda: model.fit(X, y, sensitive_features=S)
 
@@ -135,6 +138,7 @@ def one_fit(_, rows):
     peak = peak_megabytes(fitting, rows)
     return {
         "met": model.result_.met,
+        "plain booster seconds": timed(fitting(rows, fair=False))[1],
         "seconds": seconds,
         "process MB": peak["process"],
         "added MB": peak["added"],

@@ -11,6 +11,8 @@ from evenhand.inputs.checks import Array
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
 
+PIECE = 1 << 16
+
 
 class Model(Protocol):
     def scores(self, features: Table) -> Array:
@@ -79,17 +81,23 @@ def safe_names(names: list[str]) -> list[str]:
 
 def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
     """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|."""
-    # In place and in float32, which is all that the boosters keep: this runs on every row every round.
-    signed = signed.astype(np.float32)
-    chance = np.negative(scores, dtype=np.float32, casting="same_kind")
+    # In float32, which is all that the boosters keep, and in pieces that stay in the cache.
+    gradient, hessian = np.empty((2, len(scores)), np.float32)
+    for start in range(0, len(scores), PIECE):
+        rows = slice(start, start + PIECE)
+        _log_loss(signed[rows].astype(np.float32), scores[rows], gradient[rows], hessian[rows])
+    return gradient, hessian
+
+
+def _log_loss(signed: Array, scores: Array, gradient: Array, hessian: Array) -> None:
+    chance = np.negative(scores, out=hessian, casting="same_kind")
     with np.errstate(over="ignore"):
         np.exp(chance, out=chance)
     chance += 1
     np.reciprocal(chance, out=chance)
-    gradient = np.abs(signed)
+    np.abs(signed, out=gradient)
     gradient *= chance
-    hessian = np.subtract(1, chance, out=chance)
+    np.subtract(1, chance, out=hessian)
     hessian *= gradient
     hessian += 1e-16
     gradient += np.minimum(signed, 0, out=signed)
-    return gradient, hessian
