@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
-from helpers import GAP, booster, loans, run
+from helpers import GAP, booster, gap, loans, run
 from xgboost import XGBClassifier
 
 import evenhand as eh
@@ -139,6 +139,41 @@ def test_the_command_line(client, frame, tmp_path):
     assert done.exit_code == 0, done.stderr
     assert sum(row["n"] for row in json.loads(done.stdout)["rows"]) == pytest.approx(10_000, abs=2)
     assert list(eh.load(tmp_path / "model").feature_names_in_) == [*FEATURES, "region"]
+
+
+def test_every_piece_of_a_file_reads_a_column_alike(client, frame, tmp_path):
+    codes = np.where(
+        frame.index < 20_000,
+        frame.repaid.map({"yes": "AA", "no": "B"}),
+        frame.repaid.map({"yes": "01", "no": "02"}),
+    )
+    data = frame[["sex", "repaid"]].assign(code=codes)
+    (tmp_path / "rules.toml").write_text(
+        'label = "repaid"\n[[rule]]\nmetric = "accuracy"\nat_least = 0.99'
+    )
+    arguments = [
+        tmp_path / "rules.toml",
+        tmp_path / "data.parquet",
+        "-o",
+        tmp_path / "model",
+        "--scheduler",
+        client.scheduler.address,
+    ]
+    data.to_parquet(arguments[1], row_group_size=20_000)
+    assert run("fit", *arguments).exit_code == 0
+    again = run("audit", *arguments[:2], "--model", tmp_path / "model")
+    assert (again.exit_code, "steered the fit" in again.stdout) == (0, True)
+    data[::-1].to_parquet(arguments[1], row_group_size=20_000, index=False)
+    assert "`categorical`" in run("fit", *arguments).stderr
+
+
+def test_noisy_groups(client, frame):
+    seen = frame.sex.mask(frame.index % 5 == 0, frame.sex.map({"f": "m", "m": "f"}))
+    rule = eh.Parity("selection_rate", eh.Noisy.estimate("region", seen, frame.sex), gap=0.05)
+    parts = [part for _, part in frame.assign(region=seen).groupby("region")]
+    assert gap(fit(partitioned(*parts), rule).predict(frame) == "yes", frame.sex) < 0.06
+    with pytest.raises(ValueError, match="feature 'trade'"):
+        fit(partitioned(*(part.assign(trade=part.region) for part in parts)), rule)
 
 
 def test_refusals(client, frame):

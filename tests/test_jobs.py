@@ -12,7 +12,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import evenhand as eh
 from benchmarks.rankings import planted
-from evenhand.files import reading
+from evenhand.files import parquet
 from evenhand.files.rule_file import read_rule_file
 
 LEARNER = "learner = { n_estimators = 30, num_leaves = 8, n_jobs = 1 }\n"
@@ -116,6 +116,55 @@ def test_noisy_groups_from_a_rule_file(frame):
     Path("leaky.toml").write_text('keep = ["seen"]\n' + rules.replace(by, '"seen"'))
     run("fit", "leaky.toml", "data.csv", "-o", "model")
     assert "cannot be inverted" in run("audit", "rules.toml", "data.csv", "--model", "model").stderr
+    titled = pd.read_csv("data.csv").assign(title=frame.seen.map({"f": "Ms", "m": "Mr"}))
+    titled.sort_values("seen").to_csv("data.csv", index=False)
+    Path("leaky.toml").write_text(rules.replace(by, '"seen"'))
+    run("fit", "leaky.toml", "data.csv", "-o", "model")
+    assert "feature 'title'" in run("audit", "rules.toml", "data.csv", "--model", "model").stderr
+
+
+@pytest.mark.parametrize("codes", [("$100", "€100"), ("1.1", "1.10"), (2**60, 2**60 + 1)])
+def test_group_codes_that_look_like_one_number_stay_apart(frame, codes):
+    data = frame[["income", "approved"]].assign(g=np.take(codes, frame.approved))
+    data.to_parquet("data.parquet", index=False)
+    Path("rules.toml").write_text(
+        f'label = "approved"\n{LEARNER}[[rule]]\nmetric = "selection_rate"\nby = "g"\ngap = 1'
+    )
+    run("fit", "rules.toml", "data.parquet", "-o", "model")
+    for source in (["--model", "model"], ["--decision", "approved"]):
+        found = rows_of("audit", "rules.toml", "data.parquet", *source).set_index("group").value
+        assert [found[str(code)] for code in codes] == pytest.approx([0, 1], abs=0.02)
+
+
+def test_a_parquet_folder_is_one_table(frame):
+    data = frame[["income", "trade", "sex", "repaid", "approved"]].assign(
+        day=pd.to_datetime(frame.index % 2, unit="D")
+    )
+    data.to_parquet("folder", partition_cols=["trade", "sex"], index=False)
+    data.to_csv("data.csv", index=False)
+    Path("rules.toml").write_text(
+        '[[rule]]\nmetric = "selection_rate"\nby = ["sex", "trade", "day"]\ngap = 0.1'
+    )
+    found = [
+        rows_of("audit", "rules.toml", path, "--decision", "approved")
+        for path in ("data.csv", "folder", "folder/*/*/*.parquet")
+    ]
+    assert len(found[0]) == 12
+    assert found[0].equals(found[1])
+    assert found[0].equals(found[2])
+
+
+def test_booleans_and_labels_that_are_not_in_yet(frame):
+    data = frame[["income", "sex"]].assign(repaid=frame.repaid == 1)
+    data.to_csv("data.csv", index=False)
+    run("init", "data.csv")
+    assert run("fit", "rules.toml", "data.csv", "-o", "model").exit_code == 0
+    expected = list(frame.groupby("sex").approved.mean())
+    for labels in (frame.repaid, frame.repaid.mask(frame.index > 9)):
+        data.assign(repaid=labels, approved=frame.approved == 1).to_csv("new.csv", index=False)
+        assert list(
+            rows_of("audit", "rules.toml", "new.csv", "--decision", "approved").value
+        ) == pytest.approx(expected)
 
 
 @pytest.mark.filterwarnings("ignore:Column")
@@ -135,7 +184,7 @@ def test_noisy_groups_from_a_rule_file(frame):
     ],
 )
 def test_an_audit_in_batches_is_that_of_all_rows(frame, rule, weight, monkeypatch):
-    monkeypatch.setattr(reading, "BATCH_ROWS", 700)
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 700)
     data = frame.sort_values(["sex", "repaid"])  # batches that lack a group or a class
     data.to_parquet("data.parquet", index=False)
     Path("rules.toml").write_text(
@@ -150,7 +199,7 @@ def test_an_audit_in_batches_is_that_of_all_rows(frame, rule, weight, monkeypatc
 
 
 def test_notes_and_errors_count_the_rows_of_the_file(frame, monkeypatch):
-    monkeypatch.setattr(reading, "BATCH_ROWS", 700)
+    monkeypatch.setattr(parquet, "BATCH_ROWS", 700)
     Path("rules.toml").write_text('[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.1')
     late = frame.index >= 5000
     frame.assign(sex=frame.sex.mask(late), later=frame.approved.mask(late)).to_parquet(

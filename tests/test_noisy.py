@@ -181,7 +181,9 @@ def test_sampling_keeps_the_rule_on_twenty_memberships_and_confirms_nothing(
         lambda X, seen: X.assign(Seen=0.0),
         lambda X, seen: X.assign(copy=seen.map({"f": "woman", "m": "man"})),
         lambda X, seen: X.assign(finer=seen + X.trade),
-        lambda X, seen: X.assign(stale=seen.mask(X.index % 50 == 0, "f")),
+        lambda X, seen: X.assign(stale=seen.mask(X.index % 5 == 0, "f")),
+        lambda X, seen: X.assign(partly=seen.mask(X.index % 3 > 0)),
+        lambda X, seen: X.assign(name=seen + (X.index % 2500).astype(str)),
         lambda X, seen: X.assign(blurred=(seen == "f") + X.income / 10),
         lambda X, seen: np.column_stack([X.income, seen == "m"]),
     ],
@@ -222,8 +224,29 @@ def test_refusals(attempt, message):
         attempt()
 
 
+def test_a_feature_that_coarsens_the_probabilities_is_refused(flipped):
+    chance = np.random.default_rng(0).random(20_000)
+    model = eh.FairClassifier(booster(), rules=parity(eh.Noisy(["p", "q"])))
+    with pytest.raises(ValueError, match="feature 'likely'"):
+        model.fit(
+            flipped.X.assign(likely=chance > 0.5),
+            flipped.y,
+            sensitive_features={"p": chance, "q": 1 - chance},
+        )
+
+
+def test_rows_whose_true_group_is_unknown_are_not_counted(flipped):
+    S = flipped.S
+    assert eh.Noisy.estimate("seen", S.seen, S.sex[:4000].reindex(S.index)) == estimated(flipped)
+
+
 def test_the_true_group_may_be_a_feature(flipped):
-    assert fit(flipped, estimated(flipped), X=flipped.X.assign(sex=flipped.S.sex)).result_.met
+    S = flipped.S
+    for start in range(0, 3000, 150):  # however rough the table
+        rough = eh.Noisy.estimate("seen", S.seen[start : start + 150], S.sex[start : start + 150])
+        assert fit(
+            flipped, rough, booster(n_estimators=1), flipped.X.assign(sex=S.sex), margin=0
+        ).rules_
 
 
 @pytest.mark.parametrize("search", ["guided", "bisection"])

@@ -71,6 +71,10 @@ def test_errors_equal_those_of_all_pairs(seed, levels, cross):
         for per_query in (True, False)
     )
     np.testing.assert_allclose(each.value, expected, atol=1e-9)
+    counted = pairs.query("better != worse") if cross else pairs
+    assert list(each.n) == list(
+        counted.groupby(["query", "better"]).size().reindex(expected.index, fill_value=0)
+    )
     table = expected.unstack()
     gaps = (table.max(axis=1) - table.min(axis=1))[table.count(axis=1) > 1]
     assert each.violation.max() == pytest.approx(gaps.max() - 0.2, nan_ok=True)

@@ -20,6 +20,8 @@ from evenhand.rules.noisy import Noisy, check_invertible, check_stochastic
 from evenhand.rules.rules import Rule, amended
 
 CANDIDATES = 20
+SEED = 0xE7E2_4A2D
+"""Not a small number: data that were simulated from the same seed would follow the draws."""
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,21 @@ def bind_noisy(
 ) -> tuple[Rates, Comparison]:
     noisy = source_of(rule.by)
     assert isinstance(noisy, Noisy)
-    known = rule.by.levels[0] if isinstance(rule.by, FixedGroups) else ()
-    chances = (
-        from_tables(noisy, known, labels, sensitive)
-        if noisy.tables
-        else _from_rows(noisy, sensitive)
-    )
+    chances = chances_of(rule, labels, sensitive)
     rule = amended(rule, by=chances.fixed)
     if noisy.method == "invert":
         return InvertedRates(rule.metric, chances, labels, mass), Comparison(rule, chances.fixed)
     return _sampled(rule, chances, labels, mass)
+
+
+def chances_of(rule: Rule, labels: Array, sensitive: Sensitive) -> Chances:
+    noisy = source_of(rule.by)
+    assert isinstance(noisy, Noisy)
+    if not noisy.tables:
+        return _from_rows(noisy, sensitive)
+    return _from_tables(
+        noisy, rule.by.levels[0] if isinstance(rule.by, FixedGroups) else (), labels, sensitive
+    )
 
 
 def _fixed(noisy: Noisy, names: tuple[str, ...]) -> FixedGroups:
@@ -62,7 +69,7 @@ def _from_rows(noisy: Noisy, sensitive: Sensitive) -> Chances:
     return Chances(_fixed(noisy, noisy.groups), rows, table, 0 * rows, np.full(len(rows), np.inf))
 
 
-def from_tables(
+def _from_tables(
     noisy: Noisy, known: tuple[str, ...], labels: Array, sensitive: Sensitive
 ) -> Chances:
     column, tables = noisy.columns[0], np.array(noisy.tables)
@@ -119,6 +126,10 @@ class InvertedRates(WeightedRates):
         super().__init__(metric, Groups(chances.fixed, Matrix(members), chances.cell), labels, mass)
         self._members = members
 
+    def memberships(self) -> Array:
+        """Groups x rows: unbiased estimates of the rows' true 0/1 memberships."""
+        return self._members[:, self._chances.cell]
+
     def take(self, rows: Array) -> Rates:
         chances = replace(self._chances, cell=self._chances.cell[rows])
         return InvertedRates(self.metric, chances, self.labels[rows], self.mass.take(rows))
@@ -163,7 +174,7 @@ def _sampled(rule: Rule, chances: Chances, labels: Array, mass: Mass) -> tuple[R
     """The multiplier paper's candidates: in each, every row's group is drawn from its probabilities."""
     rows, groups = len(labels), len(chances.fixed)
     steps = chances.table.cumsum(axis=1)[chances.cell, :-1]
-    generator = np.random.default_rng(0)
+    generator = np.random.default_rng(SEED)
     drawn = np.array(
         [(generator.random((rows, 1)) >= steps).sum(axis=1) for _ in range(CANDIDATES)]
     )

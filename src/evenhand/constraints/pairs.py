@@ -19,7 +19,7 @@ MARGIN = 2.0
 
 
 class Pairs:
-    """`query`, `better`, `worse` and `weight` describe the classes that hold a pair."""
+    """`query`, `better`, `worse`, `weight` and `count` describe the classes that hold a pair."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Pairs:
         ]
         self.query, self.better, self.worse = np.hstack([part.classes for part in self.batches])
         self.weight = np.concatenate([part.weight for part in self.batches])
+        self.count = np.concatenate([part.count for part in self.batches])
         ends = np.cumsum([0, *(len(part.weight) for part in self.batches)])
         self.spans = [slice(start, end) for start, end in pairwise(ends)]
         """Per batch, its classes."""
@@ -97,17 +98,23 @@ class Batch:
         self._query = query[self._document][np.argsort(segment)]
         self._ends = np.append(0, np.cumsum(np.bincount(segment)))
 
-        totals = np.zeros((len(self._ends) - 1, self._digits + 1, cells))
-        np.add.at(totals, (segment, self._digit + 1, self._cell), self._weight)
-        pairs = np.zeros((len(queries), cells, cells))
-        within = np.einsum("sdb,sdw->sbw", totals[:, 1:], totals[:, :-1].cumsum(axis=1))
-        np.add.at(pairs, self._query[self._ends[:-1]], within)
+        pairs, counts = (
+            self._by_class(segment, values, len(queries))
+            for values in (self._weight, self._weight > 0)
+        )
         self._size, self._held = pairs.size, np.flatnonzero(pairs)
         local, better, worse = np.unravel_index(self._held, pairs.shape)
-        self.classes, self.weight = (
-            np.array([queries[local], better, worse]),
-            pairs.ravel()[self._held],
-        )
+        self.classes = np.array([queries[local], better, worse])
+        self.weight, self.count = pairs.ravel()[self._held], counts.ravel()[self._held]
+
+    def _by_class(self, segment: Array, values: Array, queries: int) -> Array:
+        """Queries x better cells x worse cells: the total over the pairs of their values' product."""
+        totals = np.zeros((len(self._ends) - 1, self._digits + 1, self._cells))
+        np.add.at(totals, (segment, self._digit + 1, self._cell), 1.0 * values)
+        pairs = np.zeros((queries, self._cells, self._cells))
+        within = np.einsum("sdb,sdw->sbw", totals[:, 1:], totals[:, :-1].cumsum(axis=1))
+        np.add.at(pairs, self._query[self._ends[:-1]], within)
+        return pairs
 
     def _sorted(self, scores: Array) -> _Sorted:
         order = np.argsort(scores[self._document])

@@ -167,7 +167,8 @@ class PairRates(WeightedRates):
         layout = Matrix(sparse.csr_array((factor[kept], (rate[kept], row[kept])), (rates, classes)))
         groups = Groups(comparison.groups, layout, np.arange(classes))
         super().__init__(rule.metric, groups, np.ones(classes, bool), mass)
-        self._shown = slice(-1 if self._averaged else block)
+        counts = np.bincount(slot, pairs.count[row], self._pairs.size).reshape(-1, width)
+        self._counts = counts[:, : -1 if self._averaged else block].astype(int)
 
     def costs(self, prices: Array, at: Reading, chances: Array | None = None) -> Array:
         """A reading of other queries says nothing of these, whose multipliers are scaled as theirs."""
@@ -178,14 +179,11 @@ class PairRates(WeightedRates):
 
     def counted(self, decisions: Array) -> Array:
         """Queries, or each query's pairs."""
-        pairs = self._pairs[:, self._shown]
-        if self._averaged:
-            return (pairs > 0).sum(axis=0)
-        return np.ceil(pairs.ravel() - 1e-9).astype(int)
+        return (self._counts > 0).sum(axis=0) if self._averaged else self._counts.ravel()
 
     def errors(self, decisions: Array) -> tuple[Array, Array]:
         if not self._averaged:  # that of an AUC of 1/2, with as many better documents as worse ones
-            variance = np.append(divide(1 / 6, np.sqrt(self._pairs[:, self._shown])), 0.0)
+            variance = np.append(divide(1 / 6, np.sqrt(self._counts)), 0.0)
             return variance, 0 * variance
         wrong = (self._each @ (1 - decisions)).reshape(self._pairs.shape)
         each = _ratio(wrong, self._pairs)

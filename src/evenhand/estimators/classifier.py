@@ -105,9 +105,8 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         )
         solver, given = choose_solver(self.solver, estimator), whole
         check_solver(rules, solver, in_sample=not self.holdout and not validation)
-        check_features(rules, given)
-        matters = need_positive(rules)
-        classes = find_classes(given.labels, "y", self.pos_label, matters)
+        classes = find_classes(given.labels, "y", self.pos_label, need_positive(rules))
+        check_features(rules, given.features, given.sensitive, classes.encode(given.labels, "y"))
         adapt_to_labels(estimator, classes)
 
         untouched = None

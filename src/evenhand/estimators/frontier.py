@@ -18,6 +18,7 @@ from evenhand.constraints.comparisons import Comparison
 from evenhand.estimators.classifier import FairClassifier
 from evenhand.estimators.samples import pilots
 from evenhand.inputs.checks import check_count
+from evenhand.inputs.tables import is_dask
 from evenhand.rules.groupings import FixedGroups
 from evenhand.rules.rules import Bound, Rule, amended, as_rules
 from evenhand.solvers.plain import Plain
@@ -136,6 +137,8 @@ def frontier(
     """
     if not isinstance(model, FairClassifier):
         raise TypeError(f"The frontier is for a FairClassifier, not a {type(model).__name__}.")
+    if is_dask(X):
+        raise TypeError("The frontier trains on one machine. Call compute() on the Dask DataFrame.")
     rules = as_rules(model.rules)
     if not rules:
         raise ValueError("The model has no rules, so there is no strictness to vary.")

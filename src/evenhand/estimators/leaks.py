@@ -1,40 +1,43 @@
 """Inverting the noise of a group is right only if the model cannot read what was observed."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
 
 from evenhand.constraints.groups import required
-from evenhand.constraints.noise import from_tables
-from evenhand.estimators.samples import Given, sensitive_of
+from evenhand.constraints.noise import SEED, InvertedRates, chances_of
+from evenhand.inputs.cells import StrayCellError
 from evenhand.inputs.checks import Array
-from evenhand.inputs.columns import Numbers, fold
+from evenhand.inputs.columns import Column, Numbers, fold
+from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table
 from evenhand.rules.groupings import source_of
+from evenhand.rules.metrics import BUILT_IN
 from evenhand.rules.noisy import Noisy
-from evenhand.rules.rules import Rule
+from evenhand.rules.rules import Rule, columns_of
 from evenhand.solvers import Cutoffs
 
-CHECKED_ROWS, RANGES = 20_000, 50
-MOST_SPARSE_COLUMNS = 2_000
+CHECKED_ROWS, RANGES, MOST_SPARSE_COLUMNS = 50_000, 20, 2_000
+LEEWAY = 0.25
+"""A feature may look this much like an exact copy, since tables are rounded and rough."""
 
 
-def _noisy(rules: Sequence[Rule], method: str | None = None) -> list[Noisy]:
-    sources = (source_of(rule.by) for rule in rules)
-    return list({by: by for by in sources if isinstance(by, Noisy) and method in (None, by.method)})
+def inverted(rules: Sequence[Rule]) -> dict[Noisy, Rule]:
+    """Each grouping whose noise is inverted, with a rule that has it."""
+    sources = ((source_of(rule.by), rule) for rule in rules)
+    return {by: rule for by, rule in sources if isinstance(by, Noisy) and by.method == "invert"}
 
 
 def check_solver(rules: Sequence[Rule], solver: object, in_sample: bool) -> None:
-    if isinstance(solver, Cutoffs) and _noisy(rules):
+    if isinstance(solver, Cutoffs) and any(isinstance(source_of(r.by), Noisy) for r in rules):
         raise ValueError(
             "The Cutoffs solver decides by each row's group, which under Noisy is not known. "
             "Choose a solver that trains the model."
         )
-    if in_sample and _noisy(rules, "invert"):
+    if in_sample and inverted(rules):
         warnings.warn(
             "With holdout=0, a flexible learner can memorise the observed groups of the judged "
             "rows. The true groups' gaps are then wider than reported. Hold rows out.",
@@ -42,23 +45,23 @@ def check_solver(rules: Sequence[Rule], solver: object, in_sample: bool) -> None
         )
 
 
-def check_features(rules: Sequence[Rule], given: Given) -> None:
-    check_names(rules, given.features.names or [])
-    for noisy in _noisy(rules, "invert"):
-        rows = np.arange(0, len(given.labels), 1 + len(given.labels) // CHECKED_ROWS)
-        sensitive = required(
-            sensitive_of(
-                [replace(given, sensitive=given.sensitive and given.sensitive.take(rows))], rules
-            )
-        )
-        for feature in _revealing(noisy, sensitive, given.features.take(rows)):
-            raise _refusal(noisy, f"the feature {feature!r} gives it away")
-
-
-def check_names(rules: Sequence[Rule], features: Iterable[str]) -> None:
-    for noisy in _noisy(rules, "invert"):
-        if set(map(fold, features)) & set(map(fold, noisy.columns)):
+def check_features(
+    rules: Sequence[Rule], features: Table, groups: Table | None, labels: Array
+) -> None:
+    for noisy, rule in inverted(rules).items():
+        if set(map(fold, features.names or ())) & set(map(fold, noisy.columns)):
             raise _refusal(noisy, "it is a feature")
+        rows = np.arange(0, len(labels), 1 + len(labels) // CHECKED_ROWS)
+        sensitive = required(
+            None if groups is None else Sensitive([groups.take(rows)], columns_of(rules))
+        )
+        with warnings.catch_warnings(action="ignore"):
+            witness = _Witness(noisy, rule, sensitive, labels[rows])
+        for name, column in _columns(features.take(rows)):
+            if witness.reveals(column):
+                raise _refusal(
+                    noisy, f"the feature {name!r} tells more about it than the true group could"
+                )
 
 
 def _refusal(noisy: Noisy, cause: str) -> ValueError:
@@ -69,66 +72,70 @@ def _refusal(noisy: Noisy, cause: str) -> ValueError:
     )
 
 
-def _revealing(noisy: Noisy, sensitive: Sensitive, features: Table) -> Iterator[str]:
-    """Copies, recodings, one-hot columns and refinements of what was observed, and near copies."""
-    with warnings.catch_warnings(action="ignore"):
+class _Witness:
+    """Under the assumption, the true groups' estimated shares are right among the rows with any
+    values of a feature. So a share that is plainly negative refutes it."""
+
+    def __init__(self, noisy: Noisy, rule: Rule, sensitive: Sensitive, labels: Array) -> None:
         read = (
             (lambda name: sensitive.categories(name).codes) if noisy.tables else sensitive.numbers
         )
-        observed, floor = (
-            [_codes(read(name)) for name in noisy.columns],
-            _least_misses(noisy, sensitive),
-        )
-    for name, values in _columns(features):
-        codes = _codes(values)
-        ranges = codes * min(codes.max() + 1, RANGES) // (codes.max() + 1)
-        for other in observed:
-            copied = _settles(other, codes) or _settles(codes, other) or _same_order(codes, other)
-            if copied or (floor > 30 and _misses(ranges, other) < floor / 3):
-                yield name
+        self._observed = [_codes(read(name)) for name in noisy.columns]
+        self._first = np.random.default_rng(SEED).random(len(labels)) < 0.5
+        self._counting = 1.5 / np.sqrt(np.min(noisy.labelled)) if noisy.labelled else 0.0
+        try:
+            chances, mass = chances_of(rule, labels, sensitive), Mass(np.ones(len(labels)))
+            self._shares = InvertedRates(
+                BUILT_IN["selection_rate"], chances, labels, mass
+            ).memberships()
+        except ValueError:  # these few rows lack a value; if all rows do, binding them says so
+            self._shares = np.empty((0, len(labels)))
 
+    def reveals(self, column: Column) -> bool:
+        ordered = isinstance(column, Numbers)
+        codes = _codes(column.values if isinstance(column, Numbers) else column.codes)
+        if any(_settles(codes, other) or _settles(other, codes) for other in self._observed):
+            return True
+        forms = [codes, codes * RANGES // (codes.max() + 1)][: 1 + ordered]
+        return any(self._refutes(form, shares) for form in forms for shares in self._shares)
 
-def _least_misses(noisy: Noisy, sensitive: Sensitive) -> float:
-    """How often even the true group guesses the observed one wrongly. No honest feature does better."""
-    if not noisy.tables:
-        return 0.0
-    try:
-        cell = from_tables(noisy, (), np.zeros(len(sensitive), bool), sensitive).cell
-    except ValueError:  # these few rows lack a value; if all rows do, binding them says so
-        return 0.0
-    sizes = np.bincount(cell, minlength=len(noisy.tables[0]))[:, None]
-    return float(min(len(cell) - (sizes * table).max(axis=0).sum() for table in noisy.tables))
+    def _refutes(self, codes: Array, shares: Array) -> bool:
+        """One half of the rows picks the suspect values, and the other half tests them."""
+        if shares.min() > -1e-6:
+            return False
+        first, enough = self._first, LEEWAY * shares[shares < 0].mean()
+        suspect = np.bincount(codes, (shares - enough) * first) < 0
+        tested = shares[suspect[codes] & ~first]
+        if len(tested) < 30:
+            return False
+        error = np.sqrt((tested.var() + np.ptp(shares) ** 2 / len(tested)) / len(tested))
+        return bool(tested.mean() + 4 * error + self._counting * np.ptp(shares) < enough)
 
 
 def _codes(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _misses(known: Array, other: Array) -> int:
-    """In how many rows the commonest value of `other`, given `known`, is wrong."""
-    return int(
-        len(known) - sparse.csr_array((np.ones(len(known)), (known, other))).max(axis=1).sum()
+def _settles(known: Array, other: Array) -> bool:
+    """Whether one column's value fixes another's. Values that hardly repeat would fix anything."""
+    values, varied = known.max() + 1, len(other) - np.bincount(other).max() > 10
+    return bool(
+        varied
+        and values <= len(known) / 10
+        and len(np.unique(known * len(other) + other)) == values
     )
 
 
-def _settles(known: Array, other: Array) -> bool:
-    """Whether one column's value fixes another's. Values that hardly repeat would fix anything."""
-    return bool(known.max() < len(known) / 10 and other.max() > 0 and not _misses(known, other))
-
-
-def _same_order(first: Array, second: Array) -> bool:
-    return bool(first.max() and second.max() and abs(np.corrcoef(first, second)[0, 1]) > 0.9999)
-
-
-def _columns(features: Table) -> Iterator[tuple[str, Array]]:
+def _columns(features: Table) -> Iterator[tuple[str, Column]]:
     if features.names is None and sparse.issparse(matrix := features.native()):
         matrix = sparse.csc_array(matrix)
         for column in np.argsort(-np.diff(matrix.indptr))[:MOST_SPARSE_COLUMNS]:
-            yield str(column), matrix[:, [column]].toarray().ravel()
+            yield str(column), Numbers(matrix[:, [column]].toarray().ravel())
         return
     for name in features.headings():
         try:
-            column = features.column(name)
+            yield name, features.typed(name)
+        except StrayCellError:
+            yield name, features.column(name)
         except TypeError:  # cells that only the user's own pipeline can read
             continue
-        yield name, column.values if isinstance(column, Numbers) else column.codes

@@ -15,6 +15,7 @@ from evenhand.inputs.tables import Table
 
 LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "torch")
 LABELS, ROWS = "label fingerprint", "rows given"
+NOT_TAKEN = "not taken on a cluster"
 
 
 def label_fingerprint(labels: Array) -> str:

@@ -68,6 +68,8 @@ class FairRanker(FairEstimator):
             X_val, y_val, sensitive_features_val, sample_weight_val, grades
         )
         parts, queries = [given], [_queries(X, query, "")]
+        if validation is None and query_val is not None:
+            raise ValueError("query_val needs X_val and y_val.")
         if validation is not None:
             parts.append(validation)
             queries.append(_queries(X_val, query_val, "_val"))

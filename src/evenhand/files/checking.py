@@ -10,13 +10,14 @@ import pyarrow as pa
 from evenhand.auditing.audit import Audit
 from evenhand.auditing.examine import audit, audit_decisions
 from evenhand.constraints.condensing import Coarsener, Condensed, condense, quantiled, thinned
-from evenhand.estimators.leaks import check_names
-from evenhand.estimators.provenance import LABELS, ROWS, label_fingerprint
+from evenhand.estimators.leaks import CHECKED_ROWS, check_features, inverted
+from evenhand.estimators.provenance import LABELS, NOT_TAKEN, ROWS, label_fingerprint
 from evenhand.estimators.ranker import FairRanker
-from evenhand.files.predicting import inputs_of, scores_of
+from evenhand.files.predicting import features_of, inputs_of, scores_of
 from evenhand.files.reading import Batch, DataFile, Dialect
 from evenhand.files.roles import (
     filled_numbers,
+    is_filled,
     label_key,
     labels_of,
     positive_of,
@@ -29,7 +30,7 @@ from evenhand.inputs.columns import Numbers
 from evenhand.inputs.tables import Table
 from evenhand.rules.groupings import source_of
 from evenhand.rules.noisy import Noisy
-from evenhand.rules.rules import amended, need_labels
+from evenhand.rules.rules import amended, category_columns, need_labels
 
 MOST_SPELLINGS = 100
 
@@ -42,6 +43,7 @@ def audit_file(
     # Pairs, and memberships that are drawn row by row, have no totals to keep.
     drawn = any(isinstance(r.by, Noisy) and r.by.method == "sample" for r in declared.rules)
     found = job.whole() if declared.settings.query or drawn else job.streamed()
+    job.check_features()
     return found._as("steered") if job.was_trained_on() else found
 
 
@@ -51,7 +53,7 @@ class _Job:
     ) -> None:
         self._declared, self._path, self._dialect = declared, path, dialect
         self._model, self._column, settings = model, column or "", declared.settings
-        self._rules, inputs, self._as_is = declared.rules, [self._column], settings.categorical
+        self._rules, inputs, self._as_is = declared.rules, [self._column], declared.as_is
         if model is not None:
             if isinstance(model, FairRanker) != bool(settings.query):
                 raise ValueError(
@@ -59,9 +61,9 @@ class _Job:
                 )
             fixed = {amended(rule, by=source_of(rule.by)): rule for rule in model.rules_}
             self._rules = [fixed.get(rule, rule) for rule in declared.rules]
-            inputs, self._as_is = inputs_of(model), model._decider.categorical()
-            check_names(declared.rules, inputs)
-        self._as_is = [*self._as_is, *filter(None, [settings.query])]
+            inputs = inputs_of(model)
+            own = [name for name in self._as_is if name not in features_of(model)]
+            self._as_is = [*own, *model._decider.categorical()]
         # The file need not hold the labels unless a rule reads them: outcomes often come later.
         label, labelled = list(filter(None, [settings.label])), need_labels(self._rules)
         if labelled and not label:
@@ -69,12 +71,14 @@ class _Job:
                 'A rule reads the true labels. Name their column, as in label = "income".'
             )
         required = [*inputs, *declared.needed, *label * labelled]
-        self._file = DataFile(path, dialect, required, optional=label)
+        self._file = DataFile(path, dialect, required, label, category_columns(self._rules))
         self._label = settings.label if settings.label in self._file.names else None
         self._used = list(dict.fromkeys([*required, *filter(None, [self._label])]))
         self._confidence = settings.confidence or 0.95
         self._seen: list[Array] = []
-        self._first = ""
+        self._first, self._rows = "", 0
+        self._sample: list[pa.Table] = []
+        self._step = 1
 
     def whole(self) -> Audit:
         declared, batch = self._declared, self._file.whole(self._used, self._as_is)
@@ -137,7 +141,9 @@ class _Job:
         """The labels, the decisions, and the positive class."""
         declared, model = self._declared, self._model
         known = None if model is None else model.classes_
-        labels = labels_of(batch, self._label, known) if self._label else None
+        labels = None
+        if self._label and (need_labels(self._rules) or is_filled(batch, self._label)):
+            labels = labels_of(batch, self._label, known)
         if scores is None or known is None:
             decisions = labels_of(
                 batch, self._column, None if labels is None else np.unique(labels)
@@ -148,18 +154,39 @@ class _Job:
         return labels, model._classes.decode(scores > 0), positive
 
     def _remember(self, batch: Batch) -> None:
-        """The labels, for as long as they could be those of the model's training rows."""
-        if self._model is not None and self._label:
-            given = int(self._model.result_.provenance[ROWS].replace(",", ""))
-            if sum(map(len, self._seen)) <= given:
-                text = batch.column(self._label).as_text()
-                self._first = self._first or label_key(
-                    text.levels[text.codes[0]] if text.levels else ""
-                )
-                self._seen.append(
-                    text.map([label_key(level) == self._first for level in text.levels], False)
-                )
+        """Evenly spaced rows, and the labels for as long as they could be the model's training labels."""
+        if self._model is None:
+            return
+        if inverted(self._rules):
+            self._sample.append(batch.table.take(np.arange(0, len(batch.rows), self._step)))
+            if sum(map(len, self._sample)) > 2 * CHECKED_ROWS:
+                whole = pa.concat_tables(self._sample)
+                self._sample, self._step = [whole.take(np.arange(0, len(whole), 2))], 2 * self._step
+        self._rows += len(batch.rows)
+        if self._label and self._rows <= self._training_rows():
+            text = batch.column(self._label).as_text()
+            keys = [*map(label_key, text.levels), ""]
+            self._first = self._first or keys[text.codes[0]]
+            self._seen.append((np.array(keys) == self._first)[text.codes])
+
+    def check_features(self) -> None:
+        if self._sample:
+            table = pa.concat_tables(self._sample)
+            labels, decisions, positive = self._classes(
+                Batch(table, table, np.arange(len(table))), np.zeros(len(table))
+            )
+            features = Table(table.select(features_of(self._model)), "X")
+            truth = (decisions if labels is None else labels) == positive
+            check_features(self._rules, features, Table(table, str(self._path)), truth)
+
+    def _training_rows(self) -> int:
+        return int(self._model.result_.provenance[ROWS].replace(",", ""))
 
     def was_trained_on(self) -> bool:
-        record = self._model.result_.provenance if self._seen else {}
-        return bool(record) and label_fingerprint(np.concatenate(self._seen)) == record[LABELS]
+        """A cluster has no order of rows to take a fingerprint in, so there their number must tell."""
+        if not self._seen or self._rows > self._training_rows():
+            return False
+        known = self._model.result_.provenance[LABELS]
+        if known == NOT_TAKEN:
+            return self._rows == self._training_rows()
+        return bool(label_fingerprint(np.concatenate(self._seen)) == known)

@@ -1,13 +1,14 @@
 """From a rule file and a data file to the arguments of `fit`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from evenhand.files.parquet import Piece
 from evenhand.files.reading import Batch, DataFile, Dialect
 from evenhand.files.roles import (
     filled_numbers,
@@ -20,6 +21,7 @@ from evenhand.files.rule_file import RuleFile
 from evenhand.inputs.cells import interpret
 from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import Column, Numbers, arrow_of
+from evenhand.rules.rules import category_columns
 
 
 @dataclass(frozen=True)
@@ -46,15 +48,18 @@ def summary(model: Any) -> str:
 
 
 class TrainingFile:
-    """A data file, with its columns in the roles that the rule file gives them."""
+    """A data file, with its columns in the roles that the rule file gives them.
+
+    For one `piece` of many, `kinds` says which columns are features, and whether they are categories.
+    """
 
     def __init__(
         self,
         rules: RuleFile,
         path: Path,
         dialect: Dialect,
-        row_groups: range | None = None,
-        features: Sequence[str] = (),
+        piece: Piece | None = None,
+        kinds: Mapping[str, bool] | None = None,
     ) -> None:
         settings = rules.settings
         if settings.label is None:
@@ -68,21 +73,22 @@ class TrainingFile:
         self._rules, self._label = rules, settings.label
         roles = [settings.label, *rules.needed]
         listed = [*settings.drop, *settings.keep, *settings.categorical]
-        self.file = DataFile(path, dialect, [*roles, *listed, *features], row_groups=row_groups)
+        self._kinds = kinds or dict.fromkeys(settings.categorical, True)
+        groups = category_columns(rules.rules)
+        self.file = DataFile(path, dialect, [*roles, *listed, *self._kinds], (), groups, piece)
         excluded = {"", *roles, *settings.drop} - set(settings.keep)
-        self._features = features or [name for name in self.file.names if name not in excluded]
+        self._features = list(kinds or (name for name in self.file.names if name not in excluded))
         self.used = list(dict.fromkeys([*self._features, *roles]))
-        self.as_is = [*settings.categorical, *filter(None, [settings.query])]
+        self.as_is = [*rules.as_is, *(name for name, text in self._kinds.items() if text)]
 
     def columns(self, batch: Batch) -> dict[str, Column]:
-        categorical = self._rules.settings.categorical
         with batch.naming_rows():
-            return {
-                name: batch.column(name).as_text()
-                if name in categorical
-                else interpret(name, batch.column(name))
-                for name in self._features
-            }
+            return {name: self._column(batch, name) for name in self._features}
+
+    def _column(self, batch: Batch, name: str) -> Column:
+        if name not in self._kinds:
+            return interpret(name, batch.column(name))
+        return batch.column(name).as_text() if self._kinds[name] else Numbers(batch.numbers(name))
 
     def without_ids(self, columns: dict[str, Column]) -> dict[str, Column]:
         keep = self._rules.settings.keep

@@ -12,9 +12,10 @@ from evenhand.files.reading import Batch, DataFile, Dialect
 from evenhand.files.writing import write_table
 from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import fold
+from evenhand.rules.rules import category_columns
 
 
-def _features(model: Any) -> list[str]:
+def features_of(model: Any) -> list[str]:
     if not hasattr(model, "feature_names_in_"):
         raise ValueError(
             "This model was fitted without column names, so no file can be matched to it."
@@ -25,18 +26,19 @@ def _features(model: Any) -> list[str]:
 def inputs_of(model: Any) -> list[str]:
     """The columns that the model needs to decide."""
     cutoffs = model._decider.cutoffs
-    return list(dict.fromkeys([*_features(model), *(cutoffs.columns if cutoffs else [])]))
+    return list(dict.fromkeys([*features_of(model), *(cutoffs.columns if cutoffs else [])]))
 
 
 def scores_of(model: Any, batch: Batch) -> Array:
-    X = batch.table.select(_features(model))
+    X = batch.table.select(features_of(model))
     with batch.naming_rows():
         return model.predict(X) if isinstance(model, FairRanker) else model._scores(X, batch.table)
 
 
 def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix: str) -> int:
     """Write the file's rows with `decision` (but for a ranker) and `score` added. Returns their number."""
-    file, ranks = DataFile(path, dialect, inputs_of(model)), isinstance(model, FairRanker)
+    file = DataFile(path, dialect, inputs_of(model), groups=category_columns(model.rules_))
+    ranks = isinstance(model, FairRanker)
     added = [prefix + name for name in ["decision", "score"][ranks:]]
     if taken := [name for name in file.names if fold(name) in map(fold, added)]:
         raise ValueError(

@@ -1,7 +1,7 @@
 """Data files as batches of rows, under the column names that the caller asked for."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,18 +9,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
 
 from evenhand.files.delimited import Source, header_key, open_csv, open_workbook
+from evenhand.files.parquet import Piece, is_parquet, open_parquet, pieces_of
 from evenhand.files.spellings import Speller
 from evenhand.files.svmlight import is_svmlight, open_svmlight
 from evenhand.inputs.cells import StrayCellError, as_numbers
 from evenhand.inputs.checks import Array, check_choice, listing, nearest
 from evenhand.inputs.columns import Column, read_column
 
-PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-BATCH_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,10 @@ class Batch:
     copies: Array | None = None
 
     def column(self, name: str) -> Column:
-        return read_column(self.table[name])
+        try:
+            return read_column(self.table[name])
+        except TypeError as error:
+            raise ValueError(f"Column {name!r}: {error} List it under drop.") from None
 
     def numbers(self, name: str) -> Array:
         with self.naming_rows():
@@ -75,7 +76,10 @@ class Batch:
 
 
 class DataFile:
-    """`required` columns must be there; they and `optional` ones get the spelling given here."""
+    """`required` columns must be there; they and `optional` ones get the spelling given here.
+
+    In the columns that name `groups`, "$100" and "€100" stay apart. `piece` picks part of a Parquet table.
+    """
 
     def __init__(
         self,
@@ -83,13 +87,14 @@ class DataFile:
         dialect: Dialect,
         required: Sequence[str],
         optional: Sequence[str] = (),
-        row_groups: range | None = None,
+        groups: Collection[str] = (),
+        piece: Piece | None = None,
     ) -> None:
-        if not path.is_file():
-            raise FileNotFoundError(f"There is no file {path}.")
         self.path = path
-        self._source = _open(path, dialect, [*required, *optional], row_groups)
-        self._speller = Speller(dialect.decimal, dialect.dates, self._source.separator)
+        self._source = (
+            open_parquet([piece]) if piece else _open(path, dialect, [*required, *optional])
+        )
+        self._speller = Speller(dialect.decimal, dialect.dates, self._source.separator, groups)
         self.header = self._source.names
         self.names = _renamed(path, self.header, [*required, *optional])
         """Per column of the file; empty for one without a name."""
@@ -148,22 +153,16 @@ def _filled(table: pa.Table) -> Array:
     return filled
 
 
-def _open(path: Path, dialect: Dialect, wanted: Sequence[str], row_groups: range | None) -> Source:
-    suffix = path.suffix.lower()
-    if suffix in WORKBOOKS:
+def _open(path: Path, dialect: Dialect, wanted: Sequence[str]) -> Source:
+    if is_parquet(path):
+        return open_parquet(pieces_of(path))
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    if path.suffix.lower() in WORKBOOKS:
         return open_workbook(path, wanted, dialect.sheet)
-    if suffix not in PARQUET and is_svmlight(path, dialect.encoding):
+    if is_svmlight(path, dialect.encoding):
         return open_svmlight(path, wanted, dialect.encoding)
-    if suffix not in PARQUET:
-        return open_csv(path, wanted, dialect.encoding, dialect.separator)
-    try:
-        file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-    except pa.ArrowInvalid as error:
-        raise ValueError(f"{path} is not a Parquet file: {error}") from None
-    before = sum(
-        file.metadata.row_group(at).num_rows for at in range(row_groups[0] if row_groups else 0)
-    )
-    return Source(file.schema_arrow.names, file.iter_batches(BATCH_ROWS, row_groups), before + 1)
+    return open_csv(path, wanted, dialect.encoding, dialect.separator)
 
 
 def _renamed(path: Path, header: Sequence[str], wanted: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """The columns of a file that have a role: labels, weights, ids."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from evenhand.files.reading import Batch, is_text
 from evenhand.files.rule_file import RuleFile
-from evenhand.inputs.cells import MOSTLY
+from evenhand.inputs.cells import MOSTLY, interpret
 from evenhand.inputs.checks import Array, listing, nearest
 from evenhand.inputs.columns import Column, Text, fold, spell
 from evenhand.rules.rules import need_positive
@@ -20,6 +21,7 @@ CLEAR_POSITIVE: dict[tuple[str, ...], str] = {
     ("false", "true"): "true",
 }
 """Pairs of labels, folded and sorted, whose positive one goes without saying."""
+SAME = {"true": "1", "false": "0", "1": "true", "0": "false"}
 
 
 def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
@@ -44,9 +46,23 @@ def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
 
 def filled_numbers(batch: Batch, name: str) -> Array:
     """Relevance labels, or scores."""
-    values = batch.numbers(name)
+    column = batch.column(name)
+    with batch.naming_rows():
+        column = interpret(
+            name, replace(column, declared=False) if isinstance(column, Text) else column
+        )
+    if isinstance(column, Text):
+        raise ValueError(
+            f"Column {name!r} must hold numbers, higher for better, but holds {listing(column.levels)}. "
+            "For a label of two classes, name the better one as positive."
+        )
+    values = column.values
     _check_filled(batch, name, ~np.isfinite(values))
     return values
+
+
+def is_filled(batch: Batch, name: str) -> bool:
+    return bool((batch.column(name).as_text().merged()[0].codes >= 0).all())
 
 
 def _check_filled(batch: Batch, name: str, empty: Array) -> None:
@@ -93,6 +109,7 @@ def labels_of(batch: Batch, name: str, known: Array | None = None) -> Array:
         )
     whole = all(re.fullmatch(r"-?\d{1,18}", key) for key in keys)
     spelled = {label_key(label): label for label in ([] if known is None else known.tolist())}
+    spelled = {SAME[key]: label for key, label in spelled.items() if key in SAME} | spelled
     own = [int(key) for key in keys] if whole else text.levels
     return np.array([spelled.get(key, label) for key, label in zip(keys, own, strict=True)])[
         text.codes
@@ -110,7 +127,8 @@ def positive_of(rules: RuleFile, labels: Array) -> Any:
             f"The rules depend on which of {listing(list(found.values()))} is the positive label. "
             f'Name it in the rule file, as in positive = "{list(found.values())[-1]}".'
         )
-    if label_key(given) not in found and len(found) > 1:
-        choices = [str(label) for label in found.values()]
+    found = {SAME[key]: label for key, label in found.items() if key in SAME} | found
+    if label_key(given) not in found and len(set(found.values())) > 1:
+        choices = [str(label) for label in set(found.values())]
         raise ValueError(f"positive = {given!r} is not among the labels. {nearest(given, choices)}")
     return found.get(label_key(given), given)

@@ -58,6 +58,11 @@ class RuleFile:
         return [*filter(None, [self.settings.weight, self.settings.query]), *self.grouped]
 
     @property
+    def as_is(self) -> list[str]:
+        """The columns whose cells are codes, however much they look like numbers or dates."""
+        return [*self.settings.categorical, *filter(None, [self.settings.query])]
+
+    @property
     def graded(self) -> bool:
         """Whether the label is a number, higher for better, and not one of two classes."""
         return self.settings.query is not None and self.settings.positive is None

@@ -1,7 +1,7 @@
 """Numbers and dates as spreadsheets spell them, rewritten as 1234.5 and 2024-01-31."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 import numpy as np
@@ -37,7 +37,10 @@ class Speller:
     What a batch settles holds for the later ones.
     """
 
-    def __init__(self, decimal: str | None, dates: str | None, separator: str | None) -> None:
+    def __init__(
+        self, decimal: str | None, dates: str | None, separator: str | None, groups: Collection[str]
+    ) -> None:
+        self._groups = groups
         self._decimal, self._dates, self._separator = decimal, dates, separator
         self._marks: dict[str, str] = {}
         self._orders: dict[str, str] = {}
@@ -45,7 +48,12 @@ class Speller:
     def respell(self, columns: Mapping[str, pa.Array], rows: Array) -> dict[str, pa.Array]:
         """`rows` holds the row numbers, for messages."""
         texts = {name: _Cells(name, cells, rows) for name, cells in columns.items()}
-        numeric = {name: cells for name, cells in texts.items() if cells.mostly(cells.numeric)}
+        numeric = {
+            name: cells
+            for name, cells in texts.items()
+            if cells.mostly(cells.numeric)
+            and (name not in self._groups or cells.bare.equals(cells.plain))
+        }
         for name, cells in numeric.items():
             if name not in self._marks and (mark := cells.evident_mark()):
                 self._marks[name] = mark

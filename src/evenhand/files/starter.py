@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from evenhand.files.delimited import header_key
 from evenhand.files.reading import DataFile, Dialect
@@ -31,8 +32,9 @@ def write_starter(path: Path, dialect: Dialect, output: Path, label: str | None)
     batch = next(file.batches(names), None)
     if batch is None:
         raise file.no_rows()
-    columns = {name: _typed(name, batch.column(name)) for name in names}
-    text = _Starter(columns, label).text(path.name)
+    nested = [field.name for field in batch.table.schema if pa.types.is_nested(field.type)]
+    columns = {name: batch.column(name) for name in names if name not in nested or name == label}
+    text = _Starter(columns, label).text(path.name, nested)
     with replacing(output) as draft:
         draft.write_text(text, encoding="utf-8")
 
@@ -51,7 +53,7 @@ def _toml(value: Any) -> str:
 
 class _Starter:
     def __init__(self, columns: dict[str, Column], label: str | None) -> None:
-        self._columns = columns
+        self._columns = {name: _typed(name, column) for name, column in columns.items()}
         self._values = {name: column.as_text().merged()[0] for name, column in columns.items()}
         self._query = next((name for name in columns if QUERY.search(header_key(name))), None)
         self._sensitive = [name for name in columns if SENSITIVE.search(header_key(name))]
@@ -68,7 +70,7 @@ class _Starter:
             raise ValueError("No column holds two classes, as a label must. Name it with --label.")
         return next((name for name in fitting if LABEL.search(header_key(name))), fitting[-1])
 
-    def text(self, source: str) -> str:
+    def text(self, source: str, unreadable: list[str]) -> str:
         others = [name for name in self._columns if name not in (self._label, self._query)]
         named = [name for name in self._sensitive if name in others]
         few = [name for name in others if 2 <= len(self._values[name].levels) <= MOST_GROUPS]
@@ -85,7 +87,9 @@ class _Starter:
         if not groupings:
             raise ValueError("No column holds a few groups that a rule could compare. Add one.")
         ids = [name for name in others if is_id(name, self._columns[name])]
-        dropped = [name for name in dict.fromkeys((*ids, *named)) if name != groupings[0]]
+        dropped = [
+            name for name in dict.fromkeys((*unreadable, *ids, *named)) if name != groupings[0]
+        ]
         lines = [
             f"# Rules for {_toml(source)}. Every line is a guess from the file: check each one.",
             "",
@@ -135,9 +139,9 @@ class _Starter:
         values = self._values[name]
         column, by = self._columns[name], _toml(name)
         if len(values.levels) > MOST_GROUPS and isinstance(column, Numbers):
-            edges = np.unique(
-                np.nanquantile(column.values, [1 / 3, 2 / 3], method="lower")
-            ).tolist()
+            present = np.sort(column.values[np.isfinite(column.values)])
+            thirds = present[[len(present) // 3, 2 * len(present) // 3]]
+            edges = np.unique(np.maximum(thirds, np.unique(present)[1])).tolist()  # none is empty
             by = f"{{ column = {by}, edges = {edges} }}"
         elif values.counts().min() < SMALL_GROUP <= np.sort(values.counts())[-2] / 2:
             by = f"{{ intersections = [{by}], min_size = {SMALL_GROUP // 4} }}  # small groups are left out"

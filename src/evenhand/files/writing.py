@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from evenhand.files.reading import PARQUET, WORKBOOKS, is_text
+from evenhand.files.parquet import PARQUET
+from evenhand.files.reading import WORKBOOKS, is_text
 from evenhand.inputs.atomic import replacing
 
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"

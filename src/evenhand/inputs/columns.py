@@ -113,13 +113,27 @@ def read_column(values: Any) -> Column:
     return _text(pc.dictionary_encode(array), declared=False)
 
 
+def as_names(values: Any, numbers: Numbers) -> Column:
+    """`numbers` was read from `values`. Floats would run long ids together, and make days of dates."""
+    long = np.fmax.reduce(np.abs(numbers.values), initial=0) >= 2**53
+    if not long and isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        return numbers
+    array = _to_arrow(values)
+    if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
+        moments = pc.cast(array, pa.timestamp("s"), safe=False)
+        return _text(
+            pc.dictionary_encode(pc.strftime(moments, "%Y-%m-%dT%H:%M:%S")), declared=False
+        )
+    return _text(pc.dictionary_encode(array), declared=False) if long else numbers
+
+
 def _to_arrow(values: Any) -> pa.Array:
     try:
         if nw.dependencies.is_polars_series(values):
             values = values.to_arrow()
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(values, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
         values = pa.array([None if cell is None else spell(cell) for cell in values], pa.string())
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 

@@ -24,7 +24,7 @@ def read_queries(values: Any, argument: str) -> Text:
     if whole.dtype.kind in "iu":  # as floats, long ids would run together
         levels, codes = np.unique(whole, return_inverse=True)
         return Text(codes, [spell(level) for level in levels.tolist()])
-    text = table.column(name).as_text()
+    text = table.exact(name).as_text()
     missing = text.map([not level.strip() for level in text.levels], True)
     if missing.any():
         raise ValueError(

@@ -57,13 +57,18 @@ class Sensitive:
         return np.concatenate([part.numbers(self._key(part, name)) for part in self._parts])
 
     def column(self, name: str) -> Column:
-        return stack([part.column(self._key(part, name)) for part in self._parts])
+        return stack([part.exact(self._key(part, name)) for part in self._parts])
 
     def categories(self, name: str) -> Text:
         """The column as groups: spellings joined, and rows without a value in a group of theirs."""
         if name not in self._categories:
             column = self.column(name)
-            if isinstance(column, Text) and not column.declared and _plain_numbers(column):
+            if (
+                isinstance(column, Text)
+                and not column.declared
+                and _plain_numbers(column)
+                and not _fractions_collide(column)
+            ):
                 column = Numbers(as_numbers(name, column))
             text, joined = column.as_text().merged(self.copies)
             for spellings in joined:
@@ -109,6 +114,14 @@ def _plain_numbers(column: Text) -> bool:
     """Whether 1 and 1.0 are one group here. Codes such as 007 keep their spelling."""
     plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d+)?")
     return all(plain.fullmatch(level) or fold(level) in GAPS for level in column.levels)
+
+
+def _fractions_collide(column: Text) -> bool:
+    """Whether numbers such as 1.1 and 1.10 are both there: they are then codes."""
+    fractions = [
+        float(level) for level in column.levels if fold(level) not in GAPS and float(level) % 1
+    ]
+    return len(set(fractions)) < len(fractions)
 
 
 def check_discrete(name: str, text: Text, copies: Array | None) -> None:

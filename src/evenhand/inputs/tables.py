@@ -11,7 +11,7 @@ from scipy import sparse
 
 from evenhand.inputs.cells import as_numbers, interpret
 from evenhand.inputs.checks import Array, nearest
-from evenhand.inputs.columns import Column, read_column
+from evenhand.inputs.columns import Column, Numbers, as_names, read_column
 
 
 def is_dask(data: Any) -> bool:
@@ -27,8 +27,8 @@ class Table:
     def __init__(self, data: Any, argument: str) -> None:
         if is_dask(data):
             raise TypeError(
-                f"{argument} is a Dask collection, which only FairClassifier takes, with X as a "
-                "Dask DataFrame. Call compute() on it."
+                f"{argument} is a Dask collection. Only FairClassifier's fit and predict take those, "
+                "with X as a Dask DataFrame. Call compute() on it."
             )
         self.argument = argument
         self._data = data = data.tocsr() if sparse.issparse(data) else data
@@ -99,6 +99,13 @@ class Table:
     def column(self, name: str) -> Column:
         """The cells as they came."""
         return self._part(self._whole(name))
+
+    def exact(self, name: str) -> Column:
+        """As `column`, but for text where numbers would not do as names: long ids, and dates."""
+        column = self._whole(name)
+        if isinstance(column, Numbers):
+            column = as_names(self._columns()[name], column)
+        return self._part(column)
 
     def typed(self, name: str) -> Column:
         """Numbers where the cells are numbers, whatever their type; otherwise text."""

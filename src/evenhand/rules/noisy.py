@@ -86,15 +86,17 @@ class Noisy:
     ) -> "Noisy":
         """Count the table on a random sample whose `true` groups are known; with `y`, one per label.
 
-        Audits then widen their intervals for the error of that count too.
+        Rows without a true group are passed over. Audits allow for the error of the count.
         """
         check_aligned(observed=observed, true=true, y=y)
-        seen, real = (_values(*pair) for pair in (("observed", observed), ("true", true)))
+        known = _table("true", true)
+        asked = np.flatnonzero(known.column(known.headings()[0]).as_text().merged()[0].codes >= 0)
+        seen, real = (_values(*pair, asked) for pair in (("observed", observed), ("true", true)))
         counts = np.zeros((1 if y is None else 2, len(seen.levels), len(real.levels)))
         label = np.zeros(len(seen.codes), int)
         if y is not None:
             labels = read_labels(y, "y")
-            label += find_classes(labels, "y", pos_label, matters=True).encode(labels, "y")
+            label += find_classes(labels, "y", pos_label, matters=True).encode(labels, "y")[asked]
         np.add.at(counts, (label, seen.codes, real.codes), 1)
         tables = [
             {name: dict(zip(real.levels, row, strict=True)) for name, row in rows}
@@ -152,10 +154,15 @@ def _frozen(table: Array) -> Matrix:
     return tuple(map(tuple, table.tolist()))
 
 
-def _values(argument: str, given: Any) -> Text:
+def _table(argument: str, given: Any) -> Table:
     table = Table(given, argument)
     if table.width != 1:
         raise ValueError(f"{argument} must be one column of groups, got {table.width}.")
+    return table
+
+
+def _values(argument: str, given: Any, rows: Array) -> Text:
+    table = _table(argument, given).take(rows)
     return Sensitive([table], table.headings()).categories(table.headings()[0])
 
 

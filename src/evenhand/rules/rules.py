@@ -1,6 +1,6 @@
 """The two kinds of rule."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +8,14 @@ from typing import Any
 from evenhand.inputs.checks import check_choice, check_number, nearest
 from evenhand.inputs.columns import spell
 from evenhand.rules.groupings import (
+    Bins,
     FixedGroups,
     Grouping,
     Thresholds,
     as_grouping,
     axes_of,
     column_of,
+    continuous,
     describe_grouping,
     source_of,
 )
@@ -225,3 +227,10 @@ def check_kind(rules: Iterable[Rule], ranking: bool, remedy: str) -> None:
         if isinstance(rule.metric, PairMetric) != ranking:
             kind = "a metric of decisions, not of rankings" if ranking else "a ranking metric"
             raise ValueError(f"{rule.metric.name} is {kind}. {remedy}")
+
+
+def category_columns(rules: Sequence[Rule]) -> set[str]:
+    """The columns whose values name groups, and that no rule reads as numbers."""
+    axes = [(axis, continuous(rule.by)) for rule in rules for axis in axes_of(rule.by)]
+    numeric = {column_of(axis) for axis, is_number in axes if is_number or isinstance(axis, Bins)}
+    return set(columns_of(rules)) - numeric

@@ -21,11 +21,12 @@ from evenhand.estimators.certificate import SHARE, choose_margin
 from evenhand.estimators.cluster import shards
 from evenhand.estimators.cluster.lockstep import Plan, boost, start_tracker
 from evenhand.estimators.cluster.tasks import Team, current_client, from_any_worker
-from evenhand.estimators.leaks import check_solver
-from evenhand.estimators.provenance import LABELS, ROWS, settings
+from evenhand.estimators.leaks import CHECKED_ROWS, check_features, check_solver, inverted
+from evenhand.estimators.provenance import LABELS, NOT_TAKEN, ROWS, settings
 from evenhand.estimators.result import Result, prices_of
 from evenhand.estimators.samples import JUDGED, TRAIN, UNTOUCHED, Partitions
 from evenhand.estimators.training import choose_solver
+from evenhand.inputs.columns import Text
 from evenhand.inputs.features import Encoder, kept_categories
 from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import is_dask
@@ -59,8 +60,8 @@ def partitions_of(X: Any, *others: Any, suffix: str = "") -> list[Any]:
             columns.append(given.to_delayed())
         else:
             raise TypeError(
-                f"On a cluster, {name} must be a Dask DataFrame or Series with the partitions of "
-                f"{names[0]}. Take them all from one Dask DataFrame."
+                f"On a cluster, {name} must be a Dask DataFrame or Series. Take {names[0]} and all that "
+                "goes with it from one Dask DataFrame, so that their partitions match."
             )
     if X.ndim != 2:
         raise TypeError(f"{names[0]} must be a Dask DataFrame, not a Series.")
@@ -168,17 +169,22 @@ class _Job:
             np.concatenate([one.classes for one in found]), "y", pos_label, matters
         )
         names = found[0].names
+        if inverted(rules):
+            self._check_features(classes, sum(one.rows for one in found))
         text = [name for name in names if any(name in one.text for one in found)]
         counted = self.team.run(shards.count_categories, self.held, names=text)
         known = {}
         for name, parts in zip(text, zip(*counted, strict=True), strict=True):
             counts = sum(map(Counter, parts), Counter[str]())
-            known[name] = kept_categories(list(counts), np.array(list(counts.values())))
+            # Spellings that differ in case or spaces are one category, as they are at prediction.
+            sizes = np.array(list(counts.values()))
+            merged = Text(np.arange(len(counts)), list(counts)).merged(sizes)[0]
+            known[name] = kept_categories(merged.levels, merged.counts(sizes))
         samples = {name: thinned(one.samples[name] for one in found) for name in sampled}
         digest = hashlib.sha256("".join(sorted(one.fingerprint for one in found)).encode())
         record = {
             "data fingerprint": digest.hexdigest(),
-            LABELS: "not taken on a cluster",
+            LABELS: NOT_TAKEN,
             ROWS: f"{sum(one.rows for one in found):,}",
         }
         return (
@@ -187,6 +193,14 @@ class _Job:
             Coarsener(rules, samples),
             record,
         )
+
+    def _check_features(self, classes: Classes, rows: int) -> None:
+        """On a sample of all shards: within one, the observed group may be constant."""
+        sample = shards.joined(
+            self.team.run(shards.some_rows, self.held, step=1 + rows // CHECKED_ROWS)
+        )
+        labels = classes.encode(sample.labels, "y")
+        check_features(self.rules, sample.features, sample.sensitive, labels)
 
     def divide(
         self, coarsener: Coarsener, classes: Classes, aside: float, holdout: float, seed: int

@@ -1,6 +1,6 @@
-"""What a worker does with its rows. Only totals leave it."""
+"""What a worker does with its rows. Totals leave it, and for two checks a sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from evenhand.constraints.condensing import Coarsener, Condensed, thinned
 from evenhand.constraints.groups import required
-from evenhand.estimators.leaks import check_features
 from evenhand.estimators.provenance import fingerprint
 from evenhand.estimators.samples import (
     JUDGED,
@@ -21,7 +20,7 @@ from evenhand.estimators.samples import (
     sensitive_tables,
 )
 from evenhand.inputs.checks import Array
-from evenhand.inputs.columns import Numbers, arrow_of, stack
+from evenhand.inputs.columns import Column, Numbers, arrow_of, stack
 from evenhand.inputs.labels import Classes, distinct, read_labels, unscaled_weights
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.rules.rules import Rule
@@ -47,15 +46,26 @@ def count_rows(part: Part) -> int:
 
 def load(training: list[Part], validation: list[Part]) -> Shard:
     parts = [_read(part, "") for part in training] + [_read(part, "_val") for part in validation]
+    roles = [TRAIN] * len(training) + [JUDGED] * len(validation)
+    return Shard(joined(parts), np.repeat(roles, [len(part.labels) for part in parts]))
+
+
+def joined(parts: list[Given]) -> Given:
     sensitive = sensitive_tables(parts)
-    given = Given(
-        _stacked([part.features for part in parts]),
+    return Given(
+        _stacked([part.features for part in parts], Table.column),
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.weights for part in parts]),
-        _stacked(sensitive) if sensitive else None,
+        _stacked(sensitive, Table.exact) if sensitive else None,
     )
-    roles = [TRAIN] * len(training) + [JUDGED] * len(validation)
-    return Shard(given, np.repeat(roles, [len(part.labels) for part in parts]))
+
+
+def some_rows(shard: Shard, step: int) -> Given:
+    given, rows = shard.given, np.arange(0, len(shard.role), step)
+    sensitive = given.sensitive and given.sensitive.take(rows)
+    return joined(
+        [Given(given.features.take(rows), given.labels[rows], given.weights[rows], sensitive)]
+    )
 
 
 def _read(part: Part, suffix: str) -> Given:
@@ -71,10 +81,10 @@ def _read(part: Part, suffix: str) -> Given:
     )
 
 
-def _stacked(tables: list[Table]) -> Table:
+def _stacked(tables: list[Table], read: Callable[[Table, str], Column]) -> Table:
     first = tables[0]
     columns = {
-        name: arrow_of(stack([table.column(name) for table in tables])) for name in first.headings()
+        name: arrow_of(stack([read(table, name) for table in tables])) for name in first.headings()
     }
     return Table(pa.table(columns) if first.names else np.asarray(columns["0"]), first.argument)
 
@@ -93,7 +103,6 @@ class Survey:
 
 def survey(shard: Shard, rules: Sequence[Rule], quantiled: list[str]) -> Survey:
     given = shard.given
-    check_features(rules, given)
     names = given.features.headings()
     text = {name for name in names if not isinstance(given.features.typed(name), Numbers)}
     sensitive = sensitive_of([given], rules)
