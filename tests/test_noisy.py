@@ -225,7 +225,7 @@ def test_refusals(attempt, message):
 
 
 def test_a_feature_that_coarsens_the_probabilities_is_refused(flipped):
-    chance = np.random.default_rng(0).random(20_000)
+    chance = np.random.default_rng(7).random(20_000)
     model = eh.FairClassifier(booster(), rules=parity(eh.Noisy(["p", "q"])))
     with pytest.raises(ValueError, match="feature 'likely'"):
         model.fit(
