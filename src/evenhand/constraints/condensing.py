@@ -154,7 +154,7 @@ class Condensed:
         return Sensitive([table], names, self.total("copies"), coarsener.samples)
 
 
-def condense(parts: Iterator[Condensed], coarsener: Coarsener) -> Condensed | None:
+def condense(parts: Iterator[Condensed], coarsener: Coarsener) -> Condensed:
     """Merge a stream, in memory that grows with its distinct rows alone."""
     held: list[Condensed] = []
     for part in parts:
@@ -170,4 +170,4 @@ def condense(parts: Iterator[Condensed], coarsener: Coarsener) -> Condensed | No
                 check_groups(
                     values, f"Column {name!r} makes at least", "Is it continuous, or an id?"
                 )
-    return Condensed.stacked(held).merged() if held else None
+    return Condensed.stacked(held).merged()

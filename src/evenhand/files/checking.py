@@ -99,8 +99,6 @@ class _Job:
         samples = {name: thinned(self._numbers(name)) for name in quantiled(self._rules)}
         coarsener = Coarsener(self._rules, samples)
         totals = condense(self._parts(coarsener), coarsener)
-        if totals is None:
-            raise self._file.no_rows()
         table = pa.table(
             {self._column: totals.key(-1)} | ({self._label: totals.key(-2)} if self._label else {})
         )

@@ -107,12 +107,15 @@ class DataFile:
 
     def batches(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Iterator[Batch]:
         """Rows that are not blank. Columns in `as_is` hold categories, and are not respelled."""
-        start = self._source.first_row
+        start, found = self._source.first_row, 0
         for batch in self._source.batches:
             raw = pa.Table.from_batches([batch]).rename_columns(self.header)
-            if len((found := self._batch(raw, start, used, as_is)).rows):
-                yield found
-            start += len(raw)
+            filled = self._batch(raw, start, used, as_is)
+            start, found = start + len(raw), found + len(filled.rows)
+            if len(filled.rows):
+                yield filled
+        if not found:
+            raise self._no_rows()
 
     def whole(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
         parts = list(self._source.batches)
@@ -121,9 +124,9 @@ class DataFile:
             batch = self._batch(raw, self._source.first_row, used, as_is)
             if len(batch.rows):
                 return batch
-        raise self.no_rows()
+        raise self._no_rows()
 
-    def no_rows(self) -> ValueError:
+    def _no_rows(self) -> ValueError:
         return ValueError(f"{self.path} has a header but no rows.")
 
     def _batch(self, raw: pa.Table, start: int, used: Sequence[str], as_is: Sequence[str]) -> Batch:

@@ -29,9 +29,7 @@ def write_starter(path: Path, dialect: Dialect, output: Path, label: str | None)
         raise ValueError(f"{output} exists already. Remove it, or name another file with -o.")
     file = DataFile(path, dialect, list(filter(None, [label])))
     names = [name for name in file.names if name]
-    batch = next(file.batches(names), None)
-    if batch is None:
-        raise file.no_rows()
+    batch = next(file.batches(names))
     nested = [field.name for field in batch.table.schema if pa.types.is_nested(field.type)]
     columns = {name: batch.column(name) for name in names if name not in nested or name == label}
     text = _Starter(columns, label).text(path.name, nested)

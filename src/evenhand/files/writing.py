@@ -34,8 +34,6 @@ def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
                 open_files.enter_context(writer)
             writer.write_table(table)
             rows += len(table)
-        if not rows:
-            raise ValueError("The data have a header but no rows, so there is nothing to write.")
     return rows
 
 
