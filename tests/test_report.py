@@ -42,7 +42,7 @@ def chromium(page, *arguments):
 def test_the_page_has_its_parts_in_order_and_needs_no_network(page):
     parts = [
         "<h1>Rules",
-        "3,000 audited rows",
+        "3,000 rows audited",
         "The worst 20 of 40",
         "Price:",
         "Accuracy against",
