@@ -1,18 +1,21 @@
+import io
 import json
 import zipfile
 
 import numpy as np
 import pytest
 from helpers import GAP, booster, fit
+from numpy.lib.recfunctions import repack_fields
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTransformer
 
 import evenhand as eh
-from evenhand.files import archive, packing
+from evenhand.files import archive, packing, skops_io
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +112,32 @@ def test_an_oversized_archive_is_refused(path, monkeypatch):
     monkeypatch.setattr(packing, "MOST_BYTES", 1000)
     with pytest.raises(ValueError, match="past the limit"):
         eh.load(path)
+
+
+def test_a_forest_from_an_older_scikit_learn(table):
+    """One that lacks a field of today's nodes, and a parameter."""
+    model = fit(table, estimator=RandomForestClassifier(3, max_depth=3), X=table.numbers)
+    assert model.estimator_._sample_weight is None
+    del model.estimator_.ccp_alpha
+    older = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(skops_io.dumps([model.estimator_]))) as new,
+        zipfile.ZipFile(older, "w") as old,
+    ):
+        for name in new.namelist():
+            content = new.read(name)
+            if name.endswith(".npy") and (
+                fields := (array := np.load(io.BytesIO(content))).dtype.names
+            ):
+                np.save(
+                    buffer := io.BytesIO(),
+                    repack_fields(array[[f for f in fields if f != "missing_go_to_left"]]),
+                )
+                content = buffer.getvalue()
+            old.writestr(name, content)
+    (forest,) = skops_io.loads(older.getvalue(), packing.check_size)
+    assert forest.get_params()["ccp_alpha"] == 0
+    np.testing.assert_array_equal(forest.predict(table.numbers), model.predict(table.numbers))
 
 
 def test_a_failed_save_leaves_the_earlier_file(model, path, table, monkeypatch):

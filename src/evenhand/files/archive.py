@@ -6,6 +6,7 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+import sklearn
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
@@ -39,6 +40,7 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         "written_by": __version__,
+        "scikit-learn": sklearn.__version__,
         "declared": packer.pack(with_plain_columns(model)),
         "fitted": packer.pack(model._state()),
     }
@@ -60,10 +62,12 @@ class _NewerFormatError(Exception):
 
 
 def _read(path: Path, shown: str) -> Any:
+    advice = ""
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 manifest = _manifest(archive)
+                advice = _about_versions(manifest, archive)
                 unpacker = Unpacker(archive)
                 model = unpacker.unpack(manifest["declared"])
                 model._restore(**unpacker.unpack(manifest["fitted"]))
@@ -77,8 +81,19 @@ def _read(path: Path, shown: str) -> Any:
             raise
         except Exception as error:  # zip, JSON and each learner fail in ways of their own
             raise ValueError(
-                f"{shown} is damaged or is not an Evenhand model archive: {error}"
+                f"{shown} is damaged or is not an Evenhand model archive: {error}{advice}"
             ) from error
+
+
+def _about_versions(manifest: Any, archive: zipfile.ZipFile) -> str:
+    then = manifest.get("scikit-learn", sklearn.__version__)
+    if then == sklearn.__version__ or not any(
+        name.endswith(".skops") for name in archive.namelist()
+    ):
+        return ""
+    return (
+        f". Or else it needs the scikit-learn that wrote it, {then}; this is {sklearn.__version__}."
+    )
 
 
 def _manifest(archive: zipfile.ZipFile) -> Any:

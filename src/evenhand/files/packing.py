@@ -15,6 +15,7 @@ import lightgbm
 import numpy as np
 
 from evenhand.files import skops_io
+from evenhand.files.migrations import answers, check_answers
 from evenhand.inputs.checks import import_extra
 from evenhand.rules.metrics import LostFunction, function_name
 
@@ -141,7 +142,8 @@ class Packer:
             )
         if callable(value) and not hasattr(value, "get_params"):
             return self._object(LostFunction(function_name(value)))
-        return {"kind": "skops", "member": self._add("skops", skops_io.dumps(value))}
+        member = self._add("skops", skops_io.dumps(value))
+        return {"kind": "skops", "member": member, "answers": answers(value)}
 
     def _add(self, suffix: str, content: bytes) -> str:
         name = f"{len(self.members)}.{suffix}"
@@ -190,4 +192,6 @@ class Unpacker:
             return import_extra("xgboost").Booster(model_file=bytearray(content))
         if kind != "skops":
             raise ValueError(f"it holds an unknown kind of object, {kind!r}")
-        return skops_io.loads(content, check_size)
+        value = skops_io.loads(content, check_size)
+        check_answers(value, node["answers"])
+        return value

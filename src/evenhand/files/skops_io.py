@@ -7,6 +7,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from evenhand.files.migrations import complete, with_current_trees
 from evenhand.inputs.checks import listing
 
 _ALLOWED = {
@@ -76,4 +77,7 @@ def dumps(value: Any) -> bytes:
 def loads(content: bytes, check: Callable[[zipfile.ZipFile], None]) -> Any:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check(archive)
-    return import_module("skops.io").loads(content, trusted=ALLOWED)
+        content = with_current_trees(archive) or content
+    value = import_module("skops.io").loads(content, trusted=ALLOWED)
+    complete(value)
+    return value

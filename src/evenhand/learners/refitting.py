@@ -146,6 +146,8 @@ class _SklearnRefitter:
                     f"X holds text, which {type(estimator).__name__} cannot take ({error}). Put it in a "
                     "Pipeline behind an encoder, or use the default LightGBM."
                 ) from error
+        if getattr(estimator, "_sample_weight", None) is not None:
+            estimator._sample_weight = None  # forests keep them, and they tell each row's group
         self._first = estimator if self._first is None else self._first
         ours = type(estimator).__module__.startswith("evenhand.torch")  # has a form without torch
         return estimator.model_ if ours else SklearnModel(estimator)
