@@ -140,6 +140,19 @@ def test_a_forest_from_an_older_scikit_learn(table):
     np.testing.assert_array_equal(forest.predict(table.numbers), model.predict(table.numbers))
 
 
+def test_scores_that_another_scikit_learn_would_change_are_refused(table, tmp_path, monkeypatch):
+    path = tmp_path / "model"
+    eh.save(
+        fit(table, estimator=make_pipeline(SimpleImputer(), LogisticRegression()), X=table.numbers),
+        path,
+    )
+    rewrite(path, **{"scikit-learn": "1.7.0"})
+    assert eh.load(path).result_.met
+    monkeypatch.setattr(LogisticRegression, "decision_function", lambda self, X: X[:, 0])
+    with pytest.raises(ValueError, match="needs scikit-learn 1.7.0.*no longer gives"):
+        eh.load(path)
+
+
 def test_a_failed_save_leaves_the_earlier_file(model, path, table, monkeypatch):
     earlier = path.read_bytes()
     odd = fit(table, estimator=make_pipeline(FunctionTransformer(lambda X: X), booster()))

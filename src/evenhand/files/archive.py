@@ -62,13 +62,17 @@ class _NewerFormatError(Exception):
 
 
 def _read(path: Path, shown: str) -> Any:
-    advice = ""
+    cause = "is damaged or is not an Evenhand model archive"
     with path.open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
                 manifest = _manifest(archive)
-                advice = _about_versions(manifest, archive)
-                unpacker = Unpacker(archive)
+                then, now = manifest["scikit-learn"], sklearn.__version__
+                if then != now and any(name.endswith(".skops") for name in archive.namelist()):
+                    cause = (
+                        f"needs scikit-learn {then}, which wrote it (this is {now}), or is damaged"
+                    )
+                unpacker = Unpacker(archive, migrated=then != now)
                 model = unpacker.unpack(manifest["declared"])
                 model._restore(**unpacker.unpack(manifest["fitted"]))
                 return model
@@ -80,20 +84,7 @@ def _read(path: Path, shown: str) -> Any:
         except ModuleNotFoundError:
             raise
         except Exception as error:  # zip, JSON and each learner fail in ways of their own
-            raise ValueError(
-                f"{shown} is damaged or is not an Evenhand model archive: {error}{advice}"
-            ) from error
-
-
-def _about_versions(manifest: Any, archive: zipfile.ZipFile) -> str:
-    then = manifest.get("scikit-learn", sklearn.__version__)
-    if then == sklearn.__version__ or not any(
-        name.endswith(".skops") for name in archive.namelist()
-    ):
-        return ""
-    return (
-        f". Or else it needs the scikit-learn that wrote it, {then}; this is {sklearn.__version__}."
-    )
+            raise ValueError(f"{shown} {cause}: {error}") from error
 
 
 def _manifest(archive: zipfile.ZipFile) -> Any:

@@ -152,8 +152,9 @@ class Packer:
 
 
 class Unpacker:
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
+    def __init__(self, archive: zipfile.ZipFile, migrated: bool) -> None:
+        """`migrated` says that another scikit-learn wrote it."""
+        self._archive, self._migrated = archive, migrated
         self._unread = set(archive.namelist())
 
     def unpack(self, node: Any) -> Any:
@@ -193,5 +194,5 @@ class Unpacker:
         if kind != "skops":
             raise ValueError(f"it holds an unknown kind of object, {kind!r}")
         value = skops_io.loads(content, check_size)
-        check_answers(value, node["answers"])
+        check_answers(value, node["answers"] if self._migrated else None)
         return value
