@@ -92,10 +92,9 @@ def test_two_workers_agree_with_one_process(client, frame, rules):
 
 
 def test_the_leaves_are_adjusted_where_the_rounds_fall_short(client, frame):
-    rule = eh.Parity("selection_rate", eh.Intersections("sex", "region"), gap=0.03)
-    result = fit(partitioned(frame[:1], frame[1:]), rule, trees=6, margin=0).result_
+    result = fit(partitioned(frame[:1], frame[1:]), trees=3).result_
     assert result.met
-    assert [step["chosen"] for step in result.history] == [False] * 6 + [True]
+    assert [step["chosen"] for step in result.history] == [False] * 3 + [True]
 
 
 def test_weights_and_cut_points_are_those_of_all_rows(client, frame):

@@ -18,7 +18,7 @@ _ALLOWED = {
     "lightgbm.sklearn": "LGBMClassifier",
     "numpy": "dtype floating integer number",
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",
-    "scipy.interpolate._bsplines": "BSpline",
+    "scipy.interpolate._bsplines": "BSpline _BSpline",
     "scipy.sparse._csc": "csc_array csc_matrix",
     "scipy.sparse._csr": "csr_array csr_matrix",
     "sklearn._loss._loss": "CyExponentialLoss CyHalfBinomialLoss",

@@ -89,10 +89,10 @@ class Run:
         self._booster.update(self._data[0], self.trees, lambda scores, _: objective(scores))
 
     def train_scores(self) -> Array:
-        return self._booster.predict(self._data[0], output_margin=True)
+        return self._booster.predict(self._data[0], output_margin=True).ravel()
 
     def judged_scores(self) -> Array:
-        return self._booster.predict(self._data[-1], output_margin=True)
+        return self._booster.predict(self._data[-1], output_margin=True).ravel()
 
     def leaves(self, first: int, last: int) -> tuple[Array, Array]:
         trees = self._booster[first:last]

@@ -143,17 +143,17 @@ class _Job:
     def load(
         cls, client: Any, rules: Sequence[Rule], training: list[Any], validation: list[Any]
     ) -> "_Job":
-        """Deal the partitions that have rows to the workers: evenly, and where they lie if that is even."""
+        """Deal the partitions that have rows to the workers: by their sizes alone, so that fits repeat."""
         parts = client.compute([*training, *validation])
         sizes = from_any_worker(client, client.map(shards.count_rows, parts))
-        homes, available = client.who_has(parts), sorted(client.nthreads())
+        available = sorted(client.nthreads())
         rows: Counter[str] = Counter()
         dealt: dict[str, tuple[list[Any], list[Any]]] = {}
         for at, (part, size) in enumerate(zip(parts, sizes, strict=True)):
             validates = at >= len(training)
             options = list(dealt) if validates else available
             if size and options:
-                worker = min(options, key=lambda w: rows[w] - size * (w in homes[part.key]))
+                worker = min(options, key=rows.__getitem__)
                 dealt.setdefault(worker, ([], []))[validates].append(part)
                 rows[worker] += size
         if not dealt:

@@ -10,7 +10,7 @@ import distributed
 PATIENCE = 30.0
 """Seconds to wait for a cluster that has no worker."""
 GRACE = 2.0
-"""Seconds that a failure waits for the scheduler to tell whether a lost worker caused it."""
+"""Seconds that a failure waits for the scheduler to tell what caused it."""
 
 
 def current_client() -> Any:
@@ -73,14 +73,17 @@ class Team:
         with suppress(TimeoutError, distributed.client.FuturesCancelledError):
             distributed.wait([f for f in futures if f.status != "finished"], 0.5, "FIRST_COMPLETED")
         self._check_workers()
-        for failed in (future for future in futures if future.status in ("error", "cancelled")):
-            try:
-                failed.result()
-            except (ValueError, TypeError) as error:
-                if type(error).__name__ == "XGBoostError":  # as when a peer's socket closes
-                    time.sleep(GRACE)
-                    self._check_workers()
-                raise
+        if not any(future.status in ("error", "cancelled") for future in futures):
+            return
+        # When one worker fails or dies, its peers fail on the closed socket. Report the cause.
+        with suppress(TimeoutError, distributed.client.FuturesCancelledError):
+            distributed.wait(futures, GRACE)
+        failed = [future for future in futures if future.status == "error"]
+        causes = [future for future in failed if "/collective/" not in str(future.exception())]
+        if not causes:
+            time.sleep(GRACE)
+        self._check_workers()
+        self.client.gather(causes or failed or futures)
 
     def _check_workers(self) -> None:
         if lost := sorted(set(self.workers) - set(self.client.nthreads())):
