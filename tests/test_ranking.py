@@ -136,6 +136,13 @@ def test_a_query_that_lacks_a_group_or_a_label_is_undefined():
     assert not audited(EACH, [1, 1], [0, 1], "ab", "zz").met
 
 
+def test_groups_that_are_left_out_are_named():
+    rule = eh.Parity("pairwise_error", eh.Intersections("group", min_size=2), gap=1, per_query=True)
+    assert "Not checked by themselves: 'c'" in str(
+        audited(rule, [1, 0, 1, 0, 1], range(5), "abbac", "xxxxx")
+    )
+
+
 def test_opposite_biases_cancel_on_average_only():
     rows = [1, 0, 1, 0] * 2, [4, 3, 1, 2] * 2, "abbabaab", "xxxxyyyy"
     assert audited(eh.Parity("pairwise_error", "group", gap=0.01), *rows).met

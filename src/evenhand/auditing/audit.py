@@ -90,7 +90,7 @@ class Audit:
 
     def _headline(self) -> str:
         state = "Rules met" if self.met else "Rules NOT met"
-        left_out = any(evidence.groups.undersized for evidence in self._evidence)
+        left_out = any(evidence.fixed.undersized for evidence in self._evidence)
         if self._role == "steered":
             return (
                 f"{state} on the {self._totals.extent} that steered the fit. This is tuning "

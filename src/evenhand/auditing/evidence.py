@@ -33,9 +33,15 @@ class Evidence:
     blocks: FixedGroups | None = None
 
     @property
-    def groups(self) -> FixedGroups:
+    def fixed(self) -> FixedGroups:
+        """The rule's own groups."""
         assert isinstance(self.rule.by, FixedGroups)
-        return self.blocks or self.rule.by
+        return self.rule.by
+
+    @property
+    def groups(self) -> FixedGroups:
+        """The groups that have a rate."""
+        return self.blocks or self.fixed
 
     def past_by_block(self) -> Array:
         """The worst violation in each block that defines one."""

@@ -106,6 +106,7 @@ def remarks(evidence: Evidence) -> list[str]:
             else "no rows in the denominator"
         )
         notes.append(f"Undefined, having {lack}: {names}{more}.")
+    groups = evidence.fixed
     if groups.undersized or groups.duplicates:
         notes.append(
             f"Left out when the groups were fixed: {groups.undersized:,} groups too small, "

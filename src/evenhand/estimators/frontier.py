@@ -19,7 +19,6 @@ from evenhand.estimators.classifier import FairClassifier
 from evenhand.estimators.samples import pilots
 from evenhand.inputs.checks import check_count
 from evenhand.inputs.tables import is_dask
-from evenhand.rules.groupings import FixedGroups
 from evenhand.rules.rules import Bound, Rule, amended, as_rules
 from evenhand.solvers.plain import Plain
 from evenhand.solvers.problem import progress
@@ -232,7 +231,6 @@ def _violation(rule: Rule, evidence: Evidence) -> float:
     """Of the declared rule, by a model that was trained under another bound."""
     if evidence.standing.flaw:
         return np.inf
-    assert isinstance(evidence.rule.by, FixedGroups)
-    comparison, values = Comparison(rule, evidence.rule.by), evidence.rates.values
+    comparison, values = Comparison(rule, evidence.fixed), evidence.rates.values
     excess = excess_in_blocks(comparison, values) if evidence.blocks else comparison.excess(values)
     return float(np.fmax.reduce(excess))
