@@ -6,18 +6,10 @@ from itertools import permutations
 
 import numpy as np
 
-from evenhand.constraints.comparisons import (
-    EMPTIED,
-    NOTHING_TO_COMPARE,
-    OVERALL,
-    ZERO_OVER_ZERO,
-    Comparison,
-    Standing,
-)
+from evenhand.constraints.comparisons import OVERALL, Comparison, Standing
 from evenhand.constraints.rates import TINY, Reading
 from evenhand.inputs.checks import Array
 from evenhand.rules.groupings import FixedGroups
-from evenhand.rules.metrics import denominator_moves
 from evenhand.rules.rules import Bound, Parity, Rule
 
 MOST_CONSTRAINTS = 20_000_000
@@ -119,15 +111,8 @@ class BlockComparison(Comparison):
         else:
             compared = defined & (defined.sum(axis=0) > 1)
             compared &= plain.pairwise | defined[plain.reference]
-        compared, flaw = compared.T.ravel(), None
-        metric = self.rule.metric
-        emptied = np.isnan(at.values[:-1]) & (at.size[:-1] > TINY)
-        if (metric.coefficients or denominator_moves(metric)) and emptied.any():
-            flaw = EMPTIED
-        elif not compared.any():
-            flaw = NOTHING_TO_COMPARE
-        elif np.isnan(excess[compared]).any():
-            flaw = ZERO_OVER_ZERO
+        compared = compared.T.ravel()
+        flaw = self._flaw(at, bool(compared.any()), excess[compared])
         return Standing(np.where(compared, excess, np.nan), flaw)
 
 

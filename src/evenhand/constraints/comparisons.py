@@ -20,8 +20,6 @@ MOST_ROOM = 0.9
 
 OVERALL = -1
 NOTHING_TO_COMPARE = "nothing is left to compare"
-EMPTIED = "the decisions leave a group without a denominator"
-ZERO_OVER_ZERO = "a ratio is 0/0"
 
 
 @dataclass(frozen=True)
@@ -176,16 +174,17 @@ class Comparison:
 
     def standing(self, at: Reading) -> Standing:
         excess, defined = self.excess(at.values), ~np.isnan(at.values[:-1])
-        flaw = None
+        return Standing(excess, self._flaw(at, self._comparable(at, defined), excess[defined]))
+
+    def _flaw(self, at: Reading, comparable: bool, excess: Array) -> str | None:
+        """`excess` is that of the groups that have something to be compared with."""
         metric = self.rule.metric
-        moves = metric.coefficients is None and denominator_moves(metric)
-        if (moves or metric.coefficients) and (~defined & (at.size[:-1] > TINY)).any():
-            flaw = EMPTIED
-        elif not self._comparable(at, defined):
-            flaw = NOTHING_TO_COMPARE
-        elif np.isnan(excess[defined]).any():
-            flaw = ZERO_OVER_ZERO
-        return Standing(excess, flaw)
+        emptied = np.isnan(at.values[:-1]) & (at.size[:-1] > TINY)
+        if (metric.coefficients or denominator_moves(metric)) and emptied.any():
+            return "the decisions leave a group without a denominator"
+        if not comparable:
+            return NOTHING_TO_COMPARE
+        return "a ratio is 0/0" if np.isnan(excess).any() else None
 
     def _excess(self, side: Array, rates: Array, partner: Array) -> Array:
         own, other, const = side

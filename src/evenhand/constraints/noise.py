@@ -160,13 +160,15 @@ class InvertedRates(WeightedRates):
     def _of_counting(self, decisions: Array, influence: Array) -> Array:
         """The variance that comes of having counted the table on a sample, by the delta method."""
         chances, variance = self._chances, np.zeros(len(self.groups))
-        for cell in np.flatnonzero(np.isfinite(chances.labelled)):
-            within = chances.stratum[chances.cell] == chances.stratum[cell]
-            counts = self.tally(decisions, self.weights * within)[:, :-1]
+        counted = np.isfinite(chances.labelled)
+        for stratum in np.unique(chances.stratum[counted]):
+            inside = chances.stratum == stratum
+            counts = self.tally(decisions, self.weights * inside[chances.cell])[:, :-1]
             means = influence.T @ divide(counts, counts.sum(axis=0))  # rates x true groups
-            effects = np.diag(np.diag(means)) - self._members[:, [cell]] * means
-            spread = effects**2 @ chances.table[cell] - (effects @ chances.table[cell]) ** 2
-            variance += self._cell_weights[cell] ** 2 * spread / chances.labelled[cell]
+            for cell in np.flatnonzero(inside & counted):
+                effects = np.diag(np.diag(means)) - self._members[:, [cell]] * means
+                spread = effects**2 @ chances.table[cell] - (effects @ chances.table[cell]) ** 2
+                variance += self._cell_weights[cell] ** 2 * spread / chances.labelled[cell]
         return variance
 
 

@@ -59,13 +59,14 @@ class Given:
         weights: Any,
         suffix: str = "",
         reader: Reader = read_labels,
+        weigher: Callable[[Any, int, str], Array] = read_weights,
     ) -> "Given":
         names = [name + suffix for name in ("X", "y", "sensitive_features", "sample_weight")]
         features = Table(X, names[0])
         labels = reader(y, names[1])
         check_aligned(**dict(zip(names, (X, y, sensitive, weights), strict=True)))
         table = None if sensitive is None else Table(sensitive, names[2])
-        return cls(features, labels, read_weights(weights, len(labels), names[3]), table)
+        return cls(features, labels, weigher(weights, len(labels), names[3]), table)
 
     @classmethod
     def validation(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ from evenhand.estimators.samples import (
 )
 from evenhand.inputs.checks import Array
 from evenhand.inputs.columns import Column, Numbers, arrow_of, stack
-from evenhand.inputs.labels import Classes, distinct, read_labels, unscaled_weights
-from evenhand.inputs.tables import Table, check_aligned
+from evenhand.inputs.labels import Classes, distinct, unscaled_weights
+from evenhand.inputs.tables import Table
 from evenhand.rules.rules import Rule
 from evenhand.solvers.decider import Decider
 
@@ -45,7 +46,8 @@ def count_rows(part: Part) -> int:
 
 
 def load(training: list[Part], validation: list[Part]) -> Shard:
-    parts = [_read(part, "") for part in training] + [_read(part, "_val") for part in validation]
+    read = partial(Given.read, weigher=unscaled_weights)
+    parts = [read(*part) for part in training] + [read(*part, "_val") for part in validation]
     roles = [TRAIN] * len(training) + [JUDGED] * len(validation)
     return Shard(joined(parts), np.repeat(roles, [len(part.labels) for part in parts]))
 
@@ -65,19 +67,6 @@ def some_rows(shard: Shard, step: int) -> Given:
     sensitive = given.sensitive and given.sensitive.take(rows)
     return joined(
         [Given(given.features.take(rows), given.labels[rows], given.weights[rows], sensitive)]
-    )
-
-
-def _read(part: Part, suffix: str) -> Given:
-    names = [name + suffix for name in ("X", "y", "sensitive_features", "sample_weight")]
-    check_aligned(**dict(zip(names, part, strict=True)))
-    X, y, sensitive, weights = part
-    table = None if sensitive is None else Table(sensitive, names[2])
-    return Given(
-        Table(X, names[0]),
-        read_labels(y, names[1]),
-        unscaled_weights(weights, len(X), names[3]),
-        table,
     )
 
 
