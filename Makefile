@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: .venv/.installed
 	$(BIN)/python examples/make_loans.py demo
@@ -12,6 +12,10 @@ demo: .venv/.installed
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
+
+# The tests again, with each "name>=version" of pyproject.toml installed at exactly that version.
+test-lowest: .venv-lowest/.installed
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n auto
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -26,4 +30,11 @@ lint: .venv/.dev
 
 .venv/.dev: .venv/.installed
 	$(BIN)/pip install --quiet -e ".[dev]"
+	touch $@
+
+.venv-lowest/.installed: pyproject.toml
+	test -x .venv-lowest/bin/pip || $(PYTHON) -m venv .venv-lowest
+	sed -E 's/\[[a-z,]+\]>=/>=/' $< | grep -oE '[a-z0-9-]+>=[0-9.]+' | sed 's/>=/==/' \
+		> .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install --quiet -c .venv-lowest/constraints.txt -e ".[test]"
 	touch $@
