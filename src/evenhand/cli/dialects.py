@@ -1,6 +1,7 @@
 """The options for reading data, which every command has."""
 
 import inspect
+import shlex
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -10,12 +11,28 @@ import typer
 from evenhand.cli.terminal import reporting
 
 OPTIONS = {
-    "encoding": ("utf-8", "Such as cp1252 or utf-16."),
-    "separator": (None, "If not , ; | or tab."),
-    "decimal": (None, "The decimal mark: . or ,"),
-    "dates": (None, "Date order: dmy or mdy."),
-    "sheet": (None, "A workbook's sheet."),
+    "encoding": (str, "utf-8", "Such as cp1252 or utf-16."),
+    "separator": (str | None, None, "If not , ; | tab or spaces."),
+    "header": (bool | None, None, "Without one, the columns are column_1, column_2 and so on."),
+    "missing": (list[str] | None, None, "A cell that means no value. May be repeated."),
+    "decimal": (str | None, None, "The decimal mark: . or ,"),
+    "dates": (str | None, None, "Date order: dmy, mdy or ymd."),
+    "last_year": (int | None, None, "The latest year that two digits can stand for."),
+    "sheet": (str | None, None, "A workbook's sheet."),
 }
+"""Per option, its type, its default and its help."""
+
+
+def flags_of(dialect: Any) -> str:
+    """The flags that were given, to be repeated in a command that is suggested."""
+    words = []
+    for name, (_, default, _) in OPTIONS.items():
+        value = getattr(dialect, name)
+        if name == "header" and value is not None:
+            words.append("--header" if value else "--no-header")
+        elif name != "missing" and value != default:  # init writes those into the rule file
+            words += [f"--{name.replace('_', '-')}", shlex.quote(str(value))]
+    return "".join(f" {word}" for word in words)
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
@@ -23,10 +40,11 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        from evenhand.files.reading import Dialect
+        from evenhand.files.source import Dialect
 
         with reporting():
-            dialect = Dialect(**{name: arguments.pop(name) for name in OPTIONS})
+            given = {name: arguments.pop(name) for name in OPTIONS}
+            dialect = Dialect(**{name: value for name, value in given.items() if value is not None})
         command(**arguments, dialect=dialect)
 
     own = [
@@ -37,11 +55,9 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
             name,
             inspect.Parameter.KEYWORD_ONLY,
             default=default,
-            annotation=Annotated[
-                str | None, typer.Option(help=text, rich_help_panel="Reading the data")
-            ],
+            annotation=Annotated[kind, typer.Option(help=text, rich_help_panel="Reading the data")],
         )
-        for name, (default, text) in OPTIONS.items()
+        for name, (kind, default, text) in OPTIONS.items()
     ]
     vars(run)["__signature__"] = inspect.Signature(own + added)
     run.__annotations__ = {part.name: part.annotation for part in own + added}

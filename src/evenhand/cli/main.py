@@ -1,12 +1,13 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from evenhand import __version__
-from evenhand.cli.dialects import reads_data
+from evenhand.cli.dialects import flags_of, reads_data
 from evenhand.cli.terminal import (
     check_outputs,
     finish,
@@ -14,7 +15,7 @@ from evenhand.cli.terminal import (
     reporting,
     reserve_stdout,
     say,
-    write_page,
+    write_outputs,
 )
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 
 
@@ -34,7 +36,10 @@ def _prepare_json(asked: bool) -> bool:
 
 Rules = Annotated[Path, typer.Argument(metavar="RULES.toml", help="The rule file.")]
 Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="CSV, TSV, .gz, Parquet, xlsx or svmlight.")
+    Path,
+    typer.Argument(
+        metavar="DATA", help="CSV, Parquet, a workbook, JSON lines, Stata, SPSS or SAS."
+    ),
 ]
 AsJson = Annotated[
     bool,
@@ -77,10 +82,10 @@ def init(
 
     with reporting():
         check_outputs([output], inputs=[data])
-        write_starter(data, dialect, output, label)
-    say(
-        f"Wrote {output}. Check its guesses, then run: evenhand fit {output} {data} -o model.evenhand"
-    )
+        count = write_starter(data, dialect, output, label)
+    say(str(count), error=True)
+    command = shlex.join(["evenhand", "fit", str(output), str(data), "-o", "model.evenhand"])
+    say(f"Wrote {output}. Check its guesses, then run: {command}{flags_of(dialect)}")
 
 
 @app.command()
@@ -98,7 +103,6 @@ def fit(
     dialect: Any = None,
 ) -> None:
     """Train a model that keeps the rules, and compare it with a plain one."""
-    from evenhand.files.archive import save
     from evenhand.files.fitting import prepare_training, summary
     from evenhand.files.rule_file import read_rule_file
 
@@ -109,17 +113,21 @@ def fit(
         if scheduler is not None:
             from evenhand.files.partitions import fit_from_parquet
 
-            model = fit_from_parquet(declared, data, dialect, scheduler)
+            model, count = fit_from_parquet(declared, data, dialect, scheduler)
         else:
             job = prepare_training(declared, data, dialect)
             with job.batch.naming_rows(), progress_bar("Training"):
-                model = job.model.fit(job.X, job.y, **job.options)
-        save(model, output)
-        write_page(report, model)
+                model, count = job.model.fit(job.X, job.y, **job.options), job.count
+        model._missing = declared.dialect(dialect).missing
+        write_outputs(output, report, model)
     result = model.result_
     text = f"{result}\n\n{summary(model)}\nSaved {output}."
     finish(
-        result.met, text, lambda: result.audit._as_dict() | {"certified": result.certified}, as_json
+        result.met,
+        text,
+        lambda: result.audit._as_dict() | {"certified": result.certified},
+        count,
+        as_json,
     )
 
 
@@ -143,24 +151,29 @@ def frontier(
     """Train from no rules to stricter ones than declared, and show what each step costs."""
     from evenhand.auditing.frames import as_records
     from evenhand.estimators.frontier import frontier as search
-    from evenhand.files.archive import save
     from evenhand.files.fitting import prepare_training
     from evenhand.files.rule_file import read_rule_file
+    from evenhand.inputs.checks import check_count
 
     with reporting():
         check_outputs([output, report], inputs=[rules, data])
+        check_count("--points", points, 2)
+        if not jobs:
+            raise ValueError("--jobs must not be 0. Give a number of fits, or -1 for one a core.")
         if take is not None and not 0 <= take < points:
             raise ValueError(f"--take {take} is no point. Choose from 0 to {points - 1}.")
-        job = prepare_training(read_rule_file(rules), data, dialect)
+        declared = read_rule_file(rules)
+        if declared.settings.query is not None:
+            raise ValueError("The frontier is for decisions, and this rule file has a query.")
+        job = prepare_training(declared, data, dialect)
         with job.batch.naming_rows(), progress_bar("Training"):
             found = search(job.model, job.X, job.y, points=points, n_jobs=jobs, **job.options)
         model = found._declared() if take is None else found.models[take]
-        if output is not None:
-            save(model, output)
-        write_page(report, model, frontier=found)
+        model._missing = declared.dialect(dialect).missing
+        write_outputs(output, report, model, frontier=found)
     columns = found._columns()
     met = columns["met"][found.models.index(model)]
-    finish(met, str(found), lambda: {"met": met, "rows": as_records(columns)}, as_json)
+    finish(met, str(found), lambda: {"met": met, "rows": as_records(columns)}, job.count, as_json)
 
 
 @app.command()
@@ -178,8 +191,9 @@ def predict(
 
     with reporting():
         check_outputs([output], inputs=[model, data])
-        rows = predict_file(load(model), data, dialect, output, prefix)
-    say(f"Wrote {rows:,} rows to {output}.")
+        count = predict_file(load(model), data, dialect, output, prefix)
+    say(str(count), error=True)
+    say(f"Wrote {count.read:,} rows to {output}.")
 
 
 @app.command()
@@ -205,6 +219,6 @@ def audit(
         if (model is None) == (decision is None):
             raise ValueError("Give exactly one of --model MODEL and --decision COLUMN.")
         declared, loaded = read_rule_file(rules), None if model is None else load(model)
-        found = audit_file(declared, data, dialect, loaded, decision)
-        write_page(report, loaded or found, audit=found)
-    finish(found.met, str(found), found._as_dict, as_json)
+        found, count = audit_file(declared, data, dialect, loaded, decision)
+        write_outputs(None, report, loaded or found, audit=found)
+    finish(found.met, str(found), found._as_dict, count, as_json)

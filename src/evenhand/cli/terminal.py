@@ -5,13 +5,13 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import typer
 
-from evenhand.inputs.atomic import check_writable
+from evenhand.inputs.atomic import check_writable, replacing
 
 BAD_INPUT, NOT_MET = 2, 3
 
@@ -75,24 +75,40 @@ def progress_bar(title: str) -> Iterator[None]:
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Before any work: each output can be written, and is no other file of this command."""
-    taken = [path.resolve() for path in inputs if path is not None]
+    from evenhand.files.parquet import files_of
+
+    given = list(filter(None, inputs))
+    taken = {os.path.realpath(part) for path in given for part in (path, *files_of(path))}
     for path in filter(None, outputs):
         check_writable(path)
-        if path.resolve() in taken:
+        if os.path.realpath(path) in taken or (
+            path.is_file() and any(Path(other).exists() and path.samefile(other) for other in taken)
+        ):
             raise ValueError(
-                f"{path} is named twice, and writing would replace it. Choose another name."
+                f"{path} is named twice, or is a part of the data, and writing would replace it. "
+                "Choose another name."
             )
-        taken.append(path.resolve())
+        taken.add(os.path.realpath(path))
 
 
-def finish(met: bool, text: str, document: Callable[[], Any], as_json: bool) -> None:
-    say(json.dumps(document(), allow_nan=False) if as_json else text)
+def finish(
+    met: bool, text: str, document: Callable[[], dict[str, Any]], count: Any, as_json: bool
+) -> None:
+    say(str(count), error=True)
+    say(json.dumps(document() | count.as_dict(), allow_nan=False) if as_json else text)
     raise typer.Exit(0 if met else NOT_MET)
 
 
-def write_page(path: Path | None, subject: Any, **parts: Any) -> None:
-    if path is not None:
-        from evenhand.report.page import write_report
+def write_outputs(archive: Path | None, report: Path | None, subject: Any, **parts: Any) -> None:
+    """Write a model's archive and a report. Neither replaces a file until both are complete."""
+    from evenhand.files.archive import save
 
-        write_report(subject, path, **parts)
-        say(f"Wrote the report {path}.", error=True)
+    with ExitStack() as drafts:
+        if archive is not None:
+            save(subject, drafts.enter_context(replacing(archive)))
+        if report is not None:
+            from evenhand.report.page import write_report
+
+            write_report(subject, report, **parts)
+    if report is not None:
+        say(f"Wrote the report {report}.", error=True)

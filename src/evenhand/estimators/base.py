@@ -1,5 +1,6 @@
 """What the classifier and the ranker share: their parameters, and what a fit leaves behind."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from evenhand.solvers.problem import Solver
 
 
 class FairEstimator(BaseEstimator):
+    _missing: Sequence[str] = ()
+    """The cells that meant no value in the file that the model was trained from."""
+
     def __init__(
         self,
         estimator: Any = None,
@@ -62,6 +66,7 @@ class FairEstimator(BaseEstimator):
         self, decider: Decider, result: Result, names: list[str] | None, width: int
     ) -> None:
         self._decider, self.result_, self.n_features_in_ = decider, result, width
+        self._missing = ()
         self.rules_ = [evidence.rule for evidence in result.audit._evidence]
         if names is not None:
             self.feature_names_in_ = np.array(names, dtype=object)
@@ -70,7 +75,8 @@ class FairEstimator(BaseEstimator):
 
     def _features(self, X: Any) -> Table:
         check_is_fitted(self)
-        return Table(X, "X").in_order(list(getattr(self, "feature_names_in_", ())))
+        names = list(getattr(self, "feature_names_in_", ()))
+        return Table(X, "X").in_order(names).without(self._missing)
 
     @property
     def booster_(self) -> Any:

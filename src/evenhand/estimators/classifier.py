@@ -152,7 +152,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         features, sensitive = self._features(X), None
         if self._decider.cutoffs is not None and sensitive_features is not None:
             check_aligned(X=X, sensitive_features=sensitive_features)
-            sensitive = Table(sensitive_features, "sensitive_features")
+            sensitive = Table(sensitive_features, "sensitive_features").without(self._missing)
         return self._decider.scores(features, sensitive, draw)
 
     def predict(self, X: Any, *, sensitive_features: Any = None, draw: Any = None) -> Array:

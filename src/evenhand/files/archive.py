@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
 from evenhand.estimators.base import FairEstimator
-from evenhand.files.packing import Packer, Unpacker, check_size
+from evenhand.files.packing import SINCE_VERSION_2, Packer, Unpacker, check_size
 from evenhand.inputs.atomic import replacing
 from evenhand.learners.pipelines import with_plain_columns
 
 FORMAT = "evenhand-model"
-VERSION = 1
+VERSION = 2
+"""The newest format. An archive has the lowest version that can hold it, so that an older release
+reads what it can and refuses the rest. Version 2 adds `missing` and `SINCE_VERSION_2`."""
 MANIFEST = "manifest.json"
 MOST_MANIFEST_BYTES = 64 << 20
 
@@ -36,13 +39,16 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
             "Put the groups in columns of sensitive_features, and group by those."
         )
     packer = Packer()
+    declared, fitted = packer.pack(with_plain_columns(model)), packer.pack(model._state())
     manifest = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": 2 if model._missing or packer.kinds & SINCE_VERSION_2 else 1,
         "written_by": __version__,
         "scikit-learn": sklearn.__version__,
-        "declared": packer.pack(with_plain_columns(model)),
-        "fitted": packer.pack(model._state()),
+        "declared": declared,
+        "fitted": fitted,
+        **({"missing": list(model._missing)} if model._missing else {}),
+        "sha256": {name: sha256(content).hexdigest() for name, content in packer.members.items()},
     }
     members = {MANIFEST: json.dumps(manifest, allow_nan=False).encode(), **packer.members}
     with replacing(Path(path)) as draft:
@@ -67,6 +73,7 @@ def _read(path: Path, shown: str) -> Any:
         try:
             with zipfile.ZipFile(file) as archive:
                 manifest = _manifest(archive)
+                _check_members(archive, manifest.get("sha256", {}))
                 then, now = manifest["scikit-learn"], sklearn.__version__
                 if then != now and any(name.endswith(".skops") for name in archive.namelist()):
                     cause = (
@@ -75,6 +82,7 @@ def _read(path: Path, shown: str) -> Any:
                 unpacker = Unpacker(archive, migrated=then != now)
                 model = unpacker.unpack(manifest["declared"])
                 model._restore(**unpacker.unpack(manifest["fitted"]))
+                model._missing = tuple(map(str, manifest.get("missing", ())))
                 return model
         except _NewerFormatError as error:
             raise ValueError(
@@ -85,6 +93,15 @@ def _read(path: Path, shown: str) -> Any:
             raise
         except Exception as error:  # zip, JSON and each learner fail in ways of their own
             raise ValueError(f"{shown} {cause}: {error}") from error
+
+
+def _check_members(archive: zipfile.ZipFile, checksums: dict[str, str]) -> None:
+    """Before any learner's native code sees them. The first release wrote no checksums."""
+    for name, expected in checksums.items():
+        member: Any = archive.open(name)
+        with member:
+            if file_digest(member, sha256).hexdigest() != expected:
+                raise ValueError(f"its member {name} has changed since it was saved")
 
 
 def _manifest(archive: zipfile.ZipFile) -> Any:

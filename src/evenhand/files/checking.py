@@ -13,14 +13,23 @@ from evenhand.constraints.condensing import Coarsener, Condensed, condense, quan
 from evenhand.estimators.leaks import CHECKED_ROWS, check_features, inverted
 from evenhand.estimators.provenance import LABELS, NOT_TAKEN, ROWS, label_fingerprint
 from evenhand.estimators.ranker import FairRanker
-from evenhand.files.predicting import features_of, inputs_of, scores_of
-from evenhand.files.reading import Batch, DataFile, Dialect
-from evenhand.files.roles import (
-    filled_numbers,
-    is_filled,
+from evenhand.files.labels import (
+    MOST_VALUES,
+    against_decisions,
+    against_model,
+    checked_positive,
+    is_positive,
+    keys_of,
     label_key,
     labels_of,
     positive_of,
+)
+from evenhand.files.predicting import features_of, inputs_of, scores_of
+from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
+from evenhand.files.roles import (
+    check_some_weight,
+    filled_numbers,
+    is_filled,
     row_options,
     weights_of,
 )
@@ -32,19 +41,18 @@ from evenhand.rules.groupings import source_of
 from evenhand.rules.noisy import Noisy
 from evenhand.rules.rules import amended, category_columns, need_labels
 
-MOST_SPELLINGS = 100
-
 
 def audit_file(
     declared: RuleFile, path: Path, dialect: Dialect, model: Any, column: str | None
-) -> Audit:
+) -> tuple[Audit, RowCount]:
     """Audit a model's decisions, with its own groups for the rules it was trained under, or a column's."""
+    dialect = declared.dialect(dialect).with_missing(() if model is None else model._missing)
     job = _Job(declared, path, dialect, model, column)
     # Pairs, and memberships that are drawn row by row, have no totals to keep.
     drawn = any(isinstance(r.by, Noisy) and r.by.method == "sample" for r in declared.rules)
     found = job.whole() if declared.settings.query or drawn else job.streamed()
     job.check_features()
-    return found._as("steered") if job.was_trained_on() else found
+    return found._as("steered") if job.was_trained_on() else found, job.file.count
 
 
 class _Job:
@@ -71,24 +79,28 @@ class _Job:
                 'A rule reads the true labels. Name their column, as in label = "income".'
             )
         required = [*inputs, *declared.needed, *label * labelled]
-        self._file = DataFile(path, dialect, required, label, category_columns(self._rules))
-        self._label = settings.label if settings.label in self._file.names else None
+        self.file = DataFile(path, dialect, required, label, category_columns(self._rules))
+        self._label = settings.label if settings.label in self.file.names else None
         self._used = list(dict.fromkeys([*required, *filter(None, [self._label])]))
         self._confidence = settings.confidence or 0.95
         self._seen: list[Array] = []
-        self._first, self._rows = "", 0
+        self._first, self._rows, self._weight = "", 0, 0.0
         self._sample: list[pa.Table] = []
         self._step = 1
 
     def whole(self) -> Audit:
-        declared, batch = self._declared, self._file.whole(self._used, self._as_is)
+        declared, batch = self._declared, self.file.whole(self._used, self._as_is)
         self._remember(batch)
         options = row_options(declared, batch) | {"confidence": self._confidence}
         scores = None if self._model is None else scores_of(self._model, batch)
         labels: Array | None
+        positive: Any
         if declared.settings.query and self._label:
-            labels = (filled_numbers if declared.graded else labels_of)(batch, self._label)
-            positive = None if declared.graded else positive_of(declared, labels)
+            if declared.merges:
+                labels, positive = checked_positive(declared, batch, self._label), True
+            else:
+                labels = (filled_numbers if declared.graded else labels_of)(batch, self._label)
+                positive = None if declared.graded else positive_of(declared, labels)
             found = filled_numbers(batch, self._column) if scores is None else scores
         else:
             labels, found, positive = self._classes(batch, scores)
@@ -107,6 +119,7 @@ class _Job:
             batch, None if self._model is None else batch.numbers("")
         )
         sensitive = totals.sensitive(coarsener)
+        check_some_weight(self._declared, self._weight)
         with batch.naming_rows():
             return audit_decisions(
                 self._rules, labels, decisions, totals.mass(), sensitive, positive, self._confidence
@@ -118,7 +131,7 @@ class _Job:
 
     def _parts(self, coarsener: Coarsener) -> Iterator[Condensed]:
         """The keys are the rules' columns, the label if there is one, and the decision."""
-        for batch in self._file.batches(self._used, self._as_is):
+        for batch in self.file.batches(self._used, self._as_is):
             self._remember(batch)
             with batch.naming_rows():
                 keys = coarsener.of(Table(batch.table, str(self._path)))
@@ -128,28 +141,26 @@ class _Job:
             else:
                 keys.append(Numbers(1.0 * (scores_of(self._model, batch) > 0)))
             for name, key in zip((self._column, self._label), keys[::-1], strict=False):
-                if name and len(key.as_text().levels) > MOST_SPELLINGS:
-                    labels_of(batch, name)  # refuses scores now, before they fill the memory
+                if name and len(key.as_text().levels) > MOST_VALUES:
+                    # Both refuse scores now, before they fill the memory.
+                    if self._declared.merges:
+                        is_positive(self._declared, batch, name)
+                    else:
+                        labels_of(batch, name)
             weights = weights_of(self._declared, batch)
-            yield Condensed.of(
-                keys, np.ones(len(batch.rows)) if weights is None else weights, batch.rows
-            )
+            weights = np.ones(len(batch.rows)) if weights is None else weights
+            self._weight += weights.sum()
+            yield Condensed.of(keys, weights, batch.rows)
 
     def _classes(self, batch: Batch, scores: Array | None) -> tuple[Array | None, Array, Any]:
         """The labels, the decisions, and the positive class."""
-        declared, model = self._declared, self._model
-        known = None if model is None else model.classes_
-        labels = None
-        if self._label and (need_labels(self._rules) or is_filled(batch, self._label)):
-            labels = labels_of(batch, self._label, known)
-        if scores is None or known is None:
-            decisions = labels_of(
-                batch, self._column, None if labels is None else np.unique(labels)
-            )
-            return labels, decisions, positive_of(declared, decisions if labels is None else labels)
-        named = declared.settings.positive is not None
-        positive = positive_of(declared, known) if named else known[model._classes.positive]
-        return labels, model._classes.decode(scores > 0), positive
+        label = self._label
+        if label and not need_labels(self._rules) and not is_filled(batch, label):
+            label = None
+        if scores is None:
+            return against_decisions(self._declared, batch, label, self._column)
+        labels, positive = against_model(self._declared, batch, label, self._model)
+        return labels, self._model._classes.decode(scores > 0), positive
 
     def _remember(self, batch: Batch) -> None:
         """Evenly spaced rows, and the labels for as long as they could be the model's training labels."""
@@ -164,6 +175,9 @@ class _Job:
         if self._label and self._rows <= self._training_rows():
             text = batch.column(self._label).as_text()
             keys = [*map(label_key, text.levels), ""]
+            if self._declared.merges:
+                listed = keys_of(self._declared.positive)
+                keys = [str(key in listed) for key in keys]
             self._first = self._first or keys[text.codes[0]]
             self._seen.append((np.array(keys) == self._first)[text.codes])
 

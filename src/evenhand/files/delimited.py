@@ -1,158 +1,221 @@
-"""CSV, TSV and worksheets as batches of text, wherever the header is."""
+"""Text files with a separator, such as CSV and TSV, as chunks of text."""
 
-import codecs
 import csv
-import io
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import tempfile
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
-from python_calamine import CalamineError, CalamineWorkbook
 
-from evenhand.inputs.checks import nearest
-from evenhand.inputs.columns import fold, spell
+from evenhand.files.layout import (
+    FOOTER_WITHIN,
+    Rows,
+    filled,
+    find_header,
+    is_number,
+    named,
+    usual_width,
+)
+from evenhand.files.source import Chunk, Dialect, Location, Skipped, Source, open_bytes, open_text
 
-SEPARATORS = (",", ";", "\t", "|")
-HEADER_WITHIN = 50
-"""How many rows from the top the header is looked for."""
+SPACES = " +"
+"""Stands for a separator of one or more spaces, as between aligned columns."""
+SEPARATORS = (";", "\t", "|", ",", SPACES, " ")
 BLOCK_BYTES = 8 << 20
 
 
-def header_key(name: str) -> str:
-    """Column names match whatever their case, and whether a space, - or _ parts the words."""
-    return fold(re.sub("[_-]", " ", name))
+def open_csv(
+    path: Location, lines: Sequence[str], wanted: Sequence[str], dialect: Dialect
+) -> Source:
+    """`lines` are the first lines of the file."""
+    given = dialect.separator
+    marks = SEPARATORS if given is None else (SPACES, " ") if given == " " else (given,)
+    with _long_cells():
+        parsed = {mark: list(_reader(lines, mark)) for mark in marks}
+    mark = max(marks, key=lambda mark: _fitness(mark, parsed[mark], wanted))
+    rows = parsed[mark]
+    reader = _Reader(path, dialect.encoding, mark, usual_width(rows)[0])
+    if len(rows) < len(lines):
+        reader.check_quotes()
+    start, names = find_header(path, rows, wanted, dialect.header)
+    with _long_cells():
+        above = _reader(lines, mark)
+        skipped = max((above.line_num for _ in islice(above, start)), default=0)
+    names = _widened(names, rows[start:], lines[skipped:])
+    source = Source(names, iter(()), start - (dialect.header is not False), mark[0])
+    source.chunks = reader.chunks(source, start, start if mark == SPACES else skipped)
+    return source
 
 
-@dataclass(frozen=True)
-class Source:
-    """`first_row` is the number that a spreadsheet would show for the first row of data."""
-
-    names: list[str]
-    batches: Iterator[pa.RecordBatch]
-    first_row: int = 1
-    separator: str | None = None
+def _reader(lines: Iterable[str], mark: str, strict: bool = False) -> Any:
+    if mark == SPACES:
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    skip = mark == SPACES or (mark != " " and not strict)
+    return csv.reader(lines, delimiter=mark[0], skipinitialspace=skip, strict=strict)
 
 
-def _header_rank(row: Sequence[str], wanted: Sequence[str]) -> tuple[int, int]:
-    """The header is the row with most of the wanted names and, among those, the most cells."""
-    cells = [header_key(cell) for cell in row if cell.strip()]
-    named = len(set(cells) & set(map(header_key, wanted)))
-    return named, len(cells)
+@contextmanager
+def _long_cells() -> Iterator[None]:
+    limit = csv.field_size_limit(BLOCK_BYTES)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(limit)
 
 
-def open_csv(path: Path, wanted: Sequence[str], encoding: str, separator: str | None) -> Source:
-    lines = first_lines(path, encoding)
-    found = []
-    for mark in [separator] if separator else SEPARATORS:
-        reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+def _fitness(mark: str, rows: Rows, wanted: Sequence[str]) -> tuple[int, bool, int]:
+    """The right separator shows the wanted names, and gives the most rows one width."""
+    width, count = usual_width(rows)
+    return named(rows, wanted), width > 1 and mark[0] != " ", count * (width > 1)
+
+
+def _widened(names: list[str], rows: Rows, lines: Sequence[str]) -> list[str]:
+    """Allow for a separator that ends only the header or only the rows, and for R's row names."""
+    width, _ = usual_width(rows)
+    if not width or width == len(names):
+        return names
+    if width == len(names) + 1 and lines[0].startswith('"1"'):
+        return ["", *names]
+    surplus = [*names[width:], *(cell for row in rows for cell in row[len(names) :])]
+    return names if filled(surplus) else (names + [""] * width)[:width]
+
+
+class _Reader:
+    def __init__(self, path: Location, encoding: str, mark: str, width: int) -> None:
+        self._path, self._encoding, self._mark, self._width = path, encoding, mark, width
+        self._quotes_checked = False
+
+    def chunks(self, source: Source, start: int, lines: int) -> Iterator[Chunk]:
+        """The rows after the first `start`, which take up `lines` lines."""
+        self._width, row = len(source.names), start + 1
+        left_out: list[int] = []
+
+        def on_ragged(found: Any) -> str:
+            number = found.number + start - lines
+            left_out.append(number)
+            if not found.text.strip(f'{self._mark[0]} \t"\x1a'):
+                source.blank += 1
+                return "skip"
+            error = ValueError(
+                f"Row {number} of {self._path} has {found.actual_columns} cells where the header "
+                f"has {self._width}: {found.text[:80]!r}. Mend or remove it; quote cells that hold "
+                f"{self._mark[0]!r}."
+            )
+            cells = filled(found.text.replace('"', "").split(self._mark[0]))
+            source.ragged.append(Skipped(number, cells or [found.text], error))
+            broken = "\n" in found.text or "\r" in found.text
+            return "error" if broken or len(source.ragged) > FOOTER_WITHIN else "skip"
+
         try:
-            for index, row in enumerate(islice(reader, HEADER_WITHIN)):
-                found.append((_header_rank(row, wanted), index, reader.line_num, mark, row))
-        except csv.Error as error:
-            raise ValueError(f"{path} is not a table: {error}.") from None
-    if not any(rank[1] for rank, *_ in found):
-        raise ValueError(f"{path} is empty.")
-    _, index, skipped, mark, names = max(found, key=lambda candidate: candidate[0])
-    return Source(names, _csv_batches(path, encoding, mark, skipped, len(names)), index + 2, mark)
+            for batch in self._batches(lines, on_ragged):
+                if any(map(_holds_line_break, batch.columns)):
+                    self.check_quotes()
+                rows = np.arange(row, row + len(batch) + len(left_out))
+                rows = rows[~np.isin(rows, left_out)][: len(batch)]
+                row = int(rows.max(initial=row - 1)) + 1
+                left_out[:] = [number for number in left_out if number >= row]
+                yield Chunk(pa.Table.from_batches([batch]), rows)
+        except pa.ArrowInvalid as error:
+            if "UTF8" in str(error):
+                raise UnicodeError from None
+            self.check_quotes()
+            if source.ragged:
+                raise source.ragged[0].error from None
+            if not re.search("Empty CSV|Could not skip", str(error)):  # a header and no rows
+                raise
 
-
-def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
-    try:
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        return io.TextIOWrapper(pa.input_stream(path), codec, newline="")
-    except LookupError:
-        raise ValueError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
-
-
-def _wrong_encoding(path: Path, encoding: str) -> ValueError:
-    return ValueError(
-        f"{path} is not {encoding} text. Name its encoding, such as --encoding cp1252 (Excel on "
-        "Windows) or --encoding utf-16."
-    )
-
-
-def first_lines(path: Path, encoding: str) -> list[str]:
-    try:
-        with open_text(path, encoding) as text:
-            lines = list(islice(text, 2 * HEADER_WITHIN))
-    except UnicodeError:
-        raise _wrong_encoding(path, encoding) from None
-    if any("\0" in line for line in lines):
-        raise _wrong_encoding(path, encoding)
-    return lines
-
-
-def _csv_batches(
-    path: Path, encoding: str, mark: str, skipped: int, width: int
-) -> Iterator[pa.RecordBatch]:
-    ragged: list[Any] = []
-
-    def on_ragged(row: Any) -> str:
-        if row.text.strip(f'{mark} \t"\x1a'):
-            ragged.append(row)
-        return "error" if ragged else "skip"
-
-    names = [str(position) for position in range(width)]
-    reading = arrow_csv.ReadOptions(
-        use_threads=False,
-        block_size=BLOCK_BYTES,
-        skip_rows=skipped,
-        column_names=names,
-        encoding=encoding,
-    )
-    parsing = arrow_csv.ParseOptions(
-        delimiter=mark,
-        newlines_in_values=True,
-        ignore_empty_lines=False,
-        invalid_row_handler=on_ragged,
-    )
-    as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
-    try:
-        with arrow_csv.open_csv(str(path), reading, parsing, as_text) as reader:
+    def _batches(self, skip: int, on_ragged: Any) -> Iterator[pa.RecordBatch]:
+        names = [str(position) for position in range(self._width)]
+        reading = arrow_csv.ReadOptions(
+            use_threads=False,
+            block_size=BLOCK_BYTES,
+            skip_rows=skip,
+            column_names=names,
+            encoding="utf-8" if self._mark == SPACES else self._encoding,
+        )
+        parsing = arrow_csv.ParseOptions(
+            delimiter=self._mark[0],
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_ragged,
+        )
+        as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        with self._bytes() as file, arrow_csv.open_csv(file, reading, parsing, as_text) as reader:
             yield from reader
-    except (pa.ArrowInvalid, UnicodeError) as error:
-        if ragged:
-            row = ragged[0]
-            raise ValueError(
-                f"Row {row.number} of {path} has {row.actual_columns} cells where the header has "
-                f"{width}: {row.text[:80]!r}. Mend or remove it; quote cells that hold {mark!r}."
-            ) from None
-        if isinstance(error, UnicodeError) or "UTF8" in str(error):
-            raise _wrong_encoding(path, encoding) from None
-        if not re.search("Empty CSV|Could not skip", str(error)):  # a header and no rows
-            raise ValueError(f"{path} is not a table: {error}") from None
+
+    @contextmanager
+    def _bytes(self) -> Iterator[Any]:
+        """Arrow takes one character for a separator, so runs of spaces are shortened in a copy."""
+        if self._mark != SPACES:
+            yield open_bytes(self._path)
+            return
+        self.check_quotes()
+        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as copy:
+            with open_text(self._path, self._encoding) as text, _long_cells():
+                csv.writer(copy, delimiter=" ").writerows(_reader(text, SPACES))
+            copy.seek(0)
+            yield copy.buffer
+
+    def check_quotes(self) -> None:
+        """Refuse a file in which a stray quote makes one cell of several rows.
+
+        Arrow reads such a file without complaint. So a cell with a line break is the cue for one
+        pass with Python's strict reader.
+        """
+        if self._quotes_checked:
+            return
+        self._quotes_checked, broken = True, []
+        with open_text(self._path, self._encoding) as text, _long_cells():
+            for row, (lines, valid) in enumerate(self._records(text), start=1):
+                if len(filled(lines)) < 2:
+                    continue
+                if not valid or self._are_rows(filled(lines)):
+                    raise ValueError(
+                        f"Row {row} of {self._path} opens a quote that it does not close, so that "
+                        f"the rows after it would be read as one cell: {lines[0].strip()[:200]!r}. "
+                        'Remove the quote, or write it twice within a quoted cell: "5"" nails".'
+                    )
+                broken.append(row)
+        if broken:
+            warnings.warn(
+                f"{len(broken):,} rows of {self._path} have a line break in a quoted cell, first "
+                f"row {broken[0]}. Each counts as one row.",
+                stacklevel=2,
+            )
+
+    def _records(self, text: Iterable[str]) -> Iterator[tuple[list[str], bool]]:
+        """The lines of each record, and whether its quotes are valid."""
+        lines: list[str] = []
+
+        def noted() -> Iterator[str]:
+            for line in text:
+                lines.append(line)
+                yield line
+
+        reader = _reader(noted(), self._mark, strict=True)
+        while True:
+            try:
+                if next(reader, None) is None:
+                    return
+                yield lines, True
+            except csv.Error:
+                yield lines, False
+            lines.clear()
+
+    def _are_rows(self, lines: Sequence[str]) -> bool:
+        """Whether the lines between two quotes are shaped like whole rows of the table."""
+        split = (re.split(re.escape(self._mark[0]) + self._mark[1:], line) for line in lines)
+        first, *later = ([is_number(cell) for cell in cells] for cells in split)
+        whole = [shape for shape in later if len(shape) == self._width > 1]
+        return (any(first) and first in whole) or len(whole) > max(2, len(later) / 2)
 
 
-def open_workbook(path: Path, wanted: Sequence[str], sheet: str | None) -> Source:
-    """The named worksheet, or the one whose header holds most of the wanted names."""
-    try:
-        with CalamineWorkbook.from_path(path) as book:
-            if sheet is not None and sheet not in book.sheet_names:
-                raise ValueError(
-                    f"{path} has no sheet {sheet!r}. {nearest(sheet, book.sheet_names)}"
-                )
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in ([sheet] if sheet else book.sheet_names)
-            }
-    except CalamineError as error:
-        raise ValueError(f"{path} is not a workbook: {error}") from None
-    found = [
-        (_header_rank([spell(cell) for cell in row], wanted), name, index)
-        for name, rows in sheets.items()
-        for index, row in enumerate(rows[:HEADER_WITHIN])
-    ]
-    if not found:
-        raise ValueError(f"{path} is empty.")
-    rank, name, index = max(found, key=lambda candidate: candidate[0])
-    rivals = {other for other_rank, other, _ in found if other_rank[0] == rank[0] > 0}
-    if len(rivals) > 1:
-        raise ValueError(f"The sheets {sorted(rivals)} of {path} all fit. Choose one with --sheet.")
-    columns = [[spell(cell) for cell in cells] for cells in zip(*sheets[name][index:], strict=True)]
-    body = {str(at): pa.array(cells[1:], pa.string()) for at, cells in enumerate(columns)}
-    return Source([cells[0] for cells in columns], iter([pa.record_batch(body)]), index + 2)
+def _holds_line_break(cells: pa.Array) -> bool:
+    content = cells.buffers()[2].to_pybytes()
+    return b"\n" in content or b"\r" in content

@@ -6,17 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
+from evenhand.files.labels import positive_of, training_labels
 from evenhand.files.parquet import Piece
-from evenhand.files.reading import Batch, DataFile, Dialect
-from evenhand.files.roles import (
-    filled_numbers,
-    is_id,
-    labels_of,
-    positive_of,
-    row_options,
-)
+from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
+from evenhand.files.roles import check_some_weight, filled_numbers, is_id, row_options
 from evenhand.files.rule_file import RuleFile
 from evenhand.inputs.cells import interpret
 from evenhand.inputs.checks import Array, listing
@@ -33,6 +29,7 @@ class Training:
     y: Array
     options: dict[str, Any]
     batch: Batch
+    count: RowCount
 
 
 def summary(model: Any) -> str:
@@ -70,14 +67,16 @@ class TrainingFile:
             raise ValueError(
                 f"The label {settings.label!r} cannot be a feature: take it out of keep."
             )
-        self._rules, self._label = rules, settings.label
+        self._rules, self.label = rules, settings.label
         roles = [settings.label, *rules.needed]
         listed = [*settings.drop, *settings.keep, *settings.categorical]
         self._kinds = kinds or dict.fromkeys(settings.categorical, True)
         groups = category_columns(rules.rules)
-        self.file = DataFile(path, dialect, [*roles, *listed, *self._kinds], (), groups, piece)
+        needed = [*roles, *(kinds or listed)]
+        self.file = DataFile(path, rules.dialect(dialect), needed, (), groups, piece)
         excluded = {"", *roles, *settings.drop} - set(settings.keep)
-        self._features = list(kinds or (name for name in self.file.names if name not in excluded))
+        names = (name for name in self.file.names if name not in excluded)
+        self._features = list(kinds or dict.fromkeys(names))
         self.used = list(dict.fromkeys([*self._features, *roles]))
         self.as_is = [*rules.as_is, *(name for name, text in self._kinds.items() if text)]
 
@@ -86,29 +85,29 @@ class TrainingFile:
             return {name: self._column(batch, name) for name in self._features}
 
     def _column(self, batch: Batch, name: str) -> Column:
+        if name in self.file.index and name not in (*self._rules.settings.keep, *self._kinds):
+            return Numbers(np.zeros(len(batch.rows)))  # left out, whatever it holds
         if name not in self._kinds:
             return interpret(name, batch.column(name))
         return batch.column(name).as_text() if self._kinds[name] else Numbers(batch.numbers(name))
 
     def without_ids(self, columns: dict[str, Column]) -> dict[str, Column]:
         keep = self._rules.settings.keep
-        ids = [name for name, column in columns.items() if name not in keep and is_id(name, column)]
+        ids = [
+            name
+            for name, column in columns.items()
+            if name not in keep and (name in self.file.index or is_id(name, column))
+        ]
         if ids:
             warnings.warn(
-                f"Left out as ids: {listing(ids)}. To use one, list it under keep.", stacklevel=2
+                f"Left out as ids or row labels: {listing(ids)}. To use one, list it under keep.",
+                stacklevel=2,
             )
         if len(ids) == len(columns):
             raise ValueError(
                 f"{self.file.path} has no column left to learn from. List some under keep."
             )
         return {name: column for name, column in columns.items() if name not in ids}
-
-    def labels(self, batch: Batch, known: Array | None = None) -> Array:
-        return (
-            filled_numbers(batch, self._label)
-            if self._rules.graded
-            else labels_of(batch, self._label, known)
-        )
 
 
 def feature_table(columns: dict[str, Column]) -> pa.Table:
@@ -128,6 +127,14 @@ def feature_table(columns: dict[str, Column]) -> pa.Table:
 def prepare_training(rules: RuleFile, path: Path, dialect: Dialect) -> Training:
     source = TrainingFile(rules, path, dialect)
     batch = source.file.whole(source.used, source.as_is)
-    X, y = feature_table(source.without_ids(source.columns(batch))), source.labels(batch)
-    model = rules.model.set_params(pos_label=None if rules.graded else positive_of(rules, y))
-    return Training(model, X, y, row_options(rules, batch), batch)
+    X, options = feature_table(source.without_ids(source.columns(batch))), row_options(rules, batch)
+    if options["sample_weight"] is not None:
+        check_some_weight(rules, options["sample_weight"].sum())
+    if rules.graded:
+        y, positive = filled_numbers(batch, source.label), None
+    else:
+        y = training_labels(rules, batch, source.label)
+        positive = positive_of(rules, y)
+    return Training(
+        rules.model.set_params(pos_label=positive), X, y, options, batch, source.file.count
+    )

@@ -3,6 +3,7 @@
 import inspect
 import io
 import json
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import SGDClassifier
 from sklearn.tree._tree import NODE_DTYPE
 
 CATEGORICAL_TREES = "split_kind" in NODE_DTYPE.names
@@ -23,9 +26,14 @@ TREE_ATTRIBUTES = (
 )
 
 
-def with_current_trees(archive: zipfile.ZipFile) -> bytes | None:
-    """A skops file whose trees have today's node layout; None if they have it already."""
-    schema, changed = json.loads(archive.read("schema.json")), {}
+def upgraded(archive: zipfile.ZipFile) -> bytes | None:
+    """A skops file with today's module names and layout of trees; None if it has them already."""
+    written = archive.read("schema.json")
+    # Up to scikit-learn 1.8, the compiled losses gave their module's name without its package.
+    renamed = re.sub(
+        rb'(?<!\\)"__module__": "_loss"', b'"__module__": "sklearn._loss._loss"', written
+    )
+    schema, changed = json.loads(renamed), {}
     unused = count(-1, -1)  # skops tells objects apart by positive ids
     for tree in _trees(schema):
         entry = tree["content"]["content"]["nodes"]
@@ -40,14 +48,14 @@ def with_current_trees(archive: zipfile.ZipFile) -> bytes | None:
             arguments.append(entry | {"file": f"{number}.npy", "__id__": number})
             changed[f"{number}.npy"] = np.full(int(arguments[0]["content"]), -1, np.intp)
         changed[entry["file"]] = nodes
-    if not changed:
+    if not changed and renamed == written:
         return None
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as upgraded:
-        upgraded.writestr("schema.json", json.dumps(schema))
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as copy:
+        copy.writestr("schema.json", json.dumps(schema))
         for name in set(archive.namelist()) - {"schema.json", *changed}:
-            upgraded.writestr(name, archive.read(name))
+            copy.writestr(name, archive.read(name))
         for name, array in changed.items():
-            with upgraded.open(name, "w", force_zip64=True) as member:
+            with copy.open(name, "w", force_zip64=True) as member:
                 np.save(member, array)
     return content.getvalue()
 
@@ -60,28 +68,39 @@ def _trees(node: Any) -> Iterator[dict[str, Any]]:
             yield from _trees(part)
 
 
+def parts_of(value: Any) -> Iterator[Any]:
+    """An object and all that it holds in containers and in scikit-learn's own objects, once each."""
+    seen, waiting = {}, [value]
+    while waiting:
+        part = waiting.pop()
+        if id(part) in seen:
+            continue
+        seen[id(part)] = part
+        yield part
+        if isinstance(part, np.ndarray) and part.dtype == object:
+            waiting += part.ravel().tolist()
+        elif isinstance(part, dict | list | tuple):
+            waiting += part.values() if isinstance(part, dict) else part
+        elif type(part).__module__.startswith("sklearn.") and hasattr(part, "__dict__"):
+            waiting += vars(part).values()
+
+
 def complete(value: Any) -> None:
-    """Give every estimator inside the parameters that have been added since, at their defaults."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.tolist()
-    if isinstance(value, BaseEstimator) and type(value).__module__.startswith("sklearn."):
-        state = vars(value)
-        for name, parameter in inspect.signature(type(value)).parameters.items():
+    """Give every estimator inside the parameters and attributes that have been added since."""
+    for part in parts_of(value):
+        if not isinstance(part, BaseEstimator) or not type(part).__module__.startswith("sklearn."):
+            continue
+        state, parameters = vars(part), inspect.signature(type(part)).parameters
+        for name, parameter in parameters.items():
             if parameter.default is not parameter.empty:
                 state.setdefault(name, parameter.default)
-        trees = type(value).__module__ in ("sklearn.tree._classes", "sklearn.ensemble._forest")
+        trees = type(part).__module__ in ("sklearn.tree._classes", "sklearn.ensemble._forest")
         if CATEGORICAL_TREES and trees and "n_outputs_" in state:
             state.update({name: state.get(name) for name in TREE_ATTRIBUTES})
-    if isinstance(value, dict | list | tuple):
-        parts = value.values() if isinstance(value, dict) else value
-    else:
-        parts = (
-            vars(value).values()
-            if type(value).__module__.startswith("sklearn.") and hasattr(value, "__dict__")
-            else ()
-        )
-    for part in parts:
-        complete(part)
+        if isinstance(part, SimpleImputer) and "statistics_" in state:  # since 1.8
+            state.setdefault("_fill_dtype", part.statistics_.dtype)
+        if isinstance(part, SGDClassifier) and part.eta0 == 0:  # 1.7's default, which it never used
+            part.eta0 = parameters["eta0"].default
 
 
 def answers(estimator: Any) -> list[float] | None:

@@ -32,6 +32,7 @@ RECORDS = {
     "Coin": ("learners.mixtures", "seed names text version"),
     "ConstantModel": ("learners.refitting", "decision"),
     "Decider": ("solvers.decider", "model cutoffs coin"),
+    "EncodedModel": ("learners.refitting", "encoder last"),
     "Encoder": ("inputs.features", "names categories named"),
     "Estimate": ("auditing.estimates", "values variance grain least most"),
     "Evidence": ("auditing.evidence", "rule rows rates standing rest share blocks"),
@@ -59,6 +60,8 @@ RECORDS = {
     "XGBoostModel": ("learners.xgboost", "booster encoder missing"),
 }
 """Our own classes, by tag: the module and the attributes that are stored."""
+
+SINCE_VERSION_2 = {"EncodedModel"}
 
 ESTIMATORS = {
     **dict.fromkeys(
@@ -94,6 +97,7 @@ class Packer:
 
     def __init__(self) -> None:
         self.members: dict[str, bytes] = {}
+        self.kinds: set[str] = set()
 
     def pack(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -110,6 +114,8 @@ class Packer:
             return {"kind": "tuple", "items": self.pack(list(value))}
         if isinstance(value, Mapping):  # as pairs, since keys may be labels of any type
             return {"kind": "dict", "items": self.pack([list(pair) for pair in value.items()])}
+        if isinstance(value, range):
+            return list(value)
         if isinstance(value, np.ndarray):
             return self._array(value)
         return self._object(value)
@@ -123,6 +129,7 @@ class Packer:
     def _object(self, value: Any) -> Any:
         tag, package = type(value).__name__, type(value).__module__.split(".")[0]
         if package == "evenhand" and tag in RECORDS:
+            self.kinds.add(tag)
             present = [name for name in RECORDS[tag][1].split() if name in vars(value)]
             return {"kind": tag, **{name: self.pack(vars(value)[name]) for name in present}}
         trained_booster = package in ("lightgbm", "xgboost") and hasattr(value, "n_features_in_")

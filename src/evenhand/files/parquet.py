@@ -1,16 +1,19 @@
 """Parquet: a file, a pattern, or a folder of files whose subfolders may name values as key=value."""
 
 import glob
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from evenhand.files.delimited import Source, header_key
+from evenhand.files.source import Chunk, Location, Source, header_key
+from evenhand.inputs.arrow import is_number_type, is_text, plain
 from evenhand.inputs.checks import listing
 
 PARQUET = (".parquet", ".pq")
@@ -20,9 +23,12 @@ NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 @dataclass(frozen=True)
 class Piece:
-    """A row group, with the rows before it in the whole table and the values in its folders' names."""
+    """A row group, with the rows before it in the whole table and the values in its folders' names.
 
-    path: Path
+    A `group` of None stands for the whole file.
+    """
+
+    path: Location
     group: int | None
     before: int
     values: dict[str, str]
@@ -32,8 +38,8 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in PARQUET or path.is_dir()
 
 
-def pieces_of(data: Path) -> list[Piece]:
-    """Those that have rows or, if none has, one that gives the header."""
+def files_of(data: Path) -> list[Path]:
+    """The Parquet files that a path, a folder or a pattern stands for."""
     if data.is_dir():
         hidden = (".", "_")  # such as a writer's temporary folders
         files = [
@@ -43,7 +49,12 @@ def pieces_of(data: Path) -> list[Piece]:
         ]
     else:
         files = [data] if data.exists() else list(map(Path, glob.glob(str(data), recursive=True)))  # noqa: PTH207
-    files = sorted(path for path in files if path.suffix.lower() in PARQUET and path.is_file())
+    return sorted(path for path in files if path.suffix.lower() in PARQUET and path.is_file())
+
+
+def pieces_of(data: Path) -> list[Piece]:
+    """Those that have rows or, if none has, one that gives the header."""
+    files = files_of(data)
     if not files:
         raise FileNotFoundError(f"There is no Parquet file at {data}.")
     pieces, before = [], 0
@@ -60,40 +71,88 @@ def pieces_of(data: Path) -> list[Piece]:
     return pieces or [Piece(files[0], None, 0, {})]
 
 
-def _open(path: Path) -> parquet.ParquetFile:
+def rows_in(pieces: Sequence[Piece]) -> int:
+    last = pieces[-1]
+    return last.before + int(_open(last.path).metadata.row_group(last.group).num_rows)
+
+
+def _open(path: Location) -> parquet.ParquetFile:
     try:
-        return parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+        file = path if isinstance(path, Path) else io.BytesIO(path.read_bytes())
+        return parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     except pa.ArrowInvalid as error:
         raise ValueError(f"{path} is not a Parquet file: {error}") from None
 
 
 def open_parquet(pieces: Sequence[Piece]) -> Source:
-    """All under the columns of the first."""
-    own = _open(pieces[0].path).schema_arrow
-    schema = pa.schema(
-        [*own, *((key, pa.string()) for key in pieces[0].values if key not in own.names)]
-    )
-    return Source(schema.names, _batches(pieces, schema), pieces[0].before + 1)
+    """All pieces under the columns of the first, in types that hold the values of every file."""
+    schemas = [_open(path).schema_arrow for path, _ in groupby(piece.path for piece in pieces)]
+    first = schemas[0]
+    others: dict[str, list[pa.Field]] = {}
+    for field in (field for schema in schemas if not schema.equals(first) for field in schema):
+        key = field.name if field.name in first.names else header_key(field.name)
+        others.setdefault(key, []).append(field)
+    fields = [
+        (f.name, _common([f, *others.get(f.name, []), *others.get(header_key(f.name), [])]))
+        for f in first
+    ]
+    fields += [(key, pa.string()) for key in pieces[0].values if key not in first.names]
+    index = [
+        name
+        for name in (first.pandas_metadata or {}).get("index_columns", [])
+        if isinstance(name, str)
+    ]
+    schema = pa.schema(fields)
+    return Source(schema.names, _chunks(pieces, schema, index), index=index)
 
 
-def _batches(pieces: Sequence[Piece], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _common(fields: Iterable[pa.Field]) -> pa.DataType:
+    """The narrowest type that holds all these fields; text if they have nothing else in common."""
+    types = dict.fromkeys(plain(pa.nulls(0, field.type), field).type for field in fields)
+    try:
+        schemas = [pa.schema({"": kind}) for kind in types]
+        return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        return pa.string()
+
+
+def _chunks(pieces: Sequence[Piece], schema: pa.Schema, index: Sequence[str]) -> Iterator[Chunk]:
+    before = pieces[0].before
     for path, same in groupby(pieces, lambda piece: piece.path):
         parts = list(same)
-        groups = [part.group for part in parts if part.group is not None]
-        for batch in _open(path).iter_batches(BATCH_ROWS, groups) if groups else ():
-            yield batch if batch.schema.equals(schema) else _conformed(batch, parts[0], schema)
+        groups = None if parts[0].group is None else [part.group for part in parts]
+        file = _open(path)
+        for batch in file.iter_batches(BATCH_ROWS, groups) if file.metadata.num_rows else ():
+            columns = _matched(batch, parts[0], schema, index)
+            typed = {
+                position: np.asarray(cells.is_valid())
+                for position, cells in enumerate(columns)
+                if is_number_type(cells.type) and is_text(schema.types[position])
+            }
+            try:
+                columns = [c.cast(kind) for c, kind in zip(columns, schema.types, strict=True)]
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                raise ValueError(
+                    f"{path} has column types that do not go with the other files': {error}"
+                ) from None
+            rows = before + 1 + np.arange(len(batch))
+            yield Chunk(pa.Table.from_arrays(columns, schema=schema), rows, typed)
+            before += len(batch)
 
 
-def _conformed(batch: pa.RecordBatch, piece: Piece, schema: pa.Schema) -> pa.RecordBatch:
-    columns = {header_key(key): pa.repeat(value, len(batch)) for key, value in piece.values.items()}
-    columns |= {header_key(name): batch[name] for name in batch.schema.names}
+def _matched(
+    batch: pa.RecordBatch, piece: Piece, schema: pa.Schema, index: Sequence[str]
+) -> list[pa.Array]:
+    """The columns of a batch, and the values in its folders' names, in the order of `schema`."""
+    own = [plain(cells, field) for cells, field in zip(batch.columns, batch.schema, strict=True)]
+    if batch.schema.names == schema.names:
+        return own
+    columns = {header_key(name): pa.nulls(len(batch)) for name in index}
+    columns |= {
+        header_key(key): pa.repeat(value, len(batch)) for key, value in piece.values.items()
+    }
+    columns |= dict(zip(map(header_key, batch.schema.names), own, strict=True))
+    exact = dict(zip(batch.schema.names, own, strict=True))
     if absent := [name for name in schema.names if header_key(name) not in columns]:
         raise ValueError(f"{piece.path} lacks the columns {listing(absent)} of the first file.")
-    try:
-        return pa.record_batch(
-            [columns[header_key(field.name)].cast(field.type) for field in schema], schema
-        )
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise ValueError(
-            f"{piece.path} has other column types than the first file: {error}"
-        ) from None
+    return [exact.get(name, columns[header_key(name)]) for name in schema.names]

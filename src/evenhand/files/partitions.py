@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from evenhand.estimators.provenance import ROWS
 from evenhand.estimators.samples import Partitions
 from evenhand.files.fitting import TrainingFile, feature_table
-from evenhand.files.parquet import Piece, pieces_of
-from evenhand.files.reading import Dialect
-from evenhand.files.roles import positive_of, row_options
+from evenhand.files.labels import is_positive, labels_of, merged_classes, positive_of
+from evenhand.files.parquet import Piece, pieces_of, rows_in
+from evenhand.files.reading import Batch, Dialect, RowCount
+from evenhand.files.roles import row_options
 from evenhand.files.rule_file import RuleFile
 from evenhand.inputs.checks import Array, import_extra
 from evenhand.inputs.columns import Text
@@ -19,7 +21,9 @@ from evenhand.inputs.columns import Text
 CONNECT_SECONDS = 10
 
 
-def fit_from_parquet(rules: RuleFile, data: Path, dialect: Dialect, scheduler: str) -> Any:
+def fit_from_parquet(
+    rules: RuleFile, data: Path, dialect: Dialect, scheduler: str
+) -> tuple[Any, RowCount]:
     """`data` is a file, a folder or a pattern, which the workers must see under the same path."""
     distributed, delayed = import_extra("distributed", "dask"), import_module("dask").delayed
     if rules.settings.query is not None:
@@ -31,38 +35,63 @@ def fit_from_parquet(rules: RuleFile, data: Path, dialect: Dialect, scheduler: s
         model.set_params(estimator=None)
     read = delayed(partial(_read, rules, dialect, kinds, known))
     with distributed.Client(scheduler, timeout=CONNECT_SECONDS):
-        return model.fit(Partitions([read(piece) for piece in pieces]), None)
+        model.fit(Partitions([read(piece) for piece in pieces]), None)
+    rows = int(model.result_.provenance[ROWS].replace(",", ""))
+    return model, RowCount(data, rows, blank=rows_in(pieces) - rows)
 
 
 def _first_look(
     rules: RuleFile, pieces: list[Piece], dialect: Dialect
 ) -> tuple[dict[str, bool], Array]:
-    """Which features are categories, from the first batch: every piece must read them alike.
-    And the classes, from as many batches as it takes to see both."""
+    """Which features are categories, since every piece must read them alike, and the classes.
+
+    It takes as many batches as are needed to see both classes, and a value of every feature.
+    """
     kinds: dict[str, bool] = {}
+    unseen: set[str] = set()
     known = None
     for piece in pieces:
-        source = TrainingFile(rules, piece.path, dialect, piece)
+        source = TrainingFile(rules, Path(str(piece.path)), dialect, piece)
         for batch in source.file.batches(source.used, source.as_is):
+            columns = source.columns(batch)
             if not kinds:
-                columns = source.without_ids(source.columns(batch))
-                kinds = {name: isinstance(column, Text) for name, column in columns.items()}
-            labels = source.labels(batch, known)
+                kinds = dict.fromkeys(source.without_ids(columns), False)
+                unseen = set(kinds)
+            for name in unseen & columns.keys():
+                column = columns[name]
+                kinds[name] = isinstance(column, Text)
+                if isinstance(column, Text) or not np.isnan(column.values).all():
+                    unseen.remove(name)
+            labels = _labels(rules, batch, source.label, known)
             known = np.unique(labels if known is None else np.append(known, labels))
-            if len(known) > 1:
+            if len(known) > 1 and not unseen:
                 return kinds, known
-    raise ValueError(
-        f"Column {rules.settings.label!r} holds fewer than two classes. Give rows of both."
-    )
+    if known is None or len(known) < 2:
+        raise ValueError(
+            f"Column {rules.settings.label!r} holds fewer than two classes"
+            f"{' once positive has merged its values' * rules.merges}. Give rows of both."
+        )
+    return kinds, known
+
+
+def _labels(rules: RuleFile, batch: Batch, name: str, known: Array | None) -> Array:
+    """No piece shows all values of the label, so a list under `positive` always merges them."""
+    if rules.merges:
+        return np.asarray(merged_classes(rules)[is_positive(rules, batch, name).astype(int)])
+    return labels_of(batch, name, known)
 
 
 def _read(
     rules: RuleFile, dialect: Dialect, kinds: dict[str, bool], known: Array, piece: Piece
 ) -> Any:
     try:
-        source = TrainingFile(rules, piece.path, dialect, piece, kinds)
+        source = TrainingFile(rules, Path(str(piece.path)), dialect, piece, kinds)
         batch = source.file.whole(source.used, source.as_is)
         options = row_options(rules, batch)
-        return feature_table(source.columns(batch)), source.labels(batch, known), *options.values()
+        return (
+            feature_table(source.columns(batch)),
+            _labels(rules, batch, source.label, known),
+            *options.values(),
+        )
     except ValueError as error:
         raise ValueError(f"In {piece.path}: {error}") from None

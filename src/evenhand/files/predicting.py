@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from evenhand.estimators.ranker import FairRanker
-from evenhand.files.reading import Batch, DataFile, Dialect
+from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.writing import write_table
 from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import fold
@@ -35,8 +35,9 @@ def scores_of(model: Any, batch: Batch) -> Array:
         return model.predict(X) if isinstance(model, FairRanker) else model._scores(X, batch.table)
 
 
-def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix: str) -> int:
-    """Write the file's rows with `decision` (but for a ranker) and `score` added. Returns their number."""
+def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix: str) -> RowCount:
+    """Write the file's rows with `decision` (but for a ranker) and `score` added."""
+    dialect = dialect.with_missing(model._missing)
     file = DataFile(path, dialect, inputs_of(model), groups=category_columns(model.rules_))
     ranks = isinstance(model, FairRanker)
     added = [prefix + name for name in ["decision", "score"][ranks:]]
@@ -53,4 +54,5 @@ def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix:
                 table = table.append_column(name, [column])
             yield table
 
-    return write_table(output, decided())
+    write_table(output, decided())
+    return file.count

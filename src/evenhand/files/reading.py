@@ -1,43 +1,61 @@
 """Data files as batches of rows, under the column names that the caller asked for."""
 
-from collections import Counter
+import json
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.files.delimited import Source, header_key, open_csv, open_workbook
-from evenhand.files.parquet import Piece, is_parquet, open_parquet, pieces_of
+from evenhand.files.formats import naming_failures, open_table
+from evenhand.files.layout import FOOTER_WITHIN, filled, is_remark
+from evenhand.files.parquet import Piece, open_parquet
+from evenhand.files.source import Chunk, header_key
+from evenhand.files.source import Dialect as Dialect
 from evenhand.files.spellings import Speller
-from evenhand.files.svmlight import is_svmlight, open_svmlight
-from evenhand.inputs.cells import StrayCellError, as_numbers
-from evenhand.inputs.checks import Array, check_choice, listing, nearest
-from evenhand.inputs.columns import Column, read_column
+from evenhand.inputs.arrow import is_text
+from evenhand.inputs.cells import StrayCellError, as_numbers, blanked
+from evenhand.inputs.checks import Array, listing, nearest
+from evenhand.inputs.columns import Column, read_column, spell
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+PANDAS_INDEX = re.compile(r"Unnamed: [\d.]+|__index_level_\d+__|__null_dask_index__")
 
 
-@dataclass(frozen=True)
-class Dialect:
-    """The options that settle what a file leaves open."""
+@dataclass
+class RowCount:
+    """How many rows of a file were read, and which were skipped. It grows as the file is read."""
 
-    encoding: str = "utf-8"
-    separator: str | None = None
-    decimal: str | None = None
-    dates: str | None = None
-    sheet: str | None = None
+    path: Path
+    read: int = 0
+    above: int = 0
+    blank: int = 0
+    footer: list[str] = field(default_factory=list)
+    whole: bool = True
 
-    def __post_init__(self) -> None:
-        check_choice("--decimal", self.decimal or ".", (".", ","))
-        check_choice("--dates", self.dates or "dmy", ("dmy", "mdy"))
-        if self.separator is not None and not (
-            len(self.separator) == 1 and self.separator.isascii()
-        ):
-            raise ValueError(f"--separator must be one character, got {self.separator!r}.")
+    @property
+    def skipped(self) -> int:
+        return self.above + self.blank + len(self.footer)
+
+    def as_dict(self) -> dict[str, int]:
+        return {"rows_read": self.read, "rows_skipped": self.skipped}
+
+    def __str__(self) -> str:
+        if not self.whole:
+            return f"Read the first {self.read:,} rows of {self.path}."
+        kinds = {
+            "above the table": self.above,
+            "blank": self.blank,
+            f"below the table ({listing(self.footer, 3)})": len(self.footer),
+        }
+        skipped = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+        return f"Read {self.read:,} rows of {self.path} and skipped {self.skipped:,}" + (
+            f": {skipped}." if skipped else "."
+        )
 
 
 @dataclass(frozen=True)
@@ -70,8 +88,9 @@ class Batch:
         except StrayCellError as stray:
             raise ValueError(
                 f"Column {stray.column!r} should hold numbers, but row {self.rows[stray.row]} "
-                f"holds {stray.cell!r}. Correct or empty that cell or, if these are categories, "
-                "train with the column listed under `categorical` in the rule file."
+                f"holds {stray.cell!r}. Correct that cell, or say that it means no value: "
+                f"missing = [{json.dumps(stray.cell, ensure_ascii=False)}] in the rule file, or "
+                "--missing. If these are categories, train with the column under `categorical`."
             ) from None
 
 
@@ -90,14 +109,20 @@ class DataFile:
         groups: Collection[str] = (),
         piece: Piece | None = None,
     ) -> None:
-        self.path = path
-        self._source = (
-            open_parquet([piece]) if piece else _open(path, dialect, [*required, *optional])
-        )
-        self._speller = Speller(dialect.decimal, dialect.dates, self._source.separator, groups)
+        self.path, self._dialect, wanted = path, dialect, [*required, *optional]
+        with naming_failures(path, dialect.encoding):
+            self._source = open_parquet([piece]) if piece else open_table(path, dialect, wanted)
+        self._speller = Speller(dialect, self._source.separator, groups)
+        self.count = RowCount(path, above=self._source.above or 0)
         self.header = self._source.names
-        self.names = _renamed(path, self.header, [*required, *optional])
-        """Per column of the file; empty for one without a name."""
+        self.names = _renamed(self.header, wanted)
+        """Per column of the file; empty for one without a name. A name may come twice."""
+        self.index = [
+            name
+            for name, own in zip(self.names, self.header, strict=True)
+            if own in self._source.index or PANDAS_INDEX.fullmatch(own)
+        ]
+        """The columns that hold the row labels of the data frame that the file was saved from."""
         for name in required:
             if name not in self.names:
                 others = [other for other in self.names if other and other not in required]
@@ -106,72 +131,95 @@ class DataFile:
                 )
 
     def batches(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Iterator[Batch]:
-        """Rows that are not blank. Columns in `as_is` hold categories, and are not respelled."""
-        start, found = self._source.first_row, 0
-        for batch in self._source.batches:
-            raw = pa.Table.from_batches([batch]).rename_columns(self.header)
-            filled = self._batch(raw, start, used, as_is)
-            start, found = start + len(raw), found + len(filled.rows)
-            if len(filled.rows):
-                yield filled
-        if not found:
-            raise self._no_rows()
+        """The rows of the table. Columns in `as_is` hold categories, and are not respelled."""
+        return (self.batch(chunk, used, as_is) for chunk in self.chunks())
 
     def whole(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
-        parts = list(self._source.batches)
-        if parts:
-            raw = pa.Table.from_batches(parts).rename_columns(self.header)
-            batch = self._batch(raw, self._source.first_row, used, as_is)
-            if len(batch.rows):
-                return batch
-        raise self._no_rows()
+        return self.batch(Chunk.joined(list(self.chunks())), used, as_is)
 
-    def _no_rows(self) -> ValueError:
-        return ValueError(f"{self.path} has a header but no rows.")
+    def chunks(self) -> Iterator[Chunk]:
+        """The rows as they came, without blank ones and without a footer."""
+        source, count = self._source, self.count
+        held: list[Chunk] = []
+        with naming_failures(self.path, self._dialect.encoding):
+            for whole in source.chunks:
+                chunk = whole.where(_filled(whole.table))
+                count.blank += len(whole.rows) - len(chunk.rows)
+                chunk = Chunk.joined([*held, chunk])
+                # Remarks at the end of a chunk wait: they are a footer only if no record follows.
+                remarks = 0 if source.above is None else _remarks_at_end(chunk.table)
+                body = np.arange(len(chunk.rows)) < len(chunk.rows) - remarks
+                held = [chunk.where(~body)] if remarks else []
+                if body.any():
+                    if source.ragged and source.ragged[0].row < chunk.rows[body][-1]:
+                        raise source.ragged[0].error
+                    count.read += int(body.sum())
+                    yield chunk.where(body)
+        for line in source.ragged:
+            if not is_remark(line.cells, len(self.header) + 2):
+                raise line.error
+        footer = [filled(_row(rest.table, at)) for rest in held for at in range(len(rest.rows))]
+        count.footer = [cells[0][:60] for cells in (*footer, *(s.cells for s in source.ragged))]
+        count.blank += source.blank
+        if not count.read:
+            raise ValueError(f"{self.path} has a header but no rows.")
 
-    def _batch(self, raw: pa.Table, start: int, used: Sequence[str], as_is: Sequence[str]) -> Batch:
-        filled = _filled(raw)
-        rows = start + np.flatnonzero(filled)
-        raw = raw if filled.all() else raw.filter(filled)
-        columns = {name: raw.column(self.names.index(name)).combine_chunks() for name in used}
-        text = {
-            name: cells for name, cells in columns.items() if is_text(cells) and name not in as_is
-        }
-        return Batch(raw, pa.table(columns | self._speller.respell(text, rows)), rows)
+    def batch(self, chunk: Chunk, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
+        columns, typed = {}, {}
+        for name in used:
+            if (row := self.first_difference(chunk, name)) is not None:
+                raise ValueError(
+                    f"{self.path} has more than one column named {name!r}, and they differ in row "
+                    f"{row}. Rename one or, if neither is needed, list the name under drop."
+                )
+            position = self.names.index(name)
+            cells = chunk.table.column(position).combine_chunks()
+            columns[name] = blanked(cells, self._dialect.missing)
+            if position in chunk.typed:
+                typed[name] = chunk.typed[position]
+        text = {n: cells for n, cells in columns.items() if is_text(cells.type) and n not in as_is}
+        table = pa.table(columns | self._speller.respell(text, chunk.rows, typed))
+        return Batch(chunk.table.rename_columns(self.header), table, chunk.rows)
 
-
-def is_text(cells: pa.Array | pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
+    def first_difference(self, chunk: Chunk, name: str) -> int | None:
+        """The first row in which the columns of this name differ, if there are several."""
+        first, *others = (chunk.table.column(at) for at, n in enumerate(self.names) if n == name)
+        for other in (other for other in others if not other.equals(first)):
+            for row, *pair in zip(chunk.rows, first.to_pylist(), other.to_pylist(), strict=True):
+                if spell(pair[0]).strip() != spell(pair[1]).strip():
+                    return int(row)
+        return None
 
 
 def _filled(table: pa.Table) -> Array:
-    filled = np.zeros(len(table), bool)
+    found = np.zeros(len(table), bool)
     for cells in table.columns:
-        if is_text(cells):
-            filled |= np.asarray(pc.match_substring_regex(cells, r"\S").fill_null(False))
+        if is_text(cells.type):
+            found |= np.asarray(pc.match_substring_regex(cells, r"[^\s\x1a]").fill_null(False))
         else:
-            filled |= np.asarray(cells.is_valid())
-        if filled.all():
+            found |= np.asarray(cells.is_valid())
+        if found.all():
             break
-    return filled
+    return found
 
 
-def _open(path: Path, dialect: Dialect, wanted: Sequence[str]) -> Source:
-    if is_parquet(path):
-        return open_parquet(pieces_of(path))
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    if path.suffix.lower() in WORKBOOKS:
-        return open_workbook(path, wanted, dialect.sheet)
-    if is_svmlight(path, dialect.encoding):
-        return open_svmlight(path, wanted, dialect.encoding)
-    return open_csv(path, wanted, dialect.encoding, dialect.separator)
+def _row(table: pa.Table, at: int) -> list[str]:
+    return [spell(cells[at].as_py()) if cells[at].is_valid else "" for cells in table.columns]
 
 
-def _renamed(path: Path, header: Sequence[str], wanted: Sequence[str]) -> list[str]:
+def _remarks_at_end(table: pa.Table) -> int:
+    """How many of the last rows are totals or sentences that start with no value of the table."""
+    last = (_row(table, at) for at in range(len(table) - 1, -1, -1)[:FOOTER_WITHIN])
+    remarks = list(takewhile(lambda row: filled(row) and is_remark(filled(row), len(row)), last))
+    for count, row in enumerate(remarks):
+        position = next(position for position, cell in enumerate(row) if cell.strip())
+        above = table.column(position)[: len(table) - len(remarks)]
+        if not is_text(above.type) or pc.index(above, row[position]).as_py() >= 0:
+            return count
+    return len(remarks)
+
+
+def _renamed(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
     names = [name.strip() for name in header]
     spelled = {header_key(name): name for name in wanted if name not in names}
-    names = [name if name in wanted else spelled.get(header_key(name), name) for name in names]
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ValueError(f"{path} has more than one column named {listing(twice)}. Rename them.")
-    return names
+    return [name if name in wanted else spelled.get(header_key(name), name) for name in names]

@@ -1,6 +1,7 @@
 """Rule files: TOML that says all that Python can, functions aside."""
 
 import inspect
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from evenhand import multipliers, solvers
 from evenhand.estimators.classifier import FairClassifier
 from evenhand.estimators.ranker import FairRanker
+from evenhand.files.source import Dialect
 from evenhand.inputs.checks import check_choice, check_number, nearest
+from evenhand.inputs.columns import spell
 from evenhand.learners.catalogue import build_learner
 from evenhand.rules.groupings import Bins, Intersections, Thresholds
 from evenhand.rules.metrics import Metric
@@ -20,13 +23,20 @@ from evenhand.rules.noisy import Noisy, from_counts
 from evenhand.rules.rules import Bound, Parity, Rule, check_kind, columns_of
 
 MOST_BYTES = 1 << 20
+LONG_KEY = re.compile(
+    rb"""(?m)(^|[\[{,])[ \t]*+(([\w-]++|"(?:[^"\\\n]|\\.){0,999}+"|'[^'\n]{0,999}+')[ \t]*+\.[ \t]*+){16}"""
+)
+"""A dotted key of many parts, which takes the TOML parser quadratic time."""
+
+Value = str | bool | int | float
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
     label: str | None = None
-    positive: str | bool | int | float | None = None
+    positive: Value | list[Value] | None = None
+    missing: list[str | int | float] = []
     weight: str | None = None
     query: str | None = None
     drop: list[str] = []
@@ -63,6 +73,19 @@ class RuleFile:
         return [*self.settings.categorical, *filter(None, [self.settings.query])]
 
     @property
+    def merges(self) -> bool:
+        """Whether `positive` is a list, so that the label may have any number of values."""
+        return isinstance(self.settings.positive, list)
+
+    @property
+    def positive(self) -> list[Value]:
+        named = self.settings.positive
+        return named if isinstance(named, list) else [] if named is None else [named]
+
+    def dialect(self, flags: Dialect) -> Dialect:
+        return flags.with_missing(map(spell, self.settings.missing))
+
+    @property
     def graded(self) -> bool:
         """Whether the label is a number, higher for better, and not one of two classes."""
         return self.settings.query is not None and self.settings.positive is None
@@ -73,6 +96,8 @@ def read_rule_file(path: Path) -> RuleFile:
         content = file.read(MOST_BYTES + 1)
     if len(content) > MOST_BYTES:
         raise ValueError(f"{path} is past the limit of 1 MiB for a rule file. Is it the data?")
+    if LONG_KEY.search(content):
+        raise ValueError(f"{path} has a key of more than 16 dotted parts. Is it a rule file?")
     try:
         return _build(_settings(tomllib.loads(content.decode("utf-8-sig"))))
     except UnicodeDecodeError:
@@ -108,6 +133,8 @@ def _build(settings: Settings) -> RuleFile:
             rules.append(_rule(entry))
         except (TypeError, ValueError) as error:
             raise ValueError(f"rule {number}: {error}") from None
+    if settings.positive == []:
+        raise ValueError("positive is an empty list. Name the favourable values of the label.")
     if both := sorted(set(settings.drop) & set(settings.keep)):
         raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
     ranks = settings.query is not None

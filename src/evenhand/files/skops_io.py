@@ -7,7 +7,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from evenhand.files.migrations import complete, with_current_trees
+from evenhand.files.migrations import complete, upgraded
+from evenhand.files.stand_ins import with_stand_ins, without_stand_ins
 from evenhand.inputs.checks import listing
 
 _ALLOWED = {
@@ -28,17 +29,30 @@ _ALLOWED = {
     "sklearn.compose._column_transformer": "make_column_selector",
     "sklearn.ensemble._hist_gradient_boosting.binning": "_BinMapper",
     "sklearn.ensemble._hist_gradient_boosting.predictor": "TreePredictor",
+    "sklearn.feature_selection._mutual_info": "mutual_info_classif",
     "sklearn.feature_selection._univariate_selection": "chi2 f_classif",
+    "sklearn.gaussian_process._gpc": "_BinaryGaussianProcessClassifierLaplace",
+    "sklearn.gaussian_process.kernels": "ConstantKernel DotProduct Matern Product RBF Sum WhiteKernel",
     "sklearn.linear_model._sgd_fast": "Hinge ModifiedHuber SquaredHinge",
-    "sklearn.metrics._classification": "accuracy_score balanced_accuracy_score f1_score",
+    "sklearn.metrics._classification": (
+        "accuracy_score balanced_accuracy_score brier_score_loss cohen_kappa_score f1_score "
+        "fbeta_score jaccard_score log_loss matthews_corrcoef precision_score recall_score"
+    ),
     "sklearn.metrics._dist_metrics": "EuclideanDistance64 ManhattanDistance64",
-    "sklearn.metrics._scorer": "_CurveScorer _PassthroughScorer _Scorer",
-    "sklearn.model_selection._split": "KFold ShuffleSplit StratifiedKFold StratifiedShuffleSplit",
+    "sklearn.metrics._ranking": "average_precision_score roc_auc_score",
+    "sklearn.metrics._scorer": "_CurveScorer _MultimetricScorer _PassthroughScorer _Scorer",
+    "sklearn.model_selection._split": (
+        "KFold LeaveOneOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit "
+        "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
+    ),
+    "sklearn.model_selection._search_successive_halving": "HalvingGridSearchCV HalvingRandomSearchCV",
+    "sklearn.multiclass": "_ConstantPredictor",
     "sklearn.neighbors._ball_tree": "BallTree",
     "sklearn.neighbors._kd_tree": "KDTree",
     "sklearn.neural_network._stochastic_optimizers": "AdamOptimizer SGDOptimizer",
     "sklearn.tree._tree": "Tree",
     "sklearn.utils._bunch": "Bunch",
+    "sklearn.utils._metadata_requests": "MetadataRequest MethodMetadataRequest",
     "sklearn.utils.validation": "check_array",
     "xgboost.core": "Booster",
     "xgboost.sklearn": "XGBClassifier XGBRFClassifier",
@@ -53,7 +67,7 @@ def dumps(value: Any) -> bytes:
     skops = import_module("skops.io")  # slow to import, and boosters do without it
     name = type(value).__name__
     try:
-        content = skops.dumps(value)
+        content = skops.dumps(with_stand_ins(value, ALLOWED))
     except Exception as error:  # skops passes on whatever an object's own state raises
         raise TypeError(
             f"{name} cannot be saved without pickle ({error}). Give it plain lists and numbers."
@@ -77,7 +91,7 @@ def dumps(value: Any) -> bytes:
 def loads(content: bytes, check: Callable[[zipfile.ZipFile], None]) -> Any:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check(archive)
-        content = with_current_trees(archive) or content
+        content = upgraded(archive) or content
     value = import_module("skops.io").loads(content, trusted=ALLOWED)
     complete(value)
-    return value
+    return without_stand_ins(value)

@@ -1,14 +1,16 @@
 """Numbers and dates as spreadsheets spell them, rewritten as 1234.5 and 2024-01-31."""
 
-import re
+import warnings
 from collections.abc import Collection, Mapping
-from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.inputs.cells import MOSTLY, NUMBER_GAPS, matches
+from evenhand.files.dates import Dates, as_iso, completed
+from evenhand.files.source import Dialect
+from evenhand.inputs.cells import DATE, ISO_DATE, MOSTLY, NUMBER_GAPS, matches
 from evenhand.inputs.checks import Array
 
 _SPACE = "[ \u00a0\u202f'’]"
@@ -23,12 +25,8 @@ _ORNAMENTS = (
     ("^[−–](.+)", r"-\1"),
     (r"^\((.+)\)$|^(.*\d)-$", r"-\1\2"),
 )
-_DATE = (
-    r"^(\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d{4}[./]\d\d?[./]\d"
-    r"|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}|[a-z]{3,9} \d\d?, \d{4})\b"
-)
-_ORDERS = {"dmy": "%d %m", "mdy": "%m %d"}
-_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_USUAL_LAST_YEAR = 2068
+"""POSIX reads the years 69 to 99 as 1969 to 1999, and 00 to 68 as 2000 to 2068."""
 
 
 class Speller:
@@ -37,21 +35,24 @@ class Speller:
     What a batch settles holds for the later ones.
     """
 
-    def __init__(
-        self, decimal: str | None, dates: str | None, separator: str | None, groups: Collection[str]
-    ) -> None:
-        self._groups = groups
-        self._decimal, self._dates, self._separator = decimal, dates, separator
+    def __init__(self, dialect: Dialect, separator: str | None, groups: Collection[str]) -> None:
+        self._dialect, self._separator, self._groups = dialect, separator, groups
         self._marks: dict[str, str] = {}
         self._orders: dict[str, str] = {}
 
-    def respell(self, columns: Mapping[str, pa.Array], rows: Array) -> dict[str, pa.Array]:
-        """`rows` holds the row numbers, for messages."""
-        texts = {name: _Cells(name, cells, rows) for name, cells in columns.items()}
+    def respell(
+        self, columns: Mapping[str, pa.Array], rows: Array, typed: Mapping[str, Array]
+    ) -> dict[str, pa.Array]:
+        """`rows` holds the row numbers, for messages. Cells marked in `typed` stay as they are."""
+        texts = {
+            name: _Cells(name, cells, rows, typed.get(name)) for name, cells in columns.items()
+        }
+        dated = {name: cells for name, cells in texts.items() if cells.mostly(cells.dated)}
         numeric = {
             name: cells
             for name, cells in texts.items()
-            if cells.mostly(cells.numeric)
+            if name not in dated
+            and cells.mostly(cells.numeric, typed=True)
             and (name not in self._groups or cells.bare.equals(cells.plain))
         }
         for name, cells in numeric.items():
@@ -60,16 +61,15 @@ class Speller:
         respelled = {}
         for name, cells in texts.items():
             if name in numeric:
-                respelled[name] = cells.as_numbers(self._mark_of(cells))
-            elif cells.mostly(matches(cells.plain, _DATE)):
-                respelled[name] = self._as_dates(cells)
+                levels = cells.as_numbers(self._mark_of(cells))
             else:
-                respelled[name] = cells.rewritten(cells.levels)
+                levels = self._as_dates(cells) if name in dated else cells.levels
+            respelled[name] = cells.rewritten(levels)
         return respelled
 
     def _mark_of(self, cells: "_Cells") -> str:
-        if self._decimal:
-            return self._decimal
+        if self._dialect.decimal:
+            return self._dialect.decimal
         either = cells.fits["."] & cells.fits[","]
         commas, points = (either & matches(cells.bare, mark) for mark in (",", r"\."))
         elsewhere = set(self._marks.values())
@@ -86,57 +86,87 @@ class Speller:
         return mark
 
     def _as_dates(self, cells: "_Cells") -> pa.Array:
-        texts = cells.plain.to_pylist()
-        chosen = self._dates or self._orders.get(cells.name)
-        read = {order: [_date(text, order) for text in texts] for order in _ORDERS}
-        if chosen is None:
-            failures = {order: dates.count(None) for order, dates in read.items()}
-            chosen = min(failures, key=lambda order: failures[order])
-            if len(set(failures.values())) > 1:
-                self._orders[cells.name] = chosen
-            elif (differ := np.array(read["dmy"]) != np.array(read["mdy"])).any():
-                raise cells.error(
-                    differ,
-                    "which may have the day or the month first",
-                    "Say which with --dates dmy or --dates mdy.",
-                )
-        pairs = zip(read[chosen], cells.levels.to_pylist(), strict=True)
-        return cells.rewritten(pa.array([date or level for date, level in pairs], pa.string()))
+        if matches(cells.plain, ISO_DATE)[cells.dated].all():
+            return completed(cells.levels)
+        dates, last_year = Dates(cells.plain), self._dialect.last_year
+        chosen = self._dialect.dates or self._orders.get(cells.name)
+        read = {
+            order: dates.read(order, last_year or _USUAL_LAST_YEAR)
+            for order in ([chosen] if chosen else ["dmy", "mdy"])
+        }
+        failures = {order: np.isnat(moments).sum() for order, (moments, _) in read.items()}
+        order = min(failures, key=lambda order: failures[order])
+        moments, short = read[order]
+        valid = cells.dated & ~np.isnat(moments)
+        if not chosen and not cells.mostly(valid):  # codes, such as 20-45-67
+            return cells.levels
+        if len(set(failures.values())) > 1:
+            self._orders[cells.name] = order
+        elif not chosen and (differ := valid & (moments != read["mdy"][0])).any():
+            raise cells.error(
+                differ,
+                "which may have the day or the month first",
+                "Say which with --dates dmy or --dates mdy.",
+            )
+        if last_year is None and (short & valid).any():
+            _check_century(cells, moments, short & valid)
+        return pc.if_else(valid, as_iso(moments), cells.levels)
 
 
-def _date(text: str, order: str) -> str | None:
-    words = re.sub(r"[\s,./-]+", " ", text)
-    days = [f"{start} {year}" for year in ("%Y", "%y") for start in (_ORDERS[order], "%d %b")]
-    days += ["%Y %m %d", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
-    for layout in (day + time for time in _TIMES if bool(time) == (":" in text) for day in days):
-        try:
-            return datetime.strptime(words, layout).isoformat()
-        except ValueError:
-            continue
-    return None
+def _check_century(cells: "_Cells", moments: Array, short: Array) -> None:
+    """A year of two digits that would lie in the future may as well be a year of birth."""
+    today = np.datetime64("today")
+    if (future := short & (moments >= today + 1)).any():
+        raise cells.error(
+            future,
+            "whose year may be in this century or the last",
+            f"Name the latest year that a date can have, as in --last-year {str(today)[:4]}.",
+        )
+    warnings.warn(
+        f"Column {cells.name!r} has years of two digits. They are read as 1969 or later; "
+        "--last-year names another hundred years.",
+        stacklevel=2,
+    )
 
 
 class _Cells:
     """A column's distinct cells: trimmed, `plain` in lower case, and `bare` without ornaments."""
 
-    def __init__(self, name: str, cells: pa.Array, rows: Array) -> None:
-        self.name, self._rows = name, rows
-        coded = pc.dictionary_encode(cells.fill_null(""))
+    def __init__(self, name: str, cells: pa.Array, rows: Array, typed: Array | None) -> None:
+        self.name, self._rows, self._cells, self._typed = name, rows, cells, typed
+        text = cells if typed is None else pc.if_else(typed, "", cells)
+        coded = pc.dictionary_encode(text.fill_null(""))
         self._codes = coded.indices.to_numpy()
         trimmed = pc.utf8_trim_whitespace(coded.dictionary.cast(pa.string()))
         self.levels = pc.replace_substring_regex(trimmed, '^=?"(.*)"$', r"\1")
-        self.bare = self.plain = pc.utf8_lower(self.levels)
+        self.plain = pc.utf8_lower(self.levels)
         self._counts = np.bincount(self._codes, minlength=len(self.levels))
         self._counts[np.asarray(pc.is_in(self.plain, pa.array(sorted(NUMBER_GAPS))))] = 0
-        if not matches(self.plain, r"^[\w.+]*$|^-[\d.]+$").all():
-            for pattern, replacement in _ORNAMENTS:
-                self.bare = pc.replace_substring_regex(self.bare, pattern, replacement)
-        digits = matches(self.bare, r"^[+-]?[.,]?\d")
-        self.fits = {mark: digits & matches(self.bare, form) for mark, form in _NUMBER.items()}
-        self.numeric = self.fits["."] | self.fits[","]
+        self.dated = matches(self.plain, DATE)
 
-    def mostly(self, levels: Array) -> bool:
-        return bool(self._counts[levels].sum() >= max(MOSTLY * self._counts.sum(), 1))
+    @cached_property
+    def bare(self) -> pa.Array:
+        bare = self.plain
+        if not matches(bare, r"^[\w.+]*$|^-[\d.]+$").all():
+            for pattern, replacement in _ORNAMENTS:
+                bare = pc.replace_substring_regex(bare, pattern, replacement)
+        return bare
+
+    @cached_property
+    def fits(self) -> dict[str, Array]:
+        """Per decimal mark, which levels are numbers under it."""
+        digits = matches(self.bare, r"^[+-]?[.,]?\d")
+        return {mark: digits & matches(self.bare, form) for mark, form in _NUMBER.items()}
+
+    @property
+    def numeric(self) -> Array:
+        return self.fits["."] | self.fits[","]
+
+    def mostly(self, levels: Array, typed: bool = False) -> bool:
+        """Whether these levels, with the `typed` cells or without, make up most of the column."""
+        others = 0 if self._typed is None else self._typed.sum()
+        found = self._counts[levels].sum()
+        return bool(found and found + typed * others >= MOSTLY * (self._counts.sum() + others))
 
     def evident_mark(self) -> str | None:
         """The mark of the cells that can be read one way only, by a majority."""
@@ -155,10 +185,11 @@ class _Cells:
             )
         digits = pc.replace_substring_regex(self.bare, f"{other}|{_SPACE}", "")
         digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "%", "e-2")
-        return self.rewritten(pc.if_else(self.numeric, digits, self.levels))
+        return pc.if_else(self.numeric, digits, self.levels)
 
     def rewritten(self, levels: pa.Array) -> pa.Array:
-        return levels.take(self._codes)
+        cells = levels.take(self._codes)
+        return cells if self._typed is None else pc.if_else(self._typed, self._cells, cells)
 
     def error(self, levels: Array, problem: str, remedy: str) -> ValueError:
         row = int(np.argmax(levels[self._codes]))

@@ -2,17 +2,19 @@
 
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from evenhand.files.delimited import header_key
-from evenhand.files.reading import DataFile, Dialect
-from evenhand.files.roles import CLEAR_POSITIVE, is_id, label_key
+from evenhand.files.labels import CLEAR_POSITIVE, label_key
+from evenhand.files.reading import DataFile, Dialect, RowCount
+from evenhand.files.roles import is_id
+from evenhand.files.source import header_key
 from evenhand.inputs.atomic import replacing
-from evenhand.inputs.cells import StrayCellError, interpret
+from evenhand.inputs.cells import StrayCellError, interpret, stray_cells
 from evenhand.inputs.columns import Column, Numbers
 
 LABEL = re.compile(r"\b(label|target|outcome|class|y|relevance)\b")
@@ -24,24 +26,41 @@ FAVOURABLE = {"yes", "y", "good", "approved", "accepted", "passed", "hired", "re
 MOST_GROUPS, SMALL_GROUP = 12, 400
 
 
-def write_starter(path: Path, dialect: Dialect, output: Path, label: str | None) -> None:
+def write_starter(path: Path, dialect: Dialect, output: Path, label: str | None) -> RowCount:
+    """Guess from the first batch of rows."""
     if output.exists():
         raise ValueError(f"{output} exists already. Remove it, or name another file with -o.")
     file = DataFile(path, dialect, list(filter(None, [label])))
-    names = [name for name in file.names if name]
-    batch = next(file.batches(names))
+    chunks = file.chunks()
+    chunk = next(chunks)
+    names = [n for n in dict.fromkeys(file.names) if n and (n not in file.index or n == label)]
+    twice = [name for name in names if name != label and file.first_difference(chunk, name)]
+    names = [name for name in names if name not in twice]
+    batch = file.batch(chunk, names)
+    count = (
+        file.count if next(chunks, None) is None else RowCount(path, len(chunk.rows), whole=False)
+    )
     nested = [field.name for field in batch.table.schema if pa.types.is_nested(field.type)]
     columns = {name: batch.column(name) for name in names if name not in nested or name == label}
-    text = _Starter(columns, label).text(path.name, nested)
+    text = _Starter(columns, label).text(path.name, [*nested, *twice], dialect.missing)
     with replacing(output) as draft:
         draft.write_text(text, encoding="utf-8")
+    return count
 
 
 def _typed(name: str, column: Column) -> Column:
     try:
         return interpret(name, column)
-    except StrayCellError:  # fit will name the cell
+    except StrayCellError:  # offered under `missing`
         return column
+
+
+def _strays(name: str, column: Column) -> list[str]:
+    try:
+        interpret(name, column)
+    except StrayCellError:
+        return stray_cells(column.as_text())
+    return []
 
 
 def _toml(value: Any) -> str:
@@ -52,6 +71,7 @@ def _toml(value: Any) -> str:
 class _Starter:
     def __init__(self, columns: dict[str, Column], label: str | None) -> None:
         self._columns = {name: _typed(name, column) for name, column in columns.items()}
+        self._strays = {name: _strays(name, column) for name, column in columns.items()}
         self._values = {name: column.as_text().merged()[0] for name, column in columns.items()}
         self._query = next((name for name in columns if QUERY.search(header_key(name))), None)
         self._sensitive = [name for name in columns if SENSITIVE.search(header_key(name))]
@@ -68,7 +88,7 @@ class _Starter:
             raise ValueError("No column holds two classes, as a label must. Name it with --label.")
         return next((name for name in fitting if LABEL.search(header_key(name))), fitting[-1])
 
-    def text(self, source: str, unreadable: list[str]) -> str:
+    def text(self, source: str, unreadable: list[str], missing: Sequence[str]) -> str:
         others = [name for name in self._columns if name not in (self._label, self._query)]
         named = [name for name in self._sensitive if name in others]
         few = [name for name in others if 2 <= len(self._values[name].levels) <= MOST_GROUPS]
@@ -95,6 +115,7 @@ class _Starter:
             "",
             "# The learner sees all other columns, but not those that a rule groups by.",
             f"drop = {_toml(dropped)}  # no features either",
+            *self._about_missing(missing, [name for name in others if name not in dropped]),
             "# keep = []         # columns that a rule groups by and the learner may see",
             "# categorical = []  # numbers that are codes",
             '# weight = ""       # a column of sample weights',
@@ -108,6 +129,16 @@ class _Starter:
             lines += ["", *(f"# {line}" for line in self._rule(name))]
         return "\n".join([*lines, ""])
 
+    def _about_missing(self, missing: Sequence[str], features: list[str]) -> list[str]:
+        """Words among numbers are likely to mean no value. `fit` names cells such as "12 kg"."""
+        strays = (cell for name in features for cell in self._strays[name])
+        words = list(dict.fromkeys([*missing, *(c for c in strays if not re.search(r"\d", c))]))
+        if words:
+            return [
+                f"missing = {_toml(words[: MOST_GROUPS + len(missing)])}  # cells that mean no value"
+            ]
+        return ["# missing = []      # cells that mean no value"]
+
     def _about_label(self) -> list[str]:
         values, lines = (
             self._values[self._label],
@@ -119,10 +150,19 @@ class _Starter:
                 f"query = {_toml(self._query)}  # documents are ranked within its values",
             ]
         self._query = None
-        if len(values.levels) != 2:
+        if not 2 <= len(values.levels) <= MOST_GROUPS:
             raise ValueError(
-                f"Column {self._label!r} holds {len(values.levels):,} values, and a label needs two."
+                f"Column {self._label!r} holds {len(values.levels):,} values, and a label needs two "
+                "or a few."
             )
+        if len(values.levels) > 2:
+            commonest = values.levels[int(values.counts().argmax())]
+            rest = [level for level in values.levels if level != commonest]
+            return [
+                *lines,
+                f"positive = {_toml([commonest])}  # list all that count as selected; "
+                f"the others are {_toml(rest)}",
+            ]
         keys = [label_key(level) for level in values.levels]
         clear = CLEAR_POSITIVE.get(tuple(sorted(keys)))
         likely = [key == clear or key in FAVOURABLE for key in keys]

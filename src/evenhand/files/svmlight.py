@@ -3,26 +3,25 @@
 import io
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 from sklearn.datasets import load_svmlight_file
 
-from evenhand.files.delimited import Source, first_lines, header_key, open_text
+from evenhand.files.source import Chunk, Location, Source, header_key, open_text
 
 MOST_FEATURES = 10_000
 
 
-def is_svmlight(path: Path, encoding: str) -> bool:
-    return any(re.match(r"\s*[-+.\d]+\s+qid:", line) for line in first_lines(path, encoding))
+def is_svmlight(lines: Sequence[str]) -> bool:
+    return any(re.match(r"\s*[-+.\d]+\s+qid:", line) for line in lines)
 
 
-def open_svmlight(path: Path, wanted: Sequence[str], encoding: str) -> Source:
+def open_svmlight(path: Location, wanted: Sequence[str], encoding: str) -> Source:
     """A feature that a line leaves out is 0, and so is one that is wanted and on no line."""
+    with open_text(path, encoding) as text:
+        content = io.BytesIO(text.read().encode())
     try:
-        with open_text(path, encoding) as text:
-            content = io.BytesIO(text.read().encode())
         X, labels, queries = load_svmlight_file(content, query_id=True, zero_based=True)
     except (ValueError, OverflowError) as error:
         raise ValueError(
@@ -45,4 +44,4 @@ def open_svmlight(path: Path, wanted: Sequence[str], encoding: str) -> Source:
     columns = {"label": labels, "qid": queries} | {
         f"f{k}": v for k, v in zip(numbers, features, strict=True)
     }
-    return Source(list(columns), iter([pa.record_batch(columns)]))
+    return Source(list(columns), iter([Chunk(pa.table(columns), 1 + np.arange(len(labels)))]))

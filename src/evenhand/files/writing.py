@@ -1,7 +1,10 @@
 """Tables out, a batch at a time."""
 
+import json
 from collections.abc import Iterable
 from contextlib import ExitStack
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,23 +12,28 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from evenhand.files.parquet import PARQUET
-from evenhand.files.reading import WORKBOOKS, is_text
+from evenhand.files.records import JSON, STATISTICAL, WORKBOOKS
+from evenhand.files.source import suffix_of
+from evenhand.inputs.arrow import is_text
 from evenhand.inputs.atomic import replacing
 
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 HARMLESS = r"^\s*([+-][\d.,]*(\d[eE][+-]?\d+)?%?|--)\s*$"
 
 
-def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
-    """Write Parquet, TSV or CSV (gzipped for .gz), by the name. Returns the number of rows."""
-    if path.suffix.lower() in WORKBOOKS:
-        raise ValueError(f"Cannot write the workbook {path}. Name a .csv or .parquet file.")
+def write_table(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Write Parquet, TSV or CSV (gzipped for .gz), by the name."""
+    if suffix_of(path) in (*WORKBOOKS, *JSON, *STATISTICAL) or path.suffix.lower() in (
+        ".zip",
+        ".xz",
+    ):
+        raise ValueError(f"Cannot write a file such as {path}. Name a .csv or .parquet file.")
     as_parquet = path.suffix.lower() in PARQUET
     options = csv.WriteOptions(delimiter="\t" if ".tsv" in path.suffixes else ",")
-    rows, writer = 0, None
+    writer = None
     with replacing(path) as draft, ExitStack() as open_files:
         for table in tables:
-            table = table if as_parquet else _for_spreadsheets(table)
+            table = _with_distinct_names(table) if as_parquet else _for_spreadsheets(table)
             if writer is None and as_parquet:
                 writer = open_files.enter_context(parquet.ParquetWriter(draft, table.schema))
             elif writer is None:
@@ -33,17 +41,37 @@ def write_table(path: Path, tables: Iterable[pa.Table]) -> int:
                 writer = csv.CSVWriter(sink, table.schema, write_options=options)
                 open_files.enter_context(writer)
             writer.write_table(table)
-            rows += len(table)
-    return rows
+
+
+def _with_distinct_names(table: pa.Table) -> pa.Table:
+    """Parquet's readers need them. A second "age" becomes "age.1", as in pandas."""
+    names: dict[str, None] = {}
+    for name in table.column_names:
+        options = chain([name], (f"{name}.{number}" for number in count(1)))
+        names[next(option for option in options if option not in names)] = None
+    return table.rename_columns(list(names))
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:
     names = _defused(pa.array(table.column_names)).to_pylist()
-    columns = [
-        cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
-        for cells in table.columns
-    ]
-    return pa.table([_defused(cells) if is_text(cells) else cells for cells in columns], names)
+    columns = map(_flat, table.columns)
+    return pa.table([_defused(cells) if is_text(cells.type) else cells for cells in columns], names)
+
+
+def _flat(cells: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Categories as their values, and lists, records and bytes as text."""
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        return _flat(cells.cast(kind.value_type))
+    if pa.types.is_nested(kind):
+        write = partial(json.dumps, ensure_ascii=False, default=str)
+    elif "binary" in str(kind):
+        write = partial(bytes.decode, errors="backslashreplace")
+    else:
+        return cells
+    return pa.array(
+        [None if cell is None else write(cell) for cell in cells.to_pylist()], pa.string()
+    )
 
 
 def _defused(cells: pa.Array) -> pa.Array:

@@ -22,7 +22,7 @@ def listing(items: Sequence[object], most: int = 8) -> str:
 def nearest(name: object, valid: Iterable[str]) -> str:
     """A sentence that offers the closest valid name, or else lists them."""
     folded = {choice.casefold(): choice for choice in valid}
-    close = get_close_matches(str(name).casefold(), folded, n=1)
+    close = get_close_matches(str(name)[:200].casefold(), folded, n=1)
     if close:
         return f"Did you mean {folded[close[0]]!r}?"
     return f"Choose from {listing(list(folded.values()), most=20)}."

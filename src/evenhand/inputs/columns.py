@@ -1,5 +1,6 @@
 """One column of any container, as numbers or as coded text."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 from unicodedata import normalize
@@ -9,12 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenhand.inputs.arrow import is_number_type, is_text, plain
 from evenhand.inputs.checks import Array
 
 GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "-", "--", "\\n"})
 """Spellings of a missing value, after `fold`."""
 
 MICROSECONDS_A_DAY = 86_400e6
+
+_END = r"(-?\d[\d.e+-]*|-?inf)"
+_INTERVAL = re.compile(rf"\{{'left': {_END}, 'right': {_END}\}}|\[{_END}, {_END}\)")
 
 
 def spell(value: Any) -> str:
@@ -25,7 +30,12 @@ def spell(value: Any) -> str:
 
 
 def fold(text: str) -> str:
-    """What is left of a text when letter case, stray spaces and Unicode form do not count."""
+    """What is left of a text when letter case, stray spaces and Unicode form do not count.
+
+    An interval is known by its ends, since archives of format 1 did not keep which one is closed.
+    """
+    if text.startswith(("{", "[")) and (ends := _INTERVAL.fullmatch(text)):
+        return "({}, {}]".format(*filter(None, ends.groups()))
     return " ".join(normalize("NFKC", text).split()).casefold()
 
 
@@ -87,15 +97,19 @@ class Text:
 Column = Numbers | Text
 
 
-def _natural_order(key: str) -> tuple[int, str]:
-    return (len(key) if key.isdecimal() else 1 << 30, key)
+def _natural_order(key: str) -> tuple[int, float, str]:
+    """Whole numbers by size, then intervals by their lower end, then text."""
+    if key.isdecimal():
+        return 0, len(key), key
+    lower = re.match(r"\((-?\d+\.?\d*|-inf), ", key) if key.startswith("(") else None
+    return (1, float(lower[1]), key) if lower else (2, 0, key)
 
 
 def read_column(values: Any) -> Column:
     """Read a list, a NumPy array, or a pandas, Polars or Arrow column."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
         return Numbers(values.astype(np.float64, copy=False))
-    array = _to_arrow(values)
+    array = to_arrow(values)
     kind = array.type
     if pa.types.is_dictionary(kind):
         return _text(array, declared=True)
@@ -105,8 +119,7 @@ def read_column(values: Any) -> Column:
     if pa.types.is_duration(kind):
         ticks = pc.cast(array, pa.duration("us"), safe=False).cast(pa.int64())
         return Numbers(ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)
-    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-    if any(test(kind) for test in numeric):
+    if is_number_type(kind):
         return Numbers(pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     if pa.types.is_nested(kind):
         raise TypeError(f"A cell must be a string or a number, but a column holds {kind}.")
@@ -118,16 +131,20 @@ def as_names(values: Any, numbers: Numbers) -> Column:
     long = np.fmax.reduce(np.abs(numbers.values), initial=0) >= 2**53
     if not long and isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
         return numbers
-    array = _to_arrow(values)
+    array = to_arrow(values, as_names=True)
     if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
         moments = pc.cast(array, pa.timestamp("s"), safe=False)
         return _text(
             pc.dictionary_encode(pc.strftime(moments, "%Y-%m-%dT%H:%M:%S")), declared=False
         )
-    return _text(pc.dictionary_encode(array), declared=False) if long else numbers
+    return (
+        _text(pc.dictionary_encode(array), declared=False)
+        if long or is_text(array.type)
+        else numbers
+    )
 
 
-def _to_arrow(values: Any) -> pa.Array:
+def to_arrow(values: Any, as_names: bool = False) -> pa.Array:
     try:
         if nw.dependencies.is_polars_series(values):
             values = values.to_arrow()
@@ -135,7 +152,8 @@ def _to_arrow(values: Any) -> pa.Array:
             values = pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
         values = pa.array([None if cell is None else spell(cell) for cell in values], pa.string())
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    return plain(whole, as_names=as_names)
 
 
 def _text(coded: pa.DictionaryArray, declared: bool) -> Text:

@@ -1,17 +1,18 @@
 """A view of the user's table that reads each column at most once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import copy
 from math import prod
 from typing import Any
 
 import narwhals as nw
 import numpy as np
+import pyarrow as pa
 from scipy import sparse
 
-from evenhand.inputs.cells import as_numbers, interpret
+from evenhand.inputs.cells import as_numbers, blanked, interpret
 from evenhand.inputs.checks import Array, nearest
-from evenhand.inputs.columns import Column, Numbers, as_names, read_column
+from evenhand.inputs.columns import Column, Numbers, as_names, read_column, to_arrow
 
 
 def is_dask(data: Any) -> bool:
@@ -79,6 +80,16 @@ class Table:
         ):
             return self
         return Table(frame.select(names).to_native(), self.argument)
+
+    def without(self, missing: Sequence[str]) -> "Table":
+        """All rows, with no value in the cells that are one of `missing`."""
+        if not missing:
+            return self
+        columns = {
+            name: blanked(to_arrow(cells), missing) for name, cells in self._columns().items()
+        }
+        table = pa.table(columns)
+        return Table(table if self.names else np.column_stack(table.columns), self.argument)
 
     def native(self) -> Any:
         """These rows in the container that the user gave."""

@@ -1,0 +1,97 @@
+"""Which reader opens a file, and what its failures are called."""
+
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import pyarrow as pa
+
+from evenhand.files.delimited import open_csv
+from evenhand.files.layout import HEADER_WITHIN
+from evenhand.files.parquet import PARQUET, Piece, is_parquet, open_parquet, pieces_of
+from evenhand.files.records import (
+    JSON,
+    STATISTICAL,
+    WORKBOOKS,
+    open_json_lines,
+    open_statistical,
+    open_workbook,
+)
+from evenhand.files.source import Dialect, Location, Source, open_text, suffix_of
+from evenhand.files.svmlight import is_svmlight, open_svmlight
+from evenhand.inputs.checks import listing
+
+TEXT = (".csv", ".tsv", ".tab", ".psv", ".data", ".dat", ".test")
+FORMATS = "CSV, TSV, Parquet, workbooks, JSON lines, Stata, SPSS, SAS and svmlight"
+
+
+def open_table(path: Location, dialect: Dialect, wanted: Sequence[str]) -> Source:
+    suffix = suffix_of(path)
+    if isinstance(path, Path) and is_parquet(path):
+        return open_parquet(pieces_of(path))
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    if suffix == ".zip" and isinstance(path, Path):
+        return open_table(_table_in(path), dialect, wanted)
+    if suffix in PARQUET:
+        return open_parquet([Piece(path, None, 0, {})])
+    if suffix in WORKBOOKS:
+        return open_workbook(path, wanted, dialect)
+    if suffix in STATISTICAL:
+        return open_statistical(path, dialect.encoding)
+    with open_text(path, dialect.encoding) as text:
+        lines = list(islice(text, 2 * HEADER_WITHIN))
+    if any("\0" in line for line in lines):
+        raise UnicodeError
+    if suffix in JSON or re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:5])):
+        return open_json_lines(path, dialect.encoding)
+    if is_svmlight(lines):
+        return open_svmlight(path, wanted, dialect.encoding)
+    return open_csv(path, lines, wanted, dialect)
+
+
+def _table_in(path: Path) -> zipfile.Path:
+    """The only file in a zip, or else its only file with a table's suffix."""
+    archive = zipfile.ZipFile(path)
+    entries = [e for e in archive.infolist() if not re.search(r"(^|/)(\.|__MACOSX|$)", e.filename)]
+    if any(entry.flag_bits & 1 for entry in entries):
+        raise ValueError(f"{path} is locked with a password. Unpack it first.")
+    members = [zipfile.Path(archive, entry.filename) for entry in entries]
+    known = (*TEXT, *PARQUET, *WORKBOOKS, *JSON, *STATISTICAL)
+    tables = [member for member in members if suffix_of(member) in known] or members
+    if len(tables) != 1:
+        found = listing([member.name for member in tables]) or "no file"
+        raise ValueError(f"{path} must hold one table, but holds {found}. Unpack the one to read.")
+    return tables[0]
+
+
+@contextmanager
+def naming_failures(path: Path, encoding: str) -> Iterator[None]:
+    """Turn what a library raises on a damaged file into a message that names the file."""
+    try:
+        yield
+    except UnicodeError:
+        other = "" if suffix_of(path) in TEXT else f" If it is no text: Evenhand reads {FORMATS}."
+        raise ValueError(
+            f"{path} is not {encoding} text. Name its encoding, such as --encoding cp1252 (Excel on "
+            f"Windows) or --encoding utf-16.{other}"
+        ) from None
+    except (FileNotFoundError, PermissionError, MemoryError):
+        raise
+    except (
+        pa.ArrowException,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        OSError,
+        NotImplementedError,
+    ) as error:
+        raise ValueError(
+            f"{path} is damaged, cut short, or not the kind of file that its name says ({error})."
+        ) from None

@@ -1,0 +1,152 @@
+"""What the readers of all formats share: their options, their output, and the opening of a file."""
+
+import codecs
+import io
+import lzma
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evenhand.inputs.checks import Array, check_choice, check_number
+from evenhand.inputs.columns import fold, spell
+
+Location = Path | zipfile.Path
+"""A file on disk, or a member of a zip file."""
+
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The options that settle what a file leaves open. Each is a flag of the command line."""
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    sheet: str | None = None
+    header: bool | None = None
+    last_year: int | None = None
+    missing: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        check_choice("--decimal", self.decimal or ".", (".", ","))
+        check_choice("--dates", self.dates or "dmy", ("dmy", "mdy", "ymd"))
+        if self.last_year is not None:
+            check_number("--last-year", self.last_year, 1000, 9999)
+        mark = self.separator
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
+            raise ValueError(
+                f"--separator must be one character, and no quote or line break, got {mark!r}."
+            )
+
+    def with_missing(self, more: Iterable[str]) -> "Dialect":
+        return replace(self, missing=tuple(dict.fromkeys([*self.missing, *more])))
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a file.
+
+    `rows` holds the number that a spreadsheet would show for each row. `typed` has an entry for
+    each column, by position, that mixes text with cells stored as numbers. It marks those cells,
+    whose spelling is exact and must not be interpreted again.
+    """
+
+    table: pa.Table
+    rows: Array
+    typed: Mapping[int, Array] = field(default_factory=dict)
+
+    def where(self, keep: Array) -> "Chunk":
+        if keep.all():
+            return self
+        typed = {position: mask[keep] for position, mask in self.typed.items()}
+        return Chunk(self.table.filter(keep), self.rows[keep], typed)
+
+    @staticmethod
+    def joined(chunks: Sequence["Chunk"]) -> "Chunk":
+        typed = {
+            at: np.concatenate([c.typed.get(at, np.zeros(len(c.rows), bool)) for c in chunks])
+            for at in {position for chunk in chunks for position in chunk.typed}
+        }
+        table = pa.concat_tables(chunk.table for chunk in chunks)
+        return Chunk(table, np.concatenate([chunk.rows for chunk in chunks]), typed)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A line whose number of cells is not the header's, with the error if it is no footer."""
+
+    row: int
+    cells: Sequence[str]
+    error: ValueError
+
+
+@dataclass
+class Source:
+    """An opened table.
+
+    `above` counts the rows above the header. It is None for a format that has no room for titles
+    or footers. `index` names the columns that hold a data frame's row labels. `blank` and `ragged`
+    grow as `chunks` is read, with the lines that the reader itself left out.
+    """
+
+    names: list[str]
+    chunks: Iterator[Chunk]
+    above: int | None = None
+    separator: str | None = None
+    index: Sequence[str] = ()
+    blank: int = 0
+    ragged: list[Skipped] = field(default_factory=list)
+
+
+def header_key(name: str) -> str:
+    """Column names match whatever their case, and whether a space, - or _ parts the words."""
+    return fold(re.sub("[_-]", " ", name))
+
+
+def suffix_of(path: Location) -> str:
+    """The suffix that names the format, in lower case: ".csv" for "a.CSV.gz"."""
+    name = Path(path.name.lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSED else name).suffix
+
+
+def open_bytes(path: Location) -> Any:
+    if isinstance(path, zipfile.Path):
+        return path.open("rb")
+    return lzma.open(path) if path.suffix == ".xz" else pa.input_stream(path)
+
+
+def open_text(path: Location, encoding: str) -> io.TextIOWrapper:
+    try:
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        return io.TextIOWrapper(open_bytes(path), codec, newline="")
+    except LookupError:
+        raise ValueError(f"--encoding {encoding} is unknown. Try cp1252 or utf-16.") from None
+
+
+def chunk_of_cells(columns: Sequence[Sequence[Any]], rows: Array) -> Chunk:
+    """Columns of Python values. A column of numbers keeps their type; any other becomes text."""
+    arrays, typed = {}, {}
+    for position, cells in enumerate(columns):
+        numbers = np.array([type(cell) in (int, float) for cell in cells], bool)
+        if all(cell is None or (type(cell) in (int, float) and _fits(cell)) for cell in cells):
+            whole = all(cell is None or cell % 1 == 0 for cell in cells)
+            array = pa.array(cells, pa.int64() if whole else pa.float64())
+        else:
+            array = pa.array([None if cell is None else spell(cell) for cell in cells], pa.string())
+            if numbers.any():
+                typed[position] = numbers
+        arrays[str(position)] = array
+    return Chunk(pa.table(arrays), rows, typed)
+
+
+def _fits(number: float) -> bool:
+    """Whether both an int64 and a float64 hold numbers of this size exactly."""
+    return not abs(number) > 2**53

@@ -1,0 +1,69 @@
+"""Any column as an Arrow array of one of the few types that the rest of the code handles."""
+
+import json
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_number_type(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    return any(test(kind) for test in tests)
+
+
+def plain(cells: pa.Array, field: pa.Field | None = None, as_names: bool = False) -> pa.Array:
+    """The same values without views, run lengths and extension types.
+
+    pandas' intervals become categories such as "(17, 40]". Its periods become the moments at which
+    they start or, with `as_names`, text such as "2021Q1". Where pandas has not registered its
+    types, a file names them in the metadata of the column's `field`.
+    """
+    kind = cells.type
+    if pa.types.is_dictionary(kind):
+        levels = plain(cells.dictionary, as_names=True)
+        levels = levels.dictionary_decode() if pa.types.is_dictionary(levels.type) else levels
+        return pa.DictionaryArray.from_arrays(cells.indices, levels, ordered=kind.ordered)
+    stored = (field and field.metadata) or {}
+    name = stored.get(b"ARROW:extension:name", b"").decode()
+    details = stored.get(b"ARROW:extension:metadata")
+    if isinstance(kind, pa.BaseExtensionType):
+        name, cells = kind.extension_name, cells.storage
+        details = kind.__arrow_ext_serialize__() if isinstance(kind, pa.ExtensionType) else None
+    if name == "pandas.interval" and details:
+        return _intervals(cells, json.loads(details)["closed"])
+    if name == "pandas.period" and details:
+        return _periods(cells, json.loads(details)["freq"], as_names)
+    if pa.types.is_run_end_encoded(cells.type):
+        return plain(pc.run_end_decode(cells))
+    views = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+    return cells.cast(views[cells.type]) if cells.type in views else cells
+
+
+def _intervals(cells: pa.StructArray, closed: str) -> pa.Array:
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
+    names = [
+        cell and f"{opening}{cell['left']}, {cell['right']}{closing}" for cell in cells.tolist()
+    ]
+    return pa.array(names, pa.string()).dictionary_encode()
+
+
+def _periods(ordinals: pa.Array, frequency: str, as_names: bool) -> pa.Array:
+    try:
+        pandas: Any = import_module("pandas")
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError("A column holds pandas' periods. Install pandas.") from None
+    not_a_time = np.iinfo(np.int64).min
+    periods = pandas.PeriodIndex.from_ordinals(
+        ordinals.fill_null(not_a_time).to_numpy(), freq=frequency
+    )
+    if as_names:
+        return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())
+    return pa.array(periods.to_timestamp().as_unit("us"), pa.timestamp("us"))
