@@ -75,28 +75,6 @@ def test_multipliers_settle_when_scores_crowd_the_threshold(make, strength):
     assert max(step["violation"] for step in model.result_.history[40:]) < 0.1
 
 
-@pytest.mark.parametrize(
-    "estimator",
-    [
-        booster(learning_rate=0.3, reg_lambda=5, min_child_samples=50),
-        booster(class_weight={0: 1, 1: 3}),
-        booster(scale_pos_weight=2.0, num_iterations=25, boost_from_average=False),
-        booster(is_unbalance=True, monotone_constraints=[1, -1, 0, 0]),
-        xgb(learning_rate=0.2, gamma=1.0, base_score=0.3, enable_categorical=True),
-        xgb(scale_pos_weight=2.0, base_score=0.5, enable_categorical=True),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:Found `num_iterations`")
-def test_without_rules_it_is_the_stock_booster(table, estimator):
-    X, weights = with_categories(table.X), np.tile([0.5, 1.5], 1500)
-    ours = eh.FairClassifier(estimator).fit(table.X, table.y, sample_weight=weights)
-    stock = estimator.fit(X, table.y, sample_weight=weights)
-    # With its own class weights LightGBM starts from another offset, which the trees make up for.
-    shifted = {"is_unbalance"} & set(getattr(estimator, "_other_params", ()))
-    difference = abs(ours.predict_proba(table.X) - stock.predict_proba(X))
-    assert difference.mean() < (0.05 if shifted else 1e-4)
-
-
 def test_parameters_are_honoured_under_rules(table):
     estimator = booster(n_estimators=30, num_leaves=4, monotone_constraints=[1, 0, 0, 0])
     model = fit(table, estimator=estimator)

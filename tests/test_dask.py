@@ -65,6 +65,16 @@ def audited(model, data, **options):
     )
 
 
+def test_a_frame_straight_from_parquet_trains_as_its_partitions_do(client, tmp_path):
+    parts = [whole(300, seed) for seed in range(8)]
+    partitioned(*parts).to_parquet(tmp_path, write_index=False)
+    direct, listed = (
+        fit(data, trees=5) for data in (dd.read_parquet(tmp_path), partitioned(*parts))
+    )
+    rows = parts[0][FEATURES]
+    np.testing.assert_allclose(direct.predict_proba(rows), listed.predict_proba(rows))
+
+
 SEVERAL = [
     eh.Parity("recall", eh.Intersections("sex", eh.Bins("age", [40])), gap=0.1, against="overall"),
     eh.Bound("precision", at_least=0.75),

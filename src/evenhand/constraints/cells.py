@@ -44,7 +44,9 @@ class CellCutoffs:
 def joint_cell_codes(groupings: Sequence[FixedGroups], table: Table | None, rows: int) -> Array:
     if groupings and table is None:
         raise ValueError(
-            "This model's cutoffs differ by group: call predict(X, sensitive_features=...)."
+            "This model's cutoffs differ by group: call predict(X, sensitive_features=...). In "
+            "cross_val_score or a search, the groups reach the score only under metadata routing: "
+            "call sklearn.set_config(enable_metadata_routing=True), and leave scoring unset."
         )
     wanted = [column_of(axis) for by in groupings for axis in axes_of(by)]
     sensitive = Sensitive([] if table is None else [table], wanted)

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand.estimators.result import Result
 from evenhand.inputs.checks import check_number
 from evenhand.inputs.tables import Table
+from evenhand.learners.base import draw_seed
 from evenhand.learners.pipelines import PipedModel
+from evenhand.learners.refitting import EncodedModel
 from evenhand.solvers.decider import Decider
 from evenhand.solvers.problem import Solver
 
@@ -50,7 +51,7 @@ class FairEstimator(BaseEstimator):
             check_number("margin", self.margin, 0)
         if self.confidence is not None:
             check_number("confidence", self.confidence, 0.5, 1, strict=True)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return draw_seed(self.random_state)
 
     def _state(self) -> dict[str, Any]:
         """All that fitting learned, as the arguments of `_restore`."""
@@ -80,8 +81,8 @@ class FairEstimator(BaseEstimator):
 
     @property
     def booster_(self) -> Any:
-        """The stock LightGBM or XGBoost booster. Its raw scores are the model's."""
-        return self._trained("booster")
+        """The stock LightGBM or XGBoost booster. Its scores are the model's, before any cutoffs."""
+        return self._trained("stock_booster")
 
     @property
     def module_(self) -> Any:
@@ -93,6 +94,9 @@ class FairEstimator(BaseEstimator):
         model = self._decider.model
         while isinstance(model, PipedModel):
             model = model.last
+        if isinstance(model, EncodedModel) and not hasattr(model, part):
+            model = model.last
         if not hasattr(model, part):
-            raise AttributeError(f"This model is a {type(model).__name__}, which has no {part}.")
+            name = part.removeprefix("stock_")
+            raise AttributeError(f"This model is a {type(model).__name__}, which has no {name}.")
         return getattr(model, part)

@@ -1,6 +1,6 @@
 """Running a solver on the classifier inside the user's pipelines and searches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 
 from evenhand.auditing.audit import Audit
 from evenhand.auditing.examine import examine, examine_ranking
@@ -50,9 +51,30 @@ def choose_solver(solver: Any, estimator: Any) -> Solver:
 def adapt_to_labels(estimator: Any, classes: Classes) -> None:
     """Learners see the labels as 0 and 1, so weights keyed by the user's labels must follow."""
     codes = {label: int(at == classes.positive) for at, label in enumerate(classes.values.tolist())}
-    for name, weights in estimator.get_params().items():
-        if name.split("__")[-1] == "class_weight" and isinstance(weights, Mapping):
-            estimator.set_params(**{name: {codes.get(k, k): v for k, v in weights.items()}})
+
+    def recoded(weights: Any) -> Any:
+        return (
+            {codes.get(k, k): v for k, v in weights.items()}
+            if isinstance(weights, Mapping)
+            else weights
+        )
+
+    def recoded_grid(grid: Any) -> Any:
+        if not isinstance(grid, Mapping):
+            return [recoded_grid(one) for one in grid]
+        return {
+            name: list(map(recoded, options))
+            if name.split("__")[-1] == "class_weight" and isinstance(options, Sequence)
+            else options
+            for name, options in grid.items()
+        }
+
+    for name, value in estimator.get_params().items():
+        own_name = name.split("__")[-1]
+        if own_name == "class_weight" and isinstance(value, Mapping):
+            estimator.set_params(**{name: recoded(value)})
+        elif own_name in ("param_grid", "param_distributions"):
+            estimator.set_params(**{name: recoded_grid(value)})
 
 
 def positive_comes_first(estimator: Any, classes: Classes) -> bool:
@@ -60,6 +82,12 @@ def positive_comes_first(estimator: Any, classes: Classes) -> bool:
     frozen = innermost(estimator)
     if not isinstance(frozen, FrozenEstimator):
         return False
+    if not hasattr(frozen, "classes_"):
+        raise TypeError(
+            f"The frozen {type(frozen.estimator).__name__} is no trained classifier, so its scores "
+            "make no decision. Freeze a fitted scikit-learn classifier, such as an LGBMClassifier; "
+            "or give these scores as the only feature of a LogisticRegression, with solver=Cutoffs()."
+        )
     known = np.asarray(frozen.classes_).tolist()
     if known not in (classes.values.tolist(), [0, 1]):
         raise ValueError(
@@ -115,14 +143,25 @@ def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:
     return replace(solution, model=PipedModel(steps, solution.model), judged_scores=None)
 
 
+class _WeightedPipeline(Pipeline):
+    """A search weighs its scores only if the weights come as `sample_weight`, which Pipeline refuses."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        parameter = weight_parameter(Pipeline(self.steps))
+        return super().fit(X, y, **({parameter: sample_weight} if parameter else {}))
+
+
 def _searched(search: Any, problem: Problem) -> Any:
-    train, parameter = problem.train, weight_parameter(search.estimator)
-    weighted = {parameter: train.weights} if parameter and np.ptp(train.weights) else {}
-    search = seeded(search, problem.seed)
+    train, search = problem.train, seeded(search, problem.seed)
+    learner = search.estimator
+    takes_weights = np.ptp(train.weights) and weight_parameter(learner)
+    weighted = {"sample_weight": train.weights} if takes_weights else {}
+    if weighted and type(learner) is Pipeline:
+        search.estimator = _WeightedPipeline(**learner.get_params(deep=False))
     search.set_params(refit=search.refit is not True and search.refit)
     with config_context(enable_metadata_routing=False):
         search.fit(train.features.native(), train.labels.astype(int), **weighted)
-    return clone(search.estimator).set_params(**clone(search.best_params_, safe=False))
+    return clone(learner).set_params(**clone(search.best_params_, safe=False))
 
 
 def scores_of(solution: Solution, sample: Sample, kept: Array | None = None) -> Array:

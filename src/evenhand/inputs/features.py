@@ -1,9 +1,10 @@
 """Raw tables as matrices of numbers, with categories as codes and NaN in the gaps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
 from evenhand.inputs.checks import Array, listing
@@ -22,6 +23,9 @@ class Encoder:
     names: list[str]
     categories: list[list[str] | None]
     named: bool
+    given: dict[int, dict[str, Any]] | None = field(default=None, compare=False, repr=False)
+    """By position, all levels of each categorical feature, with their values in the user's table.
+    Archives do not keep it."""
 
     @classmethod
     def fit(cls, table: Table, most: int | None = None) -> "Encoder":
@@ -31,12 +35,23 @@ class Encoder:
             width = matrix.shape[1]
             return cls([str(position) for position in range(width)], [None] * width, named=False)
         names = table.headings()
-        columns = map(table.typed, names)
+        columns = list(map(table.typed, names))
         categories = [
             None if isinstance(c, Numbers) else kept_categories(c.levels, c.counts(), most)
             for c in columns
         ]
-        return cls(names, categories, named=table.names is not None)
+        dtypes = column_types(table) or [None] * len(names)
+        given = {
+            at: _values_of(column.levels, dtypes[at])
+            for at, column in enumerate(columns)
+            if isinstance(column, Text)
+        }
+        return cls(names, categories, table.names is not None, given)
+
+    def values(self, position: int) -> list[Any]:
+        """The kept categories of a feature, in the order of their codes, as the user gave them."""
+        given = (self.given or {}).get(position, {})
+        return [given.get(level, level) for level in self.categories[position] or []]
 
     @property
     def categorical(self) -> list[int]:
@@ -88,6 +103,22 @@ def _as_matrix(table: Table) -> Any:
     if matrix.dtype.kind not in "biuf":
         return None
     return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
+
+
+def column_types(table: Table) -> list[Any] | None:
+    """The dtypes of a pandas DataFrame; None for any other container."""
+    no_rows = table.take(np.arange(0)).native()
+    return list(no_rows.dtypes) if is_pandas_dataframe(no_rows) else None
+
+
+def _values_of(levels: list[str], dtype: Any) -> dict[str, Any]:
+    """The categories of a pandas type may be numbers or intervals. All others are their own text."""
+    values: Any = getattr(dtype, "categories", None)
+    if values is None or len(values) != len(levels):
+        values = levels
+    elif values.dtype.kind in "iu":
+        values = values.to_numpy()  # XGBoost tells integers of different widths apart
+    return dict(zip(levels, values, strict=True))
 
 
 def kept_categories(levels: list[str], counts: Array, most: int | None = None) -> list[str]:

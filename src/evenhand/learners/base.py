@@ -3,13 +3,15 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from sklearn.utils import check_random_state
 
 from evenhand.inputs.checks import Array
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
+from evenhand.learners.stopping import EarlyStopping
 
 PIECE = 1 << 16
 
@@ -40,8 +42,8 @@ class Run(Protocol):
     rounds: int
     pace: float
     """The learning rate."""
-    patience: int | None
-    """The user's early stopping, in rounds."""
+    stopping: EarlyStopping | None
+    """The user's early stopping."""
     weights: Array
     """The training rows' weights in the loss: sample weights times the user's class weights."""
     leaves_are_free: bool
@@ -77,6 +79,13 @@ def safe_names(names: list[str]) -> list[str]:
     safe = [re.sub(r"[^\w.-]", "_", name) or "_" for name in names]
     distinct = len(set(safe)) == len(safe)
     return safe if distinct else [f"{name}_{position}" for position, name in enumerate(safe)]
+
+
+def draw_seed(state: Any) -> int:
+    """A seed from what `random_state` may be: None, a number, a RandomState or a Generator."""
+    if isinstance(state, np.random.Generator):
+        return int(state.integers(2**31 - 1))
+    return int(check_random_state(state).randint(2**31 - 1))
 
 
 def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:

@@ -13,7 +13,8 @@ from evenhand.learners import lightgbm
 from evenhand.learners.base import Rows, Run
 
 
-def _adapter(estimator: Any) -> ModuleType | None:
+def adapter_of(estimator: Any) -> ModuleType | None:
+    """The module that knows this booster; None for any other estimator."""
     if isinstance(estimator, LGBMClassifier):
         return lightgbm
     xgboost = sys.modules.get("xgboost")  # whoever holds an XGBClassifier has imported it
@@ -24,7 +25,7 @@ def _adapter(estimator: Any) -> ModuleType | None:
 
 def boosting_obstacle(estimator: Any) -> str | None:
     """What keeps this estimator from being steered round by round, or None."""
-    adapter = _adapter(estimator)
+    adapter = adapter_of(estimator)
     if adapter is None:
         return f"{type(estimator).__name__}, which is neither LGBMClassifier nor XGBClassifier"
     obstacle = adapter.obstacle(estimator)
@@ -32,7 +33,7 @@ def boosting_obstacle(estimator: Any) -> str | None:
 
 
 def start_run(estimator: Any, train: Rows, judged: Table, seed: int) -> Run:
-    adapter = _adapter(estimator)
+    adapter = adapter_of(estimator)
     assert adapter is not None
     run: Run = adapter.Run(estimator, train, judged, seed)
     check_count("n_estimators", run.rounds)

@@ -7,7 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from evenhand.inputs.checks import check_choice, import_extra, nearest
 from evenhand.learners import lightgbm
-from evenhand.learners.boosters import boosting_obstacle
+from evenhand.learners.boosters import adapter_of
 from evenhand.learners.encoding import TableEncoder
 
 LEARNERS = {
@@ -38,6 +38,6 @@ def build_learner(name: str, params: dict[str, Any]) -> Any:
         if key not in valid:
             raise ValueError(f"{name} has no parameter {key!r}. {nearest(key, sorted(valid))}")
     learner.set_params(**params)
-    if boosting_obstacle(learner) is None or module == "evenhand.torch":
+    if adapter_of(learner) or module == "evenhand.torch":
         return learner
     return Pipeline([("encode", TableEncoder()), ("learn", learner)])

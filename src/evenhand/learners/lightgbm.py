@@ -2,33 +2,38 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
+from functools import cache, cached_property
+from numbers import Real
 from typing import Any
 
 import lightgbm as lgb
 import numpy as np
 from joblib import cpu_count, effective_n_jobs
+from numpy.random import Generator, RandomState
 from scipy.special import logit
-from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_sample_weight
 
-from evenhand.inputs.checks import Array
+from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
-from evenhand.learners.base import Objective, Rows, base_rate, safe_names
+from evenhand.learners.base import Objective, Rows, base_rate, draw_seed, safe_names
+from evenhand.learners.stopping import EarlyStopping
 
-ROUNDS = (
-    *("num_iterations", "num_iteration", "n_iter", "num_tree", "num_trees", "num_round"),
-    *("num_rounds", "nrounds", "num_boost_round", "max_iter", "n_estimators"),
-)
-PATIENCE = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
-MONOTONE = ("monotone_constraints", "mc", "monotone_constraint", "monotonic_cst")
-CATEGORICAL = ("categorical_feature", "cat_feature", "categorical_column", "cat_column")
-BOOSTING = ("boosting", "boost", "boosting_type")
-UNBALANCED = ("is_unbalance", "unbalance", "unbalanced_sets")
-THREADS = ("num_threads", "num_thread", "nthread", "nthreads", "n_jobs")
+SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "boosting": ("gbdt", "gbrt", "goss"),
+    "objective": ("binary",),
+    "linear_tree": (False,),
+    "sigmoid": (1,),
+    "pos_bagging_fraction": (1,),
+    "neg_bagging_fraction": (1,),
+    "pred_early_stop": (False,),
+}
+"""The values under which a run with our own objective grows and predicts as the stock learner does."""
 
 
 @dataclass(frozen=True)
@@ -43,21 +48,71 @@ class LightGBMModel:
             return np.empty(0)
         return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=self.threads))
 
+    @cached_property
+    def stock_booster(self) -> lgb.Booster:
+        return _reading(self.booster, self.encoder)
+
 
 def obstacle(estimator: lgb.LGBMClassifier) -> str | None:
     """The parameter, if any, that rules out steering inside one run."""
     params = estimator.get_params()
-    if (kind := _take(params, BOOSTING)) not in ("gbdt", "gbrt", "goss"):
-        return f"boosting_type={kind!r}"
-    if params.get("objective") not in (None, "binary"):
-        return f"objective={params['objective']!r}"
-    return "linear_tree=True" if _take(params, ("linear_tree", "linear_trees")) else None
+    for main, values in SUPPORTED.items():
+        names = _aliases()[main]
+        # The classifier lets an alias overrule its `objective`. Otherwise the first name counts.
+        for name in reversed(names) if main == "objective" else names:
+            if params.get(name) is not None:
+                if _plain(params[name]) not in values:
+                    return f"{name}={params[name]!r}"
+                break
+    return None
+
+
+def takes_categories(estimator: lgb.LGBMClassifier) -> bool:
+    return True
+
+
+def for_codes(estimator: lgb.LGBMClassifier, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
+    """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
+    params = estimator.get_params()
+    categorical = _categorical(_take(params, "categorical_feature"), encoder)
+    return type(estimator)(**params), {"categorical_feature": categorical}
+
+
+def trained(estimator: lgb.LGBMClassifier, encoder: Encoder | None) -> lgb.Booster:
+    """The booster inside a stock learner that was fitted on a table, or on `encoder`'s matrix."""
+    return estimator.booster_ if encoder is None else _reading(estimator.booster_, encoder)
+
+
+def note_categories(estimator: lgb.LGBMClassifier, encoder: Encoder) -> None:
+    """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
+    _note_categories(estimator.booster_, encoder)
+
+
+def _note_categories(booster: lgb.Booster, encoder: Encoder) -> None:
+    booster.pandas_categorical = [  # LightGBM saves these as JSON
+        [value if isinstance(value, Real) else str(value) for value in encoder.values(position)]
+        for position in encoder.categorical
+    ]
+
+
+def _reading(booster: lgb.Booster, encoder: Encoder) -> lgb.Booster:
+    """A copy that reads the categorical columns of the user's pandas DataFrame."""
+    if not encoder.given:  # loaded from an archive
+        return booster
+    booster = copy(booster)
+    booster.pandas_categorical = list(map(encoder.values, encoder.categorical))
+    return booster
+
+
+@cache
+def _aliases() -> dict[str, list[str]]:
+    """Each parameter's names, in LightGBM's order of precedence."""
+    return lgb.basic._ConfigAliases._get_all_param_aliases()
 
 
 def parameter_names() -> list[str]:
     """All of LightGBM's own parameters, with their aliases."""
-    aliases = lgb.basic._ConfigAliases._get_all_param_aliases()
-    return [name for names in aliases.values() for name in names]
+    return [name for names in _aliases().values() for name in names]
 
 
 @contextmanager
@@ -68,26 +123,55 @@ def _as_value_errors() -> Iterator[None]:
         raise ValueError(f"LightGBM refuses its parameters or the data: {error}") from error
 
 
-def _take(params: dict[str, Any], aliases: tuple[str, ...]) -> Any:
-    """Remove a parameter under all of its names, and return the first that is set."""
-    values = [params.pop(name, None) for name in aliases]
-    return next((value for value in values if value is not None), None)
+def _plain(value: Any) -> Any:
+    """A value as LightGBM reads it: it takes any of them as text too, in any letter case."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return float(value)
+    return {"true": True, "+": True, "false": False, "-": False}.get(value.lower(), value.lower())
+
+
+def _take(params: dict[str, Any], main: str, default: Any = None, last: str = "") -> Any:
+    """Remove a parameter under all of its names, and return its value.
+
+    `last` is a name that always has a value in the classifier, and so yields to the others.
+    """
+    names = sorted(_aliases()[main], key=lambda name: name == last)
+    values = [params.pop(name, None) for name in names]
+    return next((value for value in values if value is not None), default)
+
+
+def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
+    return _take(dict(params), main, default)
 
 
 class Run:
     def __init__(self, estimator: lgb.LGBMClassifier, train: Rows, judged: Table, seed: int):
         params = estimator.get_params()
-        self.rounds = _take(params, ROUNDS)
-        self.pace = params["learning_rate"] = _take(
-            params, ("shrinkage_rate", "eta", "learning_rate")
+        if unknown := sorted(
+            params.keys() - {"class_weight", "importance_type", *parameter_names()}
+        ):
+            warnings.warn(
+                f"LightGBM has no parameter {listing(unknown)}, and ignores it.", stacklevel=2
+            )
+        self.rounds = _take(params, "num_iterations", last="n_estimators")
+        self.pace = _plain(_take(params, "learning_rate", last="learning_rate"))
+        params["learning_rate"] = self.pace
+        patience, metric = _take(params, "early_stopping_round"), _take(params, "metric")
+        min_delta = _take(params, "early_stopping_min_delta")
+        self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta)
+        monotone = _peek(params, "monotone_constraints", 0)
+        self.leaves_are_free = not (
+            "1" in monotone if isinstance(monotone, str) else np.any(monotone)
         )
-        self.patience = _take(params, PATIENCE) or None
-        self.leaves_are_free = not any(np.any(params.get(name) or 0) for name in MONOTONE)
-        self.weights = train.weights * _class_weights(params, train.labels)
-        from_average = params.get("boost_from_average", True)
-        self._offset = float(logit(base_rate(train.labels, self.weights))) if from_average else 0.0
+        # LightGBM applies no weights to a custom objective. Its start ignores the last factor.
+        by_class = compute_sample_weight(params.pop("class_weight"), train.labels.astype(int))
+        start = logit(base_rate(train.labels, train.weights * by_class))
+        self._offset = float(start) if _plain(_peek(params, "boost_from_average", True)) else 0.0
+        self.weights = train.weights * (by_class * _label_weights(params, train.labels))
         self._encoder = Encoder.fit(train.features)
-        categorical = _categorical(_take(params, CATEGORICAL), self._encoder)
+        categorical = _categorical(_take(params, "categorical_feature"), self._encoder)
         self._params = _native_params(params, seed)
         self._matrices = [self._encoder.transform(train.features)]
         with _as_value_errors():
@@ -109,6 +193,8 @@ class Run:
         own = {"objective": "binary", "boost_from_average": False} if self._stuck else {}
         with _as_value_errors():
             self._booster = lgb.Booster(self._params | own, self._data)
+        # The objective is "none" already. Setting it again would shift the draws of features.
+        vars(self._booster)["_Booster__set_objective_to_none"] = not self._stuck
         for matrix in self._matrices[1:]:
             judged = self._data.create_valid(matrix, np.zeros(matrix.shape[0]), params=self._params)
             self._booster.add_valid(judged, "judged")
@@ -160,34 +246,30 @@ class Run:
         for tree, change in [(0, np.full(first_leaves, self._offset)), *changes.items()]:
             for leaf, amount in enumerate(change):
                 booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + amount)
-        # With this, the stock booster reads a pandas frame whose text columns are categorical.
-        booster.pandas_categorical = [
-            known for known in self._encoder.categories if known is not None
-        ]
+        _note_categories(booster, self._encoder)
         return LightGBMModel(booster, self._encoder, self._params["num_threads"])
 
 
-def _class_weights(params: dict[str, Any], labels: Array) -> Array:
-    """LightGBM applies none of these to a custom objective."""
-    weights = compute_sample_weight(params.pop("class_weight"), labels.astype(int))
-    if _take(params, UNBALANCED):
+def _label_weights(params: dict[str, Any], labels: Array) -> Array:
+    weights = np.array([1.0, float(_take(params, "scale_pos_weight", 1.0))])
+    if _plain(_take(params, "is_unbalance")):
         counts = np.bincount(labels, minlength=2)
-        weights = weights * (counts.max() / np.maximum(counts, 1))[labels.astype(int)]
-    return np.asarray(weights * np.where(labels, params.pop("scale_pos_weight", 1.0), 1.0))
+        weights *= counts.max() / np.maximum(counts, 1)
+    return weights[labels.astype(int)]
 
 
 def _native_params(params: dict[str, Any], seed: int) -> dict[str, Any]:
-    jobs = _take(params, THREADS)
+    jobs = _take(params, "num_threads")
     # 0 is OpenMP's own choice. Parallel workers limit it, and threads beyond that limit crawl.
     usual = 0 if "OMP_NUM_THREADS" in os.environ else cpu_count(only_physical_cores=True)
     threads = effective_n_jobs(jobs) if jobs else usual
-    state = _take(params, ("seed", "random_seed", "random_state"))
-    if state is not None:
-        seed = state if isinstance(state, int) else int(check_random_state(state).randint(2**31))
-    verbosity = _take(params, ("verbosity", "verbose"))
-    _take(params, ("importance_type", "objective", "metric", "metrics", "metric_types"))
+    state = _take(params, "seed", seed)
+    seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)
+    verbosity = _take(params, "verbosity")
+    _take(params, "objective")
+    del params["importance_type"]
     # Left to itself, LightGBM picks a histogram layout by timing both, and results then vary.
-    layout = {} if params.get("force_col_wise") else {"force_row_wise": True}
+    layout = {} if _plain(params.get("force_col_wise")) else {"force_row_wise": True}
     return {
         "feature_pre_filter": False,
         "deterministic": True,
@@ -202,7 +284,9 @@ def _native_params(params: dict[str, Any], seed: int) -> dict[str, Any]:
 
 
 def _categorical(declared: Any, encoder: Encoder) -> list[int]:
-    if isinstance(declared, str):
-        declared = [] if declared == "auto" else declared.removeprefix("name:").split(",")
-    extra = [encoder.names.index(c) if c in encoder.names else int(c) for c in declared or []]
+    if declared is None or isinstance(declared, str):
+        declared = (
+            [] if declared in (None, "", "auto") else declared.removeprefix("name:").split(",")
+        )
+    extra = [encoder.names.index(c) if c in encoder.names else int(c) for c in declared]
     return sorted({*encoder.categorical, *extra})

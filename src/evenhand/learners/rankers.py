@@ -17,7 +17,9 @@ def as_scorer(estimator: Any) -> Any:
     if torch and isinstance(estimator, torch.nn.Module):
         return import_module("evenhand.torch").Classifier(module=estimator)
     if isinstance(estimator, LGBMModel):
-        return LGBMClassifier().set_params(**estimator.get_params() | {"objective": None})
+        return LGBMClassifier().set_params(
+            **estimator.get_params() | {"objective": None, "metric": None}
+        )
     if xgboost and isinstance(estimator, xgboost.XGBModel):
         params = estimator.get_params() | {"objective": "binary:logistic", "eval_metric": None}
         return xgboost.XGBClassifier(
@@ -29,6 +31,6 @@ def as_scorer(estimator: Any) -> Any:
         steps, last = peel(with_plain_columns(estimator))
         return Pipeline([*(steps.steps if steps else []), ("rank", as_scorer(last))])
     raise TypeError(
-        f"FairRanker trains LGBMRanker, XGBRanker, eh.torch.Classifier or a torch module, and "
-        f"cannot train {type(estimator).__name__}."
+        f"A ranker is LightGBM, XGBoost or a network, and Evenhand cannot train "
+        f"{type(estimator).__name__} as one."
     )

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,9 +18,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from evenhand.inputs.checks import Array
+from evenhand.inputs.features import Encoder, column_types
 from evenhand.inputs.tables import Table
 from evenhand.learners.base import Model, Rows, log_loss
-from evenhand.learners.boosters import boosting_obstacle, start_run
+from evenhand.learners.boosters import adapter_of, boosting_obstacle, start_run
 
 SURE = 1e-6
 """How near to 0 and 1 a probability may come before it is turned into log-odds."""
@@ -45,6 +46,10 @@ class SklearnModel:
         scores = self._of_second_class(features)
         return -scores if self.positive_first else scores
 
+    @property
+    def stock_booster(self) -> Any:
+        return _stock_booster(self.estimator, None)
+
     def _of_second_class(self, features: Table) -> Array:
         estimator, X = self.estimator, features.native()
         thresholded = hasattr(estimator, "best_threshold_") or hasattr(estimator, "threshold")
@@ -61,6 +66,27 @@ class SklearnModel:
             return scores
         chosen = np.asarray(estimator.predict(X)) == getattr(estimator, "classes_", (0, 1))[1]
         return np.where(chosen, np.maximum(scores, SURE), np.minimum(scores, -SURE))
+
+
+@dataclass(frozen=True)
+class EncodedModel:
+    """A stock booster that was fitted on the codes of a table that it could not read itself."""
+
+    encoder: Encoder
+    last: SklearnModel
+
+    def scores(self, features: Table) -> Array:
+        return self.last.scores(Table(self.encoder.transform(features), features.argument))
+
+    @cached_property
+    def stock_booster(self) -> Any:
+        return _stock_booster(self.last.estimator, self.encoder)
+
+
+def _stock_booster(estimator: Any, encoder: Encoder | None) -> Any:
+    if (adapter := adapter_of(estimator)) is None:
+        raise AttributeError(f"{type(estimator).__name__} has no booster.")
+    return adapter.trained(estimator, encoder)
 
 
 @dataclass(frozen=True)
@@ -94,7 +120,21 @@ def refitting_obstacle(estimator: Any) -> str | None:
 def refitter(estimator: Any, train: Rows, seed: int) -> Refitter:
     if boosting_obstacle(estimator) is None:
         return _BoosterRefitter(estimator, train, seed)
+    if _needs_codes(estimator, train.features):
+        return _EncodingRefitter(estimator, train, seed)
     return _SklearnRefitter(estimator, train, seed)
+
+
+def _needs_codes(estimator: Any, features: Table) -> bool:
+    """Whether this is a stock booster, and the table is one that it may not be able to read."""
+    if (adapter := adapter_of(estimator)) is None:
+        return False
+    if (dtypes := column_types(features)) is None:
+        return features.names is not None or bool(Encoder.fit(features).categorical)
+    return not all(
+        dtype.kind in "biuf" or (dtype.name == "category" and adapter.takes_categories(estimator))
+        for dtype in dtypes
+    )
 
 
 def plain_signs(labels: Array, weights: Array) -> Array:
@@ -117,8 +157,31 @@ class _BoosterRefitter:
         return run.model(run.trees, {})
 
 
-class _SklearnRefitter:
+class _EncodingRefitter:
+    """Lets a booster that is fitted as a whole take the same raw tables as one that is steered."""
+
     def __init__(self, estimator: Any, train: Rows, seed: int) -> None:
+        adapter = adapter_of(estimator)
+        assert adapter is not None
+        self._adapter = adapter
+        self._encoder, self.weights = Encoder.fit(train.features), train.weights
+        codes = Table(self._encoder.transform(train.features), train.features.argument)
+        stock, options = adapter.for_codes(estimator, self._encoder)
+        self._inner = _SklearnRefitter(
+            stock, Rows(codes, train.labels, train.weights), seed, **options
+        )
+
+    def fit(self, signed: Array) -> Model:
+        model = self._inner.fit(signed)
+        if not isinstance(model, SklearnModel):
+            return model
+        self._adapter.note_categories(model.estimator, self._encoder)
+        return EncodedModel(self._encoder, model)
+
+
+class _SklearnRefitter:
+    def __init__(self, estimator: Any, train: Rows, seed: int, **options: Any) -> None:
+        self._options = options
         self._estimator, self.weights = seeded(estimator, seed), train.weights
         self._features, self._whole = train.features, train.features.native()
         self._draws = np.random.default_rng(seed).random(len(train.labels))
@@ -138,13 +201,13 @@ class _SklearnRefitter:
         estimator = self._starting_point()
         with config_context(enable_metadata_routing=False):
             try:
-                estimator.fit(X, labels[rows], **weighted)
+                estimator.fit(X, labels[rows], **weighted, **self._options)
             except ValueError as error:
                 if "could not convert string" not in str(error):
                     raise
                 raise ValueError(
-                    f"X holds text, which {type(estimator).__name__} cannot take ({error}). Put it in a "
-                    "Pipeline behind an encoder, or use the default LightGBM."
+                    f"The features hold text, which {type(estimator).__name__} cannot take ({error}). "
+                    "Put it in a Pipeline behind an encoder, or use the default LightGBM."
                 ) from error
         if getattr(estimator, "_sample_weight", None) is not None:
             estimator._sample_weight = None  # forests keep them, and they tell each row's group
@@ -155,7 +218,8 @@ class _SklearnRefitter:
     def _starting_point(self) -> Any:
         """The first model, for learners that can resume from it. In ensembles, warm_start adds trees."""
         first = self._first
-        if not isinstance(first, LogisticRegression | SGDClassifier | MLPClassifier):
+        resumes = isinstance(first, LogisticRegression | SGDClassifier | MLPClassifier)
+        if not resumes or "warm_start" not in first.get_params():
             return clone(self._estimator)
         estimator = deepcopy(first).set_params(warm_start=True)
         if isinstance(estimator, MLPClassifier):  # the old loss's records would stop or restore it

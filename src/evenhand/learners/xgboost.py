@@ -3,15 +3,19 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xgboost as xgb
+from scipy.special import expit
 
-from evenhand.inputs.checks import Array
+from evenhand.inputs.checks import Array, nearest
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
 from evenhand.learners.base import Objective, Rows, base_rate, safe_names
+from evenhand.learners.stopping import EarlyStopping
+from evenhand.learners.xgboost_categories import note_types, with_categories
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class XGBoostModel:
         )
         return np.asarray(margins, dtype=np.float64)
 
+    @cached_property
+    def stock_booster(self) -> xgb.Booster:
+        return with_categories(self.booster, self.encoder)
+
 
 def obstacle(estimator: xgb.XGBClassifier) -> str | None:
     """The parameter, if any, that rules out steering inside one run."""
@@ -39,32 +47,93 @@ def obstacle(estimator: xgb.XGBClassifier) -> str | None:
         "booster": (None, "gbtree"),
         "objective": (None, "binary:logistic"),
         "rate_drop": (None, 0),
+        "one_drop": (None, 0),
         "callbacks": (None, []),
     }
     odd = [name for name, values in supported.items() if params.get(name) not in values]
     return f"{odd[0]}={params[odd[0]]!r}" if odd else None
 
 
+def takes_categories(estimator: xgb.XGBClassifier) -> bool:
+    return bool(estimator.enable_categorical)
+
+
+def for_codes(estimator: xgb.XGBClassifier, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
+    """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
+    params = _by_position(estimator.get_params(), encoder.names)
+    params |= {"feature_types": _types(estimator, encoder), "enable_categorical": True}
+    return type(estimator)(**params), {}
+
+
+def trained(estimator: xgb.XGBClassifier, encoder: Encoder | None) -> xgb.Booster:
+    """The booster inside a stock learner that was fitted on a table, or on `encoder`'s matrix."""
+    booster = estimator.get_booster()
+    return booster if encoder is None else with_categories(booster, encoder)
+
+
+def note_categories(estimator: xgb.XGBClassifier, encoder: Encoder) -> None:
+    """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
+    note_types(estimator.get_booster(), encoder)
+
+
+def start_score(estimator: xgb.XGBClassifier, labels: Array, weights: Array) -> float:
+    """XGBoost's own `base_score`: the weighted share p of positives or, under `scale_pos_weight`,
+    one Newton step from even odds, which is expit(4 p - 2)."""
+    if estimator.base_score is not None:
+        return estimator.base_score  # type: ignore[return-value]
+    share = base_rate(labels, _scaled(estimator, labels, weights))
+    return share if estimator.scale_pos_weight in (None, 1) else float(expit(4 * share - 2))
+
+
+def _scaled(estimator: xgb.XGBClassifier, labels: Array, weights: Array) -> Array:
+    scale = estimator.scale_pos_weight
+    return weights * np.where(labels, 1 if scale is None else scale, 1)
+
+
+def _types(estimator: xgb.XGBClassifier, encoder: Encoder) -> list[str]:
+    if estimator.feature_types is not None:
+        return list(estimator.feature_types)
+    return ["q" if known is None else "c" for known in encoder.categories]
+
+
+def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """The parameters, with constraints on named features given by position."""
+
+    def position(parameter: str, name: Any) -> int:
+        if isinstance(name, str) and name not in names:
+            raise ValueError(f"{parameter} names no feature {name!r}. {nearest(name, names)}")
+        return names.index(name) if isinstance(name, str) else int(name)
+
+    monotone, sets = params.get("monotone_constraints"), params.get("interaction_constraints")
+    if isinstance(monotone, Mapping):
+        signs = {position("monotone_constraints", name): sign for name, sign in monotone.items()}
+        monotone = [signs.get(at, 0) for at in range(len(names))]
+    if monotone is not None and not isinstance(monotone, str):
+        params = params | {"monotone_constraints": tuple(map(int, monotone))}
+    if sets is not None and not isinstance(sets, str):
+        sets = [[position("interaction_constraints", name) for name in one] for one in sets]
+        params = params | {"interaction_constraints": json.dumps(sets)}
+    return params
+
+
 class Run:
     def __init__(self, estimator: xgb.XGBClassifier, train: Rows, judged: Table, seed: int):
+        self._encoder = train.encoder or Encoder.fit(train.features)
         params = {name: v for name, v in estimator.get_xgb_params().items() if v is not None}
+        params = _by_position(params, self._encoder.names)
         self.rounds = estimator.get_num_boosting_rounds()
         self.pace = params.get("learning_rate", params.get("eta", 0.3))
-        self.patience = estimator.early_stopping_rounds
+        metric = params.pop("eval_metric", None)
+        self.stopping = EarlyStopping.of(estimator.early_stopping_rounds, "eval_metric", metric)
         forest = params.get("num_parallel_tree", 1) > 1
-        self.leaves_are_free = not forest and not params.get("monotone_constraints")
-        # XGBoost applies neither sample weights nor this one to a custom objective.
-        self.weights = train.weights * np.where(train.labels, params.pop("scale_pos_weight", 1), 1)
-        self._encoder = train.encoder or Encoder.fit(train.features)
+        self.leaves_are_free = not forest and "1" not in str(params.get("monotone_constraints"))
+        # XGBoost applies neither sample weights nor `scale_pos_weight` to a custom objective.
+        self.weights = _scaled(estimator, train.labels, train.weights)
+        params.pop("scale_pos_weight", None)
         self._missing = estimator.missing
-        names = safe_names(self._encoder.names)
-        if isinstance(monotone := params.get("monotone_constraints"), Mapping):
-            renamed = dict(zip(self._encoder.names, names, strict=True))
-            params["monotone_constraints"] = {renamed.get(k, k): v for k, v in monotone.items()}
-        types = ["q" if known is None else "c" for known in self._encoder.categories]
         options: dict[str, Any] = {
-            "feature_names": names,
-            "feature_types": estimator.feature_types or types,
+            "feature_names": safe_names(self._encoder.names),
+            "feature_types": _types(estimator, self._encoder),
             "enable_categorical": True,
             "missing": self._missing,
             "nthread": params.get("n_jobs"),
@@ -74,7 +143,9 @@ class Run:
         self._data = [xgb.DMatrix(matrix, train.labels, **first, **options)]
         if judged is not train.features:
             self._data.append(xgb.DMatrix(self._encoder.transform(judged), **options))
-        start = {"base_score": base_rate(train.labels, self.weights), "random_state": seed}
+        start = {"base_score": start_score(estimator, train.labels, train.weights)}
+        if "seed" not in params:
+            start["random_state"] = seed
         self._params = start | params | {"objective": "binary:logistic"}
         self.restart()
 
@@ -111,4 +182,5 @@ class Run:
                 for leaf in np.flatnonzero(change):  # a leaf keeps its value as its "condition"
                     nodes["split_conditions"][leaf] += float(change[leaf])
             booster.load_model(bytearray(json.dumps(saved).encode()))
+        note_types(booster, self._encoder)
         return XGBoostModel(booster, self._encoder, self._missing)

@@ -53,9 +53,10 @@ class Boosting(Solver):
             iterates.append(iterate)
             trees.append(trail.nearest.trees)
         chosen = latest_good(iterates, judged.constraints.mass.rows)
-        unbound = iterates[-1].met and not controller.settled.any() and not run.patience
+        unbound = iterates[-1].met and not controller.settled.any()
         if as_it_is or unbound:  # where the rules do not bind, this is the model as asked for
-            chosen = len(iterates) - 1
+            stopped = None if as_it_is or not run.stopping else run.stopping.best_round
+            chosen = len(iterates) - 1 if stopped is None else stopped
         model = run.model(trees[chosen], changes if chosen == len(iterates) - 1 else {})
         scores = trail.scores.get(chosen)
         return Solution(model, 1, history_of(iterates, chosen), controller.settled, scores)
@@ -113,16 +114,9 @@ def _boost(problem: Problem, run: Run, controller: Controller) -> _Trail:
             least = least if iterate.constant else now
             needed = any(least) and run.trees > 0 and len(constraints) > 0
             trail.nearest = Scores(run.trees, run.train_scores(), scores) if needed else None
-        if _out_of_patience(trail.iterates, run.patience):
-            break
+        if run.stopping:
+            eligible = iterate.met and not iterate.constant
+            loss = judged.stopping_loss(run.stopping, seen) if eligible else np.inf
+            if run.stopping.should_stop(done, loss):
+                break
     return trail
-
-
-def _out_of_patience(iterates: list[Iterate], patience: int | None) -> bool:
-    """Early stopping: the best round that meets the rules lies `patience` rounds back."""
-    if not patience:
-        return False
-    costs = [
-        iterate.cost if iterate.met and not iterate.constant else np.inf for iterate in iterates
-    ]
-    return min(costs) < np.inf and len(costs) - 1 - int(np.argmin(costs)) >= patience

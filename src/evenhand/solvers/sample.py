@@ -14,6 +14,7 @@ from evenhand.inputs.checks import Array
 from evenhand.inputs.tables import Table
 from evenhand.learners.base import Objective, Rows, log_loss
 from evenhand.learners.refitting import plain_signs
+from evenhand.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Crowd, crowd_of
 from evenhand.rules.rules import in_each_query
 
@@ -48,6 +49,11 @@ class Sample(Rows):
 
     def error(self, decisions: Array) -> float:
         return dot(self.weights, decisions != self.labels) / float(self.weights.sum())
+
+    def stopping_loss(self, stopping: EarlyStopping, look: Look) -> float:
+        """What early stopping watches."""
+        own = [stopping.total_loss(self.labels, self.weights, look.scores), self.weights.sum()]
+        return float(np.divide(*self.pooled(np.array(own))))
 
     def constant(self, decisions: Array) -> bool:
         return bool((decisions == 1).all() or not decisions.any())
@@ -111,6 +117,9 @@ class QuerySample(Sample):
     def error(self, decisions: Array) -> float:
         weights = self.constraints.mass.weights
         return dot(weights, 1 - decisions) / float(weights.sum())
+
+    def stopping_loss(self, stopping: EarlyStopping, look: Look) -> float:
+        return self.error(look.decisions)
 
     def constant(self, decisions: Array) -> bool:
         return bool(np.allclose(decisions, 0.5))

@@ -30,7 +30,7 @@ from evenhand.inputs.columns import Text
 from evenhand.inputs.features import Encoder, kept_categories
 from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import is_dask
-from evenhand.learners.base import base_rate
+from evenhand.learners.xgboost import start_score
 from evenhand.rules.groupings import source_of
 from evenhand.rules.noisy import Noisy
 from evenhand.rules.rules import Rule, need_positive
@@ -57,7 +57,8 @@ def partitions_of(X: Any, *others: Any, suffix: str = "") -> list[Any]:
         if given is None and name not in names[:2]:
             columns.append([None] * X.npartitions)
         elif is_dask(given) and hasattr(given, "divisions") and given.npartitions == X.npartitions:
-            columns.append(given.to_delayed())
+            # Dask's optimiser joins the partitions of each selection of columns in its own way.
+            columns.append(given.to_delayed(optimize_graph=False))
         else:
             raise TypeError(
                 f"On a cluster, {name} must be a Dask DataFrame or Series. Take {names[0]} and all that "
@@ -236,10 +237,7 @@ class _Job:
         if not rows[TRAIN] or (model.holdout and self.rules and not rows[JUDGED]):
             raise ValueError(f"{rows.sum():,.0f} rows leave none to train on or none to judge on.")
         constraints = bind(self.rules, labels, mass, totals.sensitive(coarsener), roles == judging)
-        weights = (
-            mass.weights * (roles == TRAIN) * np.where(labels, estimator.scale_pos_weight or 1, 1)
-        )
-        start = base_rate(labels, weights) if estimator.base_score is None else estimator.base_score
+        start = start_score(estimator, labels, mass.weights * (roles == TRAIN))
         return Plan(
             clone(estimator).set_params(base_score=start),
             encoder,

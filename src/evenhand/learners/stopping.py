@@ -1,0 +1,60 @@
+"""Early stopping, as the boosters' own parameters ask for it."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from evenhand.inputs.checks import Array
+
+METRICS = {
+    **dict.fromkeys(("logloss", "binary_logloss", "binary"), "logloss"),
+    **dict.fromkeys(("error", "binary_error"), "error"),
+    "auc": "auc",
+}
+
+
+@dataclass
+class EarlyStopping:
+    """Stops when `patience` rounds have not lowered the validation loss by more than `min_delta`."""
+
+    patience: int
+    metric: str = "logloss"
+    min_delta: float = 0.0
+    best_loss: float = np.inf
+    best_round: int | None = None
+
+    @classmethod
+    def of(
+        cls, patience: Any, name: str, metric: Any, min_delta: Any = 0
+    ) -> "EarlyStopping | None":
+        """None if `patience` turns it off. `name` is the parameter that gave `metric`."""
+        if int(patience or 0) <= 0:
+            return None
+        only = metric[0] if isinstance(metric, list | tuple) and len(metric) == 1 else metric
+        known = METRICS.get(str(only or "logloss"))
+        if known is None:
+            warnings.warn(
+                f"Early stopping cannot follow {name}={metric!r}, and follows the log loss. "
+                "It can follow one of the log loss, the error and the AUC.",
+                stacklevel=2,
+            )
+        return cls(int(patience), known or "logloss", float(min_delta or 0))
+
+    def total_loss(self, labels: Array, weights: Array, scores: Array) -> float:
+        """The metric as a loss, times the sum of the weights."""
+        if self.metric == "error":
+            return float(weights @ ((scores > 0) != labels))
+        if self.metric == "logloss":
+            return float(weights @ np.logaddexp(0, np.where(labels, -scores, scores)))
+        if labels.all() or not labels.any():
+            return 0.0
+        return float(weights.sum() * (1 - roc_auc_score(labels, scores, sample_weight=weights)))
+
+    def should_stop(self, current_round: int, loss: float) -> bool:
+        """Record a round. One that may not be chosen has an infinite loss."""
+        if loss < self.best_loss - self.min_delta:
+            self.best_loss, self.best_round = loss, current_round
+        return self.best_round is not None and current_round - self.best_round >= self.patience
