@@ -1,21 +1,46 @@
 import io
 import json
 import zipfile
+from functools import partial
+from hashlib import sha256
 
+import lightgbm
 import numpy as np
 import pytest
-from helpers import GAP, booster, fit
+import xgboost
+from helpers import GAP, booster, fit, loans
 from numpy.lib.recfunctions import repack_fields
+from scipy import stats
+from scipy.interpolate import BSpline
 from sklearn.base import clone
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import fbeta_score, make_scorer
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    GroupKFold,
+    HalvingGridSearchCV,
+    HalvingRandomSearchCV,
+    RandomizedSearchCV,
+    TunedThresholdClassifierCV,
+)
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, SplineTransformer
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    KBinsDiscretizer,
+    OneHotEncoder,
+    SplineTransformer,
+)
+from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.files import archive, packing, skops_io
+from evenhand.files import archive, migrations, packing, skops_io, stand_ins
+from evenhand.solvers import Cutoffs
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +142,7 @@ def test_an_oversized_archive_is_refused(path, monkeypatch):
 def test_a_forest_from_an_older_scikit_learn(table):
     """One that lacks a field of today's nodes, and a parameter."""
     model = fit(table, estimator=RandomForestClassifier(3, max_depth=3), X=table.numbers)
-    assert model.estimator_._sample_weight is None
+    assert getattr(model.estimator_, "_sample_weight", None) is None
     del model.estimator_.ccp_alpha
     older = io.BytesIO()
     with (
@@ -146,10 +171,10 @@ def test_scores_that_another_scikit_learn_would_change_are_refused(table, tmp_pa
         fit(table, estimator=make_pipeline(SimpleImputer(), LogisticRegression()), X=table.numbers),
         path,
     )
-    rewrite(path, **{"scikit-learn": "1.7.0"})
+    rewrite(path, **{"scikit-learn": "1.6.1"})
     assert eh.load(path).result_.met
     monkeypatch.setattr(LogisticRegression, "decision_function", lambda self, X: X[:, 0])
-    with pytest.raises(ValueError, match="needs scikit-learn 1.7.0.*no longer gives"):
+    with pytest.raises(ValueError, match="needs scikit-learn 1.6.1.*no longer gives"):
         eh.load(path)
 
 
@@ -186,3 +211,141 @@ def test_pipelines_as_people_write_them(table, select, tmp_path):
     np.testing.assert_array_equal(
         eh.load(tmp_path / "model").predict(reordered), model.predict(table.X)
     )
+
+
+@pytest.fixture(scope="module")
+def small():
+    return loans(400)
+
+
+def agreement(y, decisions, scale=1):
+    return scale * np.mean(y == decisions)
+
+
+def own_score(estimator, X, y):
+    return estimator.score(X, y)
+
+
+def with_columns(last):
+    numbers = (SimpleImputer(), loans(1).X.columns[:3])
+    return make_pipeline(make_column_transformer(numbers, (OneHotEncoder(), ["trade"])), last)
+
+
+def grid(kind=GridSearchCV, **options):
+    return kind(DecisionTreeClassifier(), {"max_depth": range(4, 6)}, **{"cv": 2} | options)
+
+
+def draws(kind=RandomizedSearchCV, **options):
+    space = {"C": stats.loguniform(0.1, b=10), "max_iter": range(99, 10**12)}
+    space["intercept_scaling"] = stats.expon
+    return kind(LogisticRegression(), space, cv=2, random_state=0, **options)
+
+
+TUNED = {
+    "range": with_columns(grid(scoring="roc_auc")),
+    "distributions": with_columns(draws(n_iter=2)),
+    "make_scorer": with_columns(grid(scoring=make_scorer(fbeta_score, beta=2))),
+    "own metric": with_columns(grid(scoring=make_scorer(agreement, scale=2))),
+    "own scorers": with_columns(
+        grid(scoring={"a": partial(own_score), "b": "f1"}, refit=lambda results: 1)
+    ),
+    "halving grid": with_columns(grid(HalvingGridSearchCV)),
+    "halving draws": with_columns(draws(HalvingRandomSearchCV, n_candidates=2, min_resources=100)),
+    "early stopping": with_columns(
+        HistGradientBoostingClassifier(max_iter=3, early_stopping=True, scoring="roc_auc")
+    ),
+    "over a pipeline": GridSearchCV(
+        with_columns(LogisticRegression()), {"logisticregression__C": range(1, 3)}, cv=2
+    ),
+    "tuned threshold": TunedThresholdClassifierCV(
+        with_columns(LogisticRegression()), scoring=make_scorer(agreement), cv=2, thresholds=5
+    ),
+    "fixed threshold": FixedThresholdClassifier(with_columns(LogisticRegression()), threshold=0.3),
+}
+LOOSE = eh.Parity("selection_rate", "sex", gap=0.5)
+FROZEN = ["over a pipeline", "tuned threshold", "fixed threshold"]
+
+
+@pytest.mark.parametrize(
+    ("name", "frozen"), [(name, False) for name in TUNED] + [(name, True) for name in FROZEN]
+)
+def test_searches_and_tuned_thresholds_keep_their_scores(small, name, frozen, tmp_path):
+    estimator = clone(TUNED[name])
+    if frozen:
+        estimator = FrozenEstimator(estimator.fit(small.X, small.y))
+    model = fit(small, LOOSE, estimator, solver=Cutoffs())
+    eh.save(model, tmp_path / "model")
+    loaded, groups = eh.load(tmp_path / "model"), {"sensitive_features": small.S}
+    scores = model.decision_function(small.X, **groups)
+    assert len(set(scores)) > 4
+    np.testing.assert_array_equal(loaded.decision_function(small.X, **groups), scores)
+    assert repr(loaded).startswith("FairClassifier(")
+
+
+def stored(value):
+    return skops_io.loads(skops_io.dumps(value), packing.check_size)
+
+
+def test_a_loaded_search_draws_the_same_candidates(small):
+    search = draws(n_iter=2).fit(small.numbers, small.y)
+    again = clone(stored(search)).fit(small.numbers, small.y)
+    assert again.cv_results_["params"] == search.cv_results_["params"]
+    assert again.param_distributions["max_iter"] == range(99, 10**12)
+
+
+def test_a_scoring_function_is_kept_by_name_only(small):
+    scorer = make_scorer(agreement, scale=2)
+    search = grid(scoring=scorer, cv=GroupKFold(2)).fit(small.numbers, small.y, groups=small.S.age)
+    loaded = stored(stored(search))
+    assert search.scoring is scorer and search.score(small.numbers, small.y) > 1
+    assert repr(loaded.scoring) == repr(scorer)
+    with pytest.raises(ValueError, match="only the name of the function 'agreement'"):
+        loaded.score(small.numbers, small.y)
+
+
+def test_a_stand_in_builds_only_distributions():
+    stand_in = {stand_ins.TAG: "distribution", "name": "describe", "args": [[1]], "kwds": {}}
+    with pytest.raises(ValueError, match="unknown distribution, 'describe'"):
+        stored([stand_in])
+
+
+def test_the_state_of_older_libraries_is_completed(small):
+    spline = BSpline(np.arange(6.0), np.array([1.0, 3, 2]), 2)
+    older = BSpline.__new__(BSpline)
+    vars(older).update(t=spline.t, c=spline.c, k=2, extrapolate=True, axis=0)
+    bins = KBinsDiscretizer(quantile_method="warn")
+    migrations.complete([older, bins])
+    assert older(2.5) == spline(2.5)
+    assert bins.fit(small.numbers).n_bins_.tolist() == [5, 5, 5]
+
+
+def test_a_plain_model_is_version_1_with_a_checksum_for_each_member(path):
+    content = members(path)
+    manifest = json.loads(content.pop("manifest.json"))
+    assert manifest["version"] == 1 and "missing" not in manifest
+    assert manifest["sha256"] == {name: sha256(part).hexdigest() for name, part in content.items()}
+
+
+@pytest.mark.parametrize(
+    ("suffix", "estimator"),
+    [
+        (".txt", booster(n_estimators=3)),
+        (".ubj", xgboost.XGBClassifier(n_estimators=3)),
+        (".skops", DecisionTreeClassifier(max_depth=2)),
+        (".bin", booster(n_estimators=3)),
+    ],
+    ids=["lightgbm", "xgboost", "skops", "array"],
+)
+def test_an_edited_member_reaches_no_native_code(small, suffix, estimator, tmp_path, monkeypatch):
+    path = tmp_path / "model"
+    eh.save(fit(small, LOOSE, estimator, X=small.numbers, solver=Cutoffs()), path)
+    content = members(path)
+    edited = [name for name in content if name.endswith(suffix)][-1]
+    content[edited] = content[edited][:-1] + bytes([content[edited][-1] ^ 1])
+    with zipfile.ZipFile(path, "w") as opened:
+        for name, member in content.items():
+            opened.writestr(name, member)
+    for module, reader in [(lightgbm, "Booster"), (xgboost, "Booster"), (skops_io, "loads")]:
+        monkeypatch.setattr(module, reader, lambda *_, **__: pytest.fail("a member was read"))
+    with pytest.raises(ValueError, match=f"damaged.*member {edited} has changed"):
+        eh.load(path)

@@ -2,16 +2,19 @@
 
 import json
 import os
+import warnings
 import zipfile
 from hashlib import file_digest, sha256
 from pathlib import Path
 from typing import Any
 
 import sklearn
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
 from evenhand.estimators.base import FairEstimator
+from evenhand.files.migrations import NEWEST_CHECKED, minor
 from evenhand.files.packing import SINCE_VERSION_2, Packer, Unpacker, check_size
 from evenhand.inputs.atomic import replacing
 from evenhand.learners.pipelines import with_plain_columns
@@ -80,8 +83,11 @@ def _read(path: Path, shown: str) -> Any:
                         f"needs scikit-learn {then}, which wrote it (this is {now}), or is damaged"
                     )
                 unpacker = Unpacker(archive, migrated=then != now)
-                model = unpacker.unpack(manifest["declared"])
-                model._restore(**unpacker.unpack(manifest["fitted"]))
+                with warnings.catch_warnings():
+                    if minor(then) <= minor(now) <= NEWEST_CHECKED:
+                        warnings.simplefilter("ignore", InconsistentVersionWarning)
+                    model = unpacker.unpack(manifest["declared"])
+                    model._restore(**unpacker.unpack(manifest["fitted"]))
                 model._missing = tuple(map(str, manifest.get("missing", ())))
                 return model
         except _NewerFormatError as error:

@@ -11,11 +11,15 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import BSpline
 from sklearn.base import BaseEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import SGDClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.preprocessing import KBinsDiscretizer
 from sklearn.tree._tree import NODE_DTYPE
 
+NEWEST_CHECKED = (1, 9)
+"""The newest scikit-learn under which the archives of all older ones are known to open."""
 CATEGORICAL_TREES = "split_kind" in NODE_DTYPE.names
 """Since scikit-learn 1.10. Older trees have only numeric splits."""
 TREE_ATTRIBUTES = (
@@ -24,6 +28,10 @@ TREE_ATTRIBUTES = (
     "_preprocessor",
     "_categorical_counts",
 )
+
+
+def minor(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
 def upgraded(archive: zipfile.ZipFile) -> bytes | None:
@@ -88,6 +96,9 @@ def parts_of(value: Any) -> Iterator[Any]:
 def complete(value: Any) -> None:
     """Give every estimator inside the parameters and attributes that have been added since."""
     for part in parts_of(value):
+        if isinstance(part, BSpline) and "c" in vars(part):  # newer SciPy keeps these privately
+            fields = (vars(part)[name] for name in ("t", "c", "k", "extrapolate", "axis"))
+            part.__dict__ = vars(BSpline.construct_fast(*fields))
         if not isinstance(part, BaseEstimator) or not type(part).__module__.startswith("sklearn."):
             continue
         state, parameters = vars(part), inspect.signature(type(part)).parameters
@@ -101,6 +112,16 @@ def complete(value: Any) -> None:
             state.setdefault("_fill_dtype", part.statistics_.dtype)
         if isinstance(part, SGDClassifier) and part.eta0 == 0:  # 1.7's default, which it never used
             part.eta0 = parameters["eta0"].default
+        if type(part) is LogisticRegression and _is_retired(part, "l1_ratio", None):  # 1.7
+            part.l1_ratio = float(state.get("penalty") == "l1")
+        if type(part) is KBinsDiscretizer and _is_retired(part, "quantile_method", "warn"):  # 1.8
+            part.quantile_method = "linear"
+
+
+def _is_retired(estimator: Any, name: str, default: Any) -> bool:
+    """Whether a parameter has an old default that the installed scikit-learn has given up."""
+    today = inspect.signature(type(estimator)).parameters[name].default
+    return getattr(estimator, name) == default != today
 
 
 def answers(estimator: Any) -> list[float] | None:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from evenhand.files.migrations import complete, upgraded
 from evenhand.files.stand_ins import with_stand_ins, without_stand_ins
 from evenhand.inputs.checks import listing
@@ -18,6 +20,10 @@ _ALLOWED = {
     "lightgbm.basic": "Booster",
     "lightgbm.sklearn": "LGBMClassifier",
     "numpy": "dtype floating integer number",
+    # Older releases of NumPy name this as the module of their ufuncs.
+    "numpy._core._multiarray_umath": " ".join(
+        value.__name__ for value in vars(np).values() if isinstance(value, np.ufunc)
+    ),
     "scipy._lib.array_api_compat.numpy._aliases": "asarray",
     "scipy.interpolate._bsplines": "BSpline _BSpline",
     "scipy.sparse._csc": "csc_array csc_matrix",
@@ -33,6 +39,7 @@ _ALLOWED = {
     "sklearn.feature_selection._univariate_selection": "chi2 f_classif",
     "sklearn.gaussian_process._gpc": "_BinaryGaussianProcessClassifierLaplace",
     "sklearn.gaussian_process.kernels": "ConstantKernel DotProduct Matern Product RBF Sum WhiteKernel",
+    "sklearn.impute._iterative": "_ImputerTriplet",
     "sklearn.linear_model._sgd_fast": "Hinge ModifiedHuber SquaredHinge",
     "sklearn.metrics._classification": (
         "accuracy_score balanced_accuracy_score brier_score_loss cohen_kappa_score f1_score "
@@ -42,7 +49,8 @@ _ALLOWED = {
     "sklearn.metrics._ranking": "average_precision_score roc_auc_score",
     "sklearn.metrics._scorer": "_CurveScorer _MultimetricScorer _PassthroughScorer _Scorer",
     "sklearn.model_selection._split": (
-        "KFold LeaveOneOut PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit "
+        "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut LeavePOut "
+        "PredefinedSplit RepeatedKFold RepeatedStratifiedKFold ShuffleSplit StratifiedGroupKFold "
         "StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
     ),
     "sklearn.model_selection._search_successive_halving": "HalvingGridSearchCV HalvingRandomSearchCV",

@@ -19,16 +19,18 @@ class LostFunction:
 
     name: str
 
-    def __call__(self, *arguments: Any) -> Any:
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
         raise ValueError(
-            f"A rule uses the function {self.name!r}, of which a model archive keeps only the "
-            "name. To audit, declare the rule again with the function itself."
+            f"A model archive keeps only the name of the function {self.name!r}. To audit, score "
+            "or refit, declare the rule or the estimator again with the function itself."
         )
 
 
 def function_name(function: Callable[..., Any]) -> str:
-    if isinstance(function, LostFunction):
-        return function.name
     return str(getattr(function, "__name__", type(function).__name__))
 
 
