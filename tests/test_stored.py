@@ -2,21 +2,38 @@
 
 import json
 import re
+import tomllib
 import zipfile
 
 import pandas as pd
 import pytest
-from stored.add import HERE, record
+import sklearn
+from helpers import run
+from stored.add import FEATURES, HERE, for_this_scikit_learn, record
 
 import evenhand as eh
+from evenhand.files.migrations import NEWEST_CHECKED, minor
 from evenhand.files.packing import ESTIMATORS, RECORDS
 from evenhand.files.rule_file import read_rule_file
 
 ARCHIVES = sorted(HERE.glob("*.evenhand"))
 
 
+def manifest(path):
+    return json.loads(zipfile.Path(path, "manifest.json").read_bytes())
+
+
+def written_under(path):
+    """The minor version of the scikit-learn whose state an archive holds, if it holds any."""
+    with zipfile.ZipFile(path) as archive:
+        holds = any(name.endswith(".skops") for name in archive.namelist())
+    return minor(manifest(path)["scikit-learn"]) if holds else ()
+
+
 @pytest.mark.parametrize("path", ARCHIVES, ids=lambda path: path.stem)
 def test_an_archive_gives_its_decisions_and_its_result(path, tmp_path):
+    if written_under(path) > minor(sklearn.__version__):
+        pytest.skip("it holds the state of a newer scikit-learn")
     expected, model = json.loads(path.with_suffix(".json").read_text()), eh.load(path)
     eh.save(model, tmp_path / "again")
     for loaded in (model, eh.load(tmp_path / "again")):
@@ -29,6 +46,39 @@ def test_every_kind_of_object_is_in_some_archive():
     manifests = b"".join(zipfile.Path(path, "manifest.json").read_bytes() for path in ARCHIVES)
     kinds = set(re.findall(r'"kind": "(\w+)"', manifests.decode()))
     assert {*RECORDS, *ESTIMATORS} - kinds == {"LGBMRegressor", "XGBRegressor"}
+
+
+def test_every_allowed_scikit_learn_up_to_the_newest_stored_has_its_archives():
+    project = tomllib.loads((HERE.parents[1] / "pyproject.toml").read_text())["project"]
+    (lowest,) = (minor(name) for name in project["dependencies"] if name.startswith("scikit-learn"))
+    newest = max(map(written_under, ARCHIVES))
+    assert lowest[0] == newest[0] and newest == NEWEST_CHECKED
+    kinds = [name.split("-", 2)[2] for name in for_this_scikit_learn()]
+    wanted = {
+        (f"sklearn-{lowest[0]}.{number}-{kind}", (lowest[0], number))
+        for number in range(lowest[1], newest[1] + 1)
+        for kind in kinds
+    }
+    assert wanted - {(path.stem, written_under(path)) for path in ARCHIVES} == set()
+
+
+@pytest.mark.skipif(minor(sklearn.__version__) > NEWEST_CHECKED, reason="its warning is due")
+@pytest.mark.filterwarnings("error")
+def test_an_older_scikit_learn_gives_no_warning():
+    assert eh.load(HERE / "sklearn-1.7-forest.evenhand").result_.met
+
+
+def test_an_archive_keeps_its_words_for_missing(tmp_path):
+    path, data = HERE / "missing-words.evenhand", pd.read_csv(HERE / "rows.csv")[FEATURES]
+    assert (manifest(path)["version"], manifest(path)["missing"]) == (2, ["Exempt"])
+    data.loc[::2, "income"] = None
+    data.to_csv(tmp_path / "new.csv", index=False, na_rep="Exempt")
+    done = run("predict", path, tmp_path / "new.csv", "-o", tmp_path / "out.csv")
+    assert done.exit_code == 0, done.output
+    model = eh.load(path)
+    assert pd.read_csv(tmp_path / "out.csv").decision.tolist() == model.predict(data).tolist()
+    eh.save(model, tmp_path / "again")
+    assert manifest(tmp_path / "again")["missing"] == ["Exempt"]
 
 
 def test_a_rule_file_declares_the_same():

@@ -1,22 +1,33 @@
 """Add the archives that are not stored yet, each with what it must keep giving. Never replace one.
 
-Run from the repository's root: PYTHONPATH=tests python tests/stored/add.py
+Run from the repository's root: PYTHONPATH=tests python tests/stored/add.py [NAME ...]
+
+To store one more archive, add a line to `declared`. To store those of another minor version of
+scikit-learn, run this with that version installed.
 """
 
 import json
+import sys
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
-from helpers import GAP, booster, loans
+import sklearn
+from helpers import GAP, booster, loans, run
 from lightgbm import LGBMRanker
+from scipy import stats
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.feature_selection import SelectFromModel
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier, XGBRanker
 
 import evenhand as eh
@@ -27,6 +38,17 @@ from evenhand.solvers.plain import Plain
 
 HERE = Path(__file__).parent
 FEATURES = ["income", "debt", "hours", "trade"]
+MISSING_RULES = """
+label = "repaid"
+positive = "yes"
+missing = ["Exempt"]
+learner = { name = "lightgbm", n_estimators = 8, num_leaves = 6 }
+
+[[rule]]
+metric = "selection_rate"
+by = "sex"
+gap = 0.05
+"""
 
 
 def rows(count, seed):
@@ -55,7 +77,37 @@ def by_sex(S):
     return {"f": S.sex == "f", "m": S.sex == "m"}
 
 
+def agreement(y, decisions):
+    return np.mean(y == decisions)
+
+
+def for_this_scikit_learn():
+    """Models that hold scikit-learn's own state. Each minor version stores them again."""
+    numbers = make_column_transformer((SimpleImputer(), FEATURES[:3]))
+    encoder = make_column_transformer(
+        (make_pipeline(SimpleImputer(strategy="median"), StandardScaler()), FEATURES[:3]),
+        (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder()), ["trade"]),
+    )
+    steps = {
+        "boosting": [numbers, HistGradientBoostingClassifier(max_iter=4, max_depth=3, max_bins=16)],
+        "imputer": [encoder, SelectFromModel(LogisticRegression()), LogisticRegression()],
+        "forest": [numbers, RandomForestClassifier(3, max_depth=3)],
+        "search": [
+            numbers,
+            GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, cv=2, scoring="accuracy"),
+        ],
+    }
+    version = ".".join(sklearn.__version__.split(".")[:2])
+    return {
+        f"sklearn-{version}-{name}": eh.FairClassifier(
+            make_pipeline(*parts), rules=GAP, solver=Cutoffs()
+        )
+        for name, parts in steps.items()
+    }
+
+
 def declared(data):
+    """By the archive's name: a model to fit, or a rule file for `evenhand fit`."""
     small, network = (
         booster(n_estimators=8),
         eh.torch.Classifier((4,), steps=60, learning_rate=0.05),
@@ -76,6 +128,14 @@ def declared(data):
     sampled = eh.Noisy("seen", [[0.85, 0.15], [0.1, 0.9]], method="sample")
     each = eh.Parity("pairwise_error", "sex", gap=0.5, per_query=True)
     mean = eh.Parity("marginal_pairwise_error", "sex", gap=0.05)
+    search = RandomizedSearchCV(
+        LogisticRegression(),
+        {"C": stats.loguniform(0.1, 10), "max_iter": range(100, 200)},
+        n_iter=2,
+        cv=2,
+        scoring=make_scorer(agreement),
+        random_state=0,
+    )
     classifier, ranker = eh.FairClassifier, eh.FairRanker
     return {
         "lightgbm": classifier(small, rules=every_kind, confidence=0.9, baseline=True),
@@ -104,30 +164,49 @@ def declared(data):
         "ranker-lightgbm": ranker(LGBMRanker(n_estimators=8, num_leaves=6), rules=each),
         "ranker-xgboost": ranker(XGBRanker(n_estimators=5, max_depth=2), rules=mean),
         "ranker-network": ranker(network, rules=mean),
+        "stand-ins": classifier(make_pipeline(numbers, search), rules=GAP, solver=Cutoffs()),
+        "missing-words": MISSING_RULES,
+        **for_this_scikit_learn(),
     }
 
 
-def main():
+def store(model, data, path):
+    query = {"query": data["query"]} if isinstance(model, eh.FairRanker) else {}
+    model.set_params(pos_label="yes").fit(
+        data[FEATURES], data.repaid, sensitive_features=data, **query
+    )
+    if path.stem == "blend":  # a search comes to these two kinds only by luck
+        parts = BlendedModel([model._decider.model, ConstantModel(True)], np.array([0.99, 0.01]))
+        model._decider = replace(model._decider, model=parts)
+    eh.save(model, path)
+    return model
+
+
+def store_by_command(rule_file, data, path):
+    """The table has the word Exempt in its gaps."""
+    with TemporaryDirectory() as folder:
+        rules, table = Path(folder, "rules.toml"), Path(folder, "data.csv")
+        rules.write_text(rule_file)
+        data[[*FEATURES, "sex", "repaid"]].to_csv(table, index=False, na_rep="Exempt")
+        done = run("fit", rules, table, "-o", path)
+    assert path.exists(), done.output
+    return eh.load(path)
+
+
+def main(names):
     warnings.simplefilter("ignore")
     if not (HERE / "rows.csv").exists():
         rows(40, seed=1).to_csv(HERE / "rows.csv", index=False)
     data, new = rows(2000, seed=0), pd.read_csv(HERE / "rows.csv")
-    for name, model in declared(data).items():
-        path = HERE / f"{name}.evenhand"
-        if path.exists():
+    models = declared(data)
+    for name in names or models:
+        path, expected = HERE / f"{name}.evenhand", HERE / f"{name}.json"
+        if path.exists() or expected.exists():
             continue
-        query = {"query": data["query"]} if isinstance(model, eh.FairRanker) else {}
-        model.set_params(pos_label="yes").fit(
-            data[FEATURES], data.repaid, sensitive_features=data, **query
-        )
-        if name == "blend":  # a search comes to these two kinds only by luck
-            parts = BlendedModel(
-                [model._decider.model, ConstantModel(True)], np.array([0.99, 0.01])
-            )
-            model._decider = replace(model._decider, model=parts)
-        eh.save(model, path)
-        path.with_suffix(".json").write_text(json.dumps(record(model, new)) + "\n")
+        write = store_by_command if isinstance(models[name], str) else store
+        expected.write_text(json.dumps(record(write(models[name], data, path), new)) + "\n")
+        print(f"Stored {path.name}.")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])
