@@ -56,7 +56,7 @@ def _check_limits(groups: int, patterns: int, levels: Array) -> None:
     if groups > MOST_GROUPS or patterns > MOST_PATTERNS:
         possible = prod(int(count) + 1 for count in levels) - 1
         raise ValueError(
-            f"Intersections finds at least {groups:,} groups (of {possible:,} possible) in "
+            f"The intersections make at least {groups:,} groups (of {possible:,} possible) in "
             f"{patterns:,} sets of columns, past the limit of {MOST_GROUPS:,} groups or "
             f"{MOST_PATTERNS:,} sets. Raise min_size, set depth, or name fewer columns."
         )

@@ -162,6 +162,7 @@ def groups_of(rule: Rule, sensitive: Sensitive | None, counted: Array) -> Groups
     if isinstance(rule, Parity) and crossed and groups.layout.cells == 1:
         raise ValueError(
             f"Every row has the same {describe_grouping(rule.by)} ({groups.fixed.names()[0]}), "
-            "and a single group leaves nothing to compare. Check the column, or use Bound."
+            "and a single group leaves nothing to compare. Check the column, or limit the rate "
+            "itself with at_least or at_most."
         )
     return groups

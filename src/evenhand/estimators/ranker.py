@@ -126,12 +126,12 @@ class FairRanker(FairEstimator):
         solver = choose_solver(self.solver, estimator)
         if not isinstance(solver, Boosting | Gradient):
             raise ValueError(
-                f"The {type(solver).__name__} solver cannot train a FairRanker. Use Boosting with a "
-                "plain LGBMRanker or XGBRanker, or Gradient with a network."
+                f"The {type(solver).__name__} solver cannot train a ranker. Use Boosting with "
+                "LightGBM or XGBoost, or Gradient with a network."
             )
         if solver.iterate in ("mixture", "shrunk"):
             raise ValueError(
-                f"iterate={solver.iterate!r} mixes decisions, and a FairRanker makes none."
+                f"iterate={solver.iterate!r} mixes decisions, and a ranker makes none."
             )
         return solver
 

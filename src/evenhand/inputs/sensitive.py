@@ -129,7 +129,7 @@ def check_discrete(name: str, text: Text, copies: Array | None) -> None:
     numeric = _plain_numbers(Text(text.codes, [level for level in text.levels if level != MISSING]))
     fractions = numeric and any("." in level for level in text.levels)
     mostly_unique = distinct > counts.sum() / 2
-    advice = f"To compare ranges of numbers, group by Bins({name!r}, edges)."
+    advice = "To compare ranges of numbers, group by Bins: give the column with its edges."
     if distinct > MANY_VALUES and (fractions or mostly_unique):
         raise ValueError(
             f"Column {name!r} has {distinct:,} distinct values in {counts.sum():,.0f} rows: it is "

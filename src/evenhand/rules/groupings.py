@@ -211,8 +211,8 @@ def _name(column: Any) -> str:
         )
     if isinstance(column, bool) or not isinstance(column, str | Integral):
         raise TypeError(
-            f"Expected the name of a column of sensitive_features, got a {type(column).__name__}. "
-            "Rules hold no data: name the column here, and pass its values to fit or audit."
+            f"Expected the name of a column to group by, got a {type(column).__name__}. "
+            "Rules hold no data: name the column here, and give its values with the other data."
         )
     return str(column)
 

@@ -169,12 +169,12 @@ def _values(argument: str, given: Any, rows: Array) -> Text:
 def _probability_columns(given: Any) -> tuple[Names, Names]:
     if not isinstance(given, Mapping | list | tuple) or len(given) < 2:
         raise TypeError(
-            f"Noisy({given!r}) needs a transition, P(true | observed); or else name two or more "
-            "columns of probabilities, one for each true group."
+            f"The noisy column {given!r} needs a transition, P(true | observed); or else name two "
+            "or more columns of probabilities, one for each true group."
         )
     columns = list(given.values() if isinstance(given, Mapping) else given)
     if not all(isinstance(column, str | int) for column in columns):
-        raise TypeError("Rules hold no data: name the columns of sensitive_features here.")
+        raise TypeError("Rules hold no data: name the columns that hold the probabilities.")
     return _names(columns), _names(given)
 
 

@@ -64,9 +64,13 @@ class Parity:
     ) -> None:
         metric, by = as_metric(metric), as_grouping(by)
         if by is None:
-            raise ValueError("Parity compares groups: give by, or use Bound for everyone at once.")
+            raise ValueError(
+                "A gap or ratio compares groups: give by, or bound everyone at once with at_least "
+                "or at_most."
+            )
         if (gap is None) == (ratio is None):
-            raise ValueError(f"Give exactly one of gap and ratio, got {gap=} and {ratio=}.")
+            got = "neither" if gap is None else "both"
+            raise ValueError(f"Give exactly one of gap and ratio, got {got}.")
         low, high = span(metric)
         if ratio is not None and low < 0 and metric.coefficients is None:
             raise ValueError(f"{metric.name} can be negative, so it has no ratio. Use gap.")
@@ -121,7 +125,7 @@ class Bound:
         metric, by = as_metric(metric), as_grouping(by)
         _check_pairing(metric, by)
         if at_least is None and at_most is None:
-            raise ValueError("Bound needs at_least, at_most or both.")
+            raise ValueError("A bound needs at_least, at_most or both.")
         low, high = span(metric)
         if at_least is not None:
             low = at_least = check_number("at_least", at_least, low, high)
@@ -144,7 +148,7 @@ def _check_pairing(metric: Metric, by: Grouping | FixedGroups) -> None:
     if not isinstance(noisy, Noisy):
         return
     if isinstance(metric, PairMetric):
-        raise ValueError(f"{metric.name} is a ranking metric, and those take no Noisy groups.")
+        raise ValueError(f"{metric.name} is a ranking metric, and those take no noisy groups.")
     if noisy.method == "invert" and metric.coefficients is not None:
         raise ValueError(
             f"{metric.name} is a function, which has no counts to correct for Noisy groups. "
@@ -152,9 +156,9 @@ def _check_pairing(metric: Metric, by: Grouping | FixedGroups) -> None:
         )
     if noisy.method == "invert" and len(noisy.tables) == 1 and conditions_on_label(metric):
         raise ValueError(
-            f"{metric.name} conditions on the label, so Noisy needs a matrix per label: "
+            f"{metric.name} conditions on the label, so noisy groups need a matrix per label: "
             "P(true | observed) differs between them wherever the groups' base rates do. Give "
-            "{'positive': table, 'negative': table}, or use Noisy.estimate with y."
+            "two tables, under the keys positive and negative, or estimate them from labelled rows."
         )
 
 
@@ -163,11 +167,13 @@ def _reference(against: Any, by: Grouping | FixedGroups) -> str | Reference:
         if against not in ("each", "overall"):
             raise ValueError(
                 f"{against=} is unknown. {nearest(against, ('each', 'overall'))} "
-                "For a reference group, write {column: value}."
+                "For a reference group, give a mapping from its column to its value."
             )
         return against
     if not isinstance(against, Mapping | tuple) or not against:
-        raise TypeError(f"against must be 'each', 'overall' or {{column: value}}, got {against!r}.")
+        raise TypeError(
+            f"against must be 'each', 'overall' or a mapping from column to value, got {against!r}."
+        )
     if isinstance(source_of(by), Thresholds):
         raise ValueError("Thresholds have no reference group. Use against='overall' or 'each'.")
     reference = tuple((str(column), spell(value)) for column, value in dict(against).items())

@@ -55,7 +55,7 @@ class Gradient(Solver):
         return (
             None
             if is_network(estimator)
-            else f"{type(estimator).__name__}, which is no eh.torch.Classifier"
+            else f"{type(estimator).__name__}, which is no torch network"
         )
 
     def _solve(self, problem: Problem) -> Solution:

@@ -191,7 +191,7 @@ def _evaluate(network: nn.Module, rows: Tensor) -> Array:
         )
     if not scores.isfinite().all():
         raise ValueError(
-            "The network's scores are not finite. Lower learning_rate, or fill the gaps in X."
+            "The network's scores are not finite. Lower learning_rate, or fill the gaps in the features."
         )
     return scores.double().cpu().numpy()
 
