@@ -103,6 +103,7 @@ def fit(
     dialect: Any = None,
 ) -> None:
     """Train a model that keeps the rules, and compare it with a plain one."""
+    from evenhand.files.familiar import remember_dates
     from evenhand.files.fitting import prepare_training, summary
     from evenhand.files.rule_file import read_rule_file
 
@@ -118,6 +119,7 @@ def fit(
             job = prepare_training(declared, data, dialect)
             with job.batch.naming_rows(), progress_bar("Training"):
                 model, count = job.model.fit(job.X, job.y, **job.options), job.count
+            remember_dates(model, job.dates)
         model._missing = declared.dialect(dialect).missing
         write_outputs(output, report, model)
     result = model.result_
@@ -151,6 +153,7 @@ def frontier(
     """Train from no rules to stricter ones than declared, and show what each step costs."""
     from evenhand.auditing.frames import as_records
     from evenhand.estimators.frontier import frontier as search
+    from evenhand.files.familiar import remember_dates
     from evenhand.files.fitting import prepare_training
     from evenhand.files.rule_file import read_rule_file
     from evenhand.inputs.checks import check_count
@@ -169,6 +172,7 @@ def frontier(
         with job.batch.naming_rows(), progress_bar("Training"):
             found = search(job.model, job.X, job.y, points=points, n_jobs=jobs, **job.options)
         model = found._declared() if take is None else found.models[take]
+        remember_dates(model, job.dates)
         model._missing = declared.dialect(dialect).missing
         write_outputs(output, report, model, frontier=found)
     columns = found._columns()

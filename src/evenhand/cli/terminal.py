@@ -46,7 +46,7 @@ def reporting() -> Iterator[None]:
         try:
             yield
         except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
-            say(f"Error: {error}", error=True)
+            say(f"Error: {_in_words(error)}", error=True)
             raise typer.Exit(BAD_INPUT) from None
         except MemoryError:
             say(
@@ -54,6 +54,12 @@ def reporting() -> Iterator[None]:
                 error=True,
             )
             raise typer.Exit(BAD_INPUT) from None
+
+
+def _in_words(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"Cannot open {error.filename}: {error.strerror}."
+    return str(error)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from evenhand.constraints.condensing import Coarsener, Condensed, condense, quan
 from evenhand.estimators.leaks import CHECKED_ROWS, check_features, inverted
 from evenhand.estimators.provenance import LABELS, NOT_TAKEN, ROWS, label_fingerprint
 from evenhand.estimators.ranker import FairRanker
+from evenhand.files.familiar import Familiar
 from evenhand.files.labels import (
     MOST_VALUES,
     against_decisions,
@@ -69,7 +70,7 @@ class _Job:
                 )
             fixed = {amended(rule, by=source_of(rule.by)): rule for rule in model.rules_}
             self._rules = [fixed.get(rule, rule) for rule in declared.rules]
-            inputs = inputs_of(model)
+            inputs, self._familiar = inputs_of(model), Familiar(model)
             own = [name for name in self._as_is if name not in features_of(model)]
             self._as_is = [*own, *model._decider.categorical()]
         # The file need not hold the labels unless a rule reads them: outcomes often come later.
@@ -166,6 +167,7 @@ class _Job:
         """Evenly spaced rows, and the labels for as long as they could be the model's training labels."""
         if self._model is None:
             return
+        self._familiar.check(batch)
         if inverted(self._rules):
             self._sample.append(batch.table.take(np.arange(0, len(batch.rows), self._step)))
             if sum(map(len, self._sample)) > 2 * CHECKED_ROWS:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evenhand.files.familiar import dates_among, note_full_stops
 from evenhand.files.labels import positive_of, training_labels
 from evenhand.files.parquet import Piece
 from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
@@ -30,6 +31,7 @@ class Training:
     options: dict[str, Any]
     batch: Batch
     count: RowCount
+    dates: list[str]
 
 
 def summary(model: Any) -> str:
@@ -127,7 +129,9 @@ def feature_table(columns: dict[str, Column]) -> pa.Table:
 def prepare_training(rules: RuleFile, path: Path, dialect: Dialect) -> Training:
     source = TrainingFile(rules, path, dialect)
     batch = source.file.whole(source.used, source.as_is)
-    X, options = feature_table(source.without_ids(source.columns(batch))), row_options(rules, batch)
+    columns = source.without_ids(source.columns(batch))
+    note_full_stops(columns)
+    X, options = feature_table(columns), row_options(rules, batch)
     if options["sample_weight"] is not None:
         check_some_weight(rules, options["sample_weight"].sum())
     if rules.graded:
@@ -135,6 +139,5 @@ def prepare_training(rules: RuleFile, path: Path, dialect: Dialect) -> Training:
     else:
         y = training_labels(rules, batch, source.label)
         positive = positive_of(rules, y)
-    return Training(
-        rules.model.set_params(pos_label=positive), X, y, options, batch, source.file.count
-    )
+    model = rules.model.set_params(pos_label=positive)
+    return Training(model, X, y, options, batch, source.file.count, dates_among(batch, columns))

@@ -46,8 +46,10 @@ def open_table(path: Location, dialect: Dialect, wanted: Sequence[str]) -> Sourc
         return open_statistical(path, dialect.encoding)
     with open_text(path, dialect.encoding) as text:
         lines = list(islice(text, 2 * HEADER_WITHIN))
-    if any("\0" in line for line in lines):
-        raise UnicodeError
+    if row := next((row for row, line in enumerate(lines, start=1) if "\0" in line), 0):
+        if row == 1:
+            raise UnicodeError
+        raise ValueError(f"Line {row} of {path} holds a NUL byte, which is no text. Remove it.")
     if suffix in JSON or re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:5])):
         return open_json_lines(path, dialect.encoding)
     if is_svmlight(lines):

@@ -9,6 +9,7 @@ import numpy as np
 
 from evenhand.estimators.provenance import ROWS
 from evenhand.estimators.samples import Partitions
+from evenhand.files.familiar import dates_among, remember_dates
 from evenhand.files.fitting import TrainingFile, feature_table
 from evenhand.files.labels import is_positive, labels_of, merged_classes, positive_of
 from evenhand.files.parquet import Piece, pieces_of, rows_in
@@ -29,31 +30,34 @@ def fit_from_parquet(
     if rules.settings.query is not None:
         raise ValueError("Rankings train on one machine. Leave --scheduler out.")
     pieces = pieces_of(data.absolute())
-    kinds, known = _first_look(rules, pieces, dialect)
+    kinds, known, dates = _first_look(rules, pieces, dialect)
     model = rules.model.set_params(pos_label=positive_of(rules, known))
     if "learner" not in rules.settings.model_fields_set:
         model.set_params(estimator=None)
     read = delayed(partial(_read, rules, dialect, kinds, known))
     with distributed.Client(scheduler, timeout=CONNECT_SECONDS):
         model.fit(Partitions([read(piece) for piece in pieces]), None)
+    remember_dates(model, (name for name in kinds if name in dates))
     rows = int(model.result_.provenance[ROWS].replace(",", ""))
     return model, RowCount(data, rows, blank=rows_in(pieces) - rows)
 
 
 def _first_look(
     rules: RuleFile, pieces: list[Piece], dialect: Dialect
-) -> tuple[dict[str, bool], Array]:
-    """Which features are categories, since every piece must read them alike, and the classes.
+) -> tuple[dict[str, bool], Array, set[str]]:
+    """Which features are categories, since every piece must read them alike, the classes, and the dates.
 
     It takes as many batches as are needed to see both classes, and a value of every feature.
     """
     kinds: dict[str, bool] = {}
     unseen: set[str] = set()
+    dates: set[str] = set()
     known = None
     for piece in pieces:
         source = TrainingFile(rules, Path(str(piece.path)), dialect, piece)
         for batch in source.file.batches(source.used, source.as_is):
             columns = source.columns(batch)
+            dates.update(dates_among(batch, columns))
             if not kinds:
                 kinds = dict.fromkeys(source.without_ids(columns), False)
                 unseen = set(kinds)
@@ -65,13 +69,13 @@ def _first_look(
             labels = _labels(rules, batch, source.label, known)
             known = np.unique(labels if known is None else np.append(known, labels))
             if len(known) > 1 and not unseen:
-                return kinds, known
+                return kinds, known, dates
     if known is None or len(known) < 2:
         raise ValueError(
             f"Column {rules.settings.label!r} holds fewer than two classes"
             f"{' once positive has merged its values' * rules.merges}. Give rows of both."
         )
-    return kinds, known
+    return kinds, known, dates
 
 
 def _labels(rules: RuleFile, batch: Batch, name: str, known: Array | None) -> Array:

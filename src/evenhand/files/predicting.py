@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.special import expit
 
 from evenhand.estimators.ranker import FairRanker
+from evenhand.files.familiar import Familiar
 from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.writing import write_table
 from evenhand.inputs.checks import Array, listing
@@ -47,7 +48,9 @@ def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix:
         )
 
     def decided() -> Iterator[pa.Table]:
+        familiar = Familiar(model)
         for batch in file.batches(inputs_of(model), model._decider.categorical()):
+            familiar.check(batch)
             table, scores = batch.raw, scores_of(model, batch)
             columns = [scores] if ranks else [model._classes.decode(scores > 0), expit(scores)]
             for name, column in zip(added, columns, strict=True):

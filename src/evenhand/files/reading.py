@@ -141,6 +141,7 @@ class DataFile:
         """The rows as they came, without blank ones and without a footer."""
         source, count = self._source, self.count
         held: list[Chunk] = []
+        starts = pa.nulls(0)
         with naming_failures(self.path, self._dialect.encoding):
             for whole in source.chunks:
                 chunk = whole.where(_filled(whole.table))
@@ -154,9 +155,10 @@ class DataFile:
                     if source.ragged and source.ragged[0].row < chunk.rows[body][-1]:
                         raise source.ragged[0].error
                     count.read += int(body.sum())
+                    starts = chunk.table.column(0)
                     yield chunk.where(body)
         for line in source.ragged:
-            if not is_remark(line.cells, len(self.header) + 2):
+            if not is_remark(line.cells, len(self.header) + 2) or _holds(starts, line.cells[0]):
                 raise line.error
         footer = [filled(_row(rest.table, at)) for rest in held for at in range(len(rest.rows))]
         count.footer = [cells[0][:60] for cells in (*footer, *(s.cells for s in source.ragged))]
@@ -214,9 +216,13 @@ def _remarks_at_end(table: pa.Table) -> int:
     for count, row in enumerate(remarks):
         position = next(position for position, cell in enumerate(row) if cell.strip())
         above = table.column(position)[: len(table) - len(remarks)]
-        if not is_text(above.type) or pc.index(above, row[position]).as_py() >= 0:
+        if not is_text(above.type) or _holds(above, row[position]):
             return count
     return len(remarks)
+
+
+def _holds(cells: pa.ChunkedArray, cell: str) -> bool:
+    return is_text(cells.type) and pc.index(cells, cell).as_py() >= 0
 
 
 def _renamed(header: Sequence[str], wanted: Sequence[str]) -> list[str]:

@@ -6,9 +6,9 @@ import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evenhand import multipliers, solvers
 from evenhand.estimators.classifier import FairClassifier
@@ -27,28 +27,34 @@ LONG_KEY = re.compile(
     rb"""(?m)(^|[\[{,])[ \t]*+(([\w-]++|"(?:[^"\\\n]|\\.){0,999}+"|'[^'\n]{0,999}+')[ \t]*+\.[ \t]*+){16}"""
 )
 """A dotted key of many parts, which takes the TOML parser quadratic time."""
+MOST_TABLES, MOST_VALUES = 20_000, 200_000
+OPENING = re.compile(rb"\[+|\{|\.(?!\d++\s*+[^.=])")
+"""What may open a table or a list: a bracket, a brace, or a dot that is not a number's."""
 
 Value = str | bool | int | float
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]
+"""A list that is checked only as far as its first wrong item."""
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
     label: str | None = None
-    positive: Value | list[Value] | None = None
-    missing: list[str | int | float] = []
+    positive: Value | Items[Value] | None = None
+    missing: Items[str | int | float] = []
     weight: str | None = None
     query: str | None = None
-    drop: list[str] = []
-    keep: list[str] = []
-    categorical: list[str] = []
+    drop: Items[str] = []
+    keep: Items[str] = []
+    categorical: Items[str] = []
     holdout: float = 0.25
     margin: float | str = "auto"
     confidence: float | None = None
     random_state: int = 0
     learner: str | dict[str, Any] = "lightgbm"
     solver: str | dict[str, Any] | None = None
-    rule: list[dict[str, Any]] = []
+    rule: Items[dict[str, Any]] = []
 
 
 @dataclass(frozen=True)
@@ -98,6 +104,11 @@ def read_rule_file(path: Path) -> RuleFile:
         raise ValueError(f"{path} is past the limit of 1 MiB for a rule file. Is it the data?")
     if LONG_KEY.search(content):
         raise ValueError(f"{path} has a key of more than 16 dotted parts. Is it a rule file?")
+    if len(OPENING.findall(content)) > MOST_TABLES or content.count(b",") > MOST_VALUES:
+        raise ValueError(
+            f"{path} is past the limit of {MOST_TABLES:,} tables and lists, or {MOST_VALUES:,} "
+            "values in them. Is it a rule file?"
+        )
     try:
         return _build(_settings(tomllib.loads(content.decode("utf-8-sig"))))
     except UnicodeDecodeError:
@@ -108,7 +119,7 @@ def read_rule_file(path: Path) -> RuleFile:
             "as 0.05."
         ) from None
     except (TypeError, ValueError, OverflowError) as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{path}: {str(error)[:1000]}") from None
 
 
 def _settings(document: dict[str, Any]) -> Settings:

@@ -19,7 +19,8 @@ from evenhand.inputs.columns import fold, spell
 Location = Path | zipfile.Path
 """A file on disk, or a member of a zip file."""
 
-COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".lz4")
+COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": None, ".zst": "zstd", ".lz4": "lz4"}
+"""Per suffix, Arrow's name for the codec, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -118,9 +119,13 @@ def suffix_of(path: Location) -> str:
 
 
 def open_bytes(path: Location) -> Any:
-    if isinstance(path, zipfile.Path):
-        return path.open("rb")
-    return lzma.open(path) if path.suffix == ".xz" else pa.input_stream(path)
+    file = path.open("rb") if isinstance(path, zipfile.Path) else path
+    suffix = path.suffix.lower()
+    if suffix == ".xz":
+        return lzma.open(file)
+    if suffix in COMPRESSED:
+        return pa.input_stream(file, COMPRESSED[suffix])
+    return pa.input_stream(file) if isinstance(file, Path) else file
 
 
 def open_text(path: Location, encoding: str) -> io.TextIOWrapper:

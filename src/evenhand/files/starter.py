@@ -14,7 +14,7 @@ from evenhand.files.reading import DataFile, Dialect, RowCount
 from evenhand.files.roles import is_id
 from evenhand.files.source import header_key
 from evenhand.inputs.atomic import replacing
-from evenhand.inputs.cells import StrayCellError, interpret, stray_cells
+from evenhand.inputs.cells import StrayCellError, interpret, numbers_or_gaps, stray_cells
 from evenhand.inputs.columns import Column, Numbers
 
 LABEL = re.compile(r"\b(label|target|outcome|class|y|relevance)\b")
@@ -52,7 +52,7 @@ def _typed(name: str, column: Column) -> Column:
     try:
         return interpret(name, column)
     except StrayCellError:  # offered under `missing`
-        return column
+        return Numbers(numbers_or_gaps(column.as_text()))
 
 
 def _strays(name: str, column: Column) -> list[str]:
@@ -176,12 +176,13 @@ class _Starter:
     def _rule(self, name: str) -> list[str]:
         values = self._values[name]
         column, by = self._columns[name], _toml(name)
+        sizes = np.unique(values.codes, return_counts=True)[1]  # rows without a value are a group
         if len(values.levels) > MOST_GROUPS and isinstance(column, Numbers):
             present = np.sort(column.values[np.isfinite(column.values)])
             thirds = present[[len(present) // 3, 2 * len(present) // 3]]
             edges = np.unique(np.maximum(thirds, np.unique(present)[1])).tolist()  # none is empty
             by = f"{{ column = {by}, edges = {edges} }}"
-        elif values.counts().min() < SMALL_GROUP <= np.sort(values.counts())[-2] / 2:
+        elif sizes.min() < SMALL_GROUP <= np.sort(sizes)[-2] / 2:
             by = f"{{ intersections = [{by}], min_size = {SMALL_GROUP // 4} }}  # small groups are left out"
         if self._query:
             bound = [

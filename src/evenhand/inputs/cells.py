@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.inputs.arrow import is_number_type, is_text
-from evenhand.inputs.checks import Array
+from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import GAPS, Column, Numbers, Text, read_column
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -25,6 +25,8 @@ NUMBER_GAPS = GAPS | {"none", "nil", "missing", "unknown", ".", "–", "—"}
 
 MOSTLY = 0.75
 """The share of cells that must be numbers for the others to count as strays."""
+FEW_WORDS, MANY_NUMBERS = 2, 20
+"""So few distinct words among so many distinct numbers may stand for gaps, however often they come."""
 
 
 class StrayCellError(ValueError):
@@ -62,6 +64,13 @@ def interpret(name: str, column: Column) -> Column:
                 "write them as 2021-03-15; declare categories as categorical.",
                 stacklevel=2,
             )
+        elif stray.sum() <= FEW_WORDS and (~np.isnan(values)).sum() >= MANY_NUMBERS:
+            warnings.warn(
+                f"Column {name!r} is read as categories, because {bad:,} cells among its numbers "
+                f"hold {listing(stray_cells(column))}. If that means no value, mark those cells as "
+                "missing; declare categories as categorical.",
+                stacklevel=2,
+            )
         return column
     return _numbers(name, column, values, stray)
 
@@ -76,6 +85,11 @@ def as_numbers(name: str, column: Column) -> Array:
 def stray_cells(column: Text) -> list[str]:
     """The values that are neither numbers nor gaps."""
     return [level for level, stray in zip(column.levels, _parse(column)[1], strict=True) if stray]
+
+
+def numbers_or_gaps(column: Text) -> Array:
+    """The numbers of a column, with NaN also in its stray cells."""
+    return column.map(_parse(column)[0], np.nan)
 
 
 def _numbers(name: str, column: Text, values: Array, stray: Array) -> Numbers:
