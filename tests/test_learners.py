@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import sklearn
 from helpers import GAP, fit, gap
+from sklearn.ensemble import StackingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, LogisticRegressionCV
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -31,6 +32,20 @@ def test_a_search_is_scored_with_the_weights(table, depth):
     search = GridSearchCV(learner, {name: [{0: 20, 1: 1}, None]}, cv=2)
     model = fit(table, (), search, table.numbers, np.where(table.y, 20.0, 1.0))
     assert model.estimator_.class_weight is None
+
+
+def test_a_stack_with_its_default_last_step_is_a_classifier(table):
+    stack = StackingClassifier([("only", LogisticRegression())], cv=2)
+    ours = eh.FairClassifier(stack).fit(table.numbers, table.y)
+    expected = stack.fit(table.numbers, table.y).predict(table.numbers)
+    np.testing.assert_array_equal(ours.predict(table.numbers), expected)
+
+
+def test_folds_by_position_are_refused_where_rows_are_held_out(table):
+    search = GridSearchCV(LogisticRegression(), {"C": [1]}, cv=list(KFold(2).split(table.y)))
+    with pytest.raises(ValueError, match="lists rows by position.*2,250 rows"):
+        fit(table, estimator=search, X=table.numbers)
+    assert fit(table, estimator=search, X=table.numbers, holdout=0).result_.met
 
 
 def test_class_weights_in_a_grid_are_keyed_by_the_users_labels(table):

@@ -166,6 +166,7 @@ def declared(data):
         "ranker-network": ranker(network, rules=mean),
         "stand-ins": classifier(make_pipeline(numbers, search), rules=GAP, solver=Cutoffs()),
         "missing-words": MISSING_RULES,
+        "dart": classifier(booster(n_estimators=8, boosting_type="dart"), rules=GAP),
         **for_this_scikit_learn(),
     }
 

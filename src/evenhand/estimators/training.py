@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
 
 from evenhand.auditing.audit import Audit
@@ -154,6 +155,7 @@ class _WeightedPipeline(Pipeline):
 def _searched(search: Any, problem: Problem) -> Any:
     train, search = problem.train, seeded(search, problem.seed)
     learner = search.estimator
+    _check_folds(search.cv, len(train.labels))
     takes_weights = np.ptp(train.weights) and weight_parameter(learner)
     weighted = {"sample_weight": train.weights} if takes_weights else {}
     if weighted and type(learner) is Pipeline:
@@ -162,6 +164,18 @@ def _searched(search: Any, problem: Problem) -> Any:
     with config_context(enable_metadata_routing=False):
         search.fit(train.features.native(), train.labels.astype(int), **weighted)
     return clone(learner).set_params(**clone(search.best_params_, safe=False))
+
+
+def _check_folds(cv: Any, rows: int) -> None:
+    """Folds that are given as positions count all rows, and the search sees only the training rows."""
+    folds = (
+        cv.split() if isinstance(cv, PredefinedSplit) else cv if isinstance(cv, Sequence) else ()
+    )
+    if any(np.max(part, initial=0) >= rows for fold in folds for part in fold):
+        raise ValueError(
+            f"The search's cv lists rows by position, but only {rows:,} rows are left for it once "
+            "some are held out. Give cv a splitter such as KFold, or give X_val, or set holdout=0."
+        )
 
 
 def scores_of(solution: Solution, sample: Sample, kept: Array | None = None) -> Array:

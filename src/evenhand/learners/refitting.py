@@ -112,7 +112,10 @@ class Refitter(Protocol):
 def refitting_obstacle(estimator: Any) -> str | None:
     if isinstance(estimator, FrozenEstimator):
         return "a FrozenEstimator, which cannot be refitted (the Cutoffs solver takes one)"
-    if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")) or is_regressor(estimator):
+    # Some ensembles hide their `predict` until they are fitted, so the class is asked.
+    if not all(hasattr(type(estimator), name) for name in ("fit", "predict")) or is_regressor(
+        estimator
+    ):
         return f"{type(estimator).__name__}, which is not a scikit-learn classifier"
     return None
 
