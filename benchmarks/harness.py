@@ -3,9 +3,11 @@
 import argparse
 import ctypes
 import gc
+import hashlib
 import json
 import multiprocessing
 import re
+import subprocess
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +17,18 @@ from pathlib import Path
 import lightgbm  # noqa: F401  (loads OpenMP, so that the limit on threads reaches it)
 import pandas as pd
 from threadpoolctl import threadpool_limits
+
+
+def revision():
+    """The commit that is measured, with a digest of any changes to its code since."""
+
+    def git(*arguments):
+        root = Path(__file__).parents[1]
+        return subprocess.run(["git", *arguments], cwd=root, capture_output=True).stdout
+
+    commit = git("rev-parse", "--short", "HEAD").decode().strip() or "no-commit"
+    changes = git("diff", "HEAD", "--", "src", "benchmarks/*.py")
+    return f"{commit}-{hashlib.sha256(changes).hexdigest()[:8]}" if changes else commit
 
 
 class Bench:
@@ -30,7 +44,7 @@ class Bench:
         parser.add_argument("--runs", type=Path, default=Path(__file__).parent / "runs")
         options = parser.parse_args()
         self.data, self.quick = options.data, options.quick
-        self._folder = options.runs / (f"{name}-quick" if self.quick else name)
+        self._folder = options.runs / revision() / (f"{name}-quick" if self.quick else name)
         self._folder.mkdir(parents=True, exist_ok=True)
         self._parts = [parts[part] for part in options.only]
 
