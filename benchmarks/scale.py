@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 
 import evenhand as eh
 from benchmarks.harness import Bench, peak_megabytes, show, timed
-from evenhand.constraints.groups import locate
 from evenhand.inputs.sensitive import Sensitive
 
 COLUMNS = ["a", "b", "c"]
@@ -51,7 +50,7 @@ def fitting(rows, levels):
 
 def one_million(_, rows, levels):
     X, _, S = generated(rows)
-    groups = locate(rule(levels).by, Sensitive.of(S, COLUMNS), np.ones(rows, bool))
+    groups = rule(levels).grouping.locate(None, Sensitive.of(S, COLUMNS), np.ones(rows, bool))[1]
     values = X[:, 0].copy()
     bincount, both = (
         min(timed(work)[1] for _ in range(7))

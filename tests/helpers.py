@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 import evenhand as eh
 from evenhand.cli.main import app
 from evenhand.constraints.system import bind
-from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table
-from evenhand.rules.rules import columns_of
+from evenhand.inputs.weights import RowWeights
+from evenhand.rules import columns_of
 
 GAP = eh.Parity("selection_rate", "sex", gap=0.05)
 
@@ -75,7 +75,7 @@ def gap(values, groups):
 def bound(rules, y, S, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
     sensitive = Sensitive([Table(S, "S")], columns_of(rules))
-    return bind(rules, np.asarray(y, bool), Mass(weights), sensitive)
+    return bind(rules, np.asarray(y, bool), RowWeights(weights), sensitive)
 
 
 def run(*arguments):

@@ -39,7 +39,7 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.files import archive, migrations, packing, skops_io, stand_ins
+from evenhand.persistence import archive, migrations, packing, skops_io, stand_ins
 from evenhand.solvers import Cutoffs
 
 
@@ -134,7 +134,7 @@ def test_newer_and_foreign_files_are_refused(path, changes, message):
 
 
 def test_an_oversized_archive_is_refused(path, monkeypatch):
-    monkeypatch.setattr(packing, "MOST_BYTES", 1000)
+    monkeypatch.setattr(packing, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="past the limit"):
         eh.load(path)
 

@@ -8,7 +8,6 @@ from scipy import sparse
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.estimators import training
 
 pytestmark = pytest.mark.filterwarnings("error::evenhand.UnmetRulesWarning")
 
@@ -108,22 +107,20 @@ def test_the_stock_library_gives_the_same_scores(table, make, tmp_path):
 
 @both
 @pytest.mark.parametrize("container", ["frame", "sparse"])
-def test_scores_kept_while_boosting_are_the_finished_models(table, make, container, monkeypatch):
+def test_the_result_is_of_the_finished_models_own_decisions(table, make, container):
     held = loans(1500, seed=2)
     X, X_val = table.X, held.X.copy()
-    X_val.loc[:99, "income"], X_val.loc[100:199, "trade"], X_val.loc[200:299, "hours"] = (
-        np.nan,
-        "new",
-        0,
-    )
+    X_val.loc[:99, "income"] = np.nan
+    X_val.loc[100:199, "trade"] = "new"
+    X_val.loc[200:299, "hours"] = 0
     if container == "sparse":
         X, X_val = (sparse.csr_array(t.numbers * (t.numbers > 0.5)) for t in (table, held))
-    seen = []
-    original = training.scores_of
-    monkeypatch.setattr(training, "scores_of", lambda *a: seen.append(a[0]) or original(*a))
     model = eh.FairClassifier(make(), rules=eh.Parity("selection_rate", "sex", gap=0.9))
     model.fit(X, table.y, sensitive_features=table.S, **held.validation(X_val))
-    np.testing.assert_allclose(seen[0].judged_scores, model.decision_function(X_val), atol=1e-6)
+    decisions = model.predict(X_val)
+    (chosen,) = (step for step in model.result_.history if step["chosen"])
+    assert chosen["error"] == pytest.approx(np.mean(decisions != held.y))
+    assert model.result_.to_frame().reached[0] == pytest.approx(gap(decisions, held.S.sex))
 
 
 @both

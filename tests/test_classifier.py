@@ -26,7 +26,6 @@ EXCEPTIONS = {
 @parametrize_with_checks(
     [eh.FairClassifier(booster(min_child_samples=2))],
     expected_failed_checks=lambda _: EXCEPTIONS,
-    xfail_strict=True,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -222,7 +222,7 @@ def test_sigterm_leaves_no_stray_file():
     before = files()
     done = python(
         "import pathlib, signal\n"
-        "from evenhand.inputs.atomic import replacing\n"
+        "from evenhand.utils.atomic import replacing\n"
         "with replacing(pathlib.Path('clean.csv')) as a, replacing(pathlib.Path('new')) as b:\n"
         "    a.write_text('half'), b.write_text('half')\n"
         "    signal.raise_signal(signal.SIGTERM)\n"

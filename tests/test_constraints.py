@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 import evenhand as eh
-from evenhand.rules.metrics import BUILT_IN
+from evenhand.rates.metrics import BUILT_IN
 
 seeds = st.integers(0, 10_000)
 FORMS = [
@@ -37,19 +37,19 @@ def test_costs_are_the_derivative_of_the_priced_violations(seed, metric, form):
     constraints, random = case(seed, metric, form)
     decisions, move = random.uniform(0.2, 0.8, 120), 1e-6 * random.normal(size=120)
     multipliers = constraints.project(random.random(len(constraints)), np.ones(len(constraints)))
-    up, down = (constraints.violations(constraints.read(decisions + m)) for m in (move, -move))
-    costs = constraints.costs(multipliers, constraints.read(decisions))
+    up, down = (constraints.violations(constraints.linearize(decisions + m)) for m in (move, -move))
+    costs = constraints.costs(multipliers, constraints.linearize(decisions))
     assert costs @ move == pytest.approx(multipliers @ (up - down) / 2, rel=1e-4, abs=1e-13)
 
 
 @given(seeds, st.sampled_from(list(BUILT_IN)), st.sampled_from(FORMS))
 def test_violations_and_the_audit_agree_on_what_is_kept(seed, metric, form):
     constraints, random = case(seed, metric, form)
-    at = constraints.read(random.random(120) < 0.5)
+    at = constraints.linearize(random.random(120) < 0.5)
     for rule, reading, part in zip(
         constraints.rules, at, constraints.split(constraints.violations(at)), strict=True
     ):
-        assert (part.max() <= 0) == rule.comparison.standing(reading).met
+        assert (part.max() <= 0) == rule.form.comparison.status(reading).met
 
 
 @given(seeds, st.sampled_from(FORMS[:2]))
@@ -73,7 +73,7 @@ def test_costs_reproduce_omnifairs_weights_for_statistical_parity():
     y, g = np.array([0, 1, 0, 1, 1]), np.array(["a", "a", "b", "b", "b"])
     constraints = bound([eh.Parity("selection_rate", "g", gap=0)], y, {"g": g})
     raise_a = 0.1 * np.array([0.0, 1, 1, 0])  # b is bounded from above, a from below
-    signed = 1 - 2 * y + 5 * constraints.costs(raise_a, constraints.read(y > 0))
+    signed = 1 - 2 * y + 5 * constraints.costs(raise_a, constraints.linearize(y > 0))
     np.testing.assert_allclose(
         abs(signed), [1 - 0.5 / 2, 1 + 0.5 / 2, 1 + 0.5 / 3, *[1 - 0.5 / 3] * 2]
     )
@@ -89,7 +89,7 @@ def test_a_coefficient_function_gives_the_built_in_values_and_slopes():
     found = []
     for metric in ("false_omission_rate", false_omission_rate):
         constraints = bound([eh.Parity(metric, "sex", gap=0.01)], y, S)
-        at = constraints.read(decisions)
+        at = constraints.linearize(decisions)
         found.append((constraints.violations(at), constraints.costs(np.array([1.0, 0, 0, 1]), at)))
     np.testing.assert_allclose(found[1][0], found[0][0])
     np.testing.assert_allclose(found[1][1], found[0][1], rtol=0.01, atol=1e-12)

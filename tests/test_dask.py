@@ -171,7 +171,7 @@ def test_every_piece_of_a_file_reads_a_column_alike(client, frame, tmp_path):
     data.to_parquet(arguments[1], row_group_size=20_000)
     assert run("fit", *arguments).exit_code == 0
     again = run("audit", *arguments[:2], "--model", tmp_path / "model")
-    assert (again.exit_code, "steered the fit" in again.stdout) == (0, True)
+    assert (again.exit_code, "The fit was tuned to them" in again.stdout) == (0, True)
     data[::-1].to_parquet(arguments[1], row_group_size=20_000, index=False)
     assert "`categorical`" in run("fit", *arguments).stderr
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import evenhand as eh
-from evenhand.files.rule_file import read_rule_file
+from evenhand.commands.rule_file import read_rule_file
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -27,22 +27,20 @@ def sensitive(seed, rows=80):
 
 
 def groups_of(by, S):
-    return (
-        bound([eh.Bound("selection_rate", by, at_most=1)], np.zeros(len(S)), S)
-        .rules[0]
-        .rates.groups
-    )
+    """The groups' names and codes, and their rows."""
+    (rule,) = bound([eh.Bound("selection_rate", by, at_most=1)], np.zeros(len(S)), S).rules
+    return rule.rule.fixed, rule.rates.groups
 
 
-def check(groups, masks, seed):
+def check(found, masks, seed):
     """The same sets of rows, each once, and sum and spread are that matrix and its transpose."""
-    random = np.random.default_rng(seed)
+    (fixed, groups), random = found, np.random.default_rng(seed)
     dense = np.array([groups.spread(row) for row in np.eye(len(groups))])
     assert sorted(map(tuple, dense)) == sorted(tuple(1.0 * np.asarray(mask)) for mask in masks)
     u, v = random.normal(size=dense.shape[1]), random.normal(size=len(groups))
-    np.testing.assert_allclose(groups.sum(u), dense @ u, atol=1e-9)
-    assert groups.sum(u) @ v == pytest.approx(u @ groups.spread(v))
-    return dict(zip(groups.fixed.names(), dense.astype(bool), strict=True))
+    np.testing.assert_allclose(groups.sum(u)[:-1], dense @ u, atol=1e-9)
+    assert groups.sum(u)[:-1] @ v == pytest.approx(u @ groups.spread(v))
+    return dict(zip(fixed.names(), dense.astype(bool), strict=True))
 
 
 def distinct(masks, least=1):
@@ -84,7 +82,7 @@ def test_intersections(seed, least, depth):
     masks = [mask for columns in subsets for mask in conjunctions(S, columns)]
     groups = groups_of(eh.Intersections("a", "b", "u", min_size=least, depth=depth), S)
     check(groups, distinct(masks, least), seed)
-    assert groups.fixed.duplicates == sum(mask.sum() >= least for mask in masks) - len(groups)
+    assert groups[0].duplicates == sum(mask.sum() >= least for mask in masks) - len(groups[0])
 
 
 def test_intersections_too_wide_for_one_cube():
@@ -123,6 +121,6 @@ def test_too_many_groups_are_refused_with_the_count_and_the_remedy():
     )
     with pytest.raises(ValueError, match=r"at least [\d,]+ groups.*Raise min_size"):
         groups_of(eh.Intersections(*S), S)
-    pruned = groups_of(eh.Intersections(*S, min_size=100), S)
+    _, pruned = groups_of(eh.Intersections(*S, min_size=100), S)
     assert len(pruned) == 10 * 10 + 45 * 100
-    assert pruned.sum(np.ones(len(S))).sum() == 55 * len(S)
+    assert pruned.sum(np.ones(len(S)))[:-1].sum() == 55 * len(S)

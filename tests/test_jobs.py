@@ -12,8 +12,8 @@ from sklearn.datasets import dump_svmlight_file
 
 import evenhand as eh
 from benchmarks.rankings import planted
+from evenhand.commands.rule_file import read_rule_file
 from evenhand.files import parquet
-from evenhand.files.rule_file import read_rule_file
 
 LEARNER = "learner = { n_estimators = 30, num_leaves = 8, n_jobs = 1 }\n"
 RANKING = f"""
@@ -67,7 +67,10 @@ def test_ranking_from_svmlight(scope):
     for source in (["test.txt.gz", "--model", "model"], ["out.csv", "--decision", "score"]):
         found = rows_of("audit", "rules.toml", *source)
         np.testing.assert_allclose(found.value.astype(float), expected.to_frame().value)
-    assert "steered the fit" in run("audit", "rules.toml", "train.txt", "--model", "model").stdout
+    assert (
+        "The fit was tuned to them"
+        in run("audit", "rules.toml", "train.txt", "--model", "model").stdout
+    )
 
 
 @pytest.mark.parametrize(

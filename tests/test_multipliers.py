@@ -16,10 +16,10 @@ from sklearn.tree import DecisionTreeClassifier
 import evenhand as eh
 from evenhand.constraints.features import default_features
 from evenhand.inputs.tables import Table as View
-from evenhand.learners.mixtures import Coin
+from evenhand.models.mixtures import RowHash
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
 from evenhand.solvers import BestResponse, Boosting, Gradient
-from evenhand.solvers.snapshots import shrink
+from evenhand.solvers.mixing import shrink
 
 pytestmark = pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
 
@@ -144,7 +144,7 @@ def test_each_iterate_is_judged_on_the_decisions_that_it_gives(table, iterate):
 
 def test_the_hash_is_uniform_canonical_and_pinned():
     def coins(X, seed=7):
-        return Coin.for_rows(View(X, "X"), seed).of(View(X, "X"))
+        return RowHash.for_rows(View(X, "X"), seed).of(View(X, "X"))
 
     X = np.column_stack([np.arange(20_000) % 200, np.arange(20_000) // 200])
     counts = np.histogram(1 / (1 + np.exp(-coins(X))), 10, (0, 1))[0]

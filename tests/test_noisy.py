@@ -108,11 +108,11 @@ def test_costs_are_the_slopes_of_the_violations(method):
     noisy = eh.Noisy.estimate("g", seen, true, y=y, method=method)
     rule = eh.Parity("recall", noisy, gap=0.1, against="overall")
     constraints = bound([rule], y, {"g": seen})
-    decisions, at = decisions.astype(bool), constraints.read(decisions.astype(bool))
+    decisions, at = decisions.astype(bool), constraints.linearize(decisions.astype(bool))
     multipliers = np.random.default_rng(0).random(len(constraints))
     for row, cost in enumerate(constraints.costs(multipliers, at)[:30]):
         flipped = decisions ^ (np.arange(300) == row)
-        change = constraints.violations(constraints.read(flipped)) - constraints.violations(at)
+        change = constraints.violations(constraints.linearize(flipped)) - constraints.violations(at)
         assert multipliers @ change == pytest.approx(cost * (1 - 2 * decisions[row]), abs=1e-9)
 
 

@@ -17,8 +17,8 @@ from xgboost import XGBRanker
 
 import evenhand as eh
 from benchmarks.rankings import planted
-from evenhand.constraints.pairs import MARGIN, Pairs
 from evenhand.multipliers import Linear, Network
+from evenhand.rates.pairs import MARGIN, Pairs
 from evenhand.solvers import Boosting, Gradient
 
 EACH = eh.Parity("pairwise_error", "group", gap=0.25, per_query=True)

@@ -12,7 +12,8 @@ from helpers import run
 from pyarrow import parquet
 
 from evenhand.files import delimited
-from evenhand.files.reading import DataFile, Dialect
+from evenhand.files.reading import DataFile
+from evenhand.files.source import Dialect
 
 RULES = 'label = "repaid"\n\n[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.1\n'
 PEOPLE = pd.DataFrame(

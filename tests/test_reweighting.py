@@ -25,7 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
 from evenhand.inputs.tables import Table
-from evenhand.learners.base import Rows
+from evenhand.learners.base import TrainingData
 from evenhand.learners.refitting import refitter
 from evenhand.solvers import Reweighting
 
@@ -188,7 +188,7 @@ def test_weights_reach_the_last_step_with_mean_1_and_fits_resume(table, routing)
 @pytest.mark.parametrize("estimator", [LogisticRegression(), KNeighborsClassifier(), booster()])
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_relabelling_that_leaves_one_class_gives_a_constant(table, estimator, sign):
-    rows = Rows(Table(table.numbers, "X"), table.y == 1, np.ones(3000))
+    rows = TrainingData(Table(table.numbers, "X"), table.y == 1, np.ones(3000))
     model = refitter(estimator, rows, seed=0).fit(np.full(3000, 50.0 * sign))
     assert set(model.scores(rows.features) > 0) == {sign < 0}
 

@@ -12,9 +12,9 @@ from helpers import run
 from stored.add import FEATURES, HERE, for_this_scikit_learn, record
 
 import evenhand as eh
-from evenhand.files.migrations import NEWEST_CHECKED, minor
-from evenhand.files.packing import ESTIMATORS, RECORDS
-from evenhand.files.rule_file import read_rule_file
+from evenhand.commands.rule_file import read_rule_file
+from evenhand.persistence.migrations import NEWEST_CHECKED, minor
+from evenhand.persistence.registry import CODECS, LEARNERS
 
 ARCHIVES = sorted(HERE.glob("*.evenhand"))
 
@@ -45,7 +45,10 @@ def test_an_archive_gives_its_decisions_and_its_result(path, tmp_path):
 def test_every_kind_of_object_is_in_some_archive():
     manifests = b"".join(zipfile.Path(path, "manifest.json").read_bytes() for path in ARCHIVES)
     kinds = set(re.findall(r'"kind": "(\w+)"', manifests.decode()))
-    assert {*RECORDS, *ESTIMATORS} - kinds == {"LGBMRegressor", "XGBRegressor"}
+    assert {*(codec.tag for codec in CODECS), *LEARNERS} - kinds == {
+        "LGBMRegressor",
+        "XGBRegressor",
+    }
 
 
 def test_every_allowed_scikit_learn_up_to_the_newest_stored_has_its_archives():

@@ -6,9 +6,11 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 import evenhand as eh
+from evenhand.fitting.memory import MemoryBackend
+from evenhand.fitting.workflow import fit_model
+from evenhand.inputs.dataset import Arguments
 from evenhand.multipliers import Common, Network
 from evenhand.solvers import Gradient
-from evenhand.solvers.problem import progress
 from evenhand.torch import Classifier, Lagrangian
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
@@ -85,13 +87,11 @@ def test_a_resumed_run_equals_an_unbroken_one(table, tmp_path, options, device):
         if len(seen) == 31:
             raise KeyboardInterrupt
 
-    token = progress.set(interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            fit(table, GAP, network, table.numbers, solver=resumable)
-        resumed = fit(table, GAP, network, table.numbers, solver=resumable)
-    finally:
-        progress.reset(token)
+    resumed = eh.FairClassifier(network, rules=GAP, solver=resumable)
+    backend = MemoryBackend(Arguments(table.numbers, table.y, table.S), Arguments())
+    with pytest.raises(KeyboardInterrupt):
+        fit_model(resumed, backend, interrupt)
+    resumed.set_fitted(fit_model(resumed, backend, interrupt))
     unbroken = fit(table, GAP, network, table.numbers, solver=Gradient(**options))
     assert seen[31] == 31, "it was to go on from the checkpoint after stretch 30"
     assert resumed.result_.history == unbroken.result_.history

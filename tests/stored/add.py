@@ -31,10 +31,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier, XGBRanker
 
 import evenhand as eh
-from evenhand.learners.refitting import BlendedModel, ConstantModel
+from evenhand.models.composite import BlendedModel, ConstantModel
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
 from evenhand.solvers import BestResponse, Boosting, Cutoffs, Gradient, Reweighting
-from evenhand.solvers.plain import Plain
+from evenhand.solvers.unconstrained import Unconstrained
 
 HERE = Path(__file__).parent
 FEATURES = ["income", "debt", "hours", "trade"]
@@ -79,6 +79,10 @@ def by_sex(S):
 
 def agreement(y, decisions):
     return np.mean(y == decisions)
+
+
+class OwnSolver(Boosting):
+    """A user's own solver, of which an archive keeps only the name."""
 
 
 def for_this_scikit_learn():
@@ -145,7 +149,7 @@ def declared(data):
             solver=Boosting(multipliers=Table(radius=2)),
         ),
         "linear": classifier(linear, rules=GAP, solver=Reweighting()),
-        "forest": classifier(forest, rules=GAP, solver=Plain()),
+        "forest": classifier(forest, rules=GAP, solver=Unconstrained()),
         "blend": classifier(
             linear, rules=GAP, solver=BestResponse(multipliers=Shared("sex"), rounds=2)
         ),
@@ -165,6 +169,7 @@ def declared(data):
         "ranker-xgboost": ranker(XGBRanker(n_estimators=5, max_depth=2), rules=mean),
         "ranker-network": ranker(network, rules=mean),
         "stand-ins": classifier(make_pipeline(numbers, search), rules=GAP, solver=Cutoffs()),
+        "own-solver": classifier(small, rules=GAP, solver=OwnSolver()),
         "missing-words": MISSING_RULES,
         "dart": classifier(booster(n_estimators=8, boosting_type="dart"), rules=GAP),
         **for_this_scikit_learn(),
@@ -177,8 +182,9 @@ def store(model, data, path):
         data[FEATURES], data.repaid, sensitive_features=data, **query
     )
     if path.stem == "blend":  # a search comes to these two kinds only by luck
-        parts = BlendedModel([model._decider.model, ConstantModel(True)], np.array([0.99, 0.01]))
-        model._decider = replace(model._decider, model=parts)
+        predictor = model.fitted_.predictor
+        parts = BlendedModel([predictor.model, ConstantModel(True)], np.array([0.99, 0.01]))
+        model.set_fitted(replace(model.fitted_, predictor=replace(predictor, model=parts)))
     eh.save(model, path)
     return model
 

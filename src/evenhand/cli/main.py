@@ -78,7 +78,7 @@ def init(
     dialect: Any = None,
 ) -> None:
     """Write a commented rule file to start from."""
-    from evenhand.files.starter import write_starter
+    from evenhand.commands.init import write_starter
 
     with reporting():
         check_outputs([output], inputs=[data])
@@ -103,31 +103,25 @@ def fit(
     dialect: Any = None,
 ) -> None:
     """Train a model that keeps the rules, and compare it with a plain one."""
-    from evenhand.files.familiar import remember_dates
-    from evenhand.files.fitting import prepare_training, summary
-    from evenhand.files.rule_file import read_rule_file
+    from evenhand.commands.fit import fit_file, summary
+    from evenhand.commands.fit_on_cluster import fit_from_parquet
+    from evenhand.commands.rule_file import read_rule_file
 
     with reporting():
         check_outputs([output, report], inputs=[rules, data])
         declared = read_rule_file(rules)
-        declared.model.set_params(baseline=True)
         if scheduler is not None:
-            from evenhand.files.partitions import fit_from_parquet
-
             model, count = fit_from_parquet(declared, data, dialect, scheduler)
         else:
-            job = prepare_training(declared, data, dialect)
-            with job.batch.naming_rows(), progress_bar("Training"):
-                model, count = job.model.fit(job.X, job.y, **job.options), job.count
-            remember_dates(model, job.dates)
-        model._missing = declared.dialect(dialect).missing
+            with progress_bar("Training") as progress:
+                model, count = fit_file(declared, data, dialect, progress)
         write_outputs(output, report, model)
     result = model.result_
     text = f"{result}\n\n{summary(model)}\nSaved {output}."
     finish(
         result.met,
         text,
-        lambda: result.audit._as_dict() | {"certified": result.certified},
+        lambda: result.audit.as_dict() | {"certified": result.certified},
         count,
         as_json,
     )
@@ -151,12 +145,10 @@ def frontier(
     dialect: Any = None,
 ) -> None:
     """Train from no rules to stricter ones than declared, and show what each step costs."""
-    from evenhand.auditing.frames import as_records
-    from evenhand.estimators.frontier import frontier as search
-    from evenhand.files.familiar import remember_dates
-    from evenhand.files.fitting import prepare_training
-    from evenhand.files.rule_file import read_rule_file
-    from evenhand.inputs.checks import check_count
+    from evenhand.commands.fit import frontier_of_file
+    from evenhand.commands.rule_file import read_rule_file
+    from evenhand.results.frames import as_records
+    from evenhand.utils.checks import check_count
 
     with reporting():
         check_outputs([output, report], inputs=[rules, data])
@@ -166,18 +158,14 @@ def frontier(
         if take is not None and not 0 <= take < points:
             raise ValueError(f"--take {take} is no point. Choose from 0 to {points - 1}.")
         declared = read_rule_file(rules)
-        if declared.settings.query is not None:
-            raise ValueError("The frontier is for decisions, and this rule file has a query.")
-        job = prepare_training(declared, data, dialect)
-        with job.batch.naming_rows(), progress_bar("Training"):
-            found = search(job.model, job.X, job.y, points=points, n_jobs=jobs, **job.options)
-        model = found._declared() if take is None else found.models[take]
-        remember_dates(model, job.dates)
-        model._missing = declared.dialect(dialect).missing
-        write_outputs(output, report, model, frontier=found)
-    columns = found._columns()
-    met = columns["met"][found.models.index(model)]
-    finish(met, str(found), lambda: {"met": met, "rows": as_records(columns)}, job.count, as_json)
+        with progress_bar("Training") as progress:
+            found, count = frontier_of_file(declared, data, dialect, points, jobs, progress)
+        take = found.declared if take is None else take
+        write_outputs(output, report, found.models[take], frontier=found)
+    met = found.points[take].met
+    finish(
+        met, str(found), lambda: {"met": met, "rows": as_records(found.columns())}, count, as_json
+    )
 
 
 @app.command()
@@ -190,8 +178,8 @@ def predict(
     dialect: Any = None,
 ) -> None:
     """Add the columns decision and score to a table. A ranker adds only the score."""
-    from evenhand.files.archive import load
-    from evenhand.files.predicting import predict_file
+    from evenhand.commands.predict import predict_file
+    from evenhand.persistence.archive import load
 
     with reporting():
         check_outputs([output], inputs=[model, data])
@@ -214,9 +202,9 @@ def audit(
     dialect: Any = None,
 ) -> None:
     """Check decisions against the rules, with intervals and a verdict for each group."""
-    from evenhand.files.archive import load
-    from evenhand.files.checking import audit_file
-    from evenhand.files.rule_file import read_rule_file
+    from evenhand.commands.audit import audit_file
+    from evenhand.commands.rule_file import read_rule_file
+    from evenhand.persistence.archive import load
 
     with reporting():
         check_outputs([report], inputs=[rules, data, model])
@@ -225,4 +213,4 @@ def audit(
         declared, loaded = read_rule_file(rules), None if model is None else load(model)
         found, count = audit_file(declared, data, dialect, loaded, decision)
         write_outputs(None, report, loaded or found, audit=found)
-    finish(found.met, str(found), found._as_dict, count, as_json)
+    finish(found.met, str(found), found.as_dict, count, as_json)

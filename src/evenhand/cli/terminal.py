@@ -11,7 +11,7 @@ from typing import Any
 
 import typer
 
-from evenhand.inputs.atomic import check_writable, replacing
+from evenhand.utils.atomic import check_writable, replacing
 
 BAD_INPUT, NOT_MET = 2, 3
 
@@ -63,20 +63,14 @@ def _in_words(error: Exception) -> str:
 
 
 @contextmanager
-def progress_bar(title: str) -> Iterator[None]:
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
     from rich.console import Console
     from rich.progress import Progress
-
-    from evenhand.solvers.problem import progress
 
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(title, total=None)
-        token = progress.set(lambda done, total: bar.update(task, completed=done, total=total))
-        try:
-            yield
-        finally:
-            progress.reset(token)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
@@ -107,7 +101,7 @@ def finish(
 
 def write_outputs(archive: Path | None, report: Path | None, subject: Any, **parts: Any) -> None:
     """Write a model's archive and a report. Neither replaces a file until both are complete."""
-    from evenhand.files.archive import save
+    from evenhand.persistence.archive import save
 
     with ExitStack() as drafts:
         if archive is not None:

@@ -4,39 +4,42 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from evenhand.constraints.comparisons import Comparison
-from evenhand.constraints.groups import Groups, locate, required
-from evenhand.constraints.layouts import Partition
-from evenhand.constraints.noise import bind_noisy
-from evenhand.constraints.rates import Rates, Reading, eligible, rates_of
-from evenhand.inputs.checks import Array
-from evenhand.inputs.mass import Mass
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.rules.groupings import FixedGroups, Thresholds, describe_grouping, source_of
-from evenhand.rules.noisy import Noisy
-from evenhand.rules.rules import Parity, Rule, amended
+from evenhand.constraints.comparison import Comparison
+from evenhand.constraints.form import Form
+from evenhand.constraints.group_form import GroupForm
+from evenhand.constraints.pair_form import PairForm
+from evenhand.groupings.base import FixedGroups, GroupedRows, Strata
+from evenhand.inputs.sensitive import Sensitive, required
+from evenhand.inputs.weights import RowWeights
+from evenhand.rates.base import Linearization, Rates, eligible
+from evenhand.rates.layouts import Groups, Partition
+from evenhand.rules import Rule
+from evenhand.utils.checks import Array
 
-Readings = Sequence[Reading]
+Linearizations = Sequence[Linearization]
 
 
 @dataclass(frozen=True)
-class BoundRule:
+class RuleConstraints:
+    """One rule on some rows: its groups' rates, and the constraints on those."""
+
     rates: Rates
-    comparison: Comparison
+    form: Form
 
     @property
     def rule(self) -> Rule:
         """The rule, with its groups fixed."""
-        return self.comparison.rule
+        return self.form.comparison.rule
 
 
 class Constraints:
     """Constraints h_j <= 0 on the decisions of some rows, as one vector over all rules."""
 
-    def __init__(self, rules: Sequence[BoundRule], mass: Mass) -> None:
-        self.rules, self.mass, self.rows = rules, mass, len(mass.weights)
-        self._ends = np.cumsum([0, *(np.prod(rule.comparison.shape) for rule in rules)]).tolist()
+    def __init__(self, rules: Sequence[RuleConstraints], row_weights: RowWeights) -> None:
+        self.rules, self.row_weights, self.rows = rules, row_weights, len(row_weights.weights)
+        self._ends = np.cumsum([0, *(np.prod(rule.form.shape) for rule in rules)]).tolist()
 
     def __len__(self) -> int:
         return int(self._ends[-1])
@@ -46,32 +49,35 @@ class Constraints:
         """Whether one row's decision can move several constraints in the same direction."""
         return len(self.rules) > 1 or any(
             not isinstance(rule.rates.groups.layout, Partition)
-            or (isinstance(rule.rule, Parity) and not rule.comparison.pairwise)
+            or (rule.rule.against is not None and not rule.form.has_centre)
             for rule in self.rules
         )
 
     def take(self, rows: Array) -> "Constraints":
         """The same constraints on some of the rows."""
-        taken = [BoundRule(rule.rates.take(rows), rule.comparison) for rule in self.rules]
-        return Constraints(taken, self.mass.take(rows))
+        taken = [RuleConstraints(rule.rates.take(rows), rule.form) for rule in self.rules]
+        return Constraints(taken, self.row_weights.take(rows))
+
+    def without_rules(self) -> "Constraints":
+        return Constraints([], self.row_weights)
 
     def split(self, vector: Array) -> list[Array]:
         """A vector over all constraints as one view of sides x groups per rule."""
         bounds = zip(self.rules, self._ends[:-1], self._ends[1:], strict=True)
-        return [vector[start:end].reshape(rule.comparison.shape) for rule, start, end in bounds]
+        return [vector[start:end].reshape(rule.form.shape) for rule, start, end in bounds]
 
     def _join(self, parts: Iterator[Array]) -> Array:
         flat = [part.ravel() for part in parts] or [np.zeros(0)]
         return flat[0] if len(flat) == 1 else np.concatenate(flat)
 
-    def _with(self, at: Readings) -> Iterator[tuple[Rates, Comparison, Reading]]:
+    def _with(self, at: Linearizations) -> Iterator[tuple[Rates, Form, Linearization]]:
         for rule, reading in zip(self.rules, at, strict=True):
-            yield rule.rates, rule.comparison, reading
+            yield rule.rates, rule.form, reading
 
-    def read(self, decisions: Array) -> Readings:
-        return [rule.rates.read(decisions) for rule in self.rules]
+    def linearize(self, decisions: Array) -> Linearizations:
+        return [rule.rates.linearize(decisions) for rule in self.rules]
 
-    def violations(self, at: Readings, margins: Array | None = None) -> Array:
+    def violations(self, at: Linearizations, margins: Array | None = None) -> Array:
         """One number per constraint, <= 0 when kept. An undefined one is 0: it steers nothing.
 
         With `margins`, each bound is drawn in by that much, where it leaves room.
@@ -84,19 +90,21 @@ class Constraints:
         violations[np.isnan(violations)] = 0
         return violations
 
-    def capped(self, at: Readings, margins: Array) -> Array:
+    def capped(self, at: Linearizations, margins: Array) -> Array:
         """The margins, cut down to what the bounds leave room for."""
         parts = zip(self._with(at), self.split(margins), strict=True)
         return self._join(rule.margins(now.values, part) for (_, rule, now), part in parts)
 
-    def worst(self, at: Readings) -> float:
+    def worst(self, at: Linearizations) -> float:
         """The largest excess of any rule, as an audit measures it: <= 0 when all are met."""
-        return max((rule.standing(now).worst for _, rule, now in self._with(at)), default=0.0)
+        return max(
+            (rule.comparison.status(now).worst for _, rule, now in self._with(at)), default=0.0
+        )
 
-    def costs(self, multipliers: Array, at: Readings, chances: Array | None = None) -> Array:
+    def costs(self, multipliers: Array, at: Linearizations, proba: Array | None = None) -> Array:
         """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order."""
         terms = [
-            rates.costs(rule.prices(part), now, chances)
+            rates.costs(rule.rate_coefficients(part), now, proba)
             for (rates, rule, now), part in zip(
                 self._with(at), self.split(multipliers), strict=True
             )
@@ -104,7 +112,7 @@ class Constraints:
         ]
         return sum(terms[1:], terms[0]) if terms else np.zeros(self.rows)
 
-    def squared_slopes(self, per_row: Array, at: Readings) -> Array:
+    def squared_slopes(self, per_row: Array, at: Linearizations) -> Array:
         """Per constraint, the total of per_row_i * (d h / d decision_i) ** 2."""
         return self._join(
             rule.combined(rates.squared_slopes(per_row, now)) for rates, rule, now in self._with(at)
@@ -112,20 +120,25 @@ class Constraints:
 
     def standard_errors(self, decisions: Array) -> Array:
         return self._join(
-            rule.comparison.standard_errors(rule.rates.variance(decisions)) for rule in self.rules
+            rule.form.standard_errors(rule.rates.variance(decisions)) for rule in self.rules
         )
 
     def project(self, wanted: Array, gain: Array) -> Array:
         """The valid multipliers nearest to `wanted`."""
         parts = zip(self.rules, self.split(wanted), self.split(gain), strict=True)
-        return self._join(rule.comparison.project(*part) for rule, *part in parts)
+        return self._join(rule.form.project(*part) for rule, *part in parts)
 
     def netted(self, multipliers: Array) -> Array:
         """The smallest multipliers that give the same costs."""
         parts = zip(self.rules, self.split(multipliers), strict=True)
-        return self._join(rule.comparison.netted(part) for rule, part in parts)
+        return self._join(rule.form.netted(part) for rule, part in parts)
 
-    def at_bounds(self, at: Readings) -> Readings:
+    def centre_coefficients(self) -> Array:
+        """Constraints x centres: the coefficient of each rule's free centres."""
+        blocks = (rule.form.centre_coefficients() for rule in self.rules)
+        return block_diag(np.zeros((0, 0)), *blocks)
+
+    def at_bounds(self, at: Linearizations) -> Linearizations:
         """Readings that linearise moving denominators where the rules want the rates to be.
 
         There the linear form is exact: precision >= b is tp - b (tp + fp) >= 0.
@@ -139,30 +152,35 @@ class Constraints:
 def bind(
     rules: Sequence[Rule],
     labels: Array,
-    mass: Mass,
+    row_weights: RowWeights,
     sensitive: Sensitive | None,
-    judged: Array | None = None,
+    validation: Array | None = None,
 ) -> Constraints:
-    """Bind rules to rows. Groups are sized on the rows that the mask `judged` marks, or on all."""
-    present = mass.copies if judged is None else mass.copies * judged
+    """Bind rules to rows. Groups are sized on the rows that the mask `validation` marks, or on all."""
+    present = row_weights.row_counts if validation is None else row_weights.row_counts * validation
     bound = []
     for rule in rules:
-        if isinstance(source_of(rule.by), Noisy):
-            bound.append(BoundRule(*bind_noisy(rule, labels, mass, required(sensitive))))
-            continue
-        groups = groups_of(rule, sensitive, present * eligible(rule.metric, labels))
-        comparison = Comparison(amended(rule, by=groups.fixed), groups.fixed)
-        bound.append(BoundRule(rates_of(rule.metric, groups, labels, mass), comparison))
-    return Constraints(bound, mass)
+        counts = present * eligible(rule.metric, labels)
+        rows = GroupedRows(
+            columns_for(rule, sensitive), labels, row_weights, counts, rule.against == "overall"
+        )
+        fixed, rates, strata = rule.grouping.bind(rule.metric, rule.fixed, rows)
+        bound.append(RuleConstraints(rates, form_of(rule, fixed, rates.groups, strata)))
+    return Constraints(bound, row_weights)
 
 
-def groups_of(rule: Rule, sensitive: Sensitive | None, counted: Array) -> Groups:
-    groups = locate(rule.by, sensitive, counted)
-    crossed = not isinstance(rule.by, FixedGroups | Thresholds) and not callable(rule.by)
-    if isinstance(rule, Parity) and crossed and groups.layout.cells == 1:
+def columns_for(rule: Rule, sensitive: Sensitive | None) -> Sensitive:
+    """The sensitive columns. Only a rule without groups can do without them."""
+    return Sensitive([], []) if rule.grouping.declared is None else required(sensitive)
+
+
+def form_of(rule: Rule, fixed: FixedGroups, groups: Groups, strata: Strata | None) -> Form:
+    """The constraints of a rule whose groups have just been found."""
+    if rule.against is not None and rule.fixed is None and groups.layout.cells == 1:
         raise ValueError(
-            f"Every row has the same {describe_grouping(rule.by)} ({groups.fixed.names()[0]}), "
+            f"Every row has the same {rule.grouping.describe()} ({fixed.names()[0]}), "
             "and a single group leaves nothing to compare. Check the column, or limit the rate "
             "itself with at_least or at_most."
         )
-    return groups
+    comparison = Comparison(rule.amended(by=fixed), strata.groups if strata else None)
+    return PairForm(comparison, strata) if strata and strata.features else GroupForm(comparison)

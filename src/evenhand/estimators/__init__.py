@@ -1,1 +1,1 @@
-"""Estimators: check the input, split it, solve and audit."""
+"""The scikit-learn estimators, and the frontier over them."""

@@ -1,25 +1,20 @@
 """What the classifier and the ranker share: their parameters, and what a fit leaves behind."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from evenhand.estimators.result import Result
-from evenhand.inputs.checks import check_number
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import draw_seed
-from evenhand.learners.pipelines import PipedModel
-from evenhand.learners.refitting import EncodedModel
-from evenhand.solvers.decider import Decider
-from evenhand.solvers.problem import Solver
+from evenhand.fitting.backend import Backend
+from evenhand.fitting.workflow import Fitted, fit_model
+from evenhand.prose.results import warn_about
+from evenhand.solvers.base import Solver
+from evenhand.tasks.base import Task
 
 
 class FairEstimator(BaseEstimator):
-    _missing: Sequence[str] = ()
-    """The cells that meant no value in the file that the model was trained from."""
+    task: ClassVar[Task]
 
     def __init__(
         self,
@@ -44,59 +39,32 @@ class FairEstimator(BaseEstimator):
         self.random_state = random_state
         self.baseline = baseline
 
-    def _checked_seed(self) -> int:
-        """Check the numbers among the parameters, and draw the seed of this fit."""
-        check_number("holdout", self.holdout, 0, 0.9)
-        if self.margin != "auto":
-            check_number("margin", self.margin, 0)
-        if self.confidence is not None:
-            check_number("confidence", self.confidence, 0.5, 1, strict=True)
-        return draw_seed(self.random_state)
+    def set_fitted(self, fitted: Fitted) -> Self:
+        """Take on what a fit has learnt, or what an archive holds."""
+        self.fitted_, self.result_, self.n_features_in_ = fitted, fitted.result, fitted.width
+        self.rules_ = [evidence.rule for evidence in fitted.result.audit.evidence]
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.names is not None:
+            self.feature_names_in_ = np.array(fitted.names, dtype=object)
+        if fitted.classes is not None:
+            self.classes_ = fitted.classes.values
+        return self
 
-    def _state(self) -> dict[str, Any]:
-        """All that fitting learned, as the arguments of `_restore`."""
-        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-        return {
-            "decider": self._decider,
-            "result": self.result_,
-            "names": names,
-            "width": self.n_features_in_,
-        }
+    def _fit(self, backend: Backend) -> Self:
+        warn_about(self.set_fitted(fit_model(self, backend)).result_)
+        return self
 
-    def _restore(
-        self, decider: Decider, result: Result, names: list[str] | None, width: int
-    ) -> None:
-        self._decider, self.result_, self.n_features_in_ = decider, result, width
-        self._missing = ()
-        self.rules_ = [evidence.rule for evidence in result.audit._evidence]
-        if names is not None:
-            self.feature_names_in_ = np.array(names, dtype=object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-
-    def _features(self, X: Any) -> Table:
+    @property
+    def _fitted(self) -> Fitted:
         check_is_fitted(self)
-        names = list(getattr(self, "feature_names_in_", ()))
-        return Table(X, "X").in_order(names).without(self._missing)
+        return self.fitted_
 
     @property
     def booster_(self) -> Any:
         """The stock LightGBM or XGBoost booster. Its scores are the model's, before any cutoffs."""
-        return self._trained("stock_booster")
+        return self._fitted.predictor.model.trained("booster")
 
     @property
     def module_(self) -> Any:
         """The trained copy of your own torch module, where that is more than plain layers."""
-        return self._trained("module")
-
-    def _trained(self, part: str) -> Any:
-        check_is_fitted(self)
-        model = self._decider.model
-        while isinstance(model, PipedModel):
-            model = model.last
-        if isinstance(model, EncodedModel) and not hasattr(model, part):
-            model = model.last
-        if not hasattr(model, part):
-            name = part.removeprefix("stock_")
-            raise AttributeError(f"This model is a {type(model).__name__}, which has no {name}.")
-        return getattr(model, part)
+        return self._fitted.predictor.model.trained("module")

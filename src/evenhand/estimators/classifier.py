@@ -1,39 +1,24 @@
 """A binary classifier trained under rules."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from lightgbm import LGBMClassifier
 from scipy.special import expit
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand.estimators.base import FairEstimator
-from evenhand.estimators.certificate import certify, choose_margin, set_aside
-from evenhand.estimators.leaks import check_features, check_solver
-from evenhand.estimators.provenance import provenance
-from evenhand.estimators.result import Result
-from evenhand.estimators.samples import Given, Partitions, divide_rows
-from evenhand.estimators.training import (
-    adapt_to_labels,
-    choose_solver,
-    positive_comes_first,
-    train_and_judge,
-)
-from evenhand.inputs.checks import Array
-from evenhand.inputs.labels import Classes, find_classes
-from evenhand.inputs.tables import Table, check_aligned, is_dask
-from evenhand.learners.boosters import boosting_obstacle
-from evenhand.learners.pipelines import with_plain_columns
-from evenhand.rules.rules import Rule, as_rules, check_kind, need_positive
-from evenhand.solvers.decider import Decider
-from evenhand.solvers.problem import Problem
+from evenhand.fitting.memory import MemoryBackend
+from evenhand.inputs.dataset import Arguments
+from evenhand.inputs.labels import Classes
+from evenhand.inputs.tables import is_dask
+from evenhand.learners.boosters import adapter_of
+from evenhand.tasks.binary import BinaryTask
+from evenhand.utils.checks import Array
 
 TIE = 1e-12
 """Scores are kept this far from 0, so that their sign and the larger probability tell the decision."""
@@ -61,6 +46,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):
     rules_ : the rules with their groups and cut points fixed, for later audits.
     """
 
+    task = BinaryTask()
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True}
 
@@ -80,80 +66,19 @@ class FairClassifier(ClassifierMixin, FairEstimator):
 
         If the arguments are Dask DataFrames and Series, it trains on the connected cluster.
         """
-        rules, seed = as_rules(self.rules), self._checked_seed()
-        check_kind(rules, False, "Train rankings with FairRanker.")
-        arguments = X, y, sensitive_features, sample_weight
-        validation = X_val, y_val, sensitive_features_val, sample_weight_val
-        if is_dask(X) or isinstance(X, Partitions):
-            driver = import_module("evenhand.estimators.cluster.driver")
-            parts = (
-                driver.partitions_of(*arguments),
-                driver.partitions_of(*validation, suffix="_val"),
-            )
-            decider, result, encoder, classes = driver.fit_on_cluster(self, rules, seed, *parts)
-            self._restore(decider, result, encoder.names, len(encoder.names), classes)
-        else:
-            self._fit(rules, seed, Given.read(*arguments), Given.validation(*validation))
-        self.result_._warn()
-        return self
+        training = Arguments(X, y, sensitive_features, sample_weight)
+        validation = Arguments(X_val, y_val, sensitive_features_val, sample_weight_val)
+        if not is_dask(X):
+            return self._fit(MemoryBackend(training, validation))
+        from evenhand.distributed.backend import DaskBackend, partitions_of  # needs the dask extra
 
-    def _fit(
-        self, rules: Sequence[Rule], seed: int, whole: Given, validation: Given | None
-    ) -> None:
-        estimator = (
-            LGBMClassifier() if self.estimator is None else with_plain_columns(self.estimator)
-        )
-        solver, given = choose_solver(self.solver, estimator), whole
-        check_solver(rules, solver, in_sample=not self.holdout and not validation)
-        classes = find_classes(given.labels, "y", self.pos_label, need_positive(rules))
-        check_features(rules, given.features, given.sensitive, classes.encode(given.labels, "y"))
-        adapt_to_labels(estimator, classes)
+        held = partitions_of(validation, "_val") if validation.given() else []
+        return self._fit(DaskBackend(partitions_of(training), held))
 
-        untouched = None
-        if self.confidence is not None and rules:
-            given, untouched = set_aside(whole, seed)
-        booster = estimator if self.margin == "auto" and not boosting_obstacle(estimator) else None
-        train, judged = divide_rows(rules, classes, given, validation, self.holdout, seed, booster)
-        aside = len(untouched.labels) if untouched else 0
-        margin = choose_margin(self.margin, self.confidence, len(judged.labels), aside)
-        problem = Problem(
-            estimator, train, judged, margin, seed, positive_comes_first(estimator, classes)
-        )
-        decider, result = train_and_judge(solver, problem, self.baseline)
-        if untouched and self.confidence:
-            fixed = [rule.rule for rule in judged.constraints.rules]
-            result = replace(
-                result, certificate=certify(decider, fixed, classes, untouched, self.confidence)
-            )
-        record = provenance(
-            [whole, *filter(None, [validation])], estimator, solver, self.random_state, margin
-        )
-        features = given.features
-        self._restore(
-            decider, replace(result, provenance=record), features.names, features.width, classes
-        )
-
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {"classes": self._classes}
-
-    def _restore(  # type: ignore[override]
-        self,
-        decider: Decider,
-        result: Result,
-        names: list[str] | None,
-        width: int,
-        classes: Classes,
-    ) -> None:
-        super()._restore(decider, result, names, width)
-        self._classes, self.classes_ = classes, classes.values
-
-    def _scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
-        """Positive where the decision is the positive class."""
-        features, sensitive = self._features(X), None
-        if self._decider.cutoffs is not None and sensitive_features is not None:
-            check_aligned(X=X, sensitive_features=sensitive_features)
-            sensitive = Table(sensitive_features, "sensitive_features").without(self._missing)
-        return self._decider.scores(features, sensitive, draw)
+    @property
+    def _classes(self) -> Classes:
+        assert self.fitted_.classes is not None
+        return self.fitted_.classes
 
     def predict(self, X: Any, *, sensitive_features: Any = None, draw: Any = None) -> Array:
         """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`.
@@ -167,12 +92,12 @@ class FairClassifier(ClassifierMixin, FairEstimator):
             return X.map_partitions(
                 partial(_decided, self), sensitive_features, meta=("decision", kind)
             )
-        decisions = self._scores(X, sensitive_features, draw) > 0
+        decisions = self._fitted.scores(X, sensitive_features, draw) > 0
         return self._classes.decode(decisions)
 
     def decision_function(self, X: Any, *, sensitive_features: Any = None) -> Array:
         """Scores that are positive where the decision is `classes_[1]`."""
-        scores = self._scores(X, sensitive_features)
+        scores = self._fitted.scores(X, sensitive_features)
         scores = np.where(np.abs(scores) < TIE, np.where(scores > 0, TIE, -TIE), scores)
         return scores if self._classes.positive else -scores
 
@@ -194,12 +119,17 @@ class FairClassifier(ClassifierMixin, FairEstimator):
     @property
     def estimator_(self) -> Any:
         """The trained scikit-learn classifier, after any pipeline steps. Its labels are 0 and 1."""
-        return self._trained("estimator")
+        return self._fitted.predictor.model.trained("estimator")
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        inputs, estimator = tags.input_tags, self.estimator
+        if estimator is None or adapter_of(estimator):  # a booster is given our own encoding
+            inputs.allow_nan = inputs.sparse = inputs.string = True
+        elif hasattr(estimator, "__sklearn_tags__"):
+            own = get_tags(estimator).input_tags
+            inputs.allow_nan, inputs.sparse, inputs.string = own.allow_nan, own.sparse, own.string
         return tags
 
 

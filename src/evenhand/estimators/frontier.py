@@ -1,123 +1,30 @@
 """Accuracy against strictness: the search for a less discriminatory alternative."""
 
 import warnings
-from collections.abc import Sequence
-from contextvars import copy_context
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from sklearn.base import clone
-from sklearn.utils import check_random_state
 
-from evenhand.auditing.evidence import Evidence
-from evenhand.auditing.frames import as_frame
-from evenhand.auditing.text import aligned, attained, number
-from evenhand.constraints.blocks import excess_in_blocks
-from evenhand.constraints.comparisons import Comparison
 from evenhand.estimators.classifier import FairClassifier
-from evenhand.estimators.samples import pilots
-from evenhand.inputs.checks import check_count
+from evenhand.evidence.records import Role
+from evenhand.evidence.rule import Evidence
+from evenhand.fitting.backend import Backend
+from evenhand.fitting.memory import MemoryBackend
+from evenhand.fitting.workflow import Fitted, fit_model
+from evenhand.inputs.dataset import Arguments
 from evenhand.inputs.tables import is_dask
-from evenhand.rules.rules import Bound, Rule, amended, as_rules
-from evenhand.solvers.plain import Plain
-from evenhand.solvers.problem import progress
+from evenhand.learners.base import draw_seed
+from evenhand.results.frontier import Frontier
+from evenhand.rules import Bound, Parity, Rule, as_rules
+from evenhand.solvers.base import Progress, no_progress
+from evenhand.solvers.unconstrained import Unconstrained
+from evenhand.utils.checks import check_count
+from evenhand.utils.warnings import DataWarning
 
 STRICTEST = 1.8
-
-
-class Frontier:
-    """`models[k]` is the fitted model of row k of `to_frame()`; any of them can be saved and used.
-
-    Each carries the bounds that it was trained under, and its own `result_` is about those.
-    """
-
-    def __init__(
-        self, rules: Sequence[Rule], strictness: list[float], models: list[FairClassifier]
-    ) -> None:
-        self._rules, self._strictness, self.models = rules, strictness, models
-
-    def _declared(self) -> FairClassifier:
-        return self.models[self._strictness.index(1.0)]
-
-    def _about(self, model: Any) -> tuple[str, bool] | None:
-        """For a point other than the declared one: a sentence, and whether it meets the declared rules."""
-        if model not in self.models or model is self._declared():
-            return None
-        point = self.models.index(model)
-        met = self._columns()["met"][point]
-        verb = "meets" if met else "does NOT meet"
-        sentence = f"This is point {point} of the frontier. It {verb} the declared rules."
-        return f"{sentence} What follows is about the bounds that it was trained under.", met
-
-    def _columns(self) -> dict[str, list[Any]]:
-        results = [model.result_ for model in self.models]
-        evidence = [result.audit._evidence for result in results]
-        columns: dict[str, list[Any]] = {
-            "strictness": self._strictness,
-            "accuracy": [result.audit._totals.figures()["accuracy"] for result in results],
-            "violation": [max(map(_violation, self._rules, parts)) for parts in evidence],
-        }
-        columns["met"] = [violation <= 0 for violation in columns["violation"]]
-        columns["constant"] = [result.constant for result in results]
-        for position, rule in enumerate(self._rules):
-            columns[str(rule)] = [attained(parts[position]) for parts in evidence]
-        return columns
-
-    def to_frame(self) -> Any:
-        """A row per point, on the judged rows. `violation` and `met` are of the rules as declared,
-        and a column for each rule holds the gap, ratio or value reached."""
-        return as_frame(self._columns())
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draw accuracy against the violation of the declared rules. Returns the matplotlib axes."""
-        if ax is None:
-            from matplotlib import pyplot
-
-            ax = pyplot.subplots()[1]
-        columns = self._columns()
-        points = list(zip(columns["violation"], columns["accuracy"], strict=True))
-        ax.plot(*zip(*points, strict=True), marker="o", color="#1f5fa8")
-        for position, point in enumerate(points):
-            if np.isfinite(point[0]):
-                ax.annotate(
-                    position or "plain",
-                    point,
-                    (0, 6),
-                    textcoords="offset points",
-                    ha="center",
-                    fontsize=8,
-                )
-        ax.axvline(0, color="black", linewidth=0.8, linestyle="--")
-        ax.margins(0.06, 0.12)
-        ax.set(
-            xlabel="worst violation of the declared rules (met at 0 and below)", ylabel="accuracy"
-        )
-        return ax
-
-    def _table(self) -> dict[str, list[str]]:
-        columns = self._columns()
-        flags = zip(columns["met"], columns["constant"], strict=True)
-        table = {
-            "point": [str(position) for position in range(len(self.models))],
-            "strictness": [f"{value:.2f}" for value in self._strictness],
-            "accuracy": list(map(number, columns["accuracy"])),
-            "declared rules": [
-                ("met" if met else "not met") + ", constant" * constant for met, constant in flags
-            ],
-        }
-        return table | {
-            f"rule {k}": list(map(number, columns[str(rule)]))
-            for k, rule in enumerate(self._rules, 1)
-        }
-
-    def __repr__(self) -> str:
-        rows = self.models[0].result_.audit._totals.rows
-        legend = [f"rule {position}: {rule}" for position, rule in enumerate(self._rules, 1)]
-        title = (
-            f"On the {rows:,} judged rows. Strictness 0 is the plain model, 1 the declared rules."
-        )
-        return "\n".join([title, "", *aligned(self._table()), "", *legend])
 
 
 def frontier(
@@ -134,60 +41,58 @@ def frontier(
     The bounds go from what the plain model reaches (0), through those declared (1), towards
     perfect parity (2). `confidence` is not used: certify the point that you choose by fitting it again.
     """
-    if not isinstance(model, FairClassifier):
-        raise TypeError(f"The frontier is for a FairClassifier, not a {type(model).__name__}.")
+    check_count("points", points, least=2)
     if is_dask(X):
         raise TypeError("The frontier trains on one machine. Call compute() on the Dask DataFrame.")
-    rules = as_rules(model.rules)
+    return search_frontier(
+        model, MemoryBackend(*Arguments.pair(X, y, **fit_params)), points, n_jobs
+    )
+
+
+def search_frontier(
+    model: FairClassifier,
+    backend: Backend,
+    points: int,
+    n_jobs: int | None,
+    progress: Progress = no_progress,
+) -> Frontier:
+    """All fits are on one backend, and so on one split. The frame says which points are unmet."""
+    if not isinstance(model, FairClassifier):
+        raise TypeError(f"The frontier is for a FairClassifier, not a {type(model).__name__}.")
+    rules, seed = as_rules(model.rules), model.random_state
     if not rules:
         raise ValueError("The model has no rules, so there is no strictness to vary.")
-    check_count("points", points, least=2)
-    seed = model.random_state
-    seed = seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31 - 1))
+    seed = seed if isinstance(seed, int) else draw_seed(seed)
     base = clone(model).set_params(random_state=seed, confidence=None, baseline=False)
-    tell, shared = progress.get(), list[Any]()
-    models = [_fit(clone(base).set_params(solver=Plain()), X, y, fit_params, shared)]
-    steered = models[0].result_.audit  # no rule steered this fit, so its rows are as good as new
-    plain, plain_audit = steered._evidence, steered._as("fresh")
+    first = clone(base).set_params(solver=Unconstrained())
+    models = [first.set_fitted(fit_model(first, backend))]
+    plain = replace(first.result_.audit, role=Role.HELD_OUT)  # no rule has steered that fit
     levels = _levels(
-        points,
-        binding=not models[0].result_.met,
-        parity=any(not isinstance(r, Bound) for r in rules),
+        points, binding=not plain.met, parity=any(not isinstance(r, Bound) for r in rules)
     )
     variants = [
-        clone(base).set_params(rules=[_at(level, *pair) for pair in zip(rules, plain, strict=True)])
+        clone(base).set_params(
+            rules=[_at(level, *pair) for pair in zip(rules, plain.evidence, strict=True)]
+        )
         for level in levels[1:]
     ]
-    limits = (
-        {"backend": "loky", "inner_max_num_threads": 1}
-        if effective_n_jobs(n_jobs) > 1 and n_jobs
-        else {}
-    )
-    with parallel_config(**limits):
+    parallel = n_jobs and effective_n_jobs(n_jobs) > 1
+    with parallel_config(**({"backend": "loky", "inner_max_num_threads": 1} if parallel else {})):
         fits = Parallel(n_jobs, return_as="generator")(
-            delayed(_fit)(v, X, y, fit_params, shared) for v in variants
+            delayed(_refit)(v, backend) for v in variants
         )
-        for fitted in fits:
-            fitted.result_ = fitted.result_._with_plain(plain_audit)
-            models.append(fitted)
-            tell(len(models), points)
+        for variant, fitted in zip(variants, fits, strict=True):
+            models.append(
+                variant.set_fitted(replace(fitted, result=replace(fitted.result, plain=plain)))
+            )
+            progress(len(models), points)
     return Frontier(rules, levels, models)
 
 
-def _fit(
-    model: FairClassifier, X: Any, y: Any, options: dict[str, Any], shared: list[Any]
-) -> FairClassifier:
-    """The frame says which points are unmet or constant, and the plain fit warns about the data."""
-
-    def fit() -> FairClassifier:
-        progress.set(lambda *_: None)
-        pilots.set(shared)
-        hushed = "The model that came|The rules" if isinstance(model.solver, Plain) else ""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", hushed)
-            return model.fit(X, y, **options)
-
-    return copy_context().run(fit)
+def _refit(model: FairClassifier, backend: Backend) -> Fitted:
+    """The plain fit has warned about the data already."""
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        return fit_model(model, backend)
 
 
 def _levels(points: int, binding: bool, parity: bool) -> list[float]:
@@ -216,21 +121,12 @@ def _at(strictness: float, rule: Rule, plain: Evidence) -> Rule:
 
     if isinstance(rule, Bound):
         rates = plain.rates.values[:-1]
-        return amended(
-            rule,
+        return rule.amended(
             at_least=between(rule.at_least, np.fmin.reduce(rates), -1, None),
             at_most=between(rule.at_most, np.fmax.reduce(rates), 1, None),
         )
-    observed = attained(plain)
-    return amended(
-        rule, gap=between(rule.gap, observed, 1, 0.0), ratio=between(rule.ratio, observed, -1, 1.0)
+    assert isinstance(rule, Parity)
+    observed = plain.attained
+    return rule.amended(
+        gap=between(rule.gap, observed, 1, 0.0), ratio=between(rule.ratio, observed, -1, 1.0)
     )
-
-
-def _violation(rule: Rule, evidence: Evidence) -> float:
-    """Of the declared rule, by a model that was trained under another bound."""
-    if evidence.standing.flaw:
-        return np.inf
-    comparison, values = Comparison(rule, evidence.fixed), evidence.rates.values
-    excess = excess_in_blocks(comparison, values) if evidence.blocks else comparison.excess(values)
-    return float(np.fmax.reduce(excess))

@@ -1,1 +1,1 @@
-"""Tables and rule files in; decisions out; model archives in and out."""
+"""Reading and writing tables."""

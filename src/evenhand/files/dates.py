@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.inputs.cells import matches
-from evenhand.inputs.checks import Array
+from evenhand.inputs.parsing import matches
+from evenhand.utils.checks import Array
 
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}
 """Where the year, the month and the day stand among the three parts of a date."""
@@ -58,8 +58,8 @@ class Dates:
 
         Such a year is the latest one up to `last_year` that ends in those digits.
         """
-        settled = [self._words[0], self._lengths[0] == 4, self._words[1] & (order != "ymd")]
-        choice = np.select(settled, [0, 1, 2], 3)
+        integral = [self._words[0], self._lengths[0] == 4, self._words[1] & (order != "ymd")]
+        choice = np.select(integral, [0, 1, 2], 3)
         places = np.array([ORDERS[name] for name in ("mdy", "ymd", "dmy", order)])[choice].T
         year, month, day = np.take_along_axis(self._parts, places, axis=0)
         digits = np.take_along_axis(self._lengths, places[:1], axis=0)[0]

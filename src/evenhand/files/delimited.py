@@ -3,7 +3,6 @@
 import csv
 import re
 import tempfile
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -23,6 +22,7 @@ from evenhand.files.layout import (
     usual_width,
 )
 from evenhand.files.source import Chunk, Dialect, Location, Skipped, Source, open_bytes, open_text
+from evenhand.utils.warnings import warn
 
 SPACES = " +"
 """Stands for a separator of one or more spaces, as between aligned columns."""
@@ -183,10 +183,9 @@ class _Reader:
                     )
                 broken.append(row)
         if broken:
-            warnings.warn(
+            warn(
                 f"{len(broken):,} rows of {self._path} have a line break in a quoted cell, first "
-                f"row {broken[0]}. Each counts as one row.",
-                stacklevel=2,
+                f"row {broken[0]}. Each counts as one row."
             )
 
     def _records(self, text: Iterable[str]) -> Iterator[tuple[list[str], bool]]:

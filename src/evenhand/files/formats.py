@@ -24,7 +24,7 @@ from evenhand.files.records import (
 )
 from evenhand.files.source import Dialect, Location, Source, open_text, suffix_of
 from evenhand.files.svmlight import is_svmlight, open_svmlight
-from evenhand.inputs.checks import listing
+from evenhand.utils.checks import listing
 
 TEXT = (".csv", ".tsv", ".tab", ".psv", ".data", ".dat", ".test")
 FORMATS = "CSV, TSV, Parquet, workbooks, JSON lines, Stata, SPSS, SAS and svmlight"

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from evenhand.files.source import Location, header_key
-from evenhand.inputs.cells import MOSTLY, NUMBER_GAPS
-from evenhand.inputs.checks import listing
-from evenhand.inputs.columns import fold
+from evenhand.inputs.columns import normalize_text
+from evenhand.inputs.parsing import MISSING_NUMBER_WORDS, MOSTLY
+from evenhand.utils.checks import listing
 
 HEADER_WITHIN = 50
 """How many rows from the top the header is looked for."""
@@ -77,14 +77,14 @@ def _is_data(row: Sequence[str], below: Rows) -> bool:
     if cells == [str(position) for position in range(len(cells))] and len(cells) > 2:
         return False  # the names that pandas gives by default
     numbers = repeats = titles = 0
-    for position, cell in enumerate(map(fold, row)):
-        column = [fold(other[position]) for other in below if len(other) == len(row)]
-        column = [other for other in column if other not in NUMBER_GAPS]
+    for position, cell in enumerate(map(normalize_text, row)):
+        column = [normalize_text(other[position]) for other in below if len(other) == len(row)]
+        column = [other for other in column if other not in MISSING_NUMBER_WORDS]
         if is_number(cell.upper()):
             numbers += 1
         elif cell in column:
             repeats += 1
-        elif cell not in NUMBER_GAPS:
+        elif cell not in MISSING_NUMBER_WORDS:
             titles += sum(is_number(other.upper()) for other in column) > MOSTLY * len(column)
     return repeats > titles if titles else 2 * (numbers + repeats) >= len(cells)
 

@@ -14,7 +14,7 @@ from pyarrow import parquet
 
 from evenhand.files.source import Chunk, Location, Source, header_key
 from evenhand.inputs.arrow import is_number_type, is_text, plain
-from evenhand.inputs.checks import listing
+from evenhand.utils.checks import listing
 
 PARQUET = (".parquet", ".pq")
 BATCH_ROWS = 1 << 17

@@ -19,9 +19,9 @@ from evenhand.files.source import Chunk, header_key
 from evenhand.files.source import Dialect as Dialect
 from evenhand.files.spellings import Speller
 from evenhand.inputs.arrow import is_text
-from evenhand.inputs.cells import StrayCellError, as_numbers, blanked
-from evenhand.inputs.checks import Array, listing, nearest
-from evenhand.inputs.columns import Column, read_column, spell
+from evenhand.inputs.columns import Column, read_column, to_text
+from evenhand.inputs.parsing import UnparseableCellError, as_numbers, blanked
+from evenhand.utils.checks import Array, listing, nearest
 
 PANDAS_INDEX = re.compile(r"Unnamed: [\d.]+|__index_level_\d+__|__null_dask_index__")
 
@@ -62,13 +62,13 @@ class RowCount:
 class Batch:
     """`raw` is as in the file. `table` has the columns in use, with numbers and dates respelled.
 
-    `rows` are their numbers in the file. Where each stands for many, `copies` counts those.
+    `rows` are their numbers in the file. Where each stands for many, `row_counts` counts those.
     """
 
     raw: pa.Table
     table: pa.Table
     rows: Array
-    copies: Array | None = None
+    row_counts: Array | None = None
 
     def column(self, name: str) -> Column:
         try:
@@ -85,7 +85,7 @@ class Batch:
         """Report a stray cell by its row in the file."""
         try:
             yield
-        except StrayCellError as stray:
+        except UnparseableCellError as stray:
             raise ValueError(
                 f"Column {stray.column!r} should hold numbers, but row {self.rows[stray.row]} "
                 f"holds {stray.cell!r}. Correct that cell, or say that it means no value: "
@@ -188,7 +188,7 @@ class DataFile:
         first, *others = (chunk.table.column(at) for at, n in enumerate(self.names) if n == name)
         for other in (other for other in others if not other.equals(first)):
             for row, *pair in zip(chunk.rows, first.to_pylist(), other.to_pylist(), strict=True):
-                if spell(pair[0]).strip() != spell(pair[1]).strip():
+                if to_text(pair[0]).strip() != to_text(pair[1]).strip():
                     return int(row)
         return None
 
@@ -206,7 +206,7 @@ def _filled(table: pa.Table) -> Array:
 
 
 def _row(table: pa.Table, at: int) -> list[str]:
-    return [spell(cells[at].as_py()) if cells[at].is_valid else "" for cells in table.columns]
+    return [to_text(cells[at].as_py()) if cells[at].is_valid else "" for cells in table.columns]
 
 
 def _remarks_at_end(table: pa.Table) -> int:

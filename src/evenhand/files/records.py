@@ -18,8 +18,8 @@ from evenhand.files.source import (
     open_text,
     suffix_of,
 )
-from evenhand.inputs.checks import import_extra, nearest
-from evenhand.inputs.columns import spell
+from evenhand.inputs.columns import to_text
+from evenhand.utils.checks import import_extra, nearest
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".jsonl", ".ndjson", ".json")
@@ -54,7 +54,7 @@ def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> So
     except CalamineError as error:
         raise ValueError(f"{path} is not a workbook: {error}") from None
     tops = {
-        name: [list(map(spell, row)) for row in rows[: 2 * HEADER_WITHIN]]
+        name: [list(map(to_text, row)) for row in rows[: 2 * HEADER_WITHIN]]
         for name, rows in sheets.items()
     }
     ranks = {

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.inputs.checks import Array, check_choice, check_number
-from evenhand.inputs.columns import fold, spell
+from evenhand.inputs.columns import normalize_text, to_text
+from evenhand.utils.checks import Array, check_choice, check_number
 
 Location = Path | zipfile.Path
 """A file on disk, or a member of a zip file."""
@@ -109,7 +109,7 @@ class Source:
 
 def header_key(name: str) -> str:
     """Column names match whatever their case, and whether a space, - or _ parts the words."""
-    return fold(re.sub("[_-]", " ", name))
+    return normalize_text(re.sub("[_-]", " ", name))
 
 
 def suffix_of(path: Location) -> str:
@@ -145,7 +145,9 @@ def chunk_of_cells(columns: Sequence[Sequence[Any]], rows: Array) -> Chunk:
             whole = all(cell is None or cell % 1 == 0 for cell in cells)
             array = pa.array(cells, pa.int64() if whole else pa.float64())
         else:
-            array = pa.array([None if cell is None else spell(cell) for cell in cells], pa.string())
+            array = pa.array(
+                [None if cell is None else to_text(cell) for cell in cells], pa.string()
+            )
             if numbers.any():
                 typed[position] = numbers
         arrays[str(position)] = array

@@ -1,6 +1,5 @@
 """Numbers and dates as spreadsheets spell them, rewritten as 1234.5 and 2024-01-31."""
 
-import warnings
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
@@ -10,8 +9,9 @@ import pyarrow.compute as pc
 
 from evenhand.files.dates import Dates, as_iso, completed
 from evenhand.files.source import Dialect
-from evenhand.inputs.cells import DATE, ISO_DATE, MOSTLY, NUMBER_GAPS, matches
-from evenhand.inputs.checks import Array
+from evenhand.inputs.parsing import DATE, ISO_DATE, MISSING_NUMBER_WORDS, MOSTLY, matches
+from evenhand.utils.checks import Array
+from evenhand.utils.warnings import warn
 
 _SPACE = "[ \u00a0\u202f'’]"
 _SPACED = rf"\d{{1,3}}({_SPACE}\d{{3}})+"
@@ -122,10 +122,9 @@ def _check_century(cells: "_Cells", moments: Array, short: Array) -> None:
             "whose year may be in this century or the last",
             f"Name the latest year that a date can have, as in --last-year {str(today)[:4]}.",
         )
-    warnings.warn(
+    warn(
         f"Column {cells.name!r} has years of two digits. They are read as 1969 or later; "
-        "--last-year names another hundred years.",
-        stacklevel=2,
+        "--last-year names another hundred years."
     )
 
 
@@ -141,7 +140,7 @@ class _Cells:
         self.levels = pc.replace_substring_regex(trimmed, '^=?"(.*)"$', r"\1")
         self.plain = pc.utf8_lower(self.levels)
         self._counts = np.bincount(self._codes, minlength=len(self.levels))
-        self._counts[np.asarray(pc.is_in(self.plain, pa.array(sorted(NUMBER_GAPS))))] = 0
+        self._counts[np.asarray(pc.is_in(self.plain, pa.array(sorted(MISSING_NUMBER_WORDS))))] = 0
         self.dated = matches(self.plain, DATE)
 
     @cached_property

@@ -10,7 +10,7 @@ from sklearn.datasets import load_svmlight_file
 
 from evenhand.files.source import Chunk, Location, Source, header_key, open_text
 
-MOST_FEATURES = 10_000
+MAX_FEATURES = 10_000
 
 
 def is_svmlight(lines: Sequence[str]) -> bool:
@@ -35,9 +35,9 @@ def open_svmlight(path: Location, wanted: Sequence[str], encoding: str) -> Sourc
         int(found[1]) for name in wanted if (found := re.fullmatch(r"f(\d{1,4})", header_key(name)))
     ]
     numbers = np.union1d(X.indices, asked).astype(int)
-    if len(numbers) > MOST_FEATURES:
+    if len(numbers) > MAX_FEATURES:
         raise ValueError(
-            f"{path} has {len(numbers):,} features, past the limit of {MOST_FEATURES:,}."
+            f"{path} has {len(numbers):,} features, past the limit of {MAX_FEATURES:,}."
         )
     X.resize(X.shape[0], numbers.max(initial=0) + 1)
     features = X[:, numbers].toarray(order="F").T

@@ -15,7 +15,7 @@ from evenhand.files.parquet import PARQUET
 from evenhand.files.records import JSON, STATISTICAL, WORKBOOKS
 from evenhand.files.source import suffix_of
 from evenhand.inputs.arrow import is_text
-from evenhand.inputs.atomic import replacing
+from evenhand.utils.atomic import replacing
 
 FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 HARMLESS = r"^\s*([+-][\d.,]*(\d[eE][+-]?\d+)?%?|--)\s*$"

@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.inputs.arrow import is_number_type, is_text, plain
-from evenhand.inputs.checks import Array
+from evenhand.utils.checks import Array
 
-GAPS = frozenset({"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "-", "--", "\\n"})
-"""Spellings of a missing value, after `fold`."""
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "null", "?", "#n/a", "<na>", "-", "--", "\\n"}
+)
+"""Spellings of a missing value, after `normalize_text`."""
 
 MICROSECONDS_A_DAY = 86_400e6
 
@@ -22,14 +24,14 @@ _END = r"(-?\d[\d.e+-]*|-?inf)"
 _INTERVAL = re.compile(rf"\{{'left': {_END}, 'right': {_END}\}}|\[{_END}, {_END}\)")
 
 
-def spell(value: Any) -> str:
+def to_text(value: Any) -> str:
     """The text of a value, the same for 1, 1.0 and "1"."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value)
 
 
-def fold(text: str) -> str:
+def normalize_text(text: str) -> str:
     """What is left of a text when letter case, stray spaces and Unicode form do not count.
 
     An interval is known by its ends, since archives of format 1 did not keep which one is closed.
@@ -70,26 +72,26 @@ class Text:
     def as_text(self) -> "Text":
         return self
 
-    def counts(self, copies: Array | None = None) -> Array:
-        """`copies` says how many rows each one stands for."""
-        return np.bincount(self.codes + 1, copies, len(self.levels) + 1)[1:]
+    def counts(self, row_counts: Array | None = None) -> Array:
+        """`row_counts` says how many rows each one stands for."""
+        return np.bincount(self.codes + 1, row_counts, len(self.levels) + 1)[1:]
 
     def map(self, per_level: Any, missing: float) -> Array:
         """Per row, the entry of `per_level` for its level."""
         return np.append(np.asarray(per_level, dtype=type(missing)), missing)[self.codes]
 
-    def merged(self, copies: Array | None = None) -> tuple["Text", list[list[str]]]:
+    def merged(self, row_counts: Array | None = None) -> tuple["Text", list[list[str]]]:
         """Join levels that differ in case or spaces under the commonest spelling; drop unused ones.
 
         Also returns the sets of spellings that were joined.
         """
-        counts = self.counts(copies)
+        counts = self.counts(row_counts)
         spellings: dict[str, list[str]] = {}
         for level in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-            spellings.setdefault(fold(self.levels[level]), []).append(self.levels[level])
-        keys = sorted(spellings.keys() - GAPS, key=_natural_order)
+            spellings.setdefault(normalize_text(self.levels[level]), []).append(self.levels[level])
+        keys = sorted(spellings.keys() - MISSING_WORDS, key=_natural_order)
         position = {key: index for index, key in enumerate(keys)}
-        codes = self.map([position.get(fold(level), -1) for level in self.levels], -1)
+        codes = self.map([position.get(normalize_text(level), -1) for level in self.levels], -1)
         text = Text(codes, [spellings[key][0].strip() for key in keys], self.declared)
         return text, [spellings[key] for key in keys if len(set(spellings[key])) > 1]
 
@@ -151,13 +153,13 @@ def to_arrow(values: Any, as_names: bool = False) -> pa.Array:
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
-        values = pa.array([None if cell is None else spell(cell) for cell in values], pa.string())
+        values = pa.array([None if cell is None else to_text(cell) for cell in values], pa.string())
     whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     return plain(whole, as_names=as_names)
 
 
 def _text(coded: pa.DictionaryArray, declared: bool) -> Text:
-    levels = ["" if level is None else spell(level) for level in coded.dictionary.to_pylist()]
+    levels = ["" if level is None else to_text(level) for level in coded.dictionary.to_pylist()]
     codes = coded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
     return Text(codes, levels, declared)
 

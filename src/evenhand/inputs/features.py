@@ -7,9 +7,9 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
-from evenhand.inputs.checks import Array, listing
-from evenhand.inputs.columns import GAPS, Numbers, Text, fold
+from evenhand.inputs.columns import MISSING_WORDS, Numbers, Text, normalize_text
 from evenhand.inputs.tables import Table
+from evenhand.utils.checks import Array, listing
 
 
 @dataclass(frozen=True)
@@ -124,12 +124,12 @@ def _values_of(levels: list[str], dtype: Any) -> dict[str, Any]:
 def kept_categories(levels: list[str], counts: Array, most: int | None = None) -> list[str]:
     commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1)]
     common = {levels[level] for level in commonest[:most]}
-    kept = (level for level in common if fold(level) not in GAPS)
-    return sorted(kept, key=lambda level: (fold(level), level))
+    kept = (level for level in common if normalize_text(level) not in MISSING_WORDS)
+    return sorted(kept, key=lambda level: (normalize_text(level), level))
 
 
 def _codes(column: Text, known: list[str]) -> Array:
     exact = {level: code for code, level in enumerate(known)}
-    loose = {fold(level): code for level, code in exact.items()}
-    codes = [exact.get(level, loose.get(fold(level), np.nan)) for level in column.levels]
+    loose = {normalize_text(level): code for level, code in exact.items()}
+    codes = [exact.get(level, loose.get(normalize_text(level), np.nan)) for level in column.levels]
     return column.map(codes, np.nan)

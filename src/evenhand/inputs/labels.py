@@ -1,14 +1,14 @@
 """Labels, decisions and sample weights."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
-from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.columns import Numbers, read_column
+from evenhand.utils.checks import Array, listing
+from evenhand.utils.warnings import warn
 
 CLEAR_PAIRS = ((0, 1), (-1, 1))
 """Labels whose positive class goes without saying. True and False equal 1 and 0."""
@@ -21,7 +21,7 @@ def read_labels(values: Any, argument: str) -> Array:
     labels = np.asarray(values)
     if labels.ndim == 2 and labels.shape[1] == 1:
         message = "A column-vector y was passed when a 1d array was expected. It is read as one."
-        warnings.warn(message, DataConversionWarning, stacklevel=2)
+        warn(message, DataConversionWarning)
         labels = labels[:, 0]
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"{argument} must hold one class per row, got shape {labels.shape}.")

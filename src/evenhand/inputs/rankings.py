@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.inputs.checks import Array, listing
-from evenhand.inputs.columns import Numbers, Text, spell
+from evenhand.inputs.columns import Numbers, Text, to_text
 from evenhand.inputs.labels import find_classes, read_labels
-from evenhand.inputs.tables import Table
+from evenhand.inputs.tables import Table, check_aligned
+from evenhand.utils.checks import Array, listing
 
 
 def _one_column(values: Any, argument: str, each: str) -> tuple[Table, str]:
@@ -23,7 +23,7 @@ def read_queries(values: Any, argument: str) -> Text:
     whole = np.asarray(values).ravel()
     if whole.dtype.kind in "iu":  # as floats, long ids would run together
         levels, codes = np.unique(whole, return_inverse=True)
-        return Text(codes, [spell(level) for level in levels.tolist()])
+        return Text(codes, [to_text(level) for level in levels.tolist()])
     text = table.exact(name).as_text()
     missing = text.map([not level.strip() for level in text.levels], True)
     if missing.any():
@@ -57,3 +57,14 @@ def read_grades(values: Any, argument: str, pos_label: Any) -> Array:
         return read_numbers(values, argument)
     labels = read_labels(values, argument)
     return 1.0 * find_classes(labels, argument, pos_label, matters=True).encode(labels, argument)
+
+
+def read_query_ids(X: Any, query: Any, suffix: str) -> Text:
+    ids = read_queries(query, f"query{suffix}")
+    try:
+        check_aligned(**{f"X{suffix}": X, f"query{suffix}": query})
+    except ValueError as error:
+        raise ValueError(
+            f"{error} query{suffix} holds an id for each document, not sizes."
+        ) from None
+    return ids

@@ -1,16 +1,16 @@
 """The columns that rules group by."""
 
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from evenhand.inputs.cells import as_numbers
-from evenhand.inputs.checks import Array, listing
-from evenhand.inputs.columns import GAPS, Column, Numbers, Text, fold, stack
+from evenhand.inputs.columns import MISSING_WORDS, Column, Numbers, Text, normalize_text, stack
+from evenhand.inputs.parsing import as_numbers
 from evenhand.inputs.tables import Table
+from evenhand.utils.checks import Array, listing
+from evenhand.utils.warnings import warn
 
 MISSING = "(missing)"
 """The group of the rows that have no value."""
@@ -22,7 +22,7 @@ class Sensitive:
     """The sensitive tables of one or more samples, end to end.
 
     `wanted` holds the names that the rules use. If there is just one, a lone unnamed column
-    answers to it. Where each row stands for many, `copies` counts those, and `samples` holds some
+    answers to it. Where each row stands for many, `row_counts` counts those, and `samples` holds some
     original values of the columns whose quantiles are needed.
     """
 
@@ -30,10 +30,10 @@ class Sensitive:
         self,
         parts: Sequence[Table],
         wanted: Sequence[str],
-        copies: Array | None = None,
+        row_counts: Array | None = None,
         samples: Mapping[str, Array] | None = None,
     ) -> None:
-        self._parts, self.copies, self.samples = parts, copies, samples or {}
+        self._parts, self.row_counts, self.samples = parts, row_counts, samples or {}
         self._only = wanted[0] if len(set(wanted)) == 1 else None
         self._categories: dict[str, Text] = {}
 
@@ -46,8 +46,8 @@ class Sensitive:
 
     def share(self, rows: Array) -> str:
         """How many rows a mask marks, in words."""
-        copies = np.ones(len(rows)) if self.copies is None else self.copies
-        return f"{copies[rows].sum():,.0f} of {copies.sum():,.0f} rows"
+        row_counts = np.ones(len(rows)) if self.row_counts is None else self.row_counts
+        return f"{row_counts[rows].sum():,.0f} of {row_counts.sum():,.0f} rows"
 
     def _key(self, part: Table, name: str) -> str:
         lone = part.names is None and name == self._only and part.headings() == ["0"]
@@ -70,12 +70,9 @@ class Sensitive:
                 and not _fractions_collide(column)
             ):
                 column = Numbers(as_numbers(name, column))
-            text, joined = column.as_text().merged(self.copies)
+            text, joined = column.as_text().merged(self.row_counts)
             for spellings in joined:
-                warnings.warn(
-                    f"In column {name!r}, {listing(spellings)} are taken as one group.",
-                    stacklevel=2,
-                )
+                warn(f"In column {name!r}, {listing(spellings)} are taken as one group.")
             self._categories[name] = self.with_missing_group(name, text)
         return self._categories[name]
 
@@ -83,10 +80,9 @@ class Sensitive:
         missing = text.codes < 0
         if not missing.any():
             return text
-        warnings.warn(
+        warn(
             f"Column {name!r} has no value in {self.share(missing)}. They form the group "
-            f"{MISSING!r}, which the rules treat like any other.",
-            stacklevel=2,
+            f"{MISSING!r}, which the rules treat like any other."
         )
         levels = text.levels if MISSING in text.levels else [*text.levels, MISSING]
         return Text(np.where(missing, levels.index(MISSING), text.codes), levels)
@@ -113,19 +109,23 @@ class Sensitive:
 def _plain_numbers(column: Text) -> bool:
     """Whether 1 and 1.0 are one group here. Codes such as 007 keep their spelling."""
     plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d+)?")
-    return all(plain.fullmatch(level) or fold(level) in GAPS for level in column.levels)
+    return all(
+        plain.fullmatch(level) or normalize_text(level) in MISSING_WORDS for level in column.levels
+    )
 
 
 def _fractions_collide(column: Text) -> bool:
     """Whether numbers such as 1.1 and 1.10 are both there: they are then codes."""
     fractions = [
-        float(level) for level in column.levels if fold(level) not in GAPS and float(level) % 1
+        float(level)
+        for level in column.levels
+        if normalize_text(level) not in MISSING_WORDS and float(level) % 1
     ]
     return len(set(fractions)) < len(fractions)
 
 
-def check_discrete(name: str, text: Text, copies: Array | None) -> None:
-    distinct, counts = len(text.levels), text.counts(copies)
+def check_discrete(name: str, text: Text, row_counts: Array | None) -> None:
+    distinct, counts = len(text.levels), text.counts(row_counts)
     numeric = _plain_numbers(Text(text.codes, [level for level in text.levels if level != MISSING]))
     fractions = numeric and any("." in level for level in text.levels)
     mostly_unique = distinct > counts.sum() / 2
@@ -136,10 +136,9 @@ def check_discrete(name: str, text: Text, copies: Array | None) -> None:
             f"continuous or an id, not a set of groups. {advice}"
         )
     if numeric and distinct > MANY_VALUES and counts.min() < MANY_VALUES:
-        warnings.warn(
+        warn(
             f"Each of the {distinct:,} numbers in column {name!r} is a group of its own, some of "
-            f"very few rows. {advice}",
-            stacklevel=2,
+            f"very few rows. {advice}"
         )
 
 
@@ -156,3 +155,12 @@ def _positions(name: object, rows: Any, length: int) -> Array:
         f"The grouping function's group {name!r} must be a boolean mask of {length:,} rows without "
         f"gaps, or row positions from 0 to {length - 1:,} (not index labels, nor 0/1 flags)."
     )
+
+
+def required(sensitive: Sensitive | None) -> Sensitive:
+    if sensitive is None:
+        raise ValueError(
+            "The rules group by sensitive columns, but sensitive_features is None. Pass the table "
+            "that holds them; they are never looked up in X."
+        )
+    return sensitive

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from evenhand.inputs.cells import as_numbers, blanked, interpret
-from evenhand.inputs.checks import Array, nearest
 from evenhand.inputs.columns import Column, Numbers, as_names, read_column, to_arrow
+from evenhand.inputs.parsing import as_numbers, blanked, interpret
+from evenhand.utils.checks import Array, nearest
 
 
 def is_dask(data: Any) -> bool:

@@ -1,35 +1,71 @@
 """What solvers ask of a trained model and of a boosting run."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 from sklearn.utils import check_random_state
 
-from evenhand.inputs.checks import Array
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
 from evenhand.learners.stopping import EarlyStopping
+from evenhand.models.base import Model
+from evenhand.utils.checks import Array
 
 PIECE = 1 << 16
 
 
-class Model(Protocol):
-    def scores(self, features: Table) -> Array:
-        """Per row, a score on the scale of log-odds. The decision is score > 0."""
-
-
 @dataclass(frozen=True)
-class Rows:
-    """Features, 0/1 labels and weights."""
+class TrainingData:
+    """What a learner is fitted on."""
 
     features: Table
     labels: Array
     weights: Array
     encoder: Encoder | None = field(default=None, kw_only=True)
     """For a shard, the encoder of all shards."""
+
+    @property
+    def class_labels(self) -> Array:
+        """Two classes, for what needs them: class weights, a booster's start, supervised transformers."""
+        return self.labels
+
+
+class NetworkLearner:
+    """Marks `evenhand.torch.Classifier`, so that it can be told without importing torch."""
+
+    model_: Model
+
+
+@dataclass(frozen=True)
+class BoosterModel(Model):
+    """A trained booster, behind the encoder that makes its matrix."""
+
+    booster: Any
+    encoder: Encoder
+
+    @property
+    def input_encoder(self) -> Encoder:
+        return self.encoder
+
+    def scores(self, features: Table) -> Array:
+        matrix = self.encoder.transform(features)
+        return np.asarray(self._margins(matrix) if matrix.shape[0] else (), dtype=np.float64)
+
+    def trained(self, kind: str) -> Any:
+        return self._stock_booster if kind == "booster" else super().trained(kind)
+
+    @abstractmethod
+    def _margins(self, matrix: Any) -> Any: ...
+
+    @cached_property
+    @abstractmethod
+    def _stock_booster(self) -> Any:
+        """The booster in a form that reads the user's own table."""
 
 
 Objective = Callable[[Array], tuple[Array, Array]]
@@ -40,7 +76,7 @@ class Run(Protocol):
     """One boosting run, a tree at a time. Scores include the starting offset."""
 
     rounds: int
-    pace: float
+    learning_rate: float
     """The learning rate."""
     stopping: EarlyStopping | None
     """The user's early stopping."""
@@ -60,13 +96,20 @@ class Run(Protocol):
 
     def train_scores(self) -> Array: ...
 
-    def judged_scores(self) -> Array: ...
+    def validation_scores(self) -> Array: ...
 
     def leaves(self, first: int, last: int) -> tuple[Array, Array]:
         """Rows x trees from `first` up to `last`: the leaf of each training and judged row."""
 
     def model(self, trees: int, changes: Mapping[int, Array]) -> Model:
         """The first `trees` rounds, with `changes[tree][leaf]` added to those leaves."""
+
+
+def grow_all(run: Run, objective: Objective) -> Model:
+    """The model after all rounds under one objective."""
+    for _ in range(run.rounds):
+        run.grow(objective)
+    return run.model(run.trees, {})
 
 
 def base_rate(labels: Array, weights: Array) -> float:

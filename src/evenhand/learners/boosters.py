@@ -1,25 +1,26 @@
 """Which estimators can be steered inside one boosting run."""
 
 import sys
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMModel
 
-from evenhand.inputs.checks import check_count, check_number
 from evenhand.inputs.tables import Table
 from evenhand.learners import lightgbm
-from evenhand.learners.base import Rows, Run
+from evenhand.learners.base import Run, TrainingData
+from evenhand.utils.checks import check_count, check_number
 
 
 def adapter_of(estimator: Any) -> ModuleType | None:
     """The module that knows this booster; None for any other estimator."""
-    if isinstance(estimator, LGBMClassifier):
+    if isinstance(estimator, LGBMModel):
         return lightgbm
-    xgboost = sys.modules.get("xgboost")  # whoever holds an XGBClassifier has imported it
-    if xgboost and isinstance(estimator, xgboost.XGBClassifier):
-        return import_module("evenhand.learners.xgboost")
+    library = sys.modules.get("xgboost")  # whoever holds one of its estimators has imported it
+    if library and isinstance(estimator, library.XGBModel):
+        from evenhand.learners import xgboost
+
+        return xgboost
     return None
 
 
@@ -32,10 +33,10 @@ def boosting_obstacle(estimator: Any) -> str | None:
     return obstacle and f"{type(estimator).__name__} with {obstacle}"
 
 
-def start_run(estimator: Any, train: Rows, judged: Table, seed: int) -> Run:
+def start_run(estimator: Any, train: TrainingData, validation: Table, seed: int) -> Run:
     adapter = adapter_of(estimator)
     assert adapter is not None
-    run: Run = adapter.Run(estimator, train, judged, seed)
+    run: Run = adapter.Run(estimator, train, validation, seed)
     check_count("n_estimators", run.rounds)
-    check_number("learning_rate", run.pace, 0, strict=True)
+    check_number("learning_rate", run.learning_rate, 0, strict=True)
     return run

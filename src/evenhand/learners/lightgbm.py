@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -18,11 +17,19 @@ from numpy.random import Generator, RandomState
 from scipy.special import logit
 from sklearn.utils.class_weight import compute_sample_weight
 
-from evenhand.inputs.checks import Array, listing
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
-from evenhand.learners.base import Objective, Rows, base_rate, draw_seed, safe_names
+from evenhand.learners.base import (
+    BoosterModel,
+    Objective,
+    TrainingData,
+    base_rate,
+    draw_seed,
+    safe_names,
+)
 from evenhand.learners.stopping import EarlyStopping
+from evenhand.utils.checks import Array, listing
+from evenhand.utils.warnings import ModelWarning, warn
 
 SUPPORTED: dict[str, tuple[Any, ...]] = {
     "boosting": ("gbdt", "gbrt", "goss"),
@@ -37,23 +44,27 @@ SUPPORTED: dict[str, tuple[Any, ...]] = {
 
 
 @dataclass(frozen=True)
-class LightGBMModel:
-    booster: lgb.Booster
-    encoder: Encoder
-    threads: int = 0
+class LightGBMModel(BoosterModel):
+    """`n_jobs` is as the user set it. The machine that predicts turns it into a number of threads."""
 
-    def scores(self, features: Table) -> Array:
-        matrix = self.encoder.transform(features)
-        if not matrix.shape[0]:
-            return np.empty(0)
-        return np.asarray(self.booster.predict(matrix, raw_score=True, num_threads=self.threads))
+    n_jobs: int | None = None
+
+    def _margins(self, matrix: Any) -> Any:
+        return self.booster.predict(matrix, raw_score=True, num_threads=_threads(self.n_jobs))
 
     @cached_property
-    def stock_booster(self) -> lgb.Booster:
+    def _stock_booster(self) -> lgb.Booster:
         return _reading(self.booster, self.encoder)
 
 
-def obstacle(estimator: lgb.LGBMClassifier) -> str | None:
+def _threads(n_jobs: int | None) -> int:
+    if n_jobs:
+        return effective_n_jobs(n_jobs)
+    # 0 is OpenMP's own choice. Parallel workers limit it, and threads beyond that limit crawl.
+    return 0 if "OMP_NUM_THREADS" in os.environ else cpu_count(only_physical_cores=True)
+
+
+def obstacle(estimator: lgb.LGBMModel) -> str | None:
     """The parameter, if any, that rules out steering inside one run."""
     params = estimator.get_params()
     for main, values in SUPPORTED.items():
@@ -67,23 +78,31 @@ def obstacle(estimator: lgb.LGBMClassifier) -> str | None:
     return None
 
 
-def takes_categories(estimator: lgb.LGBMClassifier) -> bool:
+def without_objective(estimator: lgb.LGBMModel) -> lgb.LGBMModel:
+    """A copy whose own objective and metric stand in no task's way."""
+    params = estimator.get_params()
+    for main in ("objective", "metric"):
+        _take(params, main)
+    return type(estimator)(**params)
+
+
+def takes_categories(estimator: lgb.LGBMModel) -> bool:
     return True
 
 
-def for_codes(estimator: lgb.LGBMClassifier, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
+def for_codes(estimator: lgb.LGBMModel, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
     """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
     params = estimator.get_params()
     categorical = _categorical(_take(params, "categorical_feature"), encoder)
     return type(estimator)(**params), {"categorical_feature": categorical}
 
 
-def trained(estimator: lgb.LGBMClassifier, encoder: Encoder | None) -> lgb.Booster:
+def booster_of(estimator: lgb.LGBMModel, encoder: Encoder | None) -> lgb.Booster:
     """The booster inside a stock learner that was fitted on a table, or on `encoder`'s matrix."""
     return estimator.booster_ if encoder is None else _reading(estimator.booster_, encoder)
 
 
-def note_categories(estimator: lgb.LGBMClassifier, encoder: Encoder) -> None:
+def note_categories(estimator: lgb.LGBMModel, encoder: Encoder) -> None:
     """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
     _note_categories(estimator.booster_, encoder)
 
@@ -147,17 +166,15 @@ def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
 
 
 class Run:
-    def __init__(self, estimator: lgb.LGBMClassifier, train: Rows, judged: Table, seed: int):
+    def __init__(self, estimator: lgb.LGBMModel, train: TrainingData, validation: Table, seed: int):
         params = estimator.get_params()
         if unknown := sorted(
             params.keys() - {"class_weight", "importance_type", *parameter_names()}
         ):
-            warnings.warn(
-                f"LightGBM has no parameter {listing(unknown)}, and ignores it.", stacklevel=2
-            )
+            warn(f"LightGBM has no parameter {listing(unknown)}, and ignores it.", ModelWarning)
         self.rounds = _take(params, "num_iterations", last="n_estimators")
-        self.pace = _plain(_take(params, "learning_rate", last="learning_rate"))
-        params["learning_rate"] = self.pace
+        self.learning_rate = _plain(_take(params, "learning_rate", last="learning_rate"))
+        params["learning_rate"] = self.learning_rate
         patience, metric = _take(params, "early_stopping_round"), _take(params, "metric")
         min_delta = _take(params, "early_stopping_min_delta")
         self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta)
@@ -166,18 +183,19 @@ class Run:
             "1" in monotone if isinstance(monotone, str) else np.any(monotone)
         )
         # LightGBM applies no weights to a custom objective. Its start ignores the last factor.
-        by_class = compute_sample_weight(params.pop("class_weight"), train.labels.astype(int))
-        start = logit(base_rate(train.labels, train.weights * by_class))
+        by_class = compute_sample_weight(params.pop("class_weight"), train.class_labels.astype(int))
+        start = logit(base_rate(train.class_labels, train.weights * by_class))
         self._offset = float(start) if _plain(_peek(params, "boost_from_average", True)) else 0.0
-        self.weights = train.weights * (by_class * _label_weights(params, train.labels))
+        self.weights = train.weights * (by_class * _label_weights(params, train.class_labels))
         self._encoder = Encoder.fit(train.features)
         categorical = _categorical(_take(params, "categorical_feature"), self._encoder)
+        self._n_jobs = _peek(params, "num_threads")
         self._params = _native_params(params, seed)
         self._matrices = [self._encoder.transform(train.features)]
         with _as_value_errors():
             data = self._data = lgb.Dataset(
                 self._matrices[0],
-                train.labels,
+                train.class_labels,
                 params=self._params,
                 feature_name=safe_names(self._encoder.names),
                 categorical_feature=categorical,
@@ -185,8 +203,8 @@ class Run:
         # With no feature to split on, LightGBM fails under a custom objective. Its own objective
         # then gives the one constant tree that we need.
         self._stuck = not any(map(data.feature_num_bin, range(data.num_feature())))
-        if judged is not train.features:
-            self._matrices.append(self._encoder.transform(judged))
+        if validation is not train.features:
+            self._matrices.append(self._encoder.transform(validation))
         self.restart()
 
     def restart(self) -> None:
@@ -196,8 +214,10 @@ class Run:
         # The objective is "none" already. Setting it again would shift the draws of features.
         vars(self._booster)["_Booster__set_objective_to_none"] = not self._stuck
         for matrix in self._matrices[1:]:
-            judged = self._data.create_valid(matrix, np.zeros(matrix.shape[0]), params=self._params)
-            self._booster.add_valid(judged, "judged")
+            validation = self._data.create_valid(
+                matrix, np.zeros(matrix.shape[0]), params=self._params
+            )
+            self._booster.add_valid(validation, "judged")
 
     @property
     def trees(self) -> int:
@@ -212,7 +232,7 @@ class Run:
     def train_scores(self) -> Array:
         return self._kept_scores(self._booster.eval_train)
 
-    def judged_scores(self) -> Array:
+    def validation_scores(self) -> Array:
         held_out = len(self._matrices) > 1
         return self._kept_scores(self._booster.eval_valid if held_out else self._booster.eval_train)
 
@@ -247,7 +267,7 @@ class Run:
             for leaf, amount in enumerate(change):
                 booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + amount)
         _note_categories(booster, self._encoder)
-        return LightGBMModel(booster, self._encoder, self._params["num_threads"])
+        return LightGBMModel(booster, self._encoder, self._n_jobs)
 
 
 def _label_weights(params: dict[str, Any], labels: Array) -> Array:
@@ -259,10 +279,7 @@ def _label_weights(params: dict[str, Any], labels: Array) -> Array:
 
 
 def _native_params(params: dict[str, Any], seed: int) -> dict[str, Any]:
-    jobs = _take(params, "num_threads")
-    # 0 is OpenMP's own choice. Parallel workers limit it, and threads beyond that limit crawl.
-    usual = 0 if "OMP_NUM_THREADS" in os.environ else cpu_count(only_physical_cores=True)
-    threads = effective_n_jobs(jobs) if jobs else usual
+    threads = _threads(_take(params, "num_threads"))
     state = _take(params, "seed", seed)
     seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)
     verbosity = _take(params, "verbosity")

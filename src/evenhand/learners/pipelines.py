@@ -1,6 +1,5 @@
 """Pipelines: the steps before the classifier are fitted once, however often it is."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from sklearn.base import clone
@@ -8,21 +7,8 @@ from sklearn.compose import ColumnTransformer
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
-from evenhand.inputs.checks import Array
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import Model
 
-
-@dataclass(frozen=True)
-class PipedModel:
-    steps: Pipeline
-    last: Model
-
-    def scores(self, features: Table) -> Array:
-        return self.last.scores(Table(self.steps.transform(features.native()), features.argument))
-
-
-def peel(estimator: Any) -> tuple[Pipeline | None, Any]:
+def split_pipeline(estimator: Any) -> tuple[Pipeline | None, Any]:
     """The transformers of a Pipeline, if any, and its classifier.
 
     Subclasses stay whole: imbalanced-learn's, for one, changes the rows on the way.
@@ -39,10 +25,10 @@ def is_search(estimator: Any) -> bool:
     return isinstance(estimator, BaseSearchCV)
 
 
-def innermost(estimator: Any) -> Any:
+def final_estimator(estimator: Any) -> Any:
     """The classifier inside any pipelines and searches."""
-    last = peel(estimator)[1]
-    return innermost(last.estimator) if is_search(last) else last
+    last = split_pipeline(estimator)[1]
+    return final_estimator(last.estimator) if is_search(last) else last
 
 
 def with_plain_columns(estimator: Any) -> Any:

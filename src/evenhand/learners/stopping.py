@@ -1,13 +1,13 @@
 """Early stopping, as the boosters' own parameters ask for it."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from evenhand.inputs.checks import Array
+from evenhand.utils.checks import Array
+from evenhand.utils.warnings import ModelWarning, warn
 
 METRICS = {
     **dict.fromkeys(("logloss", "binary_logloss", "binary"), "logloss"),
@@ -36,10 +36,10 @@ class EarlyStopping:
         only = metric[0] if isinstance(metric, list | tuple) and len(metric) == 1 else metric
         known = METRICS.get(str(only or "logloss"))
         if known is None:
-            warnings.warn(
+            warn(
                 f"Early stopping cannot follow {name}={metric!r}, and follows the log loss. "
                 "It can follow one of the log loss, the error and the AUC.",
-                stacklevel=2,
+                ModelWarning,
             )
         return cls(int(patience), known or "logloss", float(min_delta or 0))
 

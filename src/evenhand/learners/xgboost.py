@@ -10,35 +10,28 @@ import numpy as np
 import xgboost as xgb
 from scipy.special import expit
 
-from evenhand.inputs.checks import Array, nearest
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
-from evenhand.learners.base import Objective, Rows, base_rate, safe_names
+from evenhand.learners.base import BoosterModel, Objective, TrainingData, base_rate, safe_names
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.learners.xgboost_categories import note_types, with_categories
+from evenhand.utils.checks import Array, nearest
 
 
 @dataclass(frozen=True)
-class XGBoostModel:
-    booster: xgb.Booster
-    encoder: Encoder
+class XGBoostModel(BoosterModel):
     missing: float = np.nan
 
-    def scores(self, features: Table) -> Array:
-        matrix = self.encoder.transform(features)
-        if not matrix.shape[0]:
-            return np.empty(0)
-        margins = self.booster.inplace_predict(
-            matrix, predict_type="margin", missing=self.missing, validate_features=False
-        )
-        return np.asarray(margins, dtype=np.float64)
+    def _margins(self, matrix: Any) -> Any:
+        options: dict[str, Any] = {"predict_type": "margin", "validate_features": False}
+        return self.booster.inplace_predict(matrix, missing=self.missing, **options)
 
     @cached_property
-    def stock_booster(self) -> xgb.Booster:
+    def _stock_booster(self) -> xgb.Booster:
         return with_categories(self.booster, self.encoder)
 
 
-def obstacle(estimator: xgb.XGBClassifier) -> str | None:
+def obstacle(estimator: xgb.XGBModel) -> str | None:
     """The parameter, if any, that rules out steering inside one run."""
     if isinstance(estimator, xgb.XGBRFClassifier):
         return "a forest of one round"
@@ -54,29 +47,37 @@ def obstacle(estimator: xgb.XGBClassifier) -> str | None:
     return f"{odd[0]}={params[odd[0]]!r}" if odd else None
 
 
-def takes_categories(estimator: xgb.XGBClassifier) -> bool:
+def without_objective(estimator: xgb.XGBModel) -> xgb.XGBModel:
+    """A copy whose own objective and metric stand in no task's way."""
+    params = estimator.get_params() | {"objective": None, "eval_metric": None}
+    return xgb.XGBModel(
+        **{k: v for k, v in params.items() if not k.startswith(("lambdarank", "ndcg"))}
+    )
+
+
+def takes_categories(estimator: xgb.XGBModel) -> bool:
     return bool(estimator.enable_categorical)
 
 
-def for_codes(estimator: xgb.XGBClassifier, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
+def for_codes(estimator: xgb.XGBModel, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
     """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
     params = _by_position(estimator.get_params(), encoder.names)
     params |= {"feature_types": _types(estimator, encoder), "enable_categorical": True}
     return type(estimator)(**params), {}
 
 
-def trained(estimator: xgb.XGBClassifier, encoder: Encoder | None) -> xgb.Booster:
+def booster_of(estimator: xgb.XGBModel, encoder: Encoder | None) -> xgb.Booster:
     """The booster inside a stock learner that was fitted on a table, or on `encoder`'s matrix."""
     booster = estimator.get_booster()
     return booster if encoder is None else with_categories(booster, encoder)
 
 
-def note_categories(estimator: xgb.XGBClassifier, encoder: Encoder) -> None:
+def note_categories(estimator: xgb.XGBModel, encoder: Encoder) -> None:
     """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
     note_types(estimator.get_booster(), encoder)
 
 
-def start_score(estimator: xgb.XGBClassifier, labels: Array, weights: Array) -> float:
+def start_score(estimator: xgb.XGBModel, labels: Array, weights: Array) -> float:
     """XGBoost's own `base_score`: the weighted share p of positives or, under `scale_pos_weight`,
     one Newton step from even odds, which is expit(4 p - 2)."""
     if estimator.base_score is not None:
@@ -85,12 +86,12 @@ def start_score(estimator: xgb.XGBClassifier, labels: Array, weights: Array) -> 
     return share if estimator.scale_pos_weight in (None, 1) else float(expit(4 * share - 2))
 
 
-def _scaled(estimator: xgb.XGBClassifier, labels: Array, weights: Array) -> Array:
+def _scaled(estimator: xgb.XGBModel, labels: Array, weights: Array) -> Array:
     scale = estimator.scale_pos_weight
     return weights * np.where(labels, 1 if scale is None else scale, 1)
 
 
-def _types(estimator: xgb.XGBClassifier, encoder: Encoder) -> list[str]:
+def _types(estimator: xgb.XGBModel, encoder: Encoder) -> list[str]:
     if estimator.feature_types is not None:
         return list(estimator.feature_types)
     return ["q" if known is None else "c" for known in encoder.categories]
@@ -117,18 +118,18 @@ def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 
 class Run:
-    def __init__(self, estimator: xgb.XGBClassifier, train: Rows, judged: Table, seed: int):
+    def __init__(self, estimator: xgb.XGBModel, train: TrainingData, validation: Table, seed: int):
         self._encoder = train.encoder or Encoder.fit(train.features)
         params = {name: v for name, v in estimator.get_xgb_params().items() if v is not None}
         params = _by_position(params, self._encoder.names)
         self.rounds = estimator.get_num_boosting_rounds()
-        self.pace = params.get("learning_rate", params.get("eta", 0.3))
+        self.learning_rate = params.get("learning_rate", params.get("eta", 0.3))
         metric = params.pop("eval_metric", None)
         self.stopping = EarlyStopping.of(estimator.early_stopping_rounds, "eval_metric", metric)
         forest = params.get("num_parallel_tree", 1) > 1
         self.leaves_are_free = not forest and "1" not in str(params.get("monotone_constraints"))
         # XGBoost applies neither sample weights nor `scale_pos_weight` to a custom objective.
-        self.weights = _scaled(estimator, train.labels, train.weights)
+        self.weights = _scaled(estimator, train.class_labels, train.weights)
         params.pop("scale_pos_weight", None)
         self._missing = estimator.missing
         options: dict[str, Any] = {
@@ -140,10 +141,10 @@ class Run:
         }
         first = {"weight": train.weights, "feature_weights": estimator.feature_weights}
         matrix = self._encoder.transform(train.features)
-        self._data = [xgb.DMatrix(matrix, train.labels, **first, **options)]
-        if judged is not train.features:
-            self._data.append(xgb.DMatrix(self._encoder.transform(judged), **options))
-        start = {"base_score": start_score(estimator, train.labels, train.weights)}
+        self._data = [xgb.DMatrix(matrix, train.class_labels, **first, **options)]
+        if validation is not train.features:
+            self._data.append(xgb.DMatrix(self._encoder.transform(validation), **options))
+        start = {"base_score": start_score(estimator, train.class_labels, train.weights)}
         if "seed" not in params:
             start["random_state"] = seed
         self._params = start | params | {"objective": "binary:logistic"}
@@ -162,7 +163,7 @@ class Run:
     def train_scores(self) -> Array:
         return self._booster.predict(self._data[0], output_margin=True).ravel()
 
-    def judged_scores(self) -> Array:
+    def validation_scores(self) -> Array:
         return self._booster.predict(self._data[-1], output_margin=True).ravel()
 
     def leaves(self, first: int, last: int) -> tuple[Array, Array]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.constraints.rates import dot, inverse
-from evenhand.constraints.system import Constraints, Readings
-from evenhand.inputs.checks import Array
-from evenhand.multipliers.models import Multipliers, Table
+from evenhand.constraints.system import Constraints, Linearizations
+from evenhand.multipliers.models import Multipliers
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import dot, inverse
 
 INTEGRAL, PROPORTIONAL = 0.6, 3.0
 """Shares of a Newton step, for a learner that closes `USUAL_PACE` of the way to its optimum a round."""
@@ -17,32 +17,32 @@ USUAL_PACE = 0.1
 BAND = 0.3
 """Rows within this many standard deviations of the threshold are about to change sides."""
 
-LEAST_DENSITY = 0.5
+MIN_DENSITY = 0.5
 """Assumed however few rows are near the threshold, since a large step would bring more there."""
 
-HASTE, MOST_HASTE = 1.15, 12.0
+HASTE, MAX_HASTE = 1.15, 12.0
 SWING = 3
 """Standard errors. A swing this wide is no noise: the step shrinks below the Newton step."""
 ROUNDS_PER_GAIN = 4
 
 
 @dataclass(frozen=True)
-class Crowd:
+class ThresholdDensity:
     """How densely scores lie at the threshold: over all rows and, when asked for, row by row."""
 
     level: float
     density: Callable[[], Array]
 
 
-def band_of(spread: float) -> float:
+def bandwidth(spread: float) -> float:
     return max(BAND * spread, 1e-3)
 
 
-def crowd_of(scores: Array) -> Crowd:
+def threshold_density(scores: Array) -> ThresholdDensity:
     sample = scores[:: 1 + len(scores) // 1024]
-    band = band_of(float(sample.std()))
+    band = bandwidth(float(sample.std()))
     level = np.count_nonzero(np.abs(sample) < band) / len(sample) / band
-    return Crowd(level, lambda: (np.abs(scores) < band) / band)
+    return ThresholdDensity(level, lambda: (np.abs(scores) < band) / band)
 
 
 class Controller:
@@ -56,74 +56,79 @@ class Controller:
     """
 
     def __init__(
-        self, constraints: Constraints, model: Multipliers, pace: float, seed: int = 0
+        self, constraints: Constraints, model: Multipliers, learning_rate: float, seed: int = 0
     ) -> None:
-        self._integral = INTEGRAL * min(USUAL_PACE / pace, 1) ** 0.5
-        self._proportional = PROPORTIONAL * min(USUAL_PACE / pace, 1.5)
+        self._integral = INTEGRAL * min(USUAL_PACE / learning_rate, 1) ** 0.5
+        self._proportional = PROPORTIONAL * min(USUAL_PACE / learning_rate, 1.5)
         self._constraints, self._model = constraints, model
         self._project = (
-            model._projection(constraints, seed) if len(constraints) else constraints.project
+            model.projection(constraints, seed) if len(constraints) else constraints.project
         )
-        self.settled = np.zeros(len(constraints))
+        self.integral = np.zeros(len(constraints))
         """The integral part: the multipliers without the push that the latest violations add."""
         self._haste = np.ones(len(constraints))
         self._previous = np.zeros(len(constraints))
         self._age, self._crowding = ROUNDS_PER_GAIN, 0.0
-        self._rows, self._fineness = constraints.mass.rows, constraints.mass.fineness
+        self._rows, self._fineness = (
+            constraints.row_weights.rows,
+            constraints.row_weights.squared_weight_ratio,
+        )
 
-    def update(self, violations: Array, errors: Array, crowd: Crowd, at: Readings) -> Array:
+    def update(
+        self, violations: Array, errors: Array, crowd: ThresholdDensity, at: Linearizations
+    ) -> Array:
         """The multipliers for the next round, from the violations and their standard errors."""
         constraints = self._constraints
         self._sense(crowd, at)
         gain = self._gain
         if constraints.overlap:
-            direction = constraints.project(self.settled + gain * violations, gain) - self.settled
+            direction = constraints.project(self.integral + gain * violations, gain) - self.integral
             squares = constraints.costs(direction, at) ** 2
-            least = LEAST_DENSITY * dot(self._fineness, squares)
+            least = MIN_DENSITY * dot(self._fineness, squares)
             response = self._rows * max(dot(self._density, squares), least)
             if response > 0:
                 gain = gain * np.clip(dot(violations, direction) / response, 1e-9, 1)
         haste = self._hasten(violations, errors)
         steady, quick = gain * haste, gain * np.minimum(haste, np.sqrt(haste))
-        wanted = self.settled + self._integral * steady * violations
-        before, self.settled = (
-            self.settled,
-            self._model._within_radius(self._project(wanted, steady)),
+        wanted = self.integral + self._integral * steady * violations
+        before, self.integral = (
+            self.integral,
+            self._model.within_radius(self._project(wanted, steady)),
         )
-        if isinstance(self._model, Table):
-            self.settled = constraints.netted(self.settled)
+        if self._model.free:
+            self.integral = constraints.netted(self.integral)
             push = self._proportional * quick * violations
         else:  # a model can push only along its own moves
-            push = self._proportional / self._integral / 2 * (self.settled - before)
-        return self._model._within_radius(constraints.project(self.settled + push, quick))
+            push = self._proportional / self._integral / 2 * (self.integral - before)
+        return self._model.within_radius(constraints.project(self.integral + push, quick))
 
     def ascend(self, violations: Array, step: float) -> Array:
         """A plain step of projected gradient ascent."""
         gain = np.full(len(violations), step)
-        self.settled = self._model._within_radius(
-            self._project(self.settled + gain * violations, gain)
+        self.integral = self._model.within_radius(
+            self._project(self.integral + gain * violations, gain)
         )
-        return self._constraints.project(self.settled, gain)
+        return self._constraints.project(self.integral, gain)
 
-    def _sense(self, crowd: Crowd, at: Readings) -> None:
+    def _sense(self, crowd: ThresholdDensity, at: Linearizations) -> None:
         """Measure K afresh: every few rounds, and whenever the threshold has grown more crowded."""
-        crowding = max(crowd.level, LEAST_DENSITY)
+        crowding = max(crowd.level, MIN_DENSITY)
         self._age += 1
         if self._age < ROUNDS_PER_GAIN and 0.8 < self._crowding / crowding < 2:
             return
         self._age, self._crowding = 0, crowding
         self._density = crowd.density() * self._fineness
-        densities = self._density, LEAST_DENSITY * self._fineness
+        densities = self._density, MIN_DENSITY * self._fineness
         slopes = [self._constraints.squared_slopes(density, at) for density in densities]
         self._gain = inverse(self._rows * np.maximum(slopes[0], slopes[1]))
 
     def _hasten(self, violations: Array, errors: Array) -> Array:
         agreement = violations * self._previous
-        active = (self.settled > 0) | (violations > 0)
+        active = (self.integral > 0) | (violations > 0)
         stalled = active & (agreement > 0.9 * self._previous**2)
         change = np.where(stalled, HASTE, np.where(agreement < 0, 0.5, 1.0))
         swinging = (agreement < 0) & (np.abs(violations - self._previous) > SWING * errors)
         least = np.where(swinging, 1e-3, np.minimum(self._haste, 1))
-        self._haste = np.clip(self._haste * change, least, MOST_HASTE)
+        self._haste = np.clip(self._haste * change, least, MAX_HASTE)
         self._previous = violations
         return self._haste

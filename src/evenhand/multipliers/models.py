@@ -6,7 +6,6 @@ gradient steps ask it for a torch module.
 
 import sys
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,9 @@ from evenhand.constraints.features import (
     describe_constraints,
     shares,
 )
-from evenhand.constraints.rates import inverse
 from evenhand.constraints.system import Constraints
-from evenhand.inputs.checks import Array, check_count, check_number, import_extra
+from evenhand.utils.checks import Array, check_count, check_number, import_extra
+from evenhand.utils.numeric import inverse
 
 Projection = Callable[[Array, Array], Array]
 """From wanted multipliers, and a gain for each, to the nearest that can be had: the least sum of
@@ -31,19 +30,21 @@ squared differences over gains. With wanted = now + gain * violations, that is a
 
 class Multipliers(BaseEstimator):
     radius: float | None
+    free = False
+    """Whether every constraint has a multiplier of its own, which no other one's affects."""
 
-    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
         raise NotImplementedError
 
-    def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
-        """A `Pricer` for these constraints or, without them, for features of this width."""
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+        """A `MultiplierModule` for these constraints or, without them, for features of this width."""
         raise NotImplementedError
 
-    def _priced(self, constraints: Constraints, violations: Array) -> Array | None:
+    def active(self, constraints: Constraints, violations: Array) -> Array | None:
         """Which constraints this step prices, if not all."""
         return None
 
-    def _within_radius(self, multipliers: Array) -> Array:
+    def within_radius(self, multipliers: Array) -> Array:
         if self.radius is None:
             return multipliers
         return multipliers * (self.radius / max(float(np.linalg.norm(multipliers)), self.radius))
@@ -51,7 +52,9 @@ class Multipliers(BaseEstimator):
 
 def _modules() -> Any:
     import_extra("torch")
-    return import_module("evenhand.multipliers.modules")
+    from evenhand.multipliers import modules
+
+    return modules
 
 
 def _bound(model: Multipliers, constraints: Constraints | None) -> Constraints:
@@ -66,13 +69,15 @@ def _bound(model: Multipliers, constraints: Constraints | None) -> Constraints:
 class Table(Multipliers):
     """A free multiplier for every constraint. `radius` limits their Euclidean norm, in all models."""
 
+    free = True
+
     def __init__(self, *, radius: float | None = None) -> None:
         self.radius = radius
 
-    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
         return constraints.project
 
-    def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         constraints = _bound(self, constraints)
         return _modules().Lookup(np.arange(len(constraints)), _units(constraints, 0.5))
 
@@ -100,7 +105,7 @@ class Shared(Multipliers):
             blocks(constraints) * (keys.max(initial=0) + 2) + keys + 1, return_inverse=True
         )[1]
 
-    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
         parts = self._parts(constraints)
 
         def project(wanted: Array, gain: Array) -> Array:
@@ -112,7 +117,7 @@ class Shared(Multipliers):
 
         return project
 
-    def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         parts = self._parts(_bound(self, constraints))
         return _modules().Lookup(parts, 1 / np.bincount(parts)[parts])
 
@@ -129,29 +134,31 @@ class Common(Shared):
     def _parts(self, constraints: Constraints) -> Array:
         return np.zeros(len(constraints), np.intp)
 
-    def _priced(self, constraints: Constraints, violations: Array) -> Array:
+    def active(self, constraints: Constraints, violations: Array) -> Array:
         sides = [
             np.arange(len(part))[:, None] == part.argmax(axis=0)
             for part in constraints.split(violations)
         ]
         return np.concatenate([side.ravel() for side in sides])
 
-    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
         now = np.zeros(len(constraints))
 
         def project(wanted: Array, gain: Array) -> Array:
             nonlocal now
             violations = (wanted - now) * inverse(gain)
-            priced = self._priced(constraints, violations)
+            priced = self.active(constraints, violations)
             step = violations[priced].sum() / max(inverse(gain)[priced].sum(), 1e-300)
-            now = self._within_radius(max(now.max() + step, 0) * priced)
+            now = self.within_radius(max(now.max() + step, 0) * priced)
             return now
 
         return project
 
-    def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         return (
-            _modules().Lookup(None, None) if constraints is None else super()._module(constraints)
+            _modules().Lookup(None, None)
+            if constraints is None
+            else super().build_module(constraints)
         )
 
 
@@ -166,7 +173,7 @@ class Linear(Multipliers):
         self.features = features
         self.radius = radius
 
-    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
         """Non-negative weights on non-negative features and their complements."""
         features = _features(self.features, constraints).astype(np.float64)
         features = (features - features.min(axis=0)) / np.maximum(np.ptp(features, axis=0), 1e-12)
@@ -186,8 +193,8 @@ class Linear(Multipliers):
 
         return project
 
-    def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
-        return Network((), features=self.features)._module(constraints, width)
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+        return Network((), features=self.features).build_module(constraints, width)
 
 
 class Network(Multipliers):
@@ -209,11 +216,11 @@ class Network(Multipliers):
         self.features = features
         self.radius = radius
 
-    def _projection(self, constraints: Constraints, seed: int) -> Projection:
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
         with _modules().seeded(seed):
-            return _modules().Follower(self._module(constraints), seed)
+            return _modules().NetworkProjection(self.build_module(constraints), seed)
 
-    def _module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         hidden = [check_count("Each of hidden", size) for size in self.hidden]
         if constraints is None:
             return _modules().Function(self.module, hidden, width)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evenhand.constraints.rates import inverse
-from evenhand.inputs.checks import Array
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import inverse
 
 Index = Tensor | slice
 CHUNK = 1 << 16
@@ -36,7 +36,7 @@ def _floats(values: Array | None) -> Tensor | None:
     return None if values is None else torch.as_tensor(values, dtype=torch.float32)
 
 
-class Pricer(nn.Module):
+class MultiplierModule(nn.Module):
     """Non-negative multipliers: of the fixed constraints at `index`, or of those with `features`."""
 
     units: Tensor | None
@@ -58,7 +58,7 @@ class Pricer(nn.Module):
         """Take on these multipliers, if the model is able to."""
 
 
-class Lookup(Pricer):
+class Lookup(MultiplierModule):
     """A parameter for each part of the constraints; with no parts, one for all."""
 
     parts: Tensor | None
@@ -84,7 +84,7 @@ class Lookup(Pricer):
             self.values.data.copy_(totals[0] / totals[1].clamp(min=1e-30))
 
 
-class Function(Pricer):
+class Function(MultiplierModule):
     """The absolute output of a network. Clipping would leave a negative output with no gradient."""
 
     features: Tensor | None
@@ -100,7 +100,7 @@ class Function(Pricer):
         super().__init__(units)
         self.register_buffer("features", _floats(features), persistent=False)
         self.step = 0.1 if module is None and not hidden else 0.03
-        self.pace = self.step
+        self.base_step = self.step
         if module is None and hidden and features is not None:
             # A step moves a network's outputs together, the more the larger it is. Over few
             # constraints that overshoots.
@@ -132,14 +132,14 @@ class Function(Pricer):
         return output.reshape(-1).abs()
 
 
-class Follower:
+class NetworkProjection:
     """A projection onto what a network can put out: a few steps towards the wanted multipliers."""
 
     STEPS, BATCH = 15, 4096
 
     def __init__(self, pricer: Function, seed: int) -> None:
         self._pricer, self._random = pricer, np.random.default_rng(seed)
-        self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.pace)
+        self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.base_step)
 
     def __call__(self, wanted: Array, gain: Array) -> Array:
         weights = inverse(gain)

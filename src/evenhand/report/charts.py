@@ -9,7 +9,7 @@ from markupsafe import Markup
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from evenhand.estimators.frontier import Frontier
+from evenhand.results.frontier import Frontier
 
 STYLE: Any = {
     "svg.hashsalt": "evenhand",

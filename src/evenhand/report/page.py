@@ -11,23 +11,28 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import escape
 from sklearn.utils.validation import check_is_fitted
 
-from evenhand.auditing.audit import Audit
-from evenhand.auditing.text import (
-    Finding,
-    number,
+from evenhand.estimators.base import FairEstimator
+from evenhand.evidence.records import Finding, Role
+from evenhand.prose.audits import (
+    headline,
+    outlook,
     reached,
     remarks,
-    status,
+    shown_columns,
+    status_text,
     worst_groups,
 )
-from evenhand.auditing.totals import RankingTotals
-from evenhand.estimators.base import FairEstimator
-from evenhand.estimators.frontier import Frontier
-from evenhand.estimators.result import Result, notes
-from evenhand.inputs.atomic import replacing
+from evenhand.prose.frontiers import frontier_table, point_sentence
+from evenhand.prose.results import notes, result_sentences
+from evenhand.prose.tables import number
+from evenhand.prose.totals import wording
 from evenhand.report.charts import frontier_chart, training_curves
+from evenhand.results.audit import Audit
+from evenhand.results.frontier import Frontier
+from evenhand.results.result import Result
+from evenhand.utils.atomic import replacing
 
-MOST_GROUPS = 20
+MAX_GROUPS = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,11 +63,16 @@ def write_report(
     """
     subject, result, aside = model_or_audit, None, None
     if isinstance(subject, Frontier):
-        frontier, subject = subject, subject._declared()
+        frontier, subject = subject, subject.models[subject.declared]
     if isinstance(subject, FairEstimator):
         check_is_fitted(subject)
         result = subject.result_
-        aside = frontier._about(subject) if frontier else None
+        if (
+            frontier
+            and subject in frontier.models
+            and subject is not frontier.models[frontier.declared]
+        ):
+            aside = frontier.models.index(subject)
     elif isinstance(subject, Audit):
         audit = subject
     else:
@@ -76,9 +86,11 @@ def write_report(
         trim_blocks=True,
     )
     content = _content(result, audit, frontier)
-    if aside is not None:
-        content["sentences"].insert(0, aside[0])
-        content |= {} if aside[1] else {"title": "Declared rules not met", "tone": "bad"}
+    if frontier and aside is not None:
+        content["sentences"].insert(0, point_sentence(aside, frontier.points[aside]))
+        content |= (
+            {} if frontier.points[aside].met else {"title": "Declared rules not met", "tone": "bad"}
+        )
     html = environment.get_template("page.html").render(content)
     with replacing(Path(path)) as draft:
         draft.write_text(html, encoding="utf-8")
@@ -90,16 +102,17 @@ def _content(
 ) -> dict[str, Any]:
     sections, sentences, facts = [], [], {"written by": f"Evenhand {version('evenhand')}"}
     if fresh is not None:
-        sentences += [fresh._headline(), fresh._totals.sentence()]
-        facts["fingerprint of the audited rows"] = fresh._totals.fingerprint
-        sections.append(_section(f"The {fresh._totals.extent} audited", fresh, result))
+        sentences += [headline(fresh), wording(fresh.totals).sentence]
+        facts["fingerprint of the audited rows"] = fresh.totals.fingerprint
+        sections.append(_section(f"The {wording(fresh.totals).extent} audited", fresh, result))
     if result is not None:
-        sentences += result._sentences()[: 1 if fresh else None]
+        sentences += result_sentences(result)[: 1 if fresh else None]
         facts |= result.provenance
         if result.certificate is not None:
-            title = f"The {result.certificate._totals.extent} of the certificate"
+            title = f"The {wording(result.certificate.totals).extent} of the certificate"
             sections.append(_section(title, result.certificate, result))
-        title = f"The {result.audit._totals.extent} that steered the fit"
+        words = wording(result.audit.totals)
+        title = f"The {words.count:,} validation {words.unit}"
         sections.append(_section(title, result.audit, result))
     title, tone = _verdict(result, fresh)
     return {
@@ -111,8 +124,8 @@ def _content(
         "frontier": frontier
         and {
             "chart": frontier_chart(frontier),
-            "table": frontier._table(),
-            "rules": frontier._rules,
+            "table": frontier_table(frontier.points),
+            "rules": frontier.rules,
         },
         "curves": training_curves(result.history) if result and len(result.history) > 1 else None,
         "facts": facts,
@@ -126,48 +139,43 @@ def _verdict(result: Result | None, fresh: Audit | None) -> tuple[str, str]:
         return "Rules violated", "bad"
     if not audit.met:
         return "Rules not met", "bad"
-    if audit._totals.constant:
-        same = (
-            "every document one score"
-            if isinstance(audit._totals, RankingTotals)
-            else "everyone one decision"
-        )
-        return f"Rules met only by giving {same}", "open"
+    if audit.totals.constant:
+        return f"Rules met only by giving {wording(audit.totals).constant}", "open"
     if fresh and fresh.verdict == "confirmed":
         return "Rules met and confirmed", "good"
     if not fresh and result and result.certified:
         return "Rules met and certified", "good"
-    return f"Rules met, but not confirmed for new {audit._totals.whom}", "open"
+    return f"Rules met, but not confirmed for new {wording(audit.totals).population}", "open"
 
 
 def _section(title: str, audit: Audit, result: Result | None) -> dict[str, Any]:
     plain = (
         {}
         if result is None or result.plain is None
-        else {str(f.evidence.rule): f for f in result.plain._findings}
+        else {f.evidence.rule: f for f in result.plain.findings}
     )
     rules = []
-    for position, finding in enumerate(audit._findings):
-        before = plain.get(str(finding.evidence.rule))
+    for position, finding in enumerate(audit.findings):
+        before = plain.get(finding.evidence.rule)
         before = before if before and before.evidence.groups == finding.evidence.groups else None
         lines = remarks(finding.evidence)
         if result is not None and audit is result.audit:
             lines = notes(
                 before.evidence if before else None, finding.evidence, result.prices[position]
             )
-        rules.append(_rule(finding, before) | {"notes": lines + finding.outlook})
+        rules.append(_rule(finding, before) | {"notes": lines + outlook(finding.evidence, audit)})
     return {
         "title": title,
         "rules": rules,
-        "steered": audit._role == "steered",
-        "level": f"{audit._confidence * 100:g}%",
+        "in_sample": audit.role == Role.IN_SAMPLE,
+        "level": f"{audit.confidence * 100:g}%",
     }
 
 
 def _rule(finding: Finding, before: Finding | None) -> dict[str, Any]:
     evidence = finding.evidence
-    shown = worst_groups(evidence, MOST_GROUPS)
-    after, earlier = finding.shown(shown), before.columns(shown) if before else None
+    shown = worst_groups(evidence, MAX_GROUPS)
+    after, earlier = shown_columns(finding, shown), before.columns(shown) if before else None
     drawn = np.concatenate(
         [part[key] for part in filter(None, (after, earlier)) for key in ("value", "low", "high")]
     )
@@ -199,11 +207,11 @@ def _rule(finding: Finding, before: Finding | None) -> dict[str, Any]:
     ]
     return {
         "name": str(evidence.rule),
-        "met": evidence.standing.met,
-        "status": status(evidence),
+        "met": evidence.status.met,
+        "status": status_text(evidence),
         "plain": before and reached(before.evidence),
         "rows": rows,
         "groups": len(evidence.groups),
-        "broken": int((evidence.standing.excess > 0).sum()),
+        "broken": int((evidence.status.violation > 0).sum()),
         "axis": (f"{low:.2f}", f"{high:.2f}"),
     }

@@ -1,9 +1,9 @@
 """How a learner answers prices."""
 
 from evenhand.solvers.best_response import BestResponse
-from evenhand.solvers.boosting import Boosting
-from evenhand.solvers.cutoffs import Cutoffs
-from evenhand.solvers.gradient import Gradient
-from evenhand.solvers.reweighting import Reweighting
+from evenhand.solvers.boosting.solver import Boosting
+from evenhand.solvers.cutoffs.solver import Cutoffs
+from evenhand.solvers.gradient.solver import Gradient
+from evenhand.solvers.reweighting.solver import Reweighting
 
 __all__ = ["BestResponse", "Boosting", "Cutoffs", "Gradient", "Reweighting"]

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.inputs.checks import check_count, check_number
-from evenhand.learners.refitting import plain_signs, refitter, refitting_obstacle
-from evenhand.multipliers.controller import Controller, crowd_of
-from evenhand.multipliers.models import as_multipliers
-from evenhand.solvers.problem import Problem, Solution, Solver, progress
-from evenhand.solvers.selection import Iterate, shortfall
-from evenhand.solvers.snapshots import Snapshots
+from evenhand.learners.refitting import refitter, refitting_obstacle
+from evenhand.multipliers.controller import Controller
+from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.data import Evaluation
+from evenhand.solvers.loop import Candidate
+from evenhand.solvers.mixing import MixingLoop
+from evenhand.solvers.selection import margin_penalty
+from evenhand.utils.checks import check_count, check_number
 
 PACE = 0.5
 
@@ -36,33 +37,47 @@ class BestResponse(Solver):
         self.step = step
         self.iterate = iterate
 
-    def _obstacle(self, estimator: Any) -> str | None:
+    def obstacle(self, estimator: Any) -> str | None:
         return refitting_obstacle(estimator)
 
-    def _solve(self, problem: Problem) -> Solution:
-        judged, constraints = problem.judged, problem.judged.constraints
-        rounds = check_count("rounds", self.rounds) if len(constraints) else 1
-        step = None if self.step is None else check_number("step", self.step, 0, strict=True)
-        controller = Controller(constraints, as_multipliers(self.multipliers), PACE, problem.seed)
-        snapshots = Snapshots(problem, self.iterate)
-        learner = refitter(problem.estimator, problem.train, problem.seed)
-        plain = plain_signs(problem.train.labels, learner.weights)
-        multipliers, anchor = controller.settled, constraints.read(judged.labels)
-        for done in range(rounds):
-            model = learner.fit(problem.train.signed_weights(plain, multipliers, anchor))
-            scores = model.scores(judged.features)
-            at, errors = constraints.read(scores > 0), constraints.standard_errors(scores > 0)
-            if done == 0:  # as in the guided search, moving denominators are linearised once
-                anchor = constraints.at_bounds(at) if constraints.worst(at) < np.inf else anchor
-            if step is None:
-                violations = constraints.violations(at, problem.margins(errors, controller.settled))
-                multipliers = controller.update(violations, errors, crowd_of(scores), anchor)
-            else:
-                violations = constraints.violations(at, problem.margin * errors)
-                multipliers = controller.ascend(violations, step)
-            missing = shortfall(controller.settled, violations, problem.missing(at, errors))
-            snapshots.add(Iterate.of(judged, scores > 0, at, missing), lambda model=model: model)  # type: ignore[misc]
-            progress.get()(done + 1, rounds)
-            if not multipliers.any() and done == 0:
-                break
-        return snapshots.solution(lambda model: model, len(snapshots.iterates), controller.settled)
+    def solve(self, problem: Problem) -> Solution:
+        loop = _Refits(self, problem)
+        loop.run()
+        return loop.solution(lambda model: model, len(loop.iterates), loop.controller.integral)
+
+
+class _Refits(MixingLoop):
+    def __init__(self, solver: BestResponse, problem: Problem) -> None:
+        constraints, step = problem.validation.constraints, solver.step
+        rounds = check_count("rounds", solver.rounds) if len(constraints) else 1
+        super().__init__(problem, rounds, solver.iterate)
+        self._step = None if step is None else check_number("step", step, 0, strict=True)
+        self.controller = Controller(constraints, solver.multiplier_model, PACE, problem.seed)
+        self._learner = refitter(problem.estimator, problem.train, problem.seed)
+        self._plain = problem.train.plain_weights(self._learner.weights)
+        self._multipliers = self.controller.integral
+        self._point = constraints.linearize(problem.validation.labels)
+
+    def primal(self) -> Candidate:
+        signed = self.problem.train.signed_weights(self._plain, self._multipliers, self._point)
+        model = self._learner.fit(signed)
+        return Candidate(model.scores(self.problem.validation.features), lambda: model)
+
+    def dual(self, steering: Evaluation) -> float:
+        problem, controller, constraints = self.problem, self.controller, steering.data.constraints
+        point, errors = steering.point, steering.standard_errors
+        if not self.iterates and constraints.worst(point) < np.inf:
+            self._point = constraints.at_bounds(point)  # moving denominators are linearised once
+        if self._step is None:
+            violations = constraints.violations(point, problem.margins(errors, controller.integral))
+            density = steering.data.density(steering.scores)
+            self._multipliers = controller.update(violations, errors, density, self._point)
+        else:
+            violations = constraints.violations(point, problem.margin * errors)
+            self._multipliers = controller.ascend(violations, self._step)
+        return margin_penalty(
+            controller.integral, violations, problem.margin_violation(point, errors)
+        )
+
+    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+        return len(self.iterates) == 1 and not self._multipliers.any()

@@ -8,33 +8,31 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from evenhand.constraints.rates import dot
-from evenhand.constraints.system import Readings
-from evenhand.inputs.checks import Array
-from evenhand.solvers.sample import Sample
+from evenhand.solvers.data import Evaluation
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import dot
 
 
 @dataclass(frozen=True)
 class Iterate:
     """One model's record on the judged rows.
 
-    `violation` is as an audit measures it. `shortfall` prices, in error, the distance by which
-    the model misses its margins. `strain`, if set, ranks the models that miss the rules.
+    `violation` is as an audit measures it. `margin_penalty` prices, in error, the distance by which
+    the model misses its margins. `penalized_loss`, if set, ranks the models that miss the rules.
     """
 
-    error: float
+    loss: float
     violation: float
     constant: bool
-    shortfall: float = 0.0
-    strain: float | None = None
+    margin_penalty: float = 0.0
+    penalized_loss: float | None = None
 
     @classmethod
-    def of(
-        cls, judged: Sample, decisions: Array, at: Readings, shortfall: float = 0.0
-    ) -> "Iterate":
-        error, worst = judged.error(decisions), judged.constraints.worst(at)
-        strain = judged.strain(error, at) if 0 < worst < inf else None
-        return cls(error, worst, judged.constant(decisions), shortfall, strain)
+    def of(cls, evaluation: Evaluation, margin_penalty: float = 0.0) -> "Iterate":
+        data, outcomes, point = evaluation.data, evaluation.outcomes, evaluation.point
+        loss, worst = data.loss(outcomes), data.constraints.worst(point)
+        penalized = data.penalized_loss(loss, point) if 0 < worst < inf else None
+        return cls(loss, worst, data.is_constant(outcomes), margin_penalty, penalized)
 
     @property
     def met(self) -> bool:
@@ -42,10 +40,10 @@ class Iterate:
 
     @property
     def cost(self) -> float:
-        return self.error + self.shortfall
+        return self.loss + self.margin_penalty
 
 
-def shortfall(multipliers: Array, violations: Array, missing: float = 0.0) -> float:
+def margin_penalty(multipliers: Array, violations: Array, missing: float = 0.0) -> float:
     """Twice what the multipliers say closing these violations would cost, so that it pays to.
 
     Early in a run the multipliers are still too low, so a margin that is plainly missed counts too.
@@ -59,7 +57,7 @@ def best(iterates: Sequence[Iterate]) -> int:
     def rank(position: int) -> tuple[float, bool, float, int]:
         iterate = iterates[position]
         return (
-            iterate.strain or max(iterate.violation, 0),
+            iterate.penalized_loss or max(iterate.violation, 0),
             iterate.constant,
             iterate.cost,
             -position,
@@ -70,7 +68,7 @@ def best(iterates: Sequence[Iterate]) -> int:
 
 def balanced(iterates: Sequence[Iterate]) -> int:
     """Cotter et al.'s best iterate: the one whose worse rank, by error or by violation, is best."""
-    errors = [iterate.error for iterate in iterates]
+    errors = [iterate.loss for iterate in iterates]
     ranks = rankdata([errors, [max(iterate.violation, 0) for iterate in iterates]], "min", axis=1)
     return min(range(len(errors)), key=lambda at: (ranks[:, at].max(), errors[at], -at))
 
@@ -81,14 +79,14 @@ def latest_good(iterates: Sequence[Iterate], rows: float) -> int:
     leader = iterates[chosen]
     if not leader.met or leader.constant:
         return chosen
-    enough = leader.cost + sqrt(leader.error * (1 - leader.error) / rows)
+    enough = leader.cost + sqrt(leader.loss * (1 - leader.loss) / rows)
     return max(
         position
         for position, iterate in enumerate(iterates)
         if iterate.met
         and not iterate.constant
         and iterate.cost <= enough
-        and iterate.shortfall <= leader.shortfall + (enough - leader.cost) / 4
+        and iterate.margin_penalty <= leader.margin_penalty + (enough - leader.cost) / 4
     )
 
 
@@ -96,7 +94,7 @@ def history_of(iterates: Sequence[Iterate], *chosen: int) -> list[dict[str, Any]
     return [
         {
             "step": position + 1,
-            "error": iterate.error,
+            "error": iterate.loss,
             "violation": iterate.violation if isfinite(iterate.violation) else None,
             "chosen": position in chosen,
         }

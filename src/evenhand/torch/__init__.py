@@ -1,6 +1,6 @@
 """Networks, and the Lagrangian as a loss. Needs the torch extra."""
 
-from evenhand.inputs.checks import import_extra as _import_extra
+from evenhand.utils.checks import import_extra as _import_extra
 
 _import_extra("torch")
 

@@ -1,30 +1,24 @@
 """A network as a scikit-learn classifier, and the loop that trains it."""
 
-from collections.abc import Callable, Sequence
-from copy import deepcopy
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import torch
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
 
-from evenhand.inputs.checks import Array, check_choice, check_count
 from evenhand.inputs.labels import find_classes, read_labels, read_weights
 from evenhand.inputs.tables import Table, check_aligned
-from evenhand.learners.base import Model
-from evenhand.learners.encoding import TableEncoder
-from evenhand.learners.layers import ACTIVATIONS, LayeredModel, network_input
-from evenhand.learners.refitting import plain_signs
-from evenhand.multipliers.modules import CHUNK, perceptron, seeded
-from evenhand.torch.lagrangian import SURROGATES, surrogate_loss
+from evenhand.learners.base import NetworkLearner, draw_seed
+from evenhand.learners.refitting import signed_labels
+from evenhand.multipliers.modules import seeded
+from evenhand.torch.loop import Loop
+from evenhand.utils.checks import Array
 
 
-class Classifier(ClassifierMixin, BaseEstimator):
+class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
     """A ReLU network with these `hidden` layers (linear if there are none), or your own `module`.
 
     A module gives one logit a row. It gets arrays as they are; tables, and all input of the built-in
@@ -60,14 +54,18 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         labels = read_labels(y, "y")
         classes = find_classes(labels, "y", None, matters=False)
-        signed = plain_signs(classes.encode(labels, "y"), read_weights(sample_weight, len(labels)))
-        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        signed = signed_labels(
+            classes.encode(labels, "y"), read_weights(sample_weight, len(labels))
+        )
+        seed = draw_seed(self.random_state)
+        features = Table(X, "X")
         with seeded(seed):
-            loop = Loop(self, Table(X, "X"), seed)
+            loop = Loop(self, features, seed)
             target = loop.tensor(signed)
             for step in range(self.steps):
                 loop.step(step, target)
         self.model_, self.classes_ = loop.model(loop.network.state_dict()), classes.values
+        self.n_features_in_ = features.width
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -82,123 +80,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
         decisions = self.decision_function(X) > 0
         return self.classes_[decisions.astype(int)]
 
-
-class Loop:
-    """A network with its training rows and optimiser. Batches depend only on the seed and the step."""
-
-    def __init__(self, settings: Classifier, features: Table, seed: int) -> None:
-        check_choice("loss", settings.loss, list(SURROGATES))
-        check_count("steps", settings.steps)
-        self._settings, self._seed, self.loss = settings, seed, settings.loss
-        as_is = settings.module is not None and features.names is None
-        self._encoder = None if as_is else TableEncoder().fit(features.native())
-        self.rows = self.inputs(features)
-        size = len(features) if settings.batch_size is None else settings.batch_size
-        self.batch_size = min(check_count("batch_size", size), len(features))
-        hidden = [check_count("Each of hidden", width) for width in settings.hidden]
-        network = (
-            perceptron(self.rows.shape[1], hidden) if settings.module is None else settings.module
-        )
-        self.network = deepcopy(network).to(settings.device)
-        self.scores(self.rows[:2])  # lazy layers take their shape here
-        usual = 0.002 if hidden or settings.module is not None else 0.02
-        self.optimizer = make_optimizer(
-            settings.optimizer, self.network, settings.learning_rate or usual
-        )
-        self._order: tuple[int, Tensor] | None = None
-
-    def tensor(self, values: Array) -> Tensor:
-        return torch.tensor(values, dtype=torch.float32, device=self._settings.device)
-
-    def inputs(self, features: Table) -> Tensor:
-        return self.tensor(network_input(self._encoder, features))
-
-    def step(self, step: int, signed: Tensor) -> None:
-        rows = self._batch(step)
-        self.optimizer.zero_grad()
-        scores = self.network(self.rows[rows]).reshape(-1)
-        surrogate_loss(signed[rows], scores, self.loss).backward()
-        self.optimizer.step()
-
-    def follow(self, rows: Array | slice, slopes: Callable[[Array], Array]) -> None:
-        """A step on a loss that is given by its slopes at the scores of these rows."""
-        self.optimizer.zero_grad()
-        scores = self.network(self.rows[rows]).reshape(-1)
-        scores.backward(self.tensor(slopes(scores.detach().double().cpu().numpy())) / len(scores))
-        self.optimizer.step()
-
-    def turn(self, step: int, batches: int) -> int:
-        """Which of some fixed batches this step takes."""
-        epoch, position = divmod(step, batches)
-        return int(np.random.default_rng([self._seed, epoch]).permutation(batches)[position])
-
-    def _batch(self, step: int) -> Tensor | slice:
-        if self.batch_size == len(self.rows):
-            return slice(None)
-        epoch, position = divmod(step, len(self.rows) // self.batch_size)
-        if self._order is None or self._order[0] != epoch:
-            order = np.random.default_rng([self._seed, epoch]).permutation(len(self.rows))
-            self._order = epoch, torch.as_tensor(order, device=self._settings.device)
-        return self._order[1][position * self.batch_size : (position + 1) * self.batch_size]
-
-    def scores(self, rows: Tensor) -> Array:
-        scores = _evaluate(self.network, rows)
-        self.network.train()
-        return scores
-
-    def model(self, state: dict[str, Tensor]) -> Model:
-        """The network with these weights: as plain arrays where its layers allow, so that it can be
-        archived and can decide without torch."""
-        network = deepcopy(self.network).cpu()
-        network.load_state_dict(state)
-        layers: list[Any] = []
-        for layer in network if type(network) is nn.Sequential else [network]:
-            if type(layer) is nn.Linear:
-                weight = layer.weight.detach().double().numpy()
-                bias = (
-                    np.zeros(len(weight))
-                    if layer.bias is None
-                    else layer.bias.detach().double().numpy()
-                )
-                layers.append((weight, bias))
-            elif type(layer) in (getattr(nn, name) for name in ACTIVATIONS):
-                layers.append(type(layer).__name__)
-            elif type(layer) not in (nn.Dropout, nn.Identity):
-                return ModuleModel(self._encoder, network)
-        return LayeredModel(self._encoder, layers)
-
-
-@dataclass(frozen=True)
-class ModuleModel:
-    """A user's module that is more than plain layers. It can be pickled but not archived."""
-
-    encoder: TableEncoder | None
-    module: nn.Module
-
-    def scores(self, features: Table) -> Array:
-        return _evaluate(
-            self.module, torch.tensor(network_input(self.encoder, features), dtype=torch.float32)
-        )
-
-
-def _evaluate(network: nn.Module, rows: Tensor) -> Array:
-    network.eval()
-    with torch.no_grad():
-        scores = torch.cat([network(chunk).reshape(-1) for chunk in rows.split(CHUNK)])
-    if len(scores) != len(rows):
-        raise ValueError(
-            f"module must give one logit a row, but gives {len(scores)} for {len(rows)} rows."
-        )
-    if not scores.isfinite().all():
-        raise ValueError(
-            "The network's scores are not finite. Lower learning_rate, or fill the gaps in the features."
-        )
-    return scores.double().cpu().numpy()
-
-
-def make_optimizer(choice: Any, module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
-    if isinstance(choice, str):
-        kinds = [name for name, kind in vars(torch.optim).items() if isinstance(kind, type)]
-        check_choice("optimizer", choice, kinds)
-        choice = getattr(torch.optim, choice)
-    return choice(module.parameters(), lr=learning_rate)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.string = self.module is None
+        return tags

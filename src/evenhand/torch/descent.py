@@ -1,6 +1,7 @@
 """Algorithm 2 of the multiplier paper: the model descends while the multipliers ascend."""
 
 from collections.abc import Callable
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 
 from evenhand.constraints.system import Constraints
-from evenhand.inputs.atomic import replacing
-from evenhand.inputs.checks import Array
 from evenhand.multipliers.models import Multipliers
-from evenhand.torch.classifier import Loop, make_optimizer
-from evenhand.torch.lagrangian import Prices
+from evenhand.torch.lagrangian import DualStep
+from evenhand.torch.loop import Loop, make_optimizer
+from evenhand.utils.atomic import replacing
+from evenhand.utils.checks import Array
+
+PLAIN = int | float | str | None
 
 
 class Ascent:
@@ -26,7 +29,7 @@ class Ascent:
         optimizer: Any,
         rate: float | None,
     ) -> None:
-        self._prices = Prices(multipliers, constraints).to(loop.rows.device)
+        self._prices = DualStep(multipliers, constraints).to(loop.rows.device)
         self._optimizer = make_optimizer(optimizer, self._prices, rate or self._prices.pricer.step)
         self._parts: list[Any] = [loop.network, loop.optimizer, self._prices, self._optimizer]
         self._device = loop.rows.device
@@ -38,6 +41,15 @@ class Ascent:
         loss.backward()
         self._optimizer.step()
         return multipliers
+
+    def signature(self) -> list[Any]:
+        """What tells both players apart from others, short of their weights and state."""
+        network, optimizer, step, own_optimizer = self._parts
+        return [
+            *(_structure(part) for part in (*network.modules(), *step.pricer.modules())),
+            [buffer.cpu().numpy() for buffer in step.buffers()],
+            *((type(one).__name__, repr(one.defaults)) for one in (optimizer, own_optimizer)),
+        ]
 
     def _generator(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """The functions that get and set the random state, which dropout draws from."""
@@ -67,6 +79,25 @@ class Ascent:
             part.load_state_dict(state)
         self._generator()[1](content["random"])
         return content
+
+
+def _structure(module: torch.nn.Module) -> list[Any]:
+    """A layer's class, code, settings and shapes. Objects among its settings count by their names."""
+    code = getattr(type(module).forward, "__code__", None)
+    settings = {
+        name: value
+        if isinstance(value, PLAIN)
+        else getattr(value, "__name__", type(value).__name__)
+        for name, value in vars(module).items()
+        if name != "training" and not name.startswith("_")
+    }
+    steps = code and (
+        code.co_code,
+        code.co_names,
+        [c for c in code.co_consts if isinstance(c, Real)],
+    )
+    shapes = [tuple(parameter.shape) for parameter in module.parameters(recurse=False)]
+    return [type(module).__name__, repr(steps), repr(settings), shapes]
 
 
 def weights_of(loop: Loop) -> dict[str, torch.Tensor]:

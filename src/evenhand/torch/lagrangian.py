@@ -9,13 +9,14 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional
 
 from evenhand.constraints.system import Constraints, bind
-from evenhand.inputs.checks import Array, check_choice, check_number
 from evenhand.inputs.labels import find_classes, read_labels, read_weights
-from evenhand.inputs.mass import Mass
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import check_aligned
+from evenhand.inputs.weights import RowWeights
 from evenhand.multipliers.models import Multipliers, Network, as_multipliers
-from evenhand.rules.rules import as_rules, check_kind, columns_of, need_positive
+from evenhand.rates.metrics import Metric
+from evenhand.rules import as_rules, check_task, columns_of, need_positive
+from evenhand.utils.checks import Array, check_choice, check_number
 
 SURROGATES = {
     "logistic": functional.softplus,
@@ -30,30 +31,30 @@ def surrogate_loss(signed: Tensor, scores: Tensor, surrogate: str) -> Tensor:
     return (signed.abs() * SURROGATES[surrogate](signed.sign() * scores)).mean()
 
 
-class Prices(nn.Module):
+class DualStep(nn.Module):
     """The multipliers of a fixed set of constraints, and the loss whose descent is their ascent."""
 
     def __init__(self, multipliers: Multipliers, constraints: Constraints) -> None:
         super().__init__()
         self._multipliers, self._constraints = multipliers, constraints
-        self.pricer = multipliers._module(constraints)
+        self.pricer = multipliers.build_module(constraints)
         self._units = self.pricer.units.double().numpy()
 
     def forward(self, violations: Array, sample: Array | None = None) -> tuple[Array, Tensor]:
         """With `sample`, only those constraints are priced, scaled up to stand for all."""
         device = self.pricer.units.device
         raw = self.pricer(slice(None) if sample is None else torch.as_tensor(sample, device=device))
-        priced = self._multipliers._priced(self._constraints, violations)
+        priced = self._multipliers.active(self._constraints, violations)
         if priced is not None and not priced.all():
             raw = raw * raw.new_tensor(priced if sample is None else priced[sample])
         values = raw.detach().double().cpu().numpy()
         if sample is None:
-            valid = self._multipliers._within_radius(self._constraints.project(values, self._units))
+            valid = self._multipliers.within_radius(self._constraints.project(values, self._units))
             if not np.array_equal(valid, values) and (priced is None or priced.all()):
                 self.pricer.correct(raw.new_tensor(valid))
             return valid, -(raw @ raw.new_tensor(violations))
         scale = len(violations) / len(sample)
-        valid = self._multipliers._within_radius(
+        valid = self._multipliers.within_radius(
             np.bincount(sample, scale * values, len(violations))
         )
         return valid, -scale * (raw @ raw.new_tensor(violations[sample]))
@@ -89,11 +90,11 @@ class Lagrangian(nn.Module):
         check_choice("surrogate", surrogate, list(SURROGATES))
         self._surrogate, self._margin = surrogate, check_number("margin", margin, 0)
         rules = as_rules(rules)
-        check_kind(rules, False, "Train rankings with FairRanker.")
+        check_task(rules, Metric.task, "Train rankings with FairRanker.")
         self._constraints: Constraints | None = None
         if not rules:
             self._multipliers = as_multipliers(Network() if multipliers is None else multipliers)
-            self.pricer = self._multipliers._module(None, n_features)
+            self.pricer = self._multipliers.build_module(None, n_features)
             return
         y, sensitive_features, sample_weight = map(_on_host, (y, sensitive_features, sample_weight))
         check_aligned(y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
@@ -102,9 +103,9 @@ class Lagrangian(nn.Module):
         labels = find_classes(labels, "y", pos_label, matters).encode(labels, "y")
         sensitive = Sensitive.of(sensitive_features, columns_of(rules))
         self._constraints = bind(
-            rules, labels, Mass(read_weights(sample_weight, len(labels))), sensitive
+            rules, labels, RowWeights(read_weights(sample_weight, len(labels))), sensitive
         )
-        self.prices = Prices(as_multipliers(multipliers), self._constraints)
+        self.prices = DualStep(as_multipliers(multipliers), self._constraints)
         self._decisions, self._joined = labels.copy(), False
         self._mark = zlib.crc32(labels.tobytes())
         self._errors = self._constraints.standard_errors(labels)
@@ -153,9 +154,9 @@ class Lagrangian(nn.Module):
         estimate = self._decisions.astype(np.float64)
         estimate[seen] += (decisions - estimate[seen]) * (constraints.rows / len(seen))
         self._decisions[seen] = decisions
-        at = constraints.read(self._decisions)
+        at = constraints.linearize(self._decisions)
         linear = all(rule.rates.linear for rule in constraints.rules)
-        current = constraints.read(estimate) if linear and len(seen) < constraints.rows else at
+        current = constraints.linearize(estimate) if linear and len(seen) < constraints.rows else at
         multipliers, ascent = self.prices(
             constraints.violations(current, self._margin * self._errors)
         )

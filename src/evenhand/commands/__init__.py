@@ -1,0 +1,1 @@
+"""What each command does, from a rule file and a table."""

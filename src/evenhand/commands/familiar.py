@@ -1,0 +1,72 @@
+"""Whether the features in a file are of the kinds, and in the spellings, that a model has learnt."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand.files.reading import Batch
+from evenhand.inputs.arrow import is_text
+from evenhand.inputs.columns import MISSING_WORDS, Column, Numbers, Text, normalize_text
+from evenhand.utils.warnings import warn
+
+
+def holds_dates(batch: Batch, name: str) -> bool:
+    cells = batch.table[name]
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if is_text(cells.type):
+        return bool(pc.any(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d")).as_py())
+    return bool(pa.types.is_date(cells.type) or pa.types.is_timestamp(cells.type))
+
+
+def dates_among(batch: Batch, columns: Mapping[str, Column]) -> list[str]:
+    return [n for n, c in columns.items() if isinstance(c, Numbers) and holds_dates(batch, n)]
+
+
+def note_full_stops(columns: Mapping[str, Column]) -> None:
+    """A category with a full stop after it is more likely a slip than a category of its own."""
+    for name, column in columns.items():
+        levels = set(column.levels) if isinstance(column, Text) else set()
+        if twins := sorted(level for level in levels if level and f"{level}." in levels):
+            warn(
+                f"In column {name!r}, {twins[0]!r} and {twins[0] + '.'!r} are two categories. If "
+                "they are one, spell them alike."
+            )
+
+
+class Familiar:
+    """Checks the batches of one file against a model, with at most one note for each column."""
+
+    def __init__(self, model: Any) -> None:
+        self._dates = model.fitted_.dates
+        encoder = model.fitted_.predictor.model.input_encoder
+        features = zip(encoder.names, encoder.categories, strict=True) if encoder else ()
+        self._known = {
+            n: {*map(normalize_text, known), *MISSING_WORDS}
+            for n, known in features
+            if known is not None
+        }
+
+    def check(self, batch: Batch) -> None:
+        for name in (name for name in self._dates if not holds_dates(batch, name)):
+            if (rows := np.flatnonzero(~np.isnan(batch.numbers(name)))).size:
+                raise ValueError(
+                    f"Column {name!r} held dates in training, but row {batch.rows[rows[0]]} holds "
+                    f"the number {batch.table[name][rows[0]]}. Save the column as dates, such as "
+                    "2024-01-31."
+                )
+        first = {}
+        for name, known in self._known.items():
+            text = batch.column(name).as_text()
+            new = np.flatnonzero(
+                text.map([normalize_text(cell) not in known for cell in text.levels], False)
+            )
+            if new.size:
+                first[name] = f"{text.levels[text.codes[new[0]]]!r} in row {batch.rows[new[0]]}"
+        if first:
+            self._known = {name: known for name, known in self._known.items() if name not in first}
+            examples = "; ".join(f"column {name!r}, first {cell}" for name, cell in first.items())
+            warn(f"Categories that were rare or absent in training count as missing: {examples}.")

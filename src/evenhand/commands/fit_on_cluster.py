@@ -1,0 +1,105 @@
+"""Training on a cluster from Parquet files, which its workers read as `fit` reads any file."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenhand.commands.familiar import dates_among
+from evenhand.commands.fit import TrainingFile, feature_table, fit_with_baseline
+from evenhand.commands.labels import is_positive, labels_of, merged_classes, positive_of
+from evenhand.commands.roles import row_options
+from evenhand.commands.rule_file import RuleFile
+from evenhand.files.parquet import Piece, pieces_of, rows_in
+from evenhand.files.reading import Batch, Dialect, RowCount
+from evenhand.inputs.columns import Text
+from evenhand.utils.checks import Array, import_extra
+
+CONNECT_SECONDS = 10
+
+
+def fit_from_parquet(
+    rules: RuleFile, data: Path, dialect: Dialect, scheduler: str
+) -> tuple[Any, RowCount]:
+    """`data` is a file, a folder or a pattern, which the workers must see under the same path."""
+    distributed = import_extra("distributed", "dask")
+    from dask import delayed
+
+    from evenhand.distributed.backend import DaskBackend
+
+    if rules.settings.query is not None:
+        raise ValueError("Rankings train on one machine. Leave --scheduler out.")
+    pieces = pieces_of(data.absolute())
+    kinds, known, dates = _first_look(rules, pieces, dialect)
+    model = rules.model.set_params(pos_label=positive_of(rules, known))
+    if "learner" not in rules.settings.model_fields_set:
+        model.set_params(estimator=None)
+    read = delayed(partial(_read, rules, dialect, kinds, known))
+    of_file = {
+        "missing": tuple(rules.dialect(dialect).missing),
+        "dates": tuple(n for n in kinds if n in dates),
+    }
+    with distributed.Client(scheduler, timeout=CONNECT_SECONDS):
+        fit_with_baseline(model, DaskBackend([read(piece) for piece in pieces], []), of_file)
+    rows = model.result_.n_rows
+    return model, RowCount(data, rows, blank=rows_in(pieces) - rows)
+
+
+def _first_look(
+    rules: RuleFile, pieces: list[Piece], dialect: Dialect
+) -> tuple[dict[str, bool], Array, set[str]]:
+    """Which features are categories, since every piece must read them alike, the classes, and the dates.
+
+    It takes as many batches as are needed to see both classes, and a value of every feature.
+    """
+    kinds: dict[str, bool] = {}
+    unseen: set[str] = set()
+    dates: set[str] = set()
+    known = None
+    for piece in pieces:
+        source = TrainingFile(rules, Path(str(piece.path)), dialect, piece)
+        for batch in source.file.batches(source.used, source.as_is):
+            columns = source.columns(batch)
+            dates.update(dates_among(batch, columns))
+            if not kinds:
+                kinds = dict.fromkeys(source.without_ids(columns), False)
+                unseen = set(kinds)
+            for name in unseen & columns.keys():
+                column = columns[name]
+                kinds[name] = isinstance(column, Text)
+                if isinstance(column, Text) or not np.isnan(column.values).all():
+                    unseen.remove(name)
+            labels = _labels(rules, batch, source.label, known)
+            known = np.unique(labels if known is None else np.append(known, labels))
+            if len(known) > 1 and not unseen:
+                return kinds, known, dates
+    if known is None or len(known) < 2:
+        raise ValueError(
+            f"Column {rules.settings.label!r} holds fewer than two classes"
+            f"{' once positive has merged its values' * rules.merges}. Give rows of both."
+        )
+    return kinds, known, dates
+
+
+def _labels(rules: RuleFile, batch: Batch, name: str, known: Array | None) -> Array:
+    """No piece shows all values of the label, so a list under `positive` always merges them."""
+    if rules.merges:
+        return np.asarray(merged_classes(rules)[is_positive(rules, batch, name).astype(int)])
+    return labels_of(batch, name, known)
+
+
+def _read(
+    rules: RuleFile, dialect: Dialect, kinds: dict[str, bool], known: Array, piece: Piece
+) -> Any:
+    try:
+        source = TrainingFile(rules, Path(str(piece.path)), dialect, piece, kinds)
+        batch = source.file.whole(source.used, source.as_is)
+        options = row_options(rules, batch)
+        return (
+            feature_table(source.columns(batch)),
+            _labels(rules, batch, source.label, known),
+            *options.values(),
+        )
+    except ValueError as error:
+        raise ValueError(f"In {piece.path}: {error}") from None

@@ -1,0 +1,60 @@
+"""A model's decisions or scores for the rows of a file, a batch at a time."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evenhand.commands.familiar import Familiar
+from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
+from evenhand.files.writing import write_table
+from evenhand.inputs.columns import normalize_text
+from evenhand.rules import category_columns
+from evenhand.utils.checks import Array, listing
+
+
+def features_of(model: Any) -> list[str]:
+    if not hasattr(model, "feature_names_in_"):
+        raise ValueError(
+            "This model was fitted without column names, so no file can be matched to it."
+        )
+    return list(model.feature_names_in_)
+
+
+def inputs_of(model: Any) -> list[str]:
+    """The columns that the model needs to decide."""
+    cutoffs = model.fitted_.predictor.cutoffs
+    return list(dict.fromkeys([*features_of(model), *(cutoffs.columns if cutoffs else [])]))
+
+
+def scores_of(model: Any, batch: Batch) -> Array:
+    X = batch.table.select(features_of(model))
+    with batch.naming_rows():
+        return model.fitted_.scores(X, batch.table)
+
+
+def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix: str) -> RowCount:
+    """Write the file's rows with `decision` (but for a ranker) and `score` added."""
+    dialect = dialect.with_missing(model.fitted_.missing)
+    file = DataFile(path, dialect, inputs_of(model), groups=category_columns(model.rules_))
+    outputs = partial(model.task.output_columns, classes=model.fitted_.classes)
+    added = [prefix + name for name in outputs(np.zeros(0))]
+    if taken := [name for name in file.names if normalize_text(name) in map(normalize_text, added)]:
+        raise ValueError(
+            f"{path} already has the columns {listing(taken)}. Name ours apart, as with --prefix fair_"
+        )
+
+    def decided() -> Iterator[pa.Table]:
+        familiar = Familiar(model)
+        for batch in file.batches(inputs_of(model), model.fitted_.predictor.categorical()):
+            familiar.check(batch)
+            table, columns = batch.raw, outputs(scores_of(model, batch)).values()
+            for name, column in zip(added, columns, strict=True):
+                table = table.append_column(name, [column])
+            yield table
+
+    write_table(output, decided())
+    return file.count

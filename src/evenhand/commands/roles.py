@@ -1,0 +1,88 @@
+"""The columns of a file that have a role: relevance, weights, queries, ids."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from evenhand.commands.rule_file import RuleFile
+from evenhand.files.reading import Batch
+from evenhand.inputs.arrow import is_text
+from evenhand.inputs.columns import Column, Text
+from evenhand.inputs.parsing import MOSTLY, interpret
+from evenhand.utils.checks import Array, listing
+
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
+
+
+def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
+    """The keyword arguments that `fit` and `audit` share."""
+    sensitive = batch.table.select(rules.grouped) if rules.grouped else None
+    options = {"sensitive_features": sensitive, "sample_weight": weights_of(rules, batch)}
+    query = rules.settings.query
+    return options | ({"query": _queries(batch, query)} if query else {})
+
+
+def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
+    weight = rules.settings.weight
+    if weight is None:
+        return None
+    weights = batch.numbers(weight)
+    if (bad := np.flatnonzero(~(weights >= 0) | np.isinf(weights))).size:
+        raise ValueError(
+            f"Column {weight!r}, row {batch.rows[bad[0]]} needs a weight of 0 or more."
+        )
+    return weights
+
+
+def check_some_weight(rules: RuleFile, total: float) -> None:
+    if not total:
+        raise ValueError(f"The weights in column {rules.settings.weight!r} are all 0.")
+
+
+def filled_numbers(batch: Batch, name: str) -> Array:
+    """Relevance labels, or scores."""
+    column = batch.column(name)
+    with batch.naming_rows():
+        column = interpret(
+            name, replace(column, declared=False) if isinstance(column, Text) else column
+        )
+    if isinstance(column, Text):
+        raise ValueError(
+            f"Column {name!r} must hold numbers, higher for better, but holds {listing(column.levels)}. "
+            "For a label of two classes, name the better one as positive."
+        )
+    values = column.values
+    check_filled(batch, name, ~np.isfinite(values))
+    return values
+
+
+def is_filled(batch: Batch, name: str) -> bool:
+    return bool((batch.column(name).as_text().merged()[0].codes >= 0).all())
+
+
+def check_filled(batch: Batch, name: str, empty: Array) -> None:
+    if empty.any():
+        count = empty.sum() if batch.row_counts is None else batch.row_counts[empty].sum()
+        raise ValueError(
+            f"Column {name!r} is empty in {count:,.0f} rows, first in row {batch.rows[empty].min()}. "
+            "Fill it in, or remove those rows."
+        )
+
+
+def _queries(batch: Batch, name: str) -> Any:
+    text = batch.column(name).as_text()
+    check_filled(batch, name, text.map([not level.strip() for level in text.levels], True))
+    cells = batch.table[name]
+    return pc.utf8_trim_whitespace(cells) if is_text(cells.type) else cells
+
+
+def is_id(name: str, column: Column) -> bool:
+    if isinstance(column, Text):
+        return bool((column.counts() == 1).sum() > MOSTLY * len(column.codes))
+    values = column.values
+    if not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
+        return False
+    return bool(ID_NAME.search(name) or (np.diff(values) == 1).all())

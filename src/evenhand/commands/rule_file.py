@@ -1,0 +1,244 @@
+"""Rule files: TOML that says all that Python can, functions aside."""
+
+import inspect
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from evenhand.commands.catalogue import build_learner
+from evenhand.estimators.base import FairEstimator
+from evenhand.estimators.classifier import FairClassifier
+from evenhand.estimators.ranker import FairRanker
+from evenhand.files.source import Dialect
+from evenhand.groupings.axes import Bins
+from evenhand.groupings.base import Grouping
+from evenhand.groupings.noisy import Noisy, from_counts
+from evenhand.inputs.columns import to_text
+from evenhand.multipliers.models import Multipliers
+from evenhand.persistence.registry import subclasses
+from evenhand.rates.metrics import Metric
+from evenhand.rules import Bound, Parity, Rule, check_task, columns_of
+from evenhand.solvers.base import LostSolver, Solver
+from evenhand.solvers.unconstrained import Unconstrained
+from evenhand.utils.checks import check_choice, check_number, nearest
+
+MAX_BYTES = 1 << 20
+LONG_KEY = re.compile(
+    rb"""(?m)(^|[\[{,])[ \t]*+(([\w-]++|"(?:[^"\\\n]|\\.){0,999}+"|'[^'\n]{0,999}+')[ \t]*+\.[ \t]*+){16}"""
+)
+"""A dotted key of many parts, which takes the TOML parser quadratic time."""
+MAX_TABLES, MAX_VALUES = 20_000, 200_000
+OPENING = re.compile(rb"\[+|\{|\.(?!\d++\s*+[^.=])")
+"""What may open a table or a list: a bracket, a brace, or a dot that is not a number's."""
+
+Value = str | bool | int | float
+Item = TypeVar("Item")
+Items = Annotated[list[Item], Field(fail_fast=True)]
+"""A list that is checked only as far as its first wrong item."""
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+
+    label: str | None = None
+    positive: Value | Items[Value] | None = None
+    missing: Items[str | int | float] = []
+    weight: str | None = None
+    query: str | None = None
+    drop: Items[str] = []
+    keep: Items[str] = []
+    categorical: Items[str] = []
+    holdout: float = 0.25
+    margin: float | str = "auto"
+    confidence: float | None = None
+    random_state: int = 0
+    learner: str | dict[str, Any] = "lightgbm"
+    solver: str | dict[str, Any] | None = None
+    rule: Items[dict[str, Any]] = []
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    settings: Settings
+    rules: list[Rule]
+    model: Any
+    """Not fitted, and without `pos_label`, which takes its spelling from the data."""
+
+    @property
+    def grouped(self) -> list[str]:
+        return columns_of(self.rules)
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that the rules read, beside the label."""
+        return [*filter(None, [self.settings.weight, self.settings.query]), *self.grouped]
+
+    @property
+    def as_is(self) -> list[str]:
+        """The columns whose cells are codes, however much they look like numbers or dates."""
+        return [*self.settings.categorical, *filter(None, [self.settings.query])]
+
+    @property
+    def merges(self) -> bool:
+        """Whether `positive` is a list, so that the label may have any number of values."""
+        return isinstance(self.settings.positive, list)
+
+    @property
+    def positive(self) -> list[Value]:
+        named = self.settings.positive
+        return named if isinstance(named, list) else [] if named is None else [named]
+
+    def dialect(self, flags: Dialect) -> Dialect:
+        return flags.with_missing(map(to_text, self.settings.missing))
+
+    @property
+    def graded(self) -> bool:
+        """Whether the label is a number, higher for better, and not one of two classes."""
+        return self.settings.query is not None and self.settings.positive is None
+
+
+def read_rule_file(path: Path) -> RuleFile:
+    with path.open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"{path} is past the limit of 1 MiB for a rule file. Is it the data?")
+    if LONG_KEY.search(content):
+        raise ValueError(f"{path} has a key of more than 16 dotted parts. Is it a rule file?")
+    if len(OPENING.findall(content)) > MAX_TABLES or content.count(b",") > MAX_VALUES:
+        raise ValueError(
+            f"{path} is past the limit of {MAX_TABLES:,} tables and lists, or {MAX_VALUES:,} "
+            "values in them. Is it a rule file?"
+        )
+    try:
+        return _build(_settings(tomllib.loads(content.decode("utf-8-sig"))))
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text, as a rule file must be. Save it so.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ValueError(
+            f'{path} is not valid TOML: {error}. Put text in "straight quotes" and write numbers '
+            "as 0.05."
+        ) from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{path}: {str(error)[:1000]}") from None
+
+
+def _settings(document: dict[str, Any]) -> Settings:
+    for key in document:
+        if key not in Settings.model_fields:
+            raise ValueError(f"The key {key!r} is unknown. {nearest(key, Settings.model_fields)}")
+    if isinstance(document.get("rule"), dict):
+        raise ValueError("Start each rule with [[rule]], in double brackets.")
+    try:
+        return Settings(**document)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ValueError(f"{first['loc'][0]}: {first['msg']}, got {first['input']!r}.") from None
+
+
+def _build(settings: Settings) -> RuleFile:
+    if not settings.rule:
+        raise ValueError("There is no rule. Add a [[rule]] section with metric, by and gap.")
+    rules = []
+    for number, entry in enumerate(settings.rule, start=1):
+        try:
+            rules.append(_rule(entry))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"rule {number}: {error}") from None
+    if settings.positive == []:
+        raise ValueError("positive is an empty list. Name the favourable values of the label.")
+    if both := sorted(set(settings.drop) & set(settings.keep)):
+        raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
+    kind: type[FairEstimator]
+    kind, remedy = FairRanker, "Take query out."
+    if settings.query is None:
+        kind, remedy = FairClassifier, 'Name the column of queries, as in query = "qid".'
+    check_task(rules, kind.task.name, remedy)
+    if settings.confidence is not None:
+        check_number("confidence", settings.confidence, 0.5, 1, strict=True)
+    model = kind(
+        build_learner(*_named("learner", settings.learner)),
+        rules=rules,
+        solver=None if settings.solver is None else _solver(settings.solver),
+        **settings.model_dump(include={"holdout", "margin", "confidence", "random_state"}),
+    )
+    return RuleFile(settings, rules, model)
+
+
+def _call(make: Callable[..., Any], options: Mapping[str, Any], *columns: Any) -> Any:
+    """Call a constructor with a table's keys as its arguments."""
+    parameters = inspect.signature(make).parameters
+    valid = [name for name, kind in parameters.items() if kind.kind is not kind.VAR_POSITIONAL]
+    for key in options:
+        if key in Settings.model_fields and key not in valid:
+            raise ValueError(f"The key {key!r} belongs at the top, before any [section].")
+        if key not in valid:
+            raise ValueError(f"The key {key!r} is unknown. {nearest(key, valid)}")
+    for name in valid:
+        if parameters[name].default is inspect.Parameter.empty and name not in options:
+            raise ValueError(f"The key {name!r} is missing.")
+    return make(*columns, **options)
+
+
+def _rule(entry: dict[str, Any]) -> Rule:
+    options = dict(entry)
+    if isinstance(options.get("metric"), dict):
+        options["metric"] = _call(Metric, options["metric"])
+    if "by" in options:
+        options["by"] = _grouping(options["by"])
+    bounds = any(key.casefold().startswith("at") for key in options)
+    if bounds and options.keys() & {"gap", "ratio"}:
+        raise ValueError(
+            "A rule has either gap or ratio, or at_least and at_most. Split it in two."
+        )
+    return _call(Bound if bounds else Parity, options)
+
+
+def _grouping(entry: Any) -> Any:
+    if isinstance(entry, list):
+        return [_grouping(part) for part in entry]
+    if not isinstance(entry, dict):
+        return entry
+    options = dict(entry)
+    if "noisy" in options:
+        column = options.pop("noisy")
+        return _call(from_counts if "counts" in options else Noisy, {"column": column} | options)
+    kinds = subclasses(Grouping)
+    for key in options.keys() & kinds.keys():
+        columns = _grouping(options.pop(key))
+        return _call(kinds[key], options, *(columns if isinstance(columns, list) else [columns]))
+    for key in options:
+        check_choice("A key of by", key, ("column", "edges", *kinds))
+    return _call(Bins, options)
+
+
+def _named(key: str, entry: Any) -> tuple[str, dict[str, Any]]:
+    """A choice that is written as its name alone, or as a table of `name` and options."""
+    options = dict(entry) if isinstance(entry, dict) else {"name": entry}
+    name = options.pop("name", "lightgbm" if key == "learner" else None)
+    if not isinstance(name, str):
+        raise ValueError(f"{key} needs a name, got {entry!r}.")
+    return name, options
+
+
+def _choose(key: str, entry: Any, base: type) -> tuple[Any, dict[str, Any]]:
+    name, options = _named(key, entry)
+    kinds = {
+        tag: kind
+        for tag, kind in subclasses(base).items()
+        if kind not in (Unconstrained, LostSolver)
+    }
+    name = name.replace("_", "").casefold()
+    check_choice(key, name, list(kinds))
+    return kinds[name], options
+
+
+def _solver(entry: Any) -> Any:
+    kind, options = _choose("solver", entry, Solver)
+    if "multipliers" in options:
+        options["multipliers"] = _call(*_choose("multipliers", options["multipliers"], Multipliers))
+    return _call(kind, options)

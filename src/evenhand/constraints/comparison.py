@@ -1,0 +1,145 @@
+"""What a rule asks of its groups' rates: the one definition that training and audits share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.groupings.base import FixedGroups
+from evenhand.rates.base import Linearization
+from evenhand.rates.metrics import denominator_moves
+from evenhand.rules import Bound, Parity, Rule
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import TINY
+
+ROUNDING = 1e-12
+"""A rate that is past its bound by less than this is on it: 0.8 - 0.5 keeps a gap of 0.3."""
+OVERALL = -1
+NOTHING_TO_COMPARE = "nothing is left to compare"
+
+
+@dataclass(frozen=True)
+class RuleStatus:
+    """How far past the bound each group is, in the rule's own unit (NaN if undefined).
+
+    `undefined_reason` says why the rule is not met whatever those numbers are.
+    """
+
+    violation: Array
+    undefined_reason: str | None
+
+    @property
+    def worst(self) -> float:
+        return np.inf if self.undefined_reason else float(np.fmax.reduce(self.violation))
+
+    @property
+    def met(self) -> bool:
+        return self.worst <= 0
+
+
+class Comparison:
+    """A rule as inequalities `coef * rate + reference_coef * reference + offset <= 0`.
+
+    There is one for each side of the rule, stratum and group. The reference is the overall rate or
+    a reference group's rate or, if the rule is `pairwise`, every other group's, all within the
+    stratum. A rule without strata has one, of all rows.
+
+    Arrays "per rate" have the groups of the first stratum, then those of the next, and a last entry
+    for all rows. Where a rule with strata compares with the overall rate, the last group of each
+    stratum is all of its rows.
+    """
+
+    def __init__(self, rule: Rule, stratified: FixedGroups | None = None) -> None:
+        """The rule's groups must be fixed. `stratified` has them once for each stratum."""
+        assert rule.fixed is not None
+        self.rule, self.stratified = rule, stratified is not None
+        self.groups = rule.fixed if stratified is None else stratified
+        """The groups that have a rate."""
+        self.shape = (
+            (1, len(rule.fixed)) if stratified is None else tuple(map(len, stratified.levels))
+        )
+        """The number of strata, and of groups in each."""
+        self.pairwise = rule.against == "each"
+        self.ratio = rule.ratio if isinstance(rule, Parity) else None
+        self.sides = np.array(_sides(rule))
+        """Sides x (coef, reference_coef, offset)."""
+        self.reference = (
+            rule.fixed.find(rule.against) if isinstance(rule.against, tuple) else OVERALL
+        )
+        strata, width = self.shape
+        self.references = width * np.arange(strata) + self.reference % (
+            width + (not self.stratified)
+        )
+        """The position of each stratum's reference among the rates."""
+
+    def by_stratum(self, per_rate: Array) -> tuple[Array, Array]:
+        """The groups' entries as strata x groups, and their references' as strata x 1."""
+        return per_rate[:-1].reshape(self.shape), per_rate[self.references, None]
+
+    def violation(self, values: Array) -> Array:
+        """For each group, how far its worst comparison is past the bound, in the bound's own unit."""
+        rates, reference = self.by_stratum(values)
+        references = [reference] * len(self.sides)
+        if self.pairwise:
+            references = [-highest_of_others(-rates), highest_of_others(rates)]
+        sides = zip(self.sides, references, strict=True)
+        worst = np.fmax.reduce([self._past(side, rates, other) for side, other in sides]).ravel()
+        worst[np.abs(worst) < ROUNDING] = 0
+        return worst
+
+    def status(self, point: Linearization) -> RuleStatus:
+        """Whether the rule is met. A stratum with nothing to compare leaves that to the others."""
+        violation, compared = self.violation(point.values), self._compared(point).ravel()
+        metric, reason = self.rule.metric, None
+        emptied = np.isnan(point.values[:-1]) & (point.size[:-1] > TINY)
+        if (metric.coefficients or denominator_moves(metric)) and emptied.any():
+            reason = "the decisions leave a group without a denominator"
+        elif not compared.any():
+            reason = NOTHING_TO_COMPARE
+        elif np.isnan(violation[compared]).any():
+            reason = "a ratio is 0/0"
+        return RuleStatus(
+            np.where(compared, violation, np.nan) if self.stratified else violation, reason
+        )
+
+    def _past(self, side: Array, rates: Array, reference: Array) -> Array:
+        coef, reference_coef, offset = side
+        if self.ratio is None:
+            return coef * rates + (reference_coef * reference if reference_coef else 0) + offset
+        top, bottom = (reference, rates) if coef > 0 else (rates, reference)
+        top, bottom = (np.where(np.abs(rate) < ROUNDING, 0, rate) for rate in (top, bottom))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.ratio - np.minimum(top / bottom, 1)
+
+    def _compared(self, point: Linearization) -> Array:
+        """Strata x groups: whether a group has a rate, and another rate to compare it with."""
+        defined, has_reference = self.by_stratum(~np.isnan(point.values))
+        if self.rule.against is None:
+            return defined
+        if self.rule.against == "overall":
+            sizes, whole = self.by_stratum(point.size)
+            enough = (defined & (sizes < whole * (1 - TINY))).any(axis=1, keepdims=True)
+        else:
+            enough = defined.sum(axis=1, keepdims=True) > 1
+        return defined & (enough & (has_reference | self.pairwise))
+
+
+def _sides(rule: Rule) -> list[tuple[float, float, float]]:
+    """(coef, reference_coef, offset) for the side that bounds a rate from above, then from below."""
+    if isinstance(rule, Bound):
+        above = [] if rule.at_most is None else [(1.0, 0.0, -rule.at_most)]
+        return above + ([] if rule.at_least is None else [(-1.0, 0.0, rule.at_least)])
+    assert isinstance(rule, Parity)
+    ratio, gap = rule.ratio or 1.0, rule.gap or 0.0
+    sides = {"above": (ratio, -1.0, -gap), "below": (-1.0, ratio, -gap)}
+    return [side for name, side in sides.items() if rule.side in (name, "both")]
+
+
+def highest_of_others(values: Array) -> Array:
+    """For each entry of a matrix, the highest of the other entries in its row, passing over NaN."""
+    filled = np.fmax(values, -np.inf)
+    top = filled.argmax(axis=1, keepdims=True)
+    highest = np.broadcast_to(filled.max(axis=1, keepdims=True), values.shape).copy()
+    np.put_along_axis(filled, top, -np.inf, axis=1)
+    np.put_along_axis(highest, top, filled.max(axis=1, keepdims=True), axis=1)
+    highest[highest == -np.inf] = np.nan
+    return highest

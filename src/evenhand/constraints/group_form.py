@@ -1,0 +1,169 @@
+"""A constraint for each side and group: against a reference, a limit, or a free centre."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.constraints.comparison import OVERALL, Comparison, highest_of_others
+from evenhand.constraints.form import Form
+from evenhand.groupings.base import ANY
+from evenhand.utils.checks import Array
+
+MAX_FLAGS = 64
+
+
+class GroupForm(Form):
+    """Constraints are sides x groups, with the groups stratum by stratum.
+
+    The m^2 pairs of a pairwise rule become 2m constraints against a free centre c in each stratum.
+    A gap holds when all rates are within gap / 2 of some c, and a ratio when ratio * c <= rate <= c.
+    """
+
+    def __init__(self, comparison: Comparison) -> None:
+        super().__init__(comparison)
+        self.shape, self.has_centre = (
+            (len(comparison.sides), len(comparison.groups)),
+            comparison.pairwise,
+        )
+        # Each is sides x 1 x 1, to broadcast over sides x strata x groups.
+        self._coef, self._reference_coef, self._offset = comparison.sides.T[:, :, None, None].copy()
+        if self.has_centre:
+            self._offset /= 2
+            self._coef[0] = 1
+
+    def _cube(self, per_constraint: Array) -> Array:
+        return per_constraint.reshape(-1, *self.comparison.shape)
+
+    def violations(self, values: Array, margins: Array | float = 0.0) -> Array:
+        (rates, reference), other = self.comparison.by_stratum(values), self._reference_coef
+        inside = self._cube(margins) if isinstance(margins, np.ndarray) else margins
+        found = self._coef * rates + (self._offset + inside)
+        if self.has_centre:  # the centre at which the worst of both sides are equal
+            above, below = np.fmax.reduce(found, axis=2, keepdims=True)
+            found += other * (above - below) / (other[1] - other[0])
+        else:
+            found += np.where(other == 0, 0, other * reference)
+        return found.reshape(self.shape)
+
+    def rate_coefficients(self, multipliers: Array) -> Array:
+        multipliers = self._cube(multipliers)
+        coefficients = np.append((self._coef * multipliers).sum(axis=0), 0.0)
+        if not self.has_centre:
+            coefficients[self.comparison.references] += (
+                self._reference_coef.ravel() @ multipliers.sum(axis=2)
+            )
+        return coefficients
+
+    def linear_form(self) -> tuple[Any, Array]:
+        """The sparse matrix A and the vector b of h = A @ rates + centre_coefficients @ centres + b."""
+        groups, width = self.shape[1], self.comparison.shape[1]
+        identity = sparse.eye_array(groups + 1, format="csr")
+        matrix = sparse.kron(self._coef[:, 0], identity[:-1], "csr")
+        if not self.has_centre:
+            references = identity[np.repeat(self.comparison.references, width)]
+            matrix += sparse.kron(self._reference_coef[:, 0], references, "csr")
+        return matrix, np.repeat(self._offset, groups)
+
+    def centre_coefficients(self) -> Array:
+        strata, width = self.comparison.shape
+        of_groups = np.repeat(np.eye(strata), width, axis=0)
+        return np.kron(self._reference_coef[:, 0] * self.has_centre, of_groups)
+
+    def combined(self, squares: Array) -> Array:
+        own, reference = self.comparison.by_stratum(squares)
+        total = self._coef**2 * own
+        if not self.has_centre:
+            of_reference = self._reference_coef**2 * reference
+            total = total + of_reference
+            if (
+                self.comparison.reference == OVERALL
+            ):  # a group is part of everyone, and moves with them
+                total = np.maximum(
+                    total + 2 * self._coef * self._reference_coef * reference, of_reference
+                )
+        return total.reshape(self.shape)
+
+    def standard_errors(self, variance: Array) -> Array:
+        """Against a centre, each group's part of the standard error of its best-measured pair."""
+        if not self.has_centre:
+            return super().standard_errors(variance)
+        combined, own = self.combined(variance), self.comparison.by_stratum(variance)[0]
+        partner = -highest_of_others(-np.where(own > 0, own, np.inf)).ravel()
+        return np.nan_to_num(combined / np.sqrt(combined + partner))
+
+    def slack(self, values: Array) -> Array | float:
+        ratio, (rates, reference) = self.comparison.ratio, self.comparison.by_stratum(values)
+        if ratio is None:
+            return self._width() / 2 if self.has_centre else self._width()
+        if self.has_centre:
+            return np.repeat((1 - ratio) * np.fmax.reduce(rates, axis=1) / 2, rates.shape[1])
+        return np.repeat((1 - ratio) * reference, rates.shape[1])
+
+    def project(self, wanted: Array, gain: Array) -> Array:
+        """Multipliers are not negative and, since a centre is free, those above and below it balance."""
+        if not self.has_centre:
+            return np.maximum(wanted, 0)
+        strata = zip(*(self._cube(part).swapaxes(0, 1) for part in (wanted, gain)), strict=True)
+        return np.hstack([_balanced(w, g, self._reference_coef[:, 0]) for w, g in strata])
+
+    def shadow_price(self, multipliers: Array, values: Array) -> float:
+        if self.comparison.ratio is None:
+            return float(multipliers.sum() / (2 if self.has_centre else 1))
+        multipliers, (rates, reference) = (
+            self._cube(multipliers),
+            self.comparison.by_stratum(values),
+        )
+        if self.has_centre:
+            return float(multipliers[1].sum(axis=1) @ rates.max(axis=1))
+        return float((multipliers * np.where(self._coef > 0, rates, reference)).sum())
+
+    def nearest_kept(self, values: Array) -> Array:
+        """The rates, with those that break the rule moved to its bound."""
+        past = np.fmax(self.violations(values), 0)
+        return values - np.append((past / self._coef[:, 0]).sum(axis=0), 0)
+
+    def shares(self, size: Array) -> Array:
+        return np.broadcast_to(size[:-1] / max(size[-1], 1e-12), self.shape)
+
+    def features(self, size: Array) -> Array:
+        """A constant, the root of the group's share, and for each sensitive column the rank of the cut
+        point or a flag for each value. Past `MAX_FLAGS` values, the bits of the value's position."""
+        groups = self.comparison.groups
+        columns = [np.ones((len(groups), 1)), np.sqrt(self.shares(size)[0])[:, None]]
+        for codes, levels in zip(groups.codes.T[:, :, None], groups.levels, strict=True):
+            if groups.grouping.ordered:
+                columns.append((codes + 0.5) / len(levels))
+            elif len(levels) <= MAX_FLAGS:
+                columns.append(codes == np.arange(len(levels)))
+            else:
+                columns.append((codes - ANY) >> np.arange(len(levels).bit_length()) & 1)
+        return np.hstack(columns, dtype=np.float32)
+
+    def names(self) -> tuple[list[str], list[str]]:
+        sides = ["above" if coef > 0 else "below" for coef in self._coef.ravel()]
+        return sides, self.comparison.groups.names()
+
+
+def _balanced(wanted: Array, gain: Array, centre_coef: Array) -> Array:
+    """Project one stratum's multipliers, 2 x groups, onto m >= 0 with sum(centre_coef * m) = 0.
+
+    The conditions of optimality give m(t) = max(wanted + t * gain * centre_coef, 0) for one number t.
+    The imbalance sum(centre_coef * m(t)) rises with t and is linear between the kinks at which a
+    multiplier reaches 0, so its root is interpolated from its values at the sorted kinks.
+    """
+    slope = gain * centre_coef
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kink = np.where(gain > 0, -wanted / slope, np.nan)
+    high, low = np.fmax.reduce(kink[0]), np.fmin.reduce(kink[1])
+    if not low < high:
+        return np.zeros(wanted.shape)
+    near = np.array([kink[0] > low, kink[1] < high])
+    kinks, curvature = kink[near], (slope * centre_coef)[near]
+    order = kinks.argsort()
+    kinks, curvature, upper = kinks[order], curvature[order], order < np.count_nonzero(near[0])
+    sums = np.array([curvature, curvature * kinks])
+    lower, uppers = (sums * ~upper).cumsum(axis=1), (sums * upper).cumsum(axis=1)
+    weight, moment = lower + (uppers[:, -1:] - uppers)
+    centre = np.interp(0, weight * kinks - moment, kinks)
+    return np.maximum(wanted + slope * centre, 0) * near

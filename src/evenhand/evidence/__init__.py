@@ -1,0 +1,1 @@
+"""The statistics of an audit: totals, intervals and verdicts."""

@@ -1,0 +1,145 @@
+"""The plain records of an audit and of a fit, from which frames, text and reports are made."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from evenhand.evidence.rule import Evidence
+from evenhand.evidence.totals import Totals
+from evenhand.evidence.verdicts import (
+    CONFIRMED,
+    INCONCLUSIVE,
+    UNDEFINED,
+    VERDICTS,
+    count_tests,
+    judge,
+)
+from evenhand.rates.metrics import span
+from evenhand.utils.checks import Array
+
+
+class Role(StrEnum):
+    """What the audited rows have to do with the model, which settles what they can show."""
+
+    HELD_OUT = "held_out"
+    """They are new to it."""
+    IN_SAMPLE = "in_sample"
+    """It was trained or tuned on them. That flatters it, so they can only refute a rule."""
+    CERTIFICATION = "certification"
+    """They were set aside for one test, which every constraint must pass."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One rule's evidence, with a verdict for each group and, where it can have one, an interval."""
+
+    evidence: Evidence
+    verdicts: Array
+    rows_needed: Array
+    interval: tuple[Array, Array] | None
+
+    def columns(self, groups: Array | slice = slice(None)) -> dict[str, Array]:
+        evidence = self.evidence
+        names = evidence.groups.names(groups)
+        low, high = self.interval or np.full((2, len(evidence.groups)), np.nan)
+        return {
+            "rule": np.full(len(names), str(evidence.rule), dtype=object),
+            "group": np.array(names, dtype=object),
+            "n": evidence.rows[groups],
+            "value": evidence.rates.values[:-1][groups],
+            "low": low[groups],
+            "high": high[groups],
+            "violation": evidence.status.violation[groups],
+            "verdict": VERDICTS[self.verdicts[groups]],
+            "rows_needed": self.rows_needed[groups],
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AuditRecord:
+    """The evidence about each rule, and the totals of all rows."""
+
+    evidence: Sequence[Evidence]
+    totals: Totals
+    confidence: float
+    role: Role
+
+    @property
+    def met(self) -> bool:
+        """Whether the observed rates keep every rule."""
+        return all(evidence.status.met for evidence in self.evidence)
+
+    @property
+    def verdict(self) -> str:
+        """`violated` if any group is, `confirmed` if all are, and otherwise `inconclusive`."""
+        worst = min((finding.verdicts.min() for finding in self.findings), default=INCONCLUSIVE)
+        return VERDICTS[INCONCLUSIVE if worst == UNDEFINED else worst]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Intervals and verdicts, each holding jointly over all rules and groups (Bonferroni)."""
+        alpha = 1 - self.confidence
+        tested = [evidence for evidence in self.evidence if evidence.strata is None]
+        tests = 1 if self.role == Role.CERTIFICATION else max(sum(map(count_tests, tested)), 1)
+        limits = 2 * sum(len(evidence.groups) for evidence in tested)
+        findings = []
+        for evidence in self.evidence:
+            (verdicts, needed), interval = judge(evidence, alpha / tests), None
+            if self.role == Role.IN_SAMPLE:
+                verdicts = np.where(verdicts == CONFIRMED, INCONCLUSIVE, verdicts)
+                needed = np.full(len(needed), np.nan)
+            elif evidence.strata is None:
+                values, (down, up) = evidence.rates.values, evidence.rates.widths(alpha / limits)
+                ends = np.clip([values - down, values + up], *span(evidence.rule.metric))
+                interval = ends[0, :-1], ends[1, :-1]
+            findings.append(Finding(evidence, verdicts, needed, interval))
+        return findings
+
+
+A = TypeVar("A", bound=AuditRecord, covariant=True)
+
+
+@dataclass(frozen=True, repr=False)
+class FitRecord(Generic[A]):
+    """What a fit came to. `evenhand.Result` describes the public fields.
+
+    `held_out` says whether the validation rows are other than the training rows. `provenance` is
+    text for a reader. `n_rows` counts the rows that `fit` was given, and `label_fingerprint` tells
+    the training labels again, where they had an order.
+    """
+
+    audit: A
+    n_fits: int
+    history: list[dict[str, Any]]
+    held_out: bool
+    prices: list[float]
+    provenance: dict[str, str]
+    n_rows: int
+    label_fingerprint: str | None
+    plain: A | None = None
+    certificate: A | None = None
+
+    @property
+    def met(self) -> bool:
+        """Whether the final model keeps every rule on the validation rows."""
+        return self.audit.met
+
+    @property
+    def certified(self) -> bool:
+        """Whether, besides, every constraint passed its test on rows that training never touched."""
+        return self.met and self.certificate is not None and self.certificate.verdict == "confirmed"
+
+    @property
+    def constant(self) -> bool:
+        """Whether the model gives every validation row the same decision."""
+        return self.audit.totals.constant
+
+    @property
+    def binding(self) -> list[bool]:
+        """For each rule, whether it has a price or is not met."""
+        pairs = zip(self.audit.evidence, self.prices, strict=True)
+        return [price > 0 or not evidence.status.met for evidence, price in pairs]

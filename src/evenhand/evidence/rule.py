@@ -1,0 +1,86 @@
+"""What one sample says about one rule: per-group totals, and no rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evenhand.constraints.comparison import RuleStatus
+from evenhand.constraints.system import RuleConstraints
+from evenhand.groupings.base import FixedGroups
+from evenhand.rates.estimates import Estimate
+from evenhand.rules import Parity, Rule
+from evenhand.utils.checks import Array
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`rates` has a last entry for everyone; `rows` counts each group's rows in the denominator.
+
+    For a rule against the overall rate, `rest` is the rate outside each group, which unlike the
+    overall rate is independent of the group's own, and `share` is the group's part of the whole.
+    For a rule that holds in each query or each drawn membership, `strata` has the groups of all those.
+    """
+
+    rule: Rule
+    rows: Array
+    rates: Estimate
+    status: RuleStatus
+    rest: Estimate | None = None
+    share: Array | None = None
+    strata: FixedGroups | None = None
+
+    @property
+    def fixed(self) -> FixedGroups:
+        """The rule's own groups."""
+        return self.rule.by
+
+    @property
+    def groups(self) -> FixedGroups:
+        """The groups that have a rate."""
+        return self.strata or self.fixed
+
+    @property
+    def attained(self) -> float:
+        """The figure that the rule bounds, as observed: a gap, a ratio, or the worst group's value."""
+        rule, violation = self.rule, self.status.violation
+        if np.isnan(violation).all():
+            return np.nan
+        worst = int(np.nanargmax(violation))
+        if not isinstance(rule, Parity):
+            return float(self.rates.values[worst])
+        return float(
+            violation[worst] + rule.gap if rule.ratio is None else rule.ratio - violation[worst]
+        )
+
+    def worst_by_stratum(self) -> Array:
+        """The worst violation in each stratum that defines one."""
+        assert self.strata is not None
+        worst = np.full(len(self.strata.levels[0]), np.nan)
+        np.fmax.at(worst, self.strata.codes[:, 0], self.status.violation)
+        return worst[~np.isnan(worst)]
+
+
+def gather(bound: RuleConstraints, outcomes: Array) -> Evidence:
+    """The evidence of these outcomes about a rule."""
+    rates, comparison = bound.rates, bound.form.comparison
+    point, strata = rates.linearize(outcomes), comparison.groups if comparison.stratified else None
+    summary = rates.summarize(
+        outcomes, point.values, bound.rule.against == "overall" and strata is None
+    )
+    evidence = Evidence(bound.rule, status=comparison.status(point), strata=strata, **vars(summary))
+    return evidence if rates.strata_present is None else _within(evidence, rates.strata_present)
+
+
+def _within(evidence: Evidence, present: Array) -> Evidence:
+    """Training binds a rule for each query to all queries. Keep those that are in these rows."""
+    strata, rates, status = evidence.groups, evidence.rates, evidence.status
+    names, groups = strata.levels
+    kept = np.flatnonzero(np.isin(strata.codes[:, 0], present))
+    levels = tuple(names[stratum] for stratum in present), groups
+    return Evidence(
+        evidence.rule,
+        evidence.rows[kept],
+        replace(rates, **{name: part[np.append(kept, -1)] for name, part in vars(rates).items()}),
+        replace(status, violation=status.violation[kept]),
+        strata=replace(strata, levels=levels, codes=strata.codes[: len(kept)]),
+    )

@@ -1,0 +1,86 @@
+"""What an audit says of all its rows together. Each task has totals of its own."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from evenhand.constraints.system import Constraints
+from evenhand.utils.checks import Array
+
+
+class Totals(Protocol):
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def constant(self) -> bool:
+        """Whether the model tells no rows apart."""
+
+    @property
+    def worse_than_constant(self) -> bool:
+        """Whether it does plainly worse than a model that tells none apart."""
+
+    def figures(self) -> dict[str, float | None]:
+        """The measures of the model's quality, by name."""
+
+    def measures(self) -> dict[str, float | None]:
+        """Those of them that `Audit.measures` adds to its own."""
+
+
+@dataclass(frozen=True)
+class DecisionTotals:
+    """Weighted shares of all rows; those that need labels are None without them."""
+
+    rows: int
+    selected: float
+    accuracy: float | None
+    constant_accuracy: float | None
+    fingerprint: str
+
+    @property
+    def constant(self) -> bool:
+        return self.selected in (0, 1)
+
+    @property
+    def worse_than_constant(self) -> bool:
+        return self.accuracy is not None and self.accuracy < (self.constant_accuracy or 0) - 0.05
+
+    def figures(self) -> dict[str, float | None]:
+        return {"accuracy": self.accuracy, "constant_accuracy": self.constant_accuracy}
+
+    def measures(self) -> dict[str, float | None]:
+        return {}
+
+
+@dataclass(frozen=True)
+class RankingTotals:
+    """Weighted means over the queries that define them; None if none does."""
+
+    rows: int
+    queries: int
+    pairwise_error: float | None
+    ndcg: float | None
+    constant: bool
+    fingerprint: str
+
+    @property
+    def worse_than_constant(self) -> bool:
+        return (self.pairwise_error or 0) > 0.55
+
+    def figures(self) -> dict[str, float | None]:
+        return {"pairwise_error": self.pairwise_error, "ndcg": self.ndcg}
+
+    measures = figures
+
+
+def audit_fingerprint(constraints: Constraints, *columns: Array | None) -> str:
+    digest = hashlib.sha256()
+    cells = (rule.rates.groups.cell for rule in constraints.rules)
+    for column in (*columns, constraints.row_weights.weights, *cells):
+        digest.update(b"" if column is None else np.ascontiguousarray(column).data)
+    return digest.hexdigest()

@@ -1,0 +1,61 @@
+"""The interface of a backend: where the rows live while a model is trained on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any
+
+from evenhand.constraints.system import Constraints
+from evenhand.evidence.records import Role
+from evenhand.fitting.provenance import DataRecord
+from evenhand.inputs.dataset import Part
+from evenhand.results.audit import Audit
+from evenhand.solvers.base import Progress, Solution, Solver
+from evenhand.tasks.base import Job
+
+
+class LoadedData(ABC):
+    """A backend's rows, split into parts and bound to the rules of one job."""
+
+    record: DataRecord
+    constraints: Constraints
+    """The constraints that a solution's multipliers belong to."""
+    held_out: bool
+    """Whether the validation rows are other than the training rows."""
+    sizes: Mapping[Part, float]
+
+    @abstractmethod
+    def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
+        """Train under the rules."""
+
+    @abstractmethod
+    def audit(self, solution: Solution, part: Part, role: Role, confidence: float = 0.95) -> Audit:
+        """Audit what the finished model itself makes of a part's rows."""
+
+    @abstractmethod
+    def baseline(self, solver: Solver, role: Role) -> Audit:
+        """Train without the rules, and audit that model on the validation rows."""
+
+    def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
+        """The same audit, if the solver has fitted that model on its way."""
+        return None
+
+
+class Backend(ABC):
+    """The data of a fit, wherever they are."""
+
+    @property
+    @abstractmethod
+    def has_validation(self) -> bool:
+        """Whether the user gave validation rows."""
+
+    def default_estimator(self) -> Any:
+        """The estimator for a user who names none, or None for the task's."""
+        return None
+
+    def check(self, job: Job) -> None:  # noqa: B027
+        """Refuse a job that cannot run here."""
+
+    @abstractmethod
+    def load(self, job: Job) -> AbstractContextManager[LoadedData]:
+        """Read, check and split the rows. They can be used until the context ends."""

@@ -1,0 +1,104 @@
+"""The backend for rows in memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from evenhand.evidence.records import Role
+from evenhand.fitting.backend import Backend, LoadedData
+from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
+from evenhand.inputs.dataset import Arguments, Dataset, Part
+from evenhand.inputs.tables import Table
+from evenhand.learners.labels import adapt_to_labels, positive_comes_first
+from evenhand.models.base import Model
+from evenhand.results.audit import Audit
+from evenhand.solvers.base import Problem, Progress, Solution, Solver
+from evenhand.solvers.wrappers import solve_wrapped
+from evenhand.tasks.base import Job, Split
+from evenhand.utils.checks import Array
+
+SPOT_CHECKS = 1024
+
+
+class MemoryBackend(Backend):
+    """Its rows are split once: further jobs on the same backend get the first one's split."""
+
+    def __init__(self, training: Arguments, validation: Arguments) -> None:
+        self._training, self._validation = training, validation
+        self._assignment: Array | None = None
+
+    @property
+    def has_validation(self) -> bool:
+        return self._validation.given()
+
+    @contextmanager
+    def load(self, job: Job) -> Iterator[LoadedData]:
+        datasets = [job.task.read(self._training, "", job.pos_label)]
+        if self.has_validation:
+            datasets.append(job.task.read(self._validation, "_val", job.pos_label))
+        split = job.task.split(job, datasets, self._assignment)
+        self._assignment = split.assignment
+        yield _InMemory(job, datasets, split)
+
+
+class _InMemory(LoadedData):
+    def __init__(self, job: Job, datasets: list[Dataset], split: Split) -> None:
+        self._task, self._parts = job.task, split.parts
+        train, validation = split.parts[Part.TRAIN], split.parts[Part.VALIDATION]
+        first = False
+        if split.classes is not None:
+            adapt_to_labels(job.estimator, split.classes)
+            first = positive_comes_first(job.estimator, split.classes)
+        self._problem = Problem(
+            job.estimator, train, validation, 0.0, job.seed, first, split.steered_by_train
+        )
+        self.constraints, self.held_out = (
+            self._problem.steering.constraints,
+            validation is not train,
+        )
+        self.sizes = {part: len(data.labels) for part, data in split.parts.items()}
+        features, rows = datasets[0].features, sum(len(dataset.labels) for dataset in datasets)
+        fingerprints = fingerprint(datasets), label_fingerprint(datasets[0].labels)
+        self.record = DataRecord(features.names, features.width, split.classes, rows, *fingerprints)
+
+    def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
+        return solve_wrapped(solver, replace(self._problem, margin=margin, progress=progress))
+
+    def audit(self, solution: Solution, part: Part, role: Role, confidence: float = 0.95) -> Audit:
+        data, scores = self._parts[part], solution.validation_scores
+        if (
+            part != Part.VALIDATION
+            or scores is None
+            or not _repeats(solution.model, data.features, scores)
+        ):
+            scores = solution.predictor.scores(data.features, data.sensitive)
+        return self._task.audit(data, scores, role, confidence)
+
+    def baseline(self, solver: Solver, role: Role) -> Audit:
+        train = replace(
+            self._problem.train, constraints=self._problem.train.constraints.without_rules()
+        )
+        solution = solve_wrapped(solver, replace(self._problem, train=train, validation=train))
+        return self.audit(replace(solution, validation_scores=None), Part.VALIDATION, role)
+
+    def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
+        scores = solution.plain_scores
+        return (
+            None
+            if scores is None
+            else self._task.audit(self._problem.validation, scores, role, 0.95)
+        )
+
+
+def _repeats(model: Model, features: Table, scores: Array) -> bool:
+    """Whether the finished model gives the scores that its solver kept.
+
+    This is checked on evenly spaced rows and on every row close to the threshold, which saves
+    most of a prediction of the validation rows.
+    """
+    checked = np.abs(scores) < 1e-3
+    checked[:: 1 + len(scores) // SPOT_CHECKS] = True
+    found, kept = model.scores(features.take(np.flatnonzero(checked))), scores[checked]
+    return np.array_equal(found > 0, kept > 0) and np.allclose(found, kept, atol=1e-5)

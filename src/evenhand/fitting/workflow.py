@@ -1,0 +1,149 @@
+"""The one workflow of a fit: check, split, solve, audit, compare and certify."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from evenhand.evidence.records import Role
+from evenhand.fitting.backend import Backend
+from evenhand.fitting.margins import choose_margin
+from evenhand.fitting.provenance import provenance
+from evenhand.inputs.dataset import Part
+from evenhand.inputs.labels import Classes
+from evenhand.inputs.tables import Table, check_aligned
+from evenhand.learners.base import draw_seed
+from evenhand.learners.pipelines import final_estimator
+from evenhand.models.predictor import Predictor
+from evenhand.results.result import Result
+from evenhand.rules import as_rules, check_task, need_unrevealing_features
+from evenhand.solvers.base import Progress, Solver, no_progress
+from evenhand.solvers.boosting.solver import Boosting
+from evenhand.solvers.cutoffs.solver import Cutoffs
+from evenhand.solvers.gradient.solver import Gradient
+from evenhand.solvers.reweighting.solver import Reweighting
+from evenhand.tasks.base import Job
+from evenhand.utils.checks import Array, check_number
+from evenhand.utils.warnings import warn
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that a fit has learnt. `names` and `width` are of the features.
+
+    A model that was trained from a file also knows the cells that meant no value there (`missing`),
+    and the features that held `dates`.
+    """
+
+    predictor: Predictor
+    result: Result
+    names: list[str] | None
+    width: int
+    classes: Classes | None = None
+    missing: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
+
+    def scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
+        features, sensitive = Table(X, "X").in_order(self.names or []).without(self.missing), None
+        if self.predictor.cutoffs is not None and sensitive_features is not None:
+            check_aligned(X=X, sensitive_features=sensitive_features)
+            sensitive = Table(sensitive_features, "sensitive_features").without(self.missing)
+        return self.predictor.scores(features, sensitive, draw)
+
+
+def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) -> Fitted:
+    """Train with the parameters and the task of `model`, a `FairEstimator`, which is left as it is."""
+    job = _checked_job(model, backend)
+    with backend.load(job) as data:
+        sizes = data.sizes[Part.VALIDATION], data.sizes.get(Part.CERTIFICATION, 0)
+        margin = choose_margin(job.margin, job.confidence, *sizes)
+        solution = data.solve(job.solver, margin, progress)
+        audit = data.audit(solution, Part.VALIDATION, Role.IN_SAMPLE)
+
+        plain_role = Role.HELD_OUT if data.held_out else Role.IN_SAMPLE
+        plain, n_fits = data.known_baseline(solution, plain_role), solution.n_fits
+        if plain is None and model.baseline:
+            plain, n_fits = (
+                data.baseline(job.task.baseline_solver(job.solver), plain_role),
+                n_fits + 1,
+            )
+        certificate = None
+        if job.certifies:
+            certificate = data.audit(
+                solution, Part.CERTIFICATION, Role.CERTIFICATION, model.confidence
+            )
+
+    record, constraints = data.record, data.constraints
+    by_rule = zip(
+        constraints.rules, constraints.split(solution.multipliers), audit.evidence, strict=True
+    )
+    result = Result(
+        audit,
+        n_fits,
+        solution.history,
+        data.held_out,
+        [
+            rule.form.shadow_price(part, np.nan_to_num(found.rates.values))
+            for rule, part, found in by_rule
+        ],
+        provenance(
+            record,
+            job.estimator if model.estimator is None else model.estimator,
+            job.solver,
+            model.random_state,
+            margin,
+        ),
+        record.n_rows,
+        record.label_fingerprint,
+        plain,
+        certificate,
+    )
+    return Fitted(solution.predictor, result, record.names, record.width, record.classes)
+
+
+def _checked_job(model: Any, backend: Backend) -> Job:
+    """Every pairing that cannot work is refused here, before any row is read."""
+    task, rules = model.task, as_rules(model.rules)
+    check_number("holdout", model.holdout, 0, 0.9)
+    if model.margin != "auto":
+        check_number("margin", model.margin, 0)
+    if model.confidence is not None:
+        check_number("confidence", model.confidence, 0.5, 1, strict=True)
+    check_task(rules, task.name, task.remedy)
+    estimator = task.prepare(
+        backend.default_estimator() if model.estimator is None else model.estimator
+    )
+    solver = _choose_solver(model.solver, final_estimator(estimator))
+    settings = model.holdout, model.margin, model.confidence, model.pos_label
+    job = Job(task, rules, estimator, solver, *settings, draw_seed(model.random_state))
+    task.check(job)
+    backend.check(job)
+    if solver.needs_groups and not all(rule.grouping.observed for rule in rules):
+        raise ValueError(
+            f"The {type(solver).__name__} solver decides by each row's group, which under Noisy is not "
+            "known. Choose a solver that trains the model."
+        )
+    if not job.holdout and not backend.has_validation and need_unrevealing_features(rules):
+        warn(
+            "With holdout=0, a flexible learner can memorise the observed groups of the validation "
+            "rows. The true groups' gaps are then wider than reported. Hold rows out."
+        )
+    return job
+
+
+def _choose_solver(solver: Any, estimator: Any) -> Solver:
+    """The user's solver if it can train this estimator; by default the fastest that can."""
+    if solver is None:
+        able = (
+            one
+            for one in (Boosting(), Gradient(), Reweighting(), Cutoffs())
+            if not one.obstacle(estimator)
+        )
+        solver = next(able, Reweighting())
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be a solver such as eh.solvers.Boosting(), got {solver!r}.")
+    if obstacle := solver.obstacle(estimator):
+        raise ValueError(
+            f"The {type(solver).__name__} solver cannot train {obstacle}. Change either."
+        )
+    return solver

@@ -1,0 +1,1 @@
+"""Ways to form groups from the sensitive columns, one to a file."""

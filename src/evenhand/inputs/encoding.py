@@ -1,0 +1,43 @@
+"""Raw tables for learners that take only numbers."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from evenhand.inputs.features import Encoder
+from evenhand.inputs.tables import Table
+from evenhand.utils.checks import Array
+
+MAX_CATEGORIES = 100
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Numbers are standardised, with the mean in their gaps and a flag for each column with gaps.
+
+    Each of a text column's commonest categories becomes a 0/1 column.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        table = Table(X, "X")
+        self.encoder_ = Encoder.fit(table, MAX_CATEGORIES)
+        numbers = np.ma.masked_invalid(self._numbers(self.encoder_.transform(table)))
+        self.centre_ = numbers.mean(axis=0).filled(0.0)
+        scale = numbers.std(axis=0).filled(0.0)
+        self.scale_ = np.where(scale > 0, scale, 1.0)
+        self.missing_columns_ = np.flatnonzero(np.ma.getmaskarray(numbers).any(axis=0))
+        return self
+
+    def transform(self, X: Any) -> Array:
+        matrix = self.encoder_.transform(Table(X, "X"))
+        numbers = (self._numbers(matrix) - self.centre_) / self.scale_
+        gaps = ~np.isfinite(numbers)
+        flags = [
+            matrix[:, [column]] == np.arange(len(known))
+            for column, known in enumerate(self.encoder_.categories)
+            if known is not None
+        ]
+        return np.hstack([np.where(gaps, 0.0, numbers), gaps[:, self.missing_columns_], *flags])
+
+    def _numbers(self, matrix: Array) -> Array:
+        return np.delete(matrix, self.encoder_.categorical, axis=1)

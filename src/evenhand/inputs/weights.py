@@ -1,0 +1,42 @@
+"""How much each row counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.utils.checks import Array
+
+
+@dataclass(frozen=True)
+class RowWeights:
+    """Weights, of mean 1 over the original rows.
+
+    Where a row stands for many that are alike, its weight is their sum, and `merged` holds the sum
+    of their squared weights and their number.
+    """
+
+    weights: Array
+    merged: Array | None = None
+
+    @property
+    def squares(self) -> Array:
+        return self.weights**2 if self.merged is None else self.merged[0]
+
+    @property
+    def row_counts(self) -> Array:
+        """The original rows that have any weight."""
+        return self.weights > 0 if self.merged is None else self.merged[1]
+
+    @property
+    def rows(self) -> float:
+        return len(self.weights) if self.merged is None else float(self.merged[1].sum())
+
+    @property
+    def squared_weight_ratio(self) -> Array:
+        """What turns the square of a row's total into the total of its original rows' squares."""
+        if self.merged is None:
+            return np.ones(len(self.weights))
+        return self.merged[0] / np.maximum(self.weights**2, 1e-300)
+
+    def take(self, rows: Array) -> "RowWeights":
+        return RowWeights(self.weights[rows], None if self.merged is None else self.merged[:, rows])

@@ -1,0 +1,59 @@
+"""Estimators that were set up, or trained, with the user's own labels."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+
+from evenhand.inputs.labels import Classes
+from evenhand.learners.pipelines import final_estimator
+
+
+def adapt_to_labels(estimator: Any, classes: Classes) -> None:
+    """Learners see the labels as 0 and 1, so weights keyed by the user's labels must follow."""
+    codes = {label: int(at == classes.positive) for at, label in enumerate(classes.values.tolist())}
+
+    def recoded(weights: Any) -> Any:
+        return (
+            {codes.get(k, k): v for k, v in weights.items()}
+            if isinstance(weights, Mapping)
+            else weights
+        )
+
+    def recoded_grid(grid: Any) -> Any:
+        if not isinstance(grid, Mapping):
+            return [recoded_grid(one) for one in grid]
+        return {
+            name: list(map(recoded, options))
+            if name.split("__")[-1] == "class_weight" and isinstance(options, Sequence)
+            else options
+            for name, options in grid.items()
+        }
+
+    for name, value in estimator.get_params().items():
+        own_name = name.split("__")[-1]
+        if own_name == "class_weight" and isinstance(value, Mapping):
+            estimator.set_params(**{name: recoded(value)})
+        elif own_name in ("param_grid", "param_distributions"):
+            estimator.set_params(**{name: recoded_grid(value)})
+
+
+def positive_comes_first(estimator: Any, classes: Classes) -> bool:
+    """For a model that is already trained: whether its first class is our positive one."""
+    frozen = final_estimator(estimator)
+    if not isinstance(frozen, FrozenEstimator):
+        return False
+    if not hasattr(frozen, "classes_"):
+        raise TypeError(
+            f"The frozen {type(frozen.estimator).__name__} is no trained classifier, so its scores "
+            "make no decision. Freeze a fitted scikit-learn classifier, such as an LGBMClassifier; "
+            "or give these scores as the only feature of a LogisticRegression, with solver=Cutoffs()."
+        )
+    known = np.asarray(frozen.classes_).tolist()
+    if known not in (classes.values.tolist(), [0, 1]):
+        raise ValueError(
+            f"The frozen model has the classes {known}, and y has {classes.values.tolist()}. "
+            "Give y in the labels that it was trained on."
+        )
+    return known == classes.values.tolist() and classes.positive == 0

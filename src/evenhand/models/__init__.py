@@ -1,0 +1,1 @@
+"""Fitted models that are made of other models or of plain arrays."""

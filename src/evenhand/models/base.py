@@ -1,0 +1,32 @@
+"""The interface of a fitted model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from evenhand.inputs.features import Encoder
+from evenhand.inputs.tables import Table
+from evenhand.utils.checks import Array
+
+
+class Model(ABC):
+    """A fitted model. One that is made of other models names them as its `parts`."""
+
+    @abstractmethod
+    def scores(self, features: Table) -> Array:
+        """A score for each row. A classifier's is on the scale of log-odds, and selects above 0."""
+
+    @property
+    def parts(self) -> Sequence["Model"]:
+        return ()
+
+    @property
+    def input_encoder(self) -> Encoder | None:
+        """The encoder of ours, if there is one, that reads the user's features."""
+        return self.parts[0].input_encoder if self.parts else None
+
+    def trained(self, kind: str) -> Any:
+        """The "booster", "estimator" or "module" of the learner's own library that gives these scores."""
+        if len(self.parts) != 1:
+            raise AttributeError(f"This model is a {type(self).__name__}, which has no {kind}.")
+        return self.parts[0].trained(kind)

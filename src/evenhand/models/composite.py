@@ -1,0 +1,60 @@
+"""A constant, and the models that are made of others without drawing among them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logit
+from sklearn.pipeline import Pipeline
+
+from evenhand.inputs.encoding import TableEncoder
+from evenhand.inputs.features import Encoder
+from evenhand.inputs.tables import Table
+from evenhand.models.base import Model
+from evenhand.utils.checks import Array
+
+SURE = 1e-6
+"""How near to 0 and 1 a probability may come before it is turned into log-odds."""
+
+
+@dataclass(frozen=True)
+class ConstantModel(Model):
+    decision: bool
+
+    def scores(self, features: Table) -> Array:
+        return np.full(len(features), logit(1 - SURE if self.decision else SURE))
+
+
+@dataclass(frozen=True)
+class BlendedModel(Model):
+    """A weighted mean of several models' scores."""
+
+    models: list[Model]
+    weights: Array
+
+    @property
+    def parts(self) -> Sequence[Model]:
+        return self.models
+
+    def scores(self, features: Table) -> Array:
+        parts = zip(self.weights, self.models, strict=True)
+        return np.sum([weight * model.scores(features) for weight, model in parts], axis=0)
+
+
+@dataclass(frozen=True)
+class PipedModel(Model):
+    """A model behind the fitted transformers of a Pipeline."""
+
+    steps: Pipeline
+    last: Model
+
+    @property
+    def parts(self) -> Sequence[Model]:
+        return [self.last]
+
+    @property
+    def input_encoder(self) -> Encoder | None:
+        return self.steps[0].encoder_ if isinstance(self.steps[0], TableEncoder) else None
+
+    def scores(self, features: Table) -> Array:
+        return self.last.scores(Table(self.steps.transform(features.native()), features.argument))

@@ -1,0 +1,34 @@
+"""A trained model with whatever else it needs to decide."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from scipy.special import logit
+from sklearn.utils import check_random_state
+
+from evenhand.inputs.tables import Table
+from evenhand.models.base import Model
+from evenhand.models.cutoffs import CellCutoffs
+from evenhand.models.mixtures import RowHash
+from evenhand.utils.checks import Array
+
+
+@dataclass(frozen=True)
+class Predictor:
+    model: Model
+    cutoffs: CellCutoffs | None = None
+    row_hash: RowHash | None = None
+
+    def categorical(self) -> list[str]:
+        """The features that the model's own encoder, if it has one, reads as categories."""
+        encoder = self.model.input_encoder
+        return [encoder.names[column] for column in encoder.categorical] if encoder else []
+
+    def scores(self, features: Table, sensitive: Table | None, draw: Any = None) -> Array:
+        """Positive where the decision is. With `draw`, a mixture tosses real coins from that seed."""
+        scores = self.model.scores(features)
+        if self.cutoffs is not None:
+            scores = scores - self.cutoffs.of(sensitive, len(scores))
+        if self.row_hash is not None and draw is not None:
+            return scores - logit(check_random_state(draw).random_sample(len(scores)))
+        return scores if self.row_hash is None else scores - self.row_hash.of(features)

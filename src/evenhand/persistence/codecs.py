@@ -1,0 +1,93 @@
+"""How an object is stored: the tag and fields of the format, apart from any class's own layout."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Values = dict[str, Any]
+ABSENT = object()
+"""As a default: the attribute is not set, as in an estimator that is not fitted."""
+
+
+@dataclass(frozen=True)
+class Codec:
+    """The stored form of one class.
+
+    `fields` names the stored fields, each followed by ":attribute" where the attribute has another
+    name. An archive may lack those that have `defaults`. A field in `added` came with that version
+    of the format: it is left out while it has its default, so that older releases can still read
+    the archive, and otherwise makes them refuse it. `since` does the same for the whole class.
+
+    `write` gives further stored fields of an object, and `read` further attributes from all stored
+    fields. With `constructed`, the fields are the arguments of the class's constructor. `kind` is
+    the class or, if that needs an extra, a function that imports it. Where classes share a tag, the
+    first whose codec `matches` the stored fields is built.
+    """
+
+    tag: str
+    kind: Any
+    fields: str = ""
+    defaults: Values = field(default_factory=dict)
+    added: Mapping[str, int] = field(default_factory=dict)
+    since: int = 1
+    write: Callable[[Any], Values] = lambda _: {}
+    read: Callable[[Values], Values] = lambda _: {}
+    matches: Callable[[Values], bool] = lambda _: True
+    constructed: bool = False
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {entry.split(":")[0]: entry.split(":")[-1] for entry in self.fields.split()}
+
+    def encode(self, value: Any) -> tuple[Values, int]:
+        """The stored fields, and the lowest version of the format that can hold them."""
+        stored = {
+            name: getattr(value, attribute, ABSENT) for name, attribute in self.attributes.items()
+        }
+        unused = [name for name in self.added if repr(stored[name]) == repr(self.defaults[name])]
+        stored = {name: v for name, v in stored.items() if v is not ABSENT and name not in unused}
+        versions = [version for name, version in self.added.items() if name in stored]
+        return stored | self.write(value), max([self.since, *versions])
+
+    def decode(self, stored: Values) -> Any:
+        """Records are rebuilt without their constructors, which take what users declare."""
+        stored = self.defaults | stored
+        values = {attribute: stored[name] for name, attribute in self.attributes.items()}
+        values = {name: v for name, v in (values | self.read(stored)).items() if v is not ABSENT}
+        kind = self.kind if isinstance(self.kind, type) else self.kind()
+        if self.constructed:
+            return kind(**values)
+        built = object.__new__(kind)
+        vars(built).update(values)
+        return built
+
+
+CODECS: list[Codec] = []
+"""Rule files, too, find groupings and solvers here."""
+
+
+def register(tag: str, kind: Any, fields: str = "", **options: Any) -> None:
+    """Let archives hold a class. Its tag and fields then change only with a new version."""
+    options.setdefault("constructed", hasattr(kind, "get_params"))
+    CODECS.append(Codec(tag, kind, fields, **options))
+
+
+def codec_of(value: Any) -> Codec | None:
+    """A class that needs an extra is known by its tag, so that looking does not import it."""
+    kind = type(value)
+    name = kind.__name__ if kind.__module__.startswith("evenhand.") else None
+    found = (c for c in CODECS if (c.kind is kind if isinstance(c.kind, type) else c.tag == name))
+    return next(found, None)
+
+
+def decode(tag: str, stored: Values) -> Any:
+    return next(c for c in CODECS if c.tag == tag and c.matches(stored)).decode(stored)
+
+
+def subclasses(base: type) -> dict[str, Any]:
+    """The registered subclasses of a class, by their tags in lower case."""
+    return {
+        c.tag.casefold(): c.kind
+        for c in CODECS
+        if isinstance(c.kind, type) and issubclass(c.kind, base)
+    }

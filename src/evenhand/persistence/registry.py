@@ -1,0 +1,178 @@
+"""The archive format: every class of ours that an archive may hold, with its tag and fields.
+
+A class may move, and its attributes may be renamed. A tag or a stored field never changes.
+"""
+
+from math import inf
+
+from evenhand.constraints.comparison import RuleStatus
+from evenhand.estimators.classifier import FairClassifier
+from evenhand.estimators.ranker import FairRanker
+from evenhand.evidence.records import Role
+from evenhand.evidence.rule import Evidence
+from evenhand.evidence.totals import DecisionTotals, RankingTotals
+from evenhand.groupings.axes import Bins
+from evenhand.groupings.base import FixedGroups
+from evenhand.groupings.intersections import Intersections
+from evenhand.groupings.noisy import Noisy
+from evenhand.groupings.plain import as_grouping
+from evenhand.groupings.thresholds import Thresholds
+from evenhand.inputs.encoding import TableEncoder
+from evenhand.inputs.features import Encoder
+from evenhand.inputs.labels import Classes
+from evenhand.learners.estimators import EncodedModel, SklearnModel
+from evenhand.learners.lightgbm import LightGBMModel
+from evenhand.models.composite import BlendedModel, ConstantModel, PipedModel
+from evenhand.models.cutoffs import CellCutoffs
+from evenhand.models.layers import LayeredModel
+from evenhand.models.mixtures import MixtureModel, RowHash
+from evenhand.models.predictor import Predictor
+from evenhand.multipliers import Common, Linear, Network, Shared, Table
+from evenhand.persistence.codecs import ABSENT, Values, register
+from evenhand.persistence.codecs import CODECS as CODECS
+from evenhand.persistence.codecs import subclasses as subclasses
+from evenhand.rates.estimates import BoundedEstimate, NormalEstimate
+from evenhand.rates.metrics import LostFunction, Metric, PairMetric
+from evenhand.results.audit import Audit
+from evenhand.results.result import Result
+from evenhand.rules import Bound, Parity
+from evenhand.solvers import BestResponse, Boosting, Cutoffs, Gradient, Reweighting
+from evenhand.solvers.base import LostSolver
+from evenhand.solvers.unconstrained import Unconstrained
+
+ROLES = {"fresh": Role.HELD_OUT, "steered": Role.IN_SAMPLE, "certificate": Role.CERTIFICATION}
+LEARNERS = {
+    **dict.fromkeys(("LGBMClassifier", "LGBMRanker", "LGBMRegressor"), "lightgbm"),
+    **dict.fromkeys(("XGBClassifier", "XGBRanker", "XGBRegressor"), "xgboost"),
+    "Pipeline": "sklearn.pipeline",
+}
+"""Other libraries' classes that are stored as their constructors' arguments, whichever those are."""
+
+
+def _network() -> type:
+    from evenhand.torch import Classifier
+
+    return Classifier
+
+
+def _xgboost_model() -> type:
+    from evenhand.learners.xgboost import XGBoostModel
+
+    return XGBoostModel
+
+
+def _data_of_result(stored: Values) -> Values:
+    """The first release kept these two only as the text of its report."""
+    text = stored["provenance"]
+    known = text["label fingerprint"]
+    first = {
+        "n_rows": int(text["rows given"].replace(",", "")),
+        "label_fingerprint": None if " " in known else known,
+    }
+    return first if stored["n_rows"] is None else {}
+
+
+# Rules
+register("Parity", Parity, "metric by gap ratio against side per_query")
+register("Bound", Bound, "metric by at_least at_most")
+register("Metric", Metric, "name numerator denominator coefficients")
+register("PairMetric", PairMetric, "name numerator denominator coefficients cross")
+register("LostFunction", LostFunction, "name")
+
+# Groupings
+register("Bins", Bins, "column edges")
+register("Intersections", Intersections, "columns min_size min_share depth")
+register("Thresholds", Thresholds, "columns levels min_size min_share")
+register("Noisy", Noisy, "columns observed:observed_values groups tables labelled method")
+register(
+    "FixedGroups",
+    FixedGroups,
+    "levels codes undersized duplicates",
+    write=lambda fixed: {"source": fixed.source},
+    read=lambda stored: {"grouping": as_grouping(stored["source"])},
+)
+
+# Estimators, solvers and multiplier models
+SETTINGS = "estimator rules solver holdout margin confidence pos_label random_state baseline"
+register("FairClassifier", FairClassifier, SETTINGS)
+register("FairRanker", FairRanker, SETTINGS)
+register(
+    "Classifier",
+    _network,
+    "hidden module steps batch_size optimizer learning_rate loss device random_state",
+    constructed=True,
+)
+register("BestResponse", BestResponse, "multipliers rounds step iterate")
+register("Boosting", Boosting, "multipliers iterate")
+register("Cutoffs", Cutoffs)
+register(
+    "Gradient", Gradient, "multipliers optimizer learning_rate every sample iterate checkpoint"
+)
+register("Reweighting", Reweighting, "search max_fits")
+register("Plain", Unconstrained)
+register("LostSolver", LostSolver, "name", since=2)
+register("Common", Common, "radius")
+register("Linear", Linear, "features radius")
+register("Network", Network, "hidden module features radius")
+register("Shared", Shared, "partition radius")
+register("Table", Table, "radius")
+
+# Fitted models
+register("Decider", Predictor, "model cutoffs coin:row_hash")
+register("CellCutoffs", CellCutoffs, "groupings cells cutoffs")
+register("Coin", RowHash, "seed names text version")
+register("Classes", Classes, "values positive")
+register("BlendedModel", BlendedModel, "models weights")
+register("ConstantModel", ConstantModel, "decision")
+register("EncodedModel", EncodedModel, "encoder last", since=2)
+register("LayeredModel", LayeredModel, "encoder layers")
+register("MixtureModel", MixtureModel, "models weights")
+register("PipedModel", PipedModel, "steps last")
+register("SklearnModel", SklearnModel, "estimator positive_first")
+register("XGBoostModel", _xgboost_model, "booster encoder missing")
+# The first release reads a number of threads, and 0 leaves that to the machine.
+register(
+    "LightGBMModel",
+    LightGBMModel,
+    "booster encoder n_jobs",
+    defaults={"n_jobs": None},
+    write=lambda _: {"threads": 0},
+)
+register("Encoder", Encoder, "names categories named")
+register(
+    "TableEncoder",
+    TableEncoder,
+    "encoder_ centre_ scale_ gapped_:missing_columns_",
+    defaults=dict.fromkeys(("encoder_", "centre_", "scale_", "gapped_"), ABSENT),
+    constructed=False,
+)
+
+# Results
+register(
+    "Result",
+    Result,
+    "audit n_fits history held_out prices provenance n_rows label_fingerprint plain certificate",
+    defaults={"n_rows": None, "label_fingerprint": None},
+    read=_data_of_result,
+)
+register(
+    "Audit",
+    Audit,
+    "_evidence:evidence _totals:totals _confidence:confidence",
+    write=lambda audit: {"_role": next(name for name, role in ROLES.items() if role == audit.role)},
+    read=lambda stored: {"role": ROLES[stored["_role"]]},
+)
+register("Evidence", Evidence, "rule rows rates standing:status rest share blocks:strata")
+register("Standing", RuleStatus, "excess:violation flaw:undefined_reason")
+register("Totals", DecisionTotals, "rows selected accuracy constant_accuracy fingerprint")
+register("RankingTotals", RankingTotals, "rows queries pairwise_error ndcg constant fingerprint")
+register(
+    "Estimate",
+    NormalEstimate,
+    "values variance grain:row_variance",
+    write=lambda _: {"least": -inf, "most": inf},
+    matches=lambda stored: stored["most"] - stored["least"] == inf,
+)
+register(
+    "Estimate", BoundedEstimate, "values variance grain:inverse_effective_n least:lower most:upper"
+)

@@ -1,0 +1,1 @@
+"""The sentences and text tables of audits, results and frontiers."""

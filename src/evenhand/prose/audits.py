@@ -1,0 +1,141 @@
+"""One rule's findings, as columns and in words."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from evenhand.evidence.records import AuditRecord, Finding, Role
+from evenhand.evidence.rule import Evidence
+from evenhand.prose.tables import aligned, number
+from evenhand.prose.totals import wording
+from evenhand.rules import Parity
+from evenhand.utils.checks import Array, listing
+
+MAX_SHOWN = 12
+
+
+def audit_text(audit: AuditRecord) -> str:
+    rules = (_rule_text(finding, audit) for finding in audit.findings)
+    return "\n".join([headline(audit), wording(audit.totals).sentence, *rules])
+
+
+def headline(audit: AuditRecord, kind: str = "training or validation") -> str:
+    """`kind` says which rows of the fit an in-sample audit is of."""
+    state, words = "Rules met" if audit.met else "Rules NOT met", wording(audit.totals)
+    if audit.role == Role.IN_SAMPLE:
+        return (
+            f"{state} on the {words.count:,} {kind} {words.unit}. The fit was tuned to them, so "
+            "this is tuning evidence: only an audit of other rows can confirm it."
+        )
+    text = (
+        f"{state} on these {words.extent}. For new {words.population} like them, at "
+        f"{audit.confidence * 100:g}% confidence: {audit.verdict}."
+    )
+    left_out = any(evidence.fixed.undersized for evidence in audit.evidence)
+    return f"{text} Groups that were left out as too small are not covered." if left_out else text
+
+
+def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
+    """The columns of a few groups, with what would settle each in words."""
+    needed, rows, rule = finding.rows_needed, finding.evidence.rows, finding.evidence.rule
+    smallest, unit = rows[~np.isnan(needed)].min(initial=rows.max()), rule.metric.unit
+    waits = (rule.against not in (None, "overall")) & (rows > 5 * smallest) & (needed > 10 * rows)
+    words = [
+        f"more {unit} in smaller groups" if waits[g] else _rows_wanted(needed[g], unit)
+        for g in groups
+    ]
+    return finding.columns(groups) | {"to_settle": words}
+
+
+def worst_groups(evidence: Evidence, most: int = MAX_SHOWN) -> Array:
+    """All groups in their own order if they are few, otherwise the worst ones first."""
+    if len(evidence.groups) <= most:
+        return np.arange(len(evidence.groups))
+    return np.argsort(-evidence.status.violation, kind="stable")[:most]
+
+
+def reached(evidence: Evidence) -> str:
+    rule, figure = evidence.rule, evidence.attained
+    if isinstance(rule, Parity):
+        kind = "gap" if rule.ratio is None else "ratio"
+    else:
+        kind = "value" if len(evidence.groups) == 1 else "worst"
+    return "undefined" if np.isnan(figure) else f"{kind} {figure:.4f}"
+
+
+def status_text(evidence: Evidence) -> str:
+    status = evidence.status
+    return f"{'met' if status.met else 'NOT met'} ({status.undefined_reason or reached(evidence)})"
+
+
+def remarks(evidence: Evidence) -> list[str]:
+    """What the rule assumes, and the groups that it says nothing about."""
+    groups, notes = evidence.groups, evidence.rule.grouping.assumptions(evidence.rule.metric)
+    if evidence.rule.per_query and (past := evidence.worst_by_stratum()).size:
+        notes.append(
+            f"{(past > 0).sum():,} of the {len(past):,} queries that can be judged are past the "
+            f"bound. The 90th percentile of their violations is {np.percentile(past, 90):.4f}."
+        )
+    undefined = np.flatnonzero(np.isnan(evidence.rates.values[:-1]))
+    if undefined.size:
+        more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""
+        names = listing(groups.names(undefined[:8]))
+        notes.append(f"Undefined, having no {evidence.rule.metric.counted}: {names}{more}.")
+    groups = evidence.fixed
+    if groups.undersized or groups.duplicates:
+        notes.append(
+            f"Left out when the groups were fixed: {groups.undersized:,} groups too small, "
+            f"{groups.duplicates:,} duplicates."
+        )
+    if absent := groups.grouping.values_left_out(groups):
+        notes.append(f"Not checked by themselves: {listing(absent)}.")
+    return notes
+
+
+def outlook(evidence: Evidence, audit: AuditRecord) -> list[str]:
+    """For a rule in each query, the share of new queries that would break it (Clopper-Pearson)."""
+    confidence, foretells = (
+        audit.confidence,
+        evidence.rule.per_query and audit.role != Role.IN_SAMPLE,
+    )
+    if not foretells or not (past := evidence.worst_by_stratum()).size:
+        return []
+    broken = int((past > 0).sum())
+    most = betaincinv(broken + 1, len(past) - broken, confidence) if broken < len(past) else 1.0
+    return [f"At {confidence * 100:g}% confidence, at most {most:.1%} of new queries are past it."]
+
+
+def _rows_wanted(needed: float, unit: str) -> str:
+    """A rough count of rows, to two figures."""
+    if np.isnan(needed):
+        return ""
+    return "too close to call" if needed > 1e8 else f"about {float(f'{needed:.2g}'):,.0f} {unit}"
+
+
+def _rule_text(finding: Finding, audit: AuditRecord) -> str:
+    evidence = finding.evidence
+    shown = shown_columns(finding, worst_groups(evidence))
+    table = {
+        "group": shown["group"].tolist(),
+        "n": [f"{count:,}" for count in shown["n"]],
+        "value": [number(value) for value in shown["value"]],
+    }
+    if finding.interval is not None:
+        limits = zip(shown["low"], shown["high"], strict=True)
+        table["interval"] = [f"{number(low)} to {number(high)}" for low, high in limits]
+        table["verdict"] = shown["verdict"].tolist()
+        if not np.isnan(shown["rows_needed"]).all():
+            table["to settle"] = shown["to_settle"]
+    lines = aligned(table, right=("n", "value"))
+    if len(evidence.groups) > MAX_SHOWN and not np.isnan(evidence.status.violation).all():
+        broken = int((evidence.status.violation > 0).sum())
+        middle, high = np.nanpercentile(evidence.status.violation, [50, 95])
+        lines.append(
+            f"The worst {MAX_SHOWN} of {len(evidence.groups):,} groups; {broken:,} are past the bound. "
+            f"Violations: median {number(middle)}, 95th percentile {number(high)}."
+        )
+    body = "".join(
+        f"\n  {line}" for line in [*lines, *remarks(evidence), *outlook(evidence, audit)]
+    )
+    return f"\n{evidence.rule}  ->  {status_text(evidence)}{body}"

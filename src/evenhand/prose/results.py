@@ -1,0 +1,147 @@
+"""A fit's result in words."""
+
+from itertools import compress
+
+import numpy as np
+
+from evenhand.evidence.records import AuditRecord, Finding, FitRecord
+from evenhand.evidence.rule import Evidence
+from evenhand.evidence.verdicts import CONFIRMED, UNDEFINED
+from evenhand.prose.audits import (
+    MAX_SHOWN,
+    headline,
+    reached,
+    remarks,
+    shown_columns,
+    status_text,
+    worst_groups,
+)
+from evenhand.prose.tables import aligned, number
+from evenhand.prose.totals import wording
+from evenhand.rules import Parity
+from evenhand.utils.warnings import ModelWarning, UnmetRulesWarning, warn
+
+FEW = 5
+
+
+def result_text(result: FitRecord[AuditRecord]) -> str:
+    lines, evidence = result_sentences(result), result.audit.evidence
+    plain = [None] * len(evidence) if result.plain is None else result.plain.evidence
+    for before, after, price in zip(plain, evidence, result.prices, strict=True):
+        heading = f"{after.rule}  ->  {status_text(after)}"
+        lines += ["", heading if before is None else f"{heading}; plain model: {reached(before)}"]
+        lines += [f"  {line}" for line in [*_table(before, after), *notes(before, after, price)]]
+    return "\n".join(lines)
+
+
+def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
+    """The outcome in words, the verdict first."""
+    lines = [headline(result.audit, "validation"), *_about_certificate(result)]
+    if not result.met:
+        lines.append(_conflict(result))
+    if not result.held_out:
+        lines.append("With holdout=0 those are the training rows themselves.")
+    lines.append(wording(result.audit.totals).sentence)
+    if result.plain is not None:
+        lines.append(f"The plain model: {wording(result.plain.totals).brief}.")
+    return lines
+
+
+def warn_about(result: FitRecord[AuditRecord]) -> None:
+    """Warn of a model that misses its rules, or that meets them and is of little use."""
+    totals = result.audit.totals
+    if not result.met:
+        warn(_conflict(result), UnmetRulesWarning)
+    elif result.prices and totals.constant:
+        warn(f"The rules are met trivially. {wording(totals).sentence}", ModelWarning)
+    elif result.prices and totals.worse_than_constant:
+        advice = "Tiny groups are the usual cause: merge them, or set min_size."
+        warn(
+            f"The rules leave little of the model. {wording(totals).sentence} {advice}",
+            ModelWarning,
+        )
+
+
+def _conflict(result: FitRecord[AuditRecord]) -> str:
+    binding = compress(result.audit.evidence, result.binding)
+    listed = "; ".join(f"{evidence.rule}: {status_text(evidence)}" for evidence in binding)
+    advice = "Loosen one of them, leave out tiny groups with min_size, or train for longer."
+    if any(
+        evidence.rule.per_query and not evidence.status.met for evidence in result.audit.evidence
+    ):
+        advice = "Queries with few pairs miss a bound by chance: look at the share that is past it."
+    return (
+        f"The model that came nearest does not keep every rule. Those that bind, each with the "
+        f"nearest bound that it does meet: {listed}. {advice}"
+    )
+
+
+def _about_certificate(result: FitRecord[AuditRecord]) -> list[str]:
+    if (audit := result.certificate) is None:
+        return []
+    extent = wording(audit.totals).extent
+    tested = f"{audit.confidence * 100:g}% confidence on {extent} that training never touched"
+    if result.certified:
+        return [f"Certified at {tested}."]
+    return [f"NOT certified at {tested}.", *(line for f in audit.findings for line in _failures(f))]
+
+
+def _failures(finding: Finding) -> list[str]:
+    """The groups that failed a rule's test, and what they lack."""
+    failed = np.flatnonzero(finding.verdicts != CONFIRMED)
+    if not failed.size:
+        return []
+    evidence = finding.evidence
+    smallest = failed[np.argsort(evidence.rows[failed], kind="stable")[:FEW]]
+    shown, reasons = shown_columns(finding, smallest), []
+    for at, group in enumerate(smallest):
+        if finding.verdicts[group] == UNDEFINED:
+            reason = "is undefined there"
+        elif shown["violation"][at] > 0:
+            reason = f"is past the bound by {shown['violation'][at]:.4f}"
+        else:
+            reason = f"is too small (to settle it: {shown['to_settle'][at]})"
+        reasons.append(f"{shown['group'][at]!r}, with {shown['n'][at]:,} of those rows, {reason}")
+    more = f"; and {len(failed) - FEW:,} more groups" if len(failed) > FEW else ""
+    return [f"Under {evidence.rule}: {'; '.join(reasons)}{more}."]
+
+
+def _table(before: Evidence | None, after: Evidence) -> list[str]:
+    shown = worst_groups(after)
+    table = {"group": after.groups.names(shown), "n": [f"{count:,}" for count in after.rows[shown]]}
+    now = after.rates.values[shown]
+    if before is not None:
+        table["plain"] = [number(value) for value in before.rates.values[shown]]
+    table["fair"] = [number(value) for value in now]
+    if before is not None:
+        table["change"] = [
+            "-" if np.isnan(c) else f"{c:+.4f}" for c in now - before.rates.values[shown]
+        ]
+    lines = aligned(table, right=list(table)[1:])
+    if len(after.groups) > MAX_SHOWN:
+        lines.append(f"The worst {MAX_SHOWN} of {len(after.groups):,} groups.")
+    return lines
+
+
+def notes(before: Evidence | None, after: Evidence, price: float) -> list[str]:
+    """A rule's price, which way its groups moved, and the groups that it says nothing about."""
+    lines = []
+    if price > 0 and after.status.met:
+        lines.append(
+            f"Price: a bound looser by 0.01 would buy about {price:.2g} points of accuracy."
+        )
+    if before is not None:
+        change = (after.rates.values - before.rates.values)[:-1]
+        rose, fell = int((change > 0).sum()), int((change < 0).sum())
+        counts = after.rule.metric.numerator
+        one_way = isinstance(after.rule, Parity) and bool(counts) and bool(rose) != bool(fell)
+        of_errors = one_way and not (counts[0] or counts[3])
+        better = fell if of_errors else rose
+        levelled = (
+            f" Parity comes from levelling {'up' if better else 'down'} alone." if one_way else ""
+        )
+        if one_way or len(change) > MAX_SHOWN:
+            lines.append(
+                f"Against the plain model the rate rose in {rose:,} groups and fell in {fell:,}.{levelled}"
+            )
+    return lines + remarks(after)

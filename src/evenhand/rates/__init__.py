@@ -1,0 +1,1 @@
+"""Metrics, and their rates over groups of rows."""

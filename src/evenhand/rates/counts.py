@@ -1,0 +1,109 @@
+"""Rates that are ratios of weighted confusion counts."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from evenhand.inputs.weights import RowWeights
+from evenhand.rates.base import Linearization, Rates
+from evenhand.rates.estimates import NormalEstimate, Summary, from_counts
+from evenhand.rates.layouts import Groups, Matrix
+from evenhand.rates.metrics import Metric, denominator_moves
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import divide
+
+
+class CountRates(Rates):
+    """A ratio of weighted confusion counts, each of which is linear in the decisions."""
+
+    def __init__(
+        self, metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights
+    ) -> None:
+        super().__init__(metric, groups, labels, row_weights)
+        top, bottom = metric.numerator, metric.denominator
+        self._moves = denominator_moves(metric)
+        self.slopes = [(fp - tn, tp - fn) for tn, fp, fn, tp in (top, bottom)[: 1 + self._moves]]
+
+    @cached_property
+    def _none_chosen(self) -> list[Array]:
+        parts = (self.metric.numerator, self.metric.denominator)
+        return [self.groups.sum(self._by_label(tn, fn)) for tn, _, fn, _ in parts]
+
+    @cached_property
+    def _fixed_scale(self) -> Array:
+        return divide(1.0, self._none_chosen[1])
+
+    def _fraction(self, decisions: Array) -> tuple[Array, Array]:
+        """The values, and one over their denominators (0 where those are empty)."""
+        top = self._none_chosen[0] + self.groups.sum(self.directions[0] * decisions)
+        if not self._moves:
+            return divide(top, self._none_chosen[1], np.nan), self._fixed_scale
+        # Summed afresh, not as a difference, so that an emptied denominator is exactly 0.
+        tn, fp, fn, tp = self.metric.denominator
+        chosen, passed = self._by_label(fp, tp), self._by_label(tn, fn)
+        bottom = self.groups.sum(chosen * decisions + passed * (1.0 - decisions))
+        return divide(top, bottom, np.nan), divide(1.0, bottom)
+
+    def linearize(self, decisions: Array) -> Linearization:
+        values, scale = self._fraction(decisions)
+        factors = [scale, -np.nan_to_num(values) * scale] if self._moves else [scale]
+        return Linearization(values, factors, self.size)
+
+    def moved(self, at: Linearization, values: Array) -> Linearization:
+        scale = at.factors[0]
+        return (
+            Linearization(values, [scale, -np.nan_to_num(values) * scale], at.size)
+            if self._moves
+            else at
+        )
+
+    def influence(self, decisions: Array) -> Array:
+        values, scale = self._fraction(decisions)
+        top, bottom = np.array([self.metric.numerator, self.metric.denominator])[:, :, None]
+        return np.asarray((top - bottom * np.nan_to_num(values)) * scale)
+
+    def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
+        weights, squares, rows = self._tallies(decisions)
+        denominator = np.array(self.metric.denominator)
+        counted = np.rint((denominator > 0) @ rows)[:-1].astype(int)
+        estimate = from_counts(self.metric, weights, squares)
+        if not with_rest:
+            return Summary(counted, estimate)
+        outside = (np.maximum(part[:, -1:] - part[:, :-1], 0) for part in (weights, squares))
+        sizes = denominator @ weights
+        rest = from_counts(self.metric, *outside)
+        return Summary(counted, estimate, rest, divide(sizes[:-1], sizes[-1:]))
+
+
+class WeightedRates(CountRates):
+    """Rows count towards a group by any real factor: the entries of a `Matrix` layout.
+
+    Such groups' rates can err in opposite directions, and audits combine errors as if they were
+    independent. Variances are therefore doubled, which covers any correlation.
+    """
+
+    @cached_property
+    def _squared(self) -> CountRates:
+        assert isinstance(self.groups.layout, Matrix)
+        groups = replace(self.groups, layout=Matrix(self.groups.layout.members**2))
+        return CountRates(self.metric, groups, self.labels, self.row_weights)
+
+    def squared_slopes(self, per_row: Array, at: Linearization) -> Array:
+        return self._squared.squared_slopes(per_row, at)
+
+    @abstractmethod
+    def variances(self, decisions: Array) -> tuple[Array, Array]:
+        """Per rate, its variance, and the variance that one more row of each outcome would add."""
+
+    @abstractmethod
+    def counted(self, decisions: Array) -> Array:
+        """Per group, the size that an audit reports."""
+
+    def variance(self, decisions: Array) -> Array:
+        variance, row_variance = self.variances(decisions)
+        return np.nan_to_num(variance + row_variance / 2)
+
+    def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
+        return Summary(self.counted(decisions), NormalEstimate(values, *self.variances(decisions)))

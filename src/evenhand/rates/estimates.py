@@ -1,0 +1,92 @@
+"""Rates with their sampling error."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, ndtri
+
+from evenhand.rates.metrics import Metric, span
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import divide
+
+
+@dataclass(frozen=True)
+class Estimate(ABC):
+    """Observed rates, and their variance by the delta method."""
+
+    values: Array
+    variance: Array
+
+    @abstractmethod
+    def widths(self, alpha: float) -> tuple[Array, Array]:
+        """How far below and how far above the true rate may lie, each with error at most `alpha`."""
+
+
+@dataclass(frozen=True)
+class NormalEstimate(Estimate):
+    """Rates of unknown range. `row_variance` is what one more row of each outcome would add."""
+
+    row_variance: Array
+
+    def widths(self, alpha: float) -> tuple[Array, Array]:
+        """Normal limits. z^2 / 2 rows of each outcome are added, so that a group whose rows all
+        agree is not taken as certain."""
+        z = -ndtri(alpha)
+        width = z * np.sqrt(self.variance + z * z / 2 * self.row_variance)
+        return width, width
+
+
+@dataclass(frozen=True)
+class BoundedEstimate(Estimate):
+    """Rates from `lower` to `upper`. `inverse_effective_n` is one over Kish's effective sample size."""
+
+    inverse_effective_n: Array
+    lower: float
+    upper: float
+
+    def widths(self, alpha: float) -> tuple[Array, Array]:
+        """Clopper-Pearson limits, at the smaller of Kish's size and the one that the variance implies."""
+        extent = self.upper - self.lower
+        share = np.clip((self.values - self.lower) / (extent or 1), 0, 1)
+        inverse_n = divide(self.variance, share * (1 - share) * extent**2)
+        rows = divide(1.0, np.maximum(self.inverse_effective_n, inverse_n) * 1e9) * 1e9
+        below, above = (part - _lower_limit(part, rows, alpha) for part in (share, 1 - share))
+        return extent * below, extent * above
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Some fields of `Evidence`, which describes them."""
+
+    rows: Array
+    rates: Estimate
+    rest: Estimate | None = None
+    share: Array | None = None
+
+
+def _lower_limit(share: Array, rows: Array, alpha: float) -> Array:
+    hits = share * rows
+    return np.where(hits > 1e-9, betaincinv(np.maximum(hits, 1e-9), rows - hits + 1, alpha), 0.0)
+
+
+def from_influence(values: Array, influence: Array, weights: Array, squares: Array) -> Estimate:
+    """For a metric of unknown range. The other arguments are outcomes x groups."""
+    typical = divide(squares.sum(axis=0), weights.sum(axis=0)) ** 2
+    return NormalEstimate(
+        values, (squares * influence**2).sum(axis=0), typical * (influence**2).sum(axis=0)
+    )
+
+
+def from_counts(metric: Metric, weights: Array, squares: Array) -> Estimate:
+    """From outcomes x groups of the sums of weights and of squared weights."""
+    top, bottom = np.array(metric.numerator), np.array(metric.denominator)
+    denominator = bottom @ weights
+    values = divide(top @ weights, denominator, np.nan)
+    influence = divide(top[:, None] - bottom[:, None] * values, denominator, np.nan)
+    estimate = from_influence(values, influence, weights, squares)
+    least, most = span(metric)
+    if not np.isfinite(most - least):
+        return estimate
+    inverse_n = divide(divide(bottom**2 @ squares, denominator), denominator)
+    return BoundedEstimate(values, estimate.variance, inverse_n, least, most)

@@ -1,0 +1,85 @@
+"""Rates that a function of the user's computes."""
+
+import inspect
+from functools import cached_property
+
+import numpy as np
+
+from evenhand.inputs.weights import RowWeights
+from evenhand.rates.base import Linearization, Rates
+from evenhand.rates.counts import CountRates
+from evenhand.rates.estimates import Summary, from_influence
+from evenhand.rates.layouts import Groups
+from evenhand.rates.metrics import Metric
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import divide
+
+MAX_FUNCTION_GROUPS = 2_000
+
+
+class FunctionRates(Rates):
+    """A metric in OmniFair's form, called group by group.
+
+    Slopes come from adding a row of each outcome and calling again, not from the coefficients:
+    where those depend on the decisions (FOR, FDR), holding them fixed points the wrong way.
+    """
+
+    def __init__(
+        self, metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights
+    ) -> None:
+        super().__init__(metric, groups, labels, row_weights)
+        assert metric.coefficients is not None
+        self._function = metric.coefficients
+        self._weighted = "sample_weight" in inspect.signature(self._function).parameters
+        if not self._weighted and np.ptp(self.weights) > 0:
+            raise ValueError(
+                f"The rows are weighted, but the function of {metric.name} takes no sample_weight. "
+                "Add that parameter to it, or declare the metric by its numerator."
+            )
+        if len(groups) > MAX_FUNCTION_GROUPS:
+            raise ValueError(
+                f"{metric.name} is a function, called once a group, and {len(groups):,} groups is "
+                f"past the limit of {MAX_FUNCTION_GROUPS:,}. Declare it by its numerator."
+            )
+        self.slopes = [(1.0, 0.0), (0.0, 1.0)]
+
+    @cached_property
+    def _members(self) -> list[Array]:
+        return [*map(np.flatnonzero, self.groups.members()), np.arange(len(self.labels))]
+
+    def _value(self, labels: Array, decisions: Array, weights: Array) -> float:
+        extra = {"sample_weight": weights} if self._weighted else {}
+        try:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                c, c0 = self._function(labels.astype(int), decisions.astype(int), **extra)
+                value = float(np.sum(np.asarray(c, float) * (labels == decisions)) + c0)
+        except ZeroDivisionError:
+            return np.nan
+        return value if len(labels) and np.isfinite(value) else np.nan
+
+    def _probe(self, decisions: Array) -> tuple[Array, Array]:
+        values, influence = np.empty(len(self._members)), np.empty((4, len(self._members)))
+        for group, rows in enumerate(self._members):
+            columns = self.labels[rows], decisions[rows], self.weights[rows]
+            values[group] = self._value(*columns)
+            for outcome in range(4):
+                row = (outcome >= 2, bool(outcome % 2), 1.0)
+                influence[outcome, group] = self._value(*map(np.append, columns, row))
+        return values, np.nan_to_num(influence - values) * (1 + divide(1.0, self.size))
+
+    def linearize(self, decisions: Array) -> Linearization:
+        values, (tn, fp, fn, tp) = self._probe(decisions)
+        return Linearization(values, [fp - tn, tp - fn], self.size)
+
+    def influence(self, decisions: Array) -> Array:
+        return self._probe(decisions)[1]
+
+    def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
+        weights, squares, rows = self._tallies(decisions)
+        estimate = from_influence(values, self.influence(decisions), weights, squares)
+        return Summary(rows.sum(axis=0)[:-1].astype(int), estimate)
+
+
+def rates_of(metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights) -> Rates:
+    kind = CountRates if metric.coefficients is None else FunctionRates
+    return kind(metric, groups, labels, row_weights)

@@ -1,0 +1,210 @@
+"""How cells make up groups. Each layout is a linear map (sum) with its transpose (spread)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.utils.checks import Array
+
+MAX_GROUPS = 2_000_000
+"""The limit on the groups of one rule."""
+
+
+class Layout(Protocol):
+    @property
+    def cells(self) -> int: ...
+
+    def sum(self, per_cell: Array) -> Array:
+        """For each group, the total over its cells."""
+
+    def spread(self, per_group: Array) -> Array:
+        """For each cell, the total over the groups that hold it."""
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Each cell is a group."""
+
+    cells: int
+
+    def sum(self, per_cell: Array) -> Array:
+        return per_cell
+
+    def spread(self, per_group: Array) -> Array:
+        return per_group
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Any groups, as a sparse matrix of groups x cells."""
+
+    members: Any
+
+    @classmethod
+    def of_pairs(cls, group: Array, cell: Array, shape: tuple[int, int]) -> "Matrix":
+        return cls(sparse.csr_array((np.ones(len(cell)), (group, cell)), shape=shape))
+
+    @property
+    def cells(self) -> int:
+        return int(self.members.shape[1])
+
+    def sum(self, per_cell: Array) -> Array:
+        return np.asarray(self.members @ per_cell)
+
+    def spread(self, per_group: Array) -> Array:
+        return np.asarray(self.members.T @ per_group)
+
+
+@dataclass(frozen=True)
+class Orthants:
+    """Cells on a grid, and one more for rows below it. A group is the cells at or above a corner."""
+
+    shape: tuple[int, ...]
+    corners: Array
+
+    @property
+    def cells(self) -> int:
+        return prod(self.shape) + 1
+
+    def sum(self, per_cell: Array) -> Array:
+        grid = per_cell[:-1].astype(np.float64)
+        _accumulate(np.flip(grid.reshape(self.shape)))
+        return grid[self.corners]
+
+    def spread(self, per_group: Array) -> Array:
+        grid = np.zeros(self.cells)
+        grid[self.corners] = per_group
+        _accumulate(grid[:-1].reshape(self.shape))
+        return grid
+
+
+def _accumulate(grid: Array) -> None:
+    """Cumulative sums along every axis, in place."""
+    for axis, length in enumerate(grid.shape):
+        if axis == grid.ndim - 1 or length * length > grid.size:
+            np.cumsum(grid, axis=axis, out=grid)
+        else:  # adding whole slices is several times faster than a strided cumsum
+            slices = np.moveaxis(grid, axis, 0)
+            for index in range(1, length):
+                slices[index] += slices[index - 1]
+
+
+@dataclass(frozen=True)
+class Marginals:
+    """Cells placed in a cube whose last slot on each axis holds the total along that axis."""
+
+    shape: tuple[int, ...]
+    slot_of_cell: Array
+    slot_of_group: Array
+
+    @property
+    def cells(self) -> int:
+        return len(self.slot_of_cell)
+
+    def sum(self, per_cell: Array) -> Array:
+        cube = np.bincount(self.slot_of_cell, per_cell, prod(self.shape))
+        for view in self._axes(cube):
+            view[:, -1] = view[:, :-1].sum(axis=1)
+        return cube[self.slot_of_group]
+
+    def spread(self, per_group: Array) -> Array:
+        cube = np.zeros(prod(self.shape))
+        cube[self.slot_of_group] = per_group
+        for view in self._axes(cube):
+            view[:, :-1] += view[:, -1:]
+        return cube[self.slot_of_cell]
+
+    def _axes(self, cube: Array) -> list[Array]:
+        shape = self.shape
+        return [cube.reshape(prod(shape[:axis]), shape[axis], -1) for axis in range(len(shape))]
+
+
+@dataclass(frozen=True)
+class Union:
+    """Layouts over the same cells, each with the positions of its groups among all."""
+
+    cells: int
+    parts: Sequence[tuple[Layout, Array]]
+
+    def sum(self, per_cell: Array) -> Array:
+        totals = np.empty(sum(len(groups) for _, groups in self.parts))
+        for layout, groups in self.parts:
+            totals[groups] = layout.sum(per_cell)
+        return totals
+
+    def spread(self, per_group: Array) -> Array:
+        totals = np.zeros(self.cells)
+        for layout, groups in self.parts:
+            totals += layout.spread(per_group[groups])
+        return totals
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Groups of rows. Each row lies in one `cell`, and the `layout` makes `count` groups of the cells."""
+
+    layout: Layout
+    cell: Array
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def sum(self, per_row: Array) -> Array:
+        """The total of each group's rows, followed by the total of all rows."""
+        cells = np.bincount(self.cell, per_row, self.layout.cells)
+        return np.concatenate([self.layout.sum(cells), cells.sum(keepdims=True)])
+
+    def spread(self, per_group: Array) -> Array:
+        """For each row, the total over the groups that hold it. This is the transpose of `sum`."""
+        return self.layout.spread(per_group)[self.cell]
+
+    def members(self) -> Iterator[Array]:
+        """For each group in turn, the mask of its rows."""
+        positions = np.arange(self.count)
+        return (self.spread(1.0 * (positions == group)) > 0.5 for group in positions)
+
+    def take(self, rows: Array) -> "Groups":
+        return replace(self, cell=self.cell[rows])
+
+
+def check_groups(count: int, cause: str, remedy: str) -> None:
+    if count > MAX_GROUPS:
+        raise ValueError(f"{cause} {count:,} groups, past the limit of {MAX_GROUPS:,}. {remedy}")
+
+
+def joint_codes(codes: Array) -> tuple[Array, Array]:
+    """Number the distinct rows of a matrix of codes in sorted order: (number per row, those rows)."""
+    key, size = np.zeros(len(codes), np.int64), 1
+    for column in codes.T:
+        levels = int(column.max(initial=0)) + 2  # codes start at -1
+        if size * levels >= 1 << 62:
+            key, size = _compact(key, size)
+        key, size = key * levels + (column + 1), size * levels
+    key, size = _compact(key, size)
+    example = np.empty(size, np.intp)
+    example[key] = np.arange(len(key))
+    return key, codes[example]
+
+
+def _compact(key: Array, size: int) -> tuple[Array, int]:
+    if size > 4 * len(key):
+        used, key = np.unique(key, return_inverse=True)
+        return key, len(used)
+    occupied = np.bincount(key, minlength=size) > 0
+    return (np.cumsum(occupied) - 1)[key], int(occupied.sum())
+
+
+def first_of_each(layout: Layout, occupied: Array) -> Array:
+    """Positions of the groups that hold other occupied cells than every earlier group.
+
+    Groups are compared by two sums of random whole numbers, which floats hold exactly.
+    """
+    draws = np.random.default_rng(0).integers(1, 2**53 // len(occupied), (2, len(occupied)))
+    first, second = (layout.sum((draw * occupied).astype(np.float64)) for draw in draws)
+    key = first.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + second.astype(np.uint64)
+    return np.sort(np.unique(key, return_index=True)[1])

@@ -1,0 +1,183 @@
+"""Metrics: ratios of two weighted sums of a group's confusion counts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import Any, ClassVar
+
+from evenhand.utils.checks import check_choice, check_number, nearest
+
+OUTCOMES = ("tn", "fp", "fn", "tp")
+"""The confusion counts, in the order 2 * label + decision."""
+
+EVERYONE = dict.fromkeys(OUTCOMES, 1)
+
+
+@dataclass(frozen=True)
+class LostFunction:
+    """Stands for a function of which a model archive kept only the name."""
+
+    name: str
+
+    @property
+    def __name__(self) -> str:
+        return self.name
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        raise ValueError(
+            f"A model archive keeps only the name of the function {self.name!r}. To audit, score "
+            "or refit, declare the rule or the estimator again with the function itself."
+        )
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Metric:
+    """A rate of a group: sum(numerator[k] * count[k]) / sum(denominator[k] * count[k]).
+
+    The counts k are "tp", "fp", "tn" and "fn"; the denominator defaults to all of the group's rows.
+
+    Or, in OmniFair's form, `coefficients(y_true, y_pred)` takes a group's 0/1 labels and decisions
+    and returns `(c, c0)`, and the rate is sum(c * (y_pred == y_true)) + c0. To be used with sample
+    weights, the function must also take `sample_weight`.
+    """
+
+    name: str
+    numerator: tuple[float, ...]
+    denominator: tuple[float, ...]
+    coefficients: Callable[..., Any] | None
+
+    task: ClassVar = "classification"
+    """The name of the task whose outcomes the metric counts."""
+    kind: ClassVar = "a metric of decisions"
+    unit: ClassVar = "rows"
+    """What the size of a group is counted in."""
+    counted: ClassVar = "rows in the denominator"
+    """What a group needs in order to have a rate."""
+
+    def __init__(
+        self,
+        name: str,
+        numerator: Mapping[str, float] | None = None,
+        denominator: Mapping[str, float] | None = None,
+        *,
+        coefficients: Callable[..., Any] | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"A metric's name must be a text, got {name!r}.")
+        if coefficients is None:
+            top = _weights("numerator", numerator, -inf)
+            bottom = _weights("denominator", EVERYONE if denominator is None else denominator, 0)
+        elif callable(coefficients) and numerator is None and denominator is None:
+            top = bottom = ()
+        else:
+            raise TypeError("Give a metric either a numerator or a function as coefficients.")
+        vars(self).update(name=name, numerator=top, denominator=bottom, coefficients=coefficients)
+
+    def __repr__(self) -> str:
+        if BUILT_IN.get(self.name) == self:
+            return repr(self.name)
+        if self.coefficients is not None:
+            return f"Metric({self.name!r}, coefficients={function_name(self.coefficients)})"
+        return (
+            f"Metric({self.name!r}, {by_outcome(self.numerator)}, {by_outcome(self.denominator)})"
+        )
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class PairMetric(Metric):
+    """The share of a group's pairs that a ranking puts in the wrong order.
+
+    A pair is two documents of one query with different labels, and belongs to the groups of the
+    better one. Seen as a row with label 1 that is decided 1 when in order, this is its false
+    negative rate. With `cross`, only pairs whose worse document is outside the group count.
+    """
+
+    cross: bool
+
+    task, kind, unit, counted = "ranking", "a ranking metric", "queries", "pairs"
+
+    def __init__(self, name: str, cross: bool) -> None:
+        super().__init__(name, {"fn": 1}, {"tp": 1, "fn": 1})
+        vars(self).update(cross=cross)
+
+
+def by_outcome(weights: tuple[float, ...]) -> dict[str, float]:
+    return {outcome: weight for outcome, weight in zip(OUTCOMES, weights, strict=True) if weight}
+
+
+def _weights(argument: str, given: Any, least: float) -> tuple[float, ...]:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{argument} must be a dict such as {{'fp': 1, 'fn': 5}}, got {given!r}.")
+    for key in given:
+        check_choice(f"{argument} key", key, OUTCOMES)
+    weights = tuple(check_number(f"{argument}[{k!r}]", given.get(k, 0), least) for k in OUTCOMES)
+    if not any(weights):
+        raise ValueError(f"{argument} needs at least one weight that is not 0, got {given!r}.")
+    return weights
+
+
+def span(metric: Metric) -> tuple[float, float]:
+    """The lowest and highest value that the metric can take."""
+    if metric.coefficients is not None:
+        return -inf, inf
+    pairs = zip(metric.numerator, metric.denominator, strict=True)
+    ends = [top / bottom if bottom else top * inf for top, bottom in pairs if top or bottom]
+    return min(ends), max(ends)
+
+
+def denominator_moves(metric: Metric) -> bool:
+    """Whether the denominator depends on the decisions, as that of precision does."""
+    return metric.denominator[0::2] != metric.denominator[1::2]
+
+
+def conditions_on_label(metric: Metric) -> bool:
+    """Whether the denominator depends on the label alone or with the decision, as recall's does."""
+    return metric.denominator[:2] != metric.denominator[2:]
+
+
+def reads_labels(metric: Metric) -> bool:
+    parts = (metric.numerator, metric.denominator)
+    return metric.coefficients is not None or any(part[:2] != part[2:] for part in parts)
+
+
+def depends_on_positive(metric: Metric) -> bool:
+    """Whether swapping the two classes would change the metric."""
+    parts = (metric.numerator, metric.denominator)
+    return metric.coefficients is not None or any(part != part[::-1] for part in parts)
+
+
+BUILT_IN = {
+    metric.name: metric
+    for metric in (
+        Metric("selection_rate", {"tp": 1, "fp": 1}),
+        Metric("error_rate", {"fp": 1, "fn": 1}),
+        Metric("accuracy", {"tp": 1, "tn": 1}),
+        Metric("true_positive_rate", {"tp": 1}, {"tp": 1, "fn": 1}),
+        Metric("recall", {"tp": 1}, {"tp": 1, "fn": 1}),
+        Metric("false_positive_rate", {"fp": 1}, {"fp": 1, "tn": 1}),
+        Metric("true_negative_rate", {"tn": 1}, {"fp": 1, "tn": 1}),
+        Metric("false_negative_rate", {"fn": 1}, {"tp": 1, "fn": 1}),
+        Metric("precision", {"tp": 1}, {"tp": 1, "fp": 1}),
+        Metric("false_discovery_rate", {"fp": 1}, {"tp": 1, "fp": 1}),
+        Metric("false_omission_rate", {"fn": 1}, {"tn": 1, "fn": 1}),
+        Metric("f1", {"tp": 2}, {"tp": 2, "fp": 1, "fn": 1}),
+        PairMetric("pairwise_error", cross=True),
+        PairMetric("marginal_pairwise_error", cross=False),
+    )
+}
+
+
+def as_metric(metric: Any) -> Metric:
+    if isinstance(metric, Metric):
+        return metric
+    if callable(metric):
+        return Metric(function_name(metric), coefficients=metric)
+    if not isinstance(metric, str):
+        raise TypeError(f"metric must be a name, a Metric or a function, got {metric!r}.")
+    if metric not in BUILT_IN:
+        raise ValueError(f"metric={metric!r} is unknown. {nearest(metric, BUILT_IN)}")
+    return BUILT_IN[metric]

@@ -1,0 +1,96 @@
+"""Pairwise errors of groups, as rates over the classes of pairs."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.inputs.weights import RowWeights
+from evenhand.rates.base import Linearization
+from evenhand.rates.counts import WeightedRates
+from evenhand.rates.layouts import Groups, Matrix
+from evenhand.rates.metrics import Metric
+from evenhand.rates.pairs import Pairs
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import divide
+
+
+def _ratio(top: Array, bottom: Array) -> Array:
+    return np.asarray(top / np.where(bottom > 0, bottom, 1))
+
+
+class PairScope(NamedTuple):
+    """Which pairs a rule's rates count.
+
+    `members` is groups x cells. With `cross`, only pairs whose worse document is outside the group
+    count. There are `rates` rates: with `per_query` the same number for each query, and otherwise
+    one for each group.
+    """
+
+    members: Array
+    cross: bool
+    per_query: bool
+    rates: int
+
+
+class PairRates(WeightedRates):
+    """Pairwise errors in each query, or their weighted mean over the queries that define them."""
+
+    def __init__(
+        self,
+        metric: Metric,
+        scope: PairScope,
+        pairs: Pairs,
+        query_weights: Array,
+        row_weights: RowWeights,
+    ) -> None:
+        members, cross, per_query, rates = scope
+        self._averaged, classes = not per_query, len(pairs.weight)
+        self.strata_present = np.flatnonzero(query_weights) if per_query else None
+        inside = members[:, pairs.better] & ~(members[:, pairs.worse] & cross)
+        group, row = np.nonzero(np.vstack([inside, np.ones(classes, bool)]))
+        width = len(inside) + 1
+        slot = pairs.query[row] * width + group
+        self._each = sparse.csr_array(
+            (pairs.weight[row], (slot, row)), (len(query_weights) * width, classes)
+        )
+        self._pairs = self._each.sum(axis=1).reshape(-1, width)
+        """Queries x groups, with a last column for all of a query's pairs."""
+        self._query_weights = query_weights[:, None] * (self._pairs > 0)
+
+        if self._averaged:
+            # Each query counts alike in a group, however small the group's part of its pairs.
+            part = _ratio(self._pairs, self._pairs[:, -1:])
+            usual = _ratio(part.sum(axis=0), (part > 0).sum(axis=0))
+            factor, rate, kept = usual[group] / part.ravel()[slot], group, group < rates
+        else:
+            block = rates // len(query_weights)
+            factor, rate, kept = np.ones(len(row)), pairs.query[row] * block + group, group < block
+        layout = Matrix(sparse.csr_array((factor[kept], (rate[kept], row[kept])), (rates, classes)))
+        groups = Groups(layout, np.arange(classes), rates)
+        super().__init__(metric, groups, np.ones(classes, bool), row_weights)
+        counts = np.bincount(slot, pairs.count[row], self._pairs.size).reshape(-1, width)
+        self._counts = counts[:, : -1 if self._averaged else block].astype(int)
+
+    def costs(self, prices: Array, at: Linearization, proba: Array | None = None) -> Array:
+        """A reading of other queries says nothing of these, whose multipliers are scaled as theirs."""
+        if not self._averaged:
+            theirs, ours = (int(np.count_nonzero(size[:-1])) for size in (at.size, self.size))
+            prices = prices * (theirs / max(ours, 1))
+        return super().costs(prices, replace(at, factors=[self._fixed_scale], size=self.size))
+
+    def counted(self, decisions: Array) -> Array:
+        """Queries, or each query's pairs."""
+        return (self._counts > 0).sum(axis=0) if self._averaged else self._counts.ravel()
+
+    def variances(self, decisions: Array) -> tuple[Array, Array]:
+        if not self._averaged:  # that of an AUC of 1/2, with as many better documents as worse ones
+            variance = np.append(divide(1 / 6, np.sqrt(self._counts)), 0.0)
+            return variance, 0 * variance
+        wrong = (self._each @ (1 - decisions)).reshape(self._pairs.shape)
+        each = _ratio(wrong, self._pairs)
+        shares = divide(self._query_weights, self._query_weights.sum(axis=0))
+        mean = (shares * each).sum(axis=0)
+        grain = (shares**2).sum(axis=0) ** 2 * (mean**2 + (1 - mean) ** 2)
+        return 2 * (shares**2 * (each - mean) ** 2).sum(axis=0), 2 * grain

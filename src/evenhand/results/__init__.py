@@ -1,0 +1,1 @@
+"""The objects that users get back: audits, results and frontiers."""

@@ -1,1 +1,0 @@
-"""Immutable declarations: metrics, groupings and rules. They hold no rows."""

@@ -1,0 +1,1 @@
+"""The Boosting solver."""

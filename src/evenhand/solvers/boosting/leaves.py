@@ -1,0 +1,148 @@
+"""The finish of a boosting run: small changes of leaf values that close what violations remain.
+
+Each step prices the violated constraints, regresses the costs of the training rows near the
+threshold on the leaves, and goes as far along that direction as the judged rows call for. The
+judged rows thus set only the prices and one step length, as they do while boosting.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.learners.base import Run
+from evenhand.solvers.base import Problem
+from evenhand.solvers.selection import Iterate
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import inverse
+
+MAX_TREES = 30
+MAX_ENTRIES = 10_000_000
+"""A limit on rows x trees, which bounds the memory and the time of a step."""
+MAX_STEPS = 200
+MOMENTUM = 0.7
+STRIDES = (0.25, 0.5, 1.0, 2.0, 4.0)
+
+
+@dataclass(frozen=True)
+class Scores:
+    trees: int
+    train: Array
+    validation: Array
+
+
+def refit_leaves(problem: Problem, run: Run, start: Scores) -> tuple[dict[int, Array], Iterate]:
+    """Changes to the leaves of the last trees, and the record of the model with them."""
+    count = min(
+        start.trees,
+        MAX_TREES,
+        max(MAX_ENTRIES // int(problem.train.constraints.row_weights.rows), 5),
+    )
+    first = start.trees - count
+    leaves = run.leaves(first, start.trees)
+    widest = np.maximum(*(part.max(axis=0, initial=0) for part in leaves))
+    ends = np.cumsum(problem.train.rows.allreduce(widest + 1).astype(int))
+    search = _Search(problem, start, *(_indicators(part, ends) for part in leaves))
+    best, change, since = search.iterate, search.change, 0
+    least = (np.inf, 0.0) if best.constant else search.distance
+    patience = 25 if len(problem.validation.constraints) < 100_000 else 3
+    for _ in range(min(MAX_STEPS, 8 * patience)):
+        if not search.step():
+            break
+        since += 1
+        if search.distance < least and not search.iterate.constant:
+            since *= sum(search.distance) > 0.9 * sum(least)
+            best, change, least = search.iterate, search.change, search.distance
+        if not any(least) or since >= patience:
+            break
+    return dict(enumerate(np.split(change, ends[:-1]), first)), best
+
+
+def _indicators(leaves: Array, ends: Array) -> Any:
+    """Rows x leaves of all the trees."""
+    columns = (leaves + np.append(0, ends[:-1]).astype(leaves.dtype)).ravel()
+    starts = np.arange(0, leaves.size + 1, leaves.shape[1], dtype=np.int32)
+    return sparse.csr_array((np.ones(leaves.size), columns, starts), (len(leaves), ends[-1]))
+
+
+class _Search:
+    def __init__(self, problem: Problem, start: Scores, train: Any, validation: Any) -> None:
+        self._problem, self._constraints = problem, problem.validation.constraints
+        self._train_leaves, self._judged_leaves = train, validation
+        self._train, self._judged = start.train, start.validation
+        self._width = 0.5 * float(np.clip(problem.train.rows.std(start.train), 1e-3, 1))
+        self._multipliers = np.zeros(len(self._constraints))
+        self._errors = self._constraints.standard_errors(
+            problem.validation.outcomes(start.validation)
+        )
+        self._margins = problem.margins(self._errors)
+        self.change = np.zeros(train.shape[1])
+        self._look()
+
+    def _look(self) -> None:
+        evaluation = self._problem.validation.evaluate(self._judged)
+        self._at = evaluation.point
+        self.distance = self._problem.infeasibility(self._at, self._errors)
+        self.iterate = Iterate.of(evaluation, 2 * self.distance[1])
+
+    def _nearness(self, scores: Array) -> Array:
+        return 1 / (1 + (scores / self._width) ** 2)
+
+    def step(self) -> bool:
+        """Move once. False if nothing shows a way forward."""
+        constraints, at = self._constraints, self._at
+        train, validation = self._problem.train, self._problem.validation
+        violations = constraints.violations(at, self._margins)
+        gain = inverse(constraints.squared_slopes(constraints.row_weights.squared_weight_ratio, at))
+        prices = constraints.project(MOMENTUM * self._multipliers + gain * violations, gain)
+        self._multipliers = prices
+
+        near = self._nearness(self._train) + 0.02
+        costs = train.rows.distribute(train.constraints.costs(prices, at))
+        pull, weight = (
+            train.rows.allreduce(self._train_leaves.T @ part) for part in (costs * near, near)
+        )
+        direction = -pull / (weight + 1)
+        moves = self._judged_leaves @ direction
+        density = self._nearness(self._judged) / (np.pi * self._width)
+        costs = validation.rows.distribute(constraints.costs(prices, at))
+        slope, squares, rows = validation.rows.allreduce(
+            np.array([-(costs * density) @ moves, moves @ moves, len(moves)])
+        )
+        if not squares:
+            return False
+        newton = prices @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
+        length = self._length(moves, min(newton, 2 * self._width / np.sqrt(squares / rows)), gain)
+
+        self.change = self.change + length * direction
+        self._train = self._train + length * (self._train_leaves @ direction)
+        self._judged = self._judged + length * moves
+        self._look()
+        return True
+
+    def _length(self, moves: Array, guess: float, gain: Array) -> float:
+        """About the shortest step that meets the rules; failing that, the one that gets nearest."""
+        constraints, distances, short = self._constraints, [], 0.0
+        for stride in STRIDES:
+            at = self._problem.validation.evaluate(self._judged + stride * guess * moves).point
+            worst, missing = self._problem.infeasibility(at, self._errors)
+            if not worst and not missing:
+                return (
+                    stride * guess
+                    if self._problem.margin
+                    else self._shortest(moves, short, stride * guess)
+                )
+            pressure = constraints.project(gain * constraints.violations(at, self._margins), gain)
+            distances.append((worst == np.inf, pressure**2 @ inverse(gain), stride * guess))
+            short = stride * guess
+        return min(distances)[2]
+
+    def _shortest(self, moves: Array, short: float, enough: float) -> float:
+        for _ in range(4):
+            middle = (short + enough) / 2
+            at = self._problem.validation.evaluate(self._judged + middle * moves).point
+            short, enough = (
+                (short, middle) if self._constraints.worst(at) <= 0 else (middle, enough)
+            )
+        return enough

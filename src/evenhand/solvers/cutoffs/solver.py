@@ -1,0 +1,76 @@
+"""A cutoff for each cell of the groups, on the scores of a model that stays as it is."""
+
+from typing import Any
+
+import numpy as np
+
+from evenhand.models.cutoffs import CellCutoffs, joint_cell_codes
+from evenhand.rates.layouts import joint_codes
+from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.cutoffs.program import CutoffProgram
+from evenhand.solvers.data import Evaluation
+from evenhand.solvers.loop import Candidate, SolverLoop
+from evenhand.solvers.selection import best, history_of
+from evenhand.solvers.unconstrained import Unconstrained
+from evenhand.utils.checks import Array
+
+MAX_ATTEMPTS = 12
+ROUNDING_LOSS = 0.001
+
+
+class Cutoffs(Solver):
+    """Sets a cutoff per cell on the judged rows, by a linear program. Needs the groups to decide.
+
+    Wrap a model that is already trained in `FrozenEstimator`; any other is first fitted as it is.
+    """
+
+    needs_groups = True
+
+    def obstacle(self, estimator: Any) -> str | None:
+        return Unconstrained().obstacle(estimator)
+
+    def solve(self, problem: Problem) -> Solution:
+        validation, plain = problem.validation, Unconstrained().solve(problem)
+        scores = plain.model.scores(validation.features)
+        fixed = (rule.form.comparison.groups for rule in validation.constraints.rules)
+        groupings = list(dict.fromkeys(by for by in fixed if by.source is not None))
+        cell, cells = joint_codes(joint_cell_codes(groupings, validation.sensitive, len(scores)))
+        loop = _Attempts(problem, scores, cell)
+        loop.run()
+        chosen = best(loop.iterates)
+        cutoffs, history = (
+            CellCutoffs(groupings, cells, loop.kept[chosen]),
+            history_of(loop.iterates, chosen),
+        )
+        return Solution(plain.model, plain.n_fits, history, loop.multipliers, None, scores, cutoffs)
+
+
+class _Attempts(SolverLoop):
+    """Solve, round and evaluate. Where rounding broke a rule or cost accuracy, solve again in whole
+    numbers if the program is small, and then ever further inside the broken bounds."""
+
+    def __init__(self, problem: Problem, scores: Array, cell: Array) -> None:
+        super().__init__(problem, MAX_ATTEMPTS)
+        self._scores, self._cell = scores, cell
+        self._program = CutoffProgram(problem.validation, scores, cell)
+        self._latest = problem.validation.evaluate(scores)
+        self._tightened = np.zeros(len(problem.validation.constraints))
+
+    def primal(self) -> Candidate:
+        margins = self.problem.margin * self._latest.standard_errors + self._tightened
+        cutoffs, self.multipliers, self._unrounded = self._program.solve(
+            self._latest, margins, bool(self.iterates)
+        )
+        return Candidate(self._scores - cutoffs[self._cell], lambda: cutoffs)
+
+    def dual(self, steering: Evaluation) -> float:
+        self._latest = steering
+        if self._unrounded < np.inf and self.iterates:
+            self._tightened += np.maximum(steering.data.constraints.violations(steering.point), 0)
+        return 0.0
+
+    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+        iterate, attempts = self.iterates[-1], len(self.iterates)
+        if iterate.met and (attempts > 1 or iterate.loss <= self._unrounded + ROUNDING_LOSS):
+            return True
+        return self._unrounded == np.inf and attempts > 3

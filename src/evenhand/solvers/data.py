@@ -1,0 +1,138 @@
+"""Rows under rules, as a solver sees them. Each task says how their scores become outcomes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from evenhand.constraints.system import Constraints, Linearizations
+from evenhand.inputs.tables import Table
+from evenhand.learners.base import Objective, TrainingData
+from evenhand.learners.stopping import EarlyStopping
+from evenhand.multipliers.controller import ThresholdDensity, threshold_density
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import dot
+
+
+class RowMap:
+    """How the learner's rows lie in the rows of the constraints. Here they are the same rows.
+
+    A backend that shards the rows has constraints on the totals of all workers, and overrides
+    each method with a sum across them. `labels` and `weights` are those of the constraints' rows.
+    """
+
+    occupied: Array | slice = slice(None)
+    """The rows of the constraints that stand for any of the learner's."""
+
+    def __init__(self, labels: Array, weights: Array) -> None:
+        self.labels, self.weights = labels, weights
+
+    def allreduce(self, totals: Array) -> Array:
+        """Totals over the learner's rows here, added to those of any other workers."""
+        return totals
+
+    def total(self, per_row: Array) -> Array:
+        """For each row of the constraints, the sum over the learner's rows."""
+        return per_row
+
+    def mean(self, per_row: Array) -> Array:
+        """For each row of the constraints, the weighted mean over the learner's rows."""
+        return per_row
+
+    def distribute(self, amounts: Array) -> Array:
+        """An amount for each row of the constraints, shared out among the learner's rows by weight."""
+        return amounts
+
+    def density(self, scores: Array) -> ThresholdDensity:
+        return threshold_density(scores)
+
+    def std(self, scores: Array) -> float:
+        """The standard deviation of the scores of all workers."""
+        sums = np.array([len(scores), scores.sum(dtype=float), dot(scores, scores)])
+        count, first, second = self.allreduce(sums)
+        return float(np.sqrt(max(second / count - (first / count) ** 2, 0)))
+
+
+@dataclass(frozen=True)
+class ConstrainedData(TrainingData, ABC):
+    """Training or validation rows with the rules bound to them: a task's side of a `Problem`.
+
+    Scores have an entry for each of the learner's rows. Outcomes and signed weights have one for
+    each row of the constraints, which may stand for many.
+    """
+
+    constraints: Constraints
+    rows: RowMap
+    sensitive: Table | None
+    raw: Table
+    """The features as the user gave them, before any step of a pipeline."""
+
+    has_threshold: ClassVar[bool]
+    """Whether an outcome depends only on its own row's score, and on that only through its sign."""
+
+    @abstractmethod
+    def outcomes(self, scores: Array) -> Array:
+        """What the rules count, from 0 to 1."""
+
+    @abstractmethod
+    def density(self, scores: Array) -> ThresholdDensity:
+        """How readily the outcomes follow a change of the scores."""
+
+    @abstractmethod
+    def loss(self, outcomes: Array) -> float:
+        """The weighted share of outcomes that are wrong."""
+
+    @abstractmethod
+    def is_constant(self, outcomes: Array) -> bool:
+        """Whether the model tells no rows apart."""
+
+    @abstractmethod
+    def plain_weights(self, weights: Array) -> Array:
+        """The signed weights without rules, from the weights of the learner's rows in its loss."""
+
+    @abstractmethod
+    def objective(self, signed: Array) -> Objective:
+        """The smooth loss of these signed weights, for a booster."""
+
+    @abstractmethod
+    def descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
+        """The same, as the numbered steps of a network's training loop."""
+
+    def stopping_loss(self, stopping: EarlyStopping, evaluation: "Evaluation") -> float:
+        """What early stopping watches."""
+        return self.loss(evaluation.outcomes)
+
+    def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
+        """What ranks the models that miss the rules, if their worst violation should not."""
+        return None
+
+    def evaluate(self, scores: Array) -> "Evaluation":
+        outcomes = self.outcomes(scores)
+        return Evaluation(self, scores, outcomes, self.constraints.linearize(outcomes))
+
+    def signed_weights(self, plain: Array, multipliers: Array, point: Linearizations) -> Array:
+        """The Lagrangian as a weighted classification, with label [d < 0] and weight |d|.
+
+        Outcome 1 in row i adds d_i = plain_i + n cost_i to n times the Lagrangian, where
+        plain_i = w_i (1 - 2 y_i). These are the weights of OmniFair (Zhang et al. 2021).
+        """
+        signed = self.constraints.costs(self.constraints.row_weights.rows * multipliers, point)
+        signed += plain
+        return signed
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A model's scores of some rows, with their outcomes and the rules' rates."""
+
+    data: ConstrainedData
+    scores: Array
+    outcomes: Array
+    point: Linearizations
+
+    @cached_property
+    def standard_errors(self) -> Array:
+        return self.data.constraints.standard_errors(self.outcomes)

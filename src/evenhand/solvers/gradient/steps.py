@@ -1,0 +1,116 @@
+"""Simultaneous steps of a network and its multipliers, with checkpoints."""
+
+from dataclasses import astuple
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+
+from evenhand.learners.base import draw_seed
+from evenhand.multipliers.modules import seeded
+from evenhand.solvers.base import Problem, Solution
+from evenhand.solvers.data import Evaluation
+from evenhand.solvers.loop import Candidate
+from evenhand.solvers.mixing import MixingLoop
+from evenhand.solvers.selection import Iterate, margin_penalty
+from evenhand.torch.descent import PLAIN, Ascent, sampled, weights_of
+from evenhand.torch.loop import Loop
+
+SNAPSHOTS, CHECKPOINTS = 200, 20
+MOVABLE = ("device", "checkpoint")
+
+
+def train_network(settings: Any, problem: Problem) -> Solution:
+    """`settings` is the `Gradient` solver."""
+    own = problem.estimator.random_state
+    seed = problem.seed if own is None else draw_seed(own)
+    with seeded(seed):
+        loop = _Steps(settings, problem, seed)
+        loop.run()
+        return loop.solution(loop.network.model, 1, loop.multipliers)
+
+
+class _Steps(MixingLoop):
+    """A round is a stretch of steps of both players, so that there are about `SNAPSHOTS` rounds."""
+
+    def __init__(self, settings: Any, problem: Problem, seed: int) -> None:
+        train, validation, every = problem.train, problem.validation, settings.every
+        self._settings, self._seed = settings, seed
+        self.network = network = Loop(problem.estimator, train.features, seed)
+        self._steps = range(problem.estimator.steps)
+        self._stretch = every * -(-len(self._steps) // (every * SNAPSHOTS))
+        kind = settings.iterate if len(validation.constraints) else "last"
+        super().__init__(problem, len(self._steps[:: self._stretch]), kind)
+        self._validation = (
+            network.rows if validation is train else network.inputs(validation.features)
+        )
+        self._plain = train.plain_weights(train.weights)
+        self.multipliers = self._margins = np.zeros(len(validation.constraints))
+        model, constraints = settings.multiplier_model, problem.steering.constraints
+        self._ascent = Ascent(
+            model, constraints, network, settings.optimizer, settings.learning_rate
+        )
+        self._path = None if settings.checkpoint is None else Path(settings.checkpoint)
+        if self._path and self._path.exists():
+            record = self._ascent.resume(self._path, self._fingerprint)
+            self.iterates = [Iterate(*fields) for fields in record["iterates"]]
+            self.kept, self.multipliers = record["kept"], np.array(record["multipliers"])
+
+    def primal(self) -> Candidate:
+        problem, network, train = self.problem, self.network, self.problem.train
+        steering, constraints = problem.steering, problem.steering.constraints
+        rows = network.rows if steering is train else self._validation
+        descend = train.descent(network, self._plain)
+        steps = self._steps[len(self.iterates) * self._stretch :][: self._stretch]
+        for step in steps:
+            if len(constraints) and step % self._settings.every == 0:
+                now = steering.evaluate(network.scores(rows))
+                if step == steps.start:
+                    self._margins = problem.margins(now.standard_errors, self.multipliers)
+                sample = sampled(len(constraints), self._settings.sample, self._seed, step)
+                self.multipliers = self._ascent.step(
+                    constraints.violations(now.point, self._margins), sample
+                )
+                descend = train.descent(
+                    network, train.signed_weights(self._plain, self.multipliers, now.point)
+                )
+            descend(step)
+        scores = network.scores(self._validation)
+        return Candidate(
+            scores, partial(weights_of, network), partial(network.scores, network.rows)
+        )
+
+    def dual(self, steering: Evaluation) -> float:
+        """The multipliers have moved along with the network already."""
+        violations = steering.data.constraints.violations(steering.point, self._margins)
+        missed = self.problem.margin_violation(steering.point, steering.standard_errors)
+        return margin_penalty(self.multipliers, violations, missed)
+
+    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+        done = len(self.iterates)
+        if self._path and (done % max(self.rounds // CHECKPOINTS, 1) == 0 or done == self.rounds):
+            record = {"iterates": list(map(astuple, self.iterates)), "kept": self.kept}
+            self._ascent.save(
+                self._path, self._fingerprint, record | {"multipliers": self.multipliers.tolist()}
+            )
+        return False
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        """A digest of all that shapes the run, but for the device and the checkpoint's own path."""
+        problem, validation = self.problem, self.problem.validation
+        settings = [
+            {
+                k: v
+                for k, v in part.get_params().items()
+                if isinstance(v, PLAIN | tuple | list) and k not in MOVABLE
+            }
+            for part in (problem.estimator, self._settings)
+        ]
+        rules = [(str(rule.rule), rule.rates.groups.cell) for rule in validation.constraints.rules]
+        features = [rows.cpu().numpy() for rows in (self.network.rows, self._validation)]
+        data = [*features, self._plain, validation.labels, validation.weights]
+        players = self._ascent.signature(), type(self._settings.multiplier_model).__name__
+        return str(joblib.hash((settings, rules, data, players, problem.margin, self._seed)))

@@ -1,0 +1,67 @@
+"""The outer loop of every solver, and its store of iterates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from evenhand.solvers.base import Problem
+from evenhand.solvers.data import Evaluation
+from evenhand.solvers.selection import Iterate
+from evenhand.utils.checks import Array
+
+
+class Candidate(NamedTuple):
+    """The model of one round. The functions are called only if their results are needed."""
+
+    scores: Array
+    """Of the validation rows."""
+    keep: Callable[[], Any]
+    """Returns what it takes to have this model again."""
+    train_scores: Callable[[], Array] | None = None
+
+
+class SolverLoop(ABC):
+    """Rounds of a primal step, which gives a model, and a dual step, which answers its violations.
+
+    `iterates` has the record of every round. `kept` has, by round, what it takes to have those
+    models again that may still be chosen.
+    """
+
+    def __init__(self, problem: Problem, rounds: int) -> None:
+        self.problem, self.rounds = problem, rounds
+        self.iterates: list[Iterate] = []
+        self.kept: dict[int, Any] = {}
+
+    @abstractmethod
+    def primal(self) -> Candidate:
+        """Train under the current multipliers."""
+
+    @abstractmethod
+    def dual(self, steering: Evaluation) -> float:
+        """Answer the model's violations on the steering rows, and return its margin penalty."""
+
+    def worth_keeping(self, rounds: list[int]) -> list[int]:
+        """Of the rounds whose models are at hand, those that may still be chosen."""
+        return rounds
+
+    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+        """Called at the end of each round: whether to stop before all rounds are done."""
+        return False
+
+    def step(self) -> bool:
+        """Run one round. Returns whether it is to be the last."""
+        problem, candidate, now = self.problem, self.primal(), len(self.iterates)
+        steering = validation = problem.validation.evaluate(candidate.scores)
+        if problem.steering is not problem.validation:
+            assert candidate.train_scores is not None
+            steering = problem.steering.evaluate(candidate.train_scores())
+        self.iterates.append(Iterate.of(validation, self.dual(steering)))
+        kept = self.worth_keeping([*self.kept, now])
+        self.kept = {at: candidate.keep() if at == now else self.kept[at] for at in kept}
+        last = self.finished(validation, steering)
+        problem.progress(now + 1, self.rounds)
+        return last
+
+    def run(self) -> None:
+        while len(self.iterates) < self.rounds and not self.step():
+            pass

@@ -1,0 +1,106 @@
+"""The models along a run of a two-player game, and the ways to make one model of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linprog
+
+from evenhand.models.base import Model
+from evenhand.models.mixtures import MixtureModel, RowHash, mixed
+from evenhand.solvers.base import Problem, Solution
+from evenhand.solvers.loop import SolverLoop
+from evenhand.solvers.selection import Iterate, balanced, best, history_of
+from evenhand.utils.checks import Array, check_choice
+
+KINDS = ("best", "balanced", "last", "mixture", "shrunk")
+MAX_ROWS = 5_000
+"""The most constraints that enter the linear program: the most violated ones."""
+ATTEMPTS = 8
+
+
+class MixingLoop(SolverLoop):
+    """A loop whose model is one of its iterates, or a mixture of them, as `kind` says."""
+
+    def __init__(self, problem: Problem, rounds: int, kind: str) -> None:
+        super().__init__(problem, rounds)
+        check_choice("iterate", kind, KINDS)
+        moving = [
+            rule.rule for rule in problem.validation.constraints.rules if not rule.rates.linear
+        ]
+        if kind == "shrunk" and moving:
+            raise ValueError(
+                f"iterate='shrunk' needs rates that are linear in the decisions, and the rule "
+                f"'{moving[0]}' has others. Use iterate='best'."
+            )
+        self._kind = kind
+
+    def worth_keeping(self, rounds: list[int]) -> list[int]:
+        if self._kind == "best":
+            return [best(self.iterates)]
+        return rounds[-1:] if self._kind == "last" else rounds
+
+    def solution(self, build: Callable[[Any], Model], n_fits: int, multipliers: Array) -> Solution:
+        if self._kind == "balanced":
+            chosen = balanced(self.iterates)
+            self.kept = {chosen: self.kept[chosen]}
+        models = [build(kept) for kept in self.kept.values()]
+        if len(models) == 1:
+            return Solution(models[0], n_fits, history_of(self.iterates, *self.kept), multipliers)
+        validation = self.problem.validation
+        row_hash = RowHash.for_rows(validation.raw, self.problem.seed)
+        weights = np.full(len(models), 1 / len(models))
+        if self._kind == "shrunk":
+            decisions = np.array([model.scores(validation.features) > 0 for model in models])
+            weights = self._shrink(decisions, row_hash.of(validation.raw))
+        used = np.flatnonzero(weights)
+        history = history_of(self.iterates, *used.tolist())
+        if len(used) == 1:
+            return Solution(models[used[0]], n_fits, history, multipliers)
+        model = MixtureModel([models[position] for position in used], weights[used])
+        return Solution(model, n_fits, history, multipliers, row_hash=row_hash)
+
+    def _shrink(self, decisions: Array, thresholds: Array) -> Array:
+        """The best mixture in expectation, drawn in where its hashed decisions break a rule."""
+        validation, constraints = self.problem.validation, self.problem.validation.constraints
+        alone = best(self.iterates)
+        margins = self.problem.margins(constraints.standard_errors(decisions[alone]))
+        violations = np.array(
+            [constraints.violations(constraints.linearize(d), margins) for d in decisions]
+        ).T
+        errors = np.array([iterate.loss for iterate in self.iterates])
+        options, records = [np.eye(len(errors))[alone]], [self.iterates[alone]]
+        centres = constraints.centre_coefficients()
+        for _ in range(ATTEMPTS):
+            options.append(shrink(errors, violations, centres))
+            hashed = validation.evaluate(mixed(options[-1], decisions) - thresholds)
+            records.append(Iterate.of(hashed))
+            if records[-1].met:
+                break
+            violations = (
+                violations + np.maximum(constraints.violations(hashed.point, margins), 0)[:, None]
+            )
+        return options[best(records)]
+
+
+def shrink(errors: Array, violations: Array, centres: Array) -> Array:
+    """Cotter et al.'s shrinking: the most accurate of the least violating mixtures.
+
+    The simplex method ends on a vertex, which mixes at most one model more than there are constraints.
+    """
+    rows = np.argsort(-violations.max(axis=1, initial=-np.inf), kind="stable")[:MAX_ROWS]
+    models, free = len(errors), centres.shape[1]
+    program = {
+        "A_ub": np.hstack([violations[rows], centres[rows], -np.ones((len(rows), 1))]),
+        "b_ub": np.zeros(len(rows)),
+        "A_eq": [np.r_[np.ones(models), np.zeros(free + 1)]],
+        "b_eq": [1],
+        "method": "highs-ds",
+    }
+    bounds = [(0, None)] * models + [(None, None)] * free
+    least = linprog(np.r_[np.zeros(models + free), 1], bounds=[*bounds, (0, None)], **program).fun
+    result = linprog(
+        np.r_[errors, np.zeros(free + 1)], bounds=[*bounds, (0, least + 1e-9)], **program
+    )
+    weights = np.where(result.x[:models] > 1e-6, result.x[:models], 0)
+    return weights / weights.sum()

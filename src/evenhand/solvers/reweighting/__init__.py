@@ -1,0 +1,1 @@
+"""The Reweighting solver and its searches."""

@@ -1,0 +1,119 @@
+"""OmniFair's Algorithm 1 (one multiplier) and Algorithm 2 (hill climbing), corrected.
+
+Against the published versions: the bracket keeps both of its models; every search has a cap; the
+constraint to tune is the most violated one, not the one furthest from its bound; and the result is
+the most accurate model seen that meets the rules, not the last midpoint.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenhand.constraints.system import Constraints
+from evenhand.rates.metrics import denominator_moves
+from evenhand.solvers.reweighting.trials import Trial, Trials
+from evenhand.utils.checks import Array
+
+TOLERANCE = 1e-4
+LINEAR_STEP, CREEP = 1e-3, 0.03
+"""The linear search adds the first or, once that is more, this share of the multiplier."""
+MAX_DOUBLINGS, MAX_LINEAR_STEPS = 10, 200
+ROUNDS_PER_CONSTRAINT = 5
+
+
+@dataclass(frozen=True)
+class Line:
+    """One of OmniFair's constraints, in one of its two directions: a ray of multipliers.
+
+    `key` is the same for both directions. `moves` marks weights that depend on the model.
+    """
+
+    key: tuple[int, ...]
+    direction: Array
+    moves: bool
+
+    def excess(self, trial: Trial) -> float:
+        return float(self.direction @ trial.violations)
+
+
+def climb(trials: Trials) -> Array:
+    """Algorithm 2: tune the most violated constraint with the others held, until none is left."""
+    constraints = trials.problem.validation.constraints
+    current = trials.made[0]
+    tuned: dict[tuple[int, ...], Array] = {}
+    for _ in range(ROUNDS_PER_CONSTRAINT * _count_pairs(constraints)):
+        line = _most_violated(constraints, current)
+        if line.excess(current) <= 0 or trials.spent:
+            break
+        start = current
+        if tuned.pop(line.key, None) is not None:  # its multiplier starts from 0, on either side
+            start = trials.fit(sum(tuned.values(), np.zeros(len(constraints))), current.point)
+            line = max(_both_ways(constraints, line.key), key=lambda way: way.excess(start))
+        found = start if line.excess(start) <= 0 else _tune(trials, line, start)
+        if found is None:
+            break
+        tuned[line.key], current = found.multipliers - start.multipliers, found
+    return current.multipliers
+
+
+def _tune(trials: Trials, line: Line, start: Trial) -> Trial | None:
+    """Algorithm 1: the model at the least multiplier that keeps this constraint, if one is found."""
+
+    def fit(amount: float, near: Trial) -> Trial:
+        return trials.fit(start.multipliers + amount * line.direction, near.point)
+
+    low, lower, high = 0.0, start, LINEAR_STEP if line.moves else 1.0
+    for _ in range(MAX_LINEAR_STEPS if line.moves else MAX_DOUBLINGS):
+        if trials.spent:
+            return None
+        upper = fit(high, lower)
+        if line.excess(upper) <= 0:
+            break
+        low, lower, high = (
+            high,
+            upper,
+            high + max(LINEAR_STEP, CREEP * high) if line.moves else 2 * high,
+        )
+    else:
+        return None
+    while high - low >= TOLERANCE and not trials.spent:
+        middle = (low + high) / 2
+        trial = fit(middle, lower)
+        if line.excess(trial) > 0:
+            low, lower = middle, trial
+        else:
+            high, upper = middle, trial
+    return upper
+
+
+def _count_pairs(constraints: Constraints) -> int:
+    sizes = [(rule.form.has_centre, rule.form.shape[1]) for rule in constraints.rules]
+    return sum(groups * (groups - 1) // 2 if pairwise else groups for pairwise, groups in sizes)
+
+
+def _most_violated(constraints: Constraints, trial: Trial) -> Line:
+    lines = []
+    for index, part in enumerate(constraints.split(trial.violations)):
+        pairwise = constraints.rules[index].form.has_centre
+        groups = np.sort(part.argmax(axis=1)) if pairwise else [part.max(axis=0).argmax()]
+        lines += _both_ways(constraints, (index, *map(int, groups)))
+    return max(lines, key=lambda line: line.excess(trial))
+
+
+def _both_ways(constraints: Constraints, key: tuple[int, ...]) -> list[Line]:
+    """The lines of a rule's pair of groups, or of its one group against the reference."""
+    index, *groups = key
+    rule = constraints.rules[index]
+    form, metric = rule.form, rule.rule.metric
+    lines = []
+    for way in range(form.shape[0]):
+        direction = np.zeros(len(constraints))
+        part = constraints.split(direction)[index]
+        if form.has_centre:  # in these proportions the centre cancels
+            part[:, [groups[way], groups[1 - way]]] = np.diag(
+                [form.centre_coefficients()[-1, -1], 1]
+            )
+        else:
+            part[way, groups[0]] = 1
+        lines.append(Line(key, direction, denominator_moves(metric)))
+    return lines

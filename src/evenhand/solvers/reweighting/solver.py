@@ -1,0 +1,35 @@
+"""OmniFair: any learner, refitted under weights until it keeps the rules."""
+
+from typing import Any
+
+from evenhand.learners.refitting import refitting_obstacle
+from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.reweighting.bisection import climb
+from evenhand.solvers.reweighting.guided import guide
+from evenhand.solvers.reweighting.trials import Trials
+from evenhand.utils.checks import check_choice, check_count
+
+SEARCHES = {"guided": (guide, 30, 4), "bisection": (climb, 500, 16)}
+"""Each search, its default limit on fits, and the fits that it usually takes."""
+
+
+class Reweighting(Solver):
+    """Refits any scikit-learn classifier under sample weights.
+
+    `search="guided"` predicts the multipliers from the scores of the fits so far. `"bisection"` is
+    OmniFair's own search. `max_fits` defaults to 30 for the first and 500 for the second.
+    """
+
+    def __init__(self, *, search: str = "guided", max_fits: int | None = None) -> None:
+        self.search = search
+        self.max_fits = max_fits
+
+    def obstacle(self, estimator: Any) -> str | None:
+        return refitting_obstacle(estimator)
+
+    def solve(self, problem: Problem) -> Solution:
+        check_choice("search", self.search, list(SEARCHES))
+        search, most, usual = SEARCHES[self.search]
+        most = most if self.max_fits is None else check_count("max_fits", self.max_fits)
+        trials = Trials(problem, most, usual)
+        return trials.solution(search(trials))

@@ -1,0 +1,72 @@
+"""Running a solver on the classifier inside the user's pipelines and searches."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.model_selection import PredefinedSplit
+from sklearn.pipeline import Pipeline
+
+from evenhand.inputs.tables import Table
+from evenhand.learners.pipelines import is_search, split_pipeline
+from evenhand.learners.refitting import seeded, weight_parameter
+from evenhand.models.composite import PipedModel
+from evenhand.solvers.base import Problem, Solution, Solver
+
+
+def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
+    """A search runs once, without the rules, and transformers are fitted once."""
+    steps, last = split_pipeline(problem.estimator)
+    if steps is not None:
+        return _solve_after(seeded(steps, problem.seed), solver, replace(problem, estimator=last))
+    if is_search(last):
+        return solve_wrapped(solver, replace(problem, estimator=_searched(last, problem)))
+    return solver.solve(replace(problem, estimator=last))
+
+
+def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:
+    train = problem.train
+    encoded = steps.fit_transform(train.features.native(), train.class_labels.astype(int))
+    train = validation = replace(train, features=Table(encoded, "X"))
+    if problem.validation is not problem.train:
+        encoded = steps.transform(problem.validation.features.native())
+        validation = replace(problem.validation, features=Table(encoded, "X_val"))
+    solution = solve_wrapped(solver, replace(problem, train=train, validation=validation))
+    return replace(solution, model=PipedModel(steps, solution.model), validation_scores=None)
+
+
+class _WeightedPipeline(Pipeline):
+    """A search weighs its scores only if the weights come as `sample_weight`, which Pipeline refuses."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        parameter = weight_parameter(Pipeline(self.steps))
+        return super().fit(X, y, **({parameter: sample_weight} if parameter else {}))
+
+
+def _searched(search: Any, problem: Problem) -> Any:
+    train, search = problem.train, seeded(search, problem.seed)
+    learner = search.estimator
+    _check_folds(search.cv, len(train.labels))
+    takes_weights = np.ptp(train.weights) and weight_parameter(learner)
+    weighted = {"sample_weight": train.weights} if takes_weights else {}
+    if weighted and type(learner) is Pipeline:
+        search.estimator = _WeightedPipeline(**learner.get_params(deep=False))
+    search.set_params(refit=search.refit is not True and search.refit)
+    with config_context(enable_metadata_routing=False):
+        search.fit(train.features.native(), train.class_labels.astype(int), **weighted)
+    return clone(learner).set_params(**clone(search.best_params_, safe=False))
+
+
+def _check_folds(cv: Any, rows: int) -> None:
+    """Folds that are given as positions count all rows, and the search sees only the training rows."""
+    folds = (
+        cv.split() if isinstance(cv, PredefinedSplit) else cv if isinstance(cv, Sequence) else ()
+    )
+    if any(np.max(part, initial=0) >= rows for fold in folds for part in fold):
+        raise ValueError(
+            f"The search's cv lists rows by position, but only {rows:,} rows are left for it once "
+            "some are held out. Give cv a splitter such as KFold, or give X_val, or set holdout=0."
+        )

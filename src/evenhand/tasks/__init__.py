@@ -1,0 +1,1 @@
+"""What is predicted: how scores become outcomes, and costs become a loss."""

@@ -1,0 +1,87 @@
+"""The interface of a task, and the settings of one fit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evenhand.evidence.records import Role
+from evenhand.inputs.dataset import Arguments, Dataset, Part
+from evenhand.inputs.labels import Classes
+from evenhand.results.audit import Audit
+from evenhand.rules import Rule
+from evenhand.solvers.base import Solver
+from evenhand.solvers.data import ConstrainedData
+from evenhand.utils.checks import Array
+
+
+@dataclass(frozen=True)
+class Job:
+    """The checked settings of one fit. `estimator` is a copy that the task has prepared."""
+
+    task: "Task"
+    rules: Sequence[Rule]
+    estimator: Any
+    solver: Solver
+    holdout: float
+    margin: float | str
+    confidence: float | None
+    pos_label: Any
+    seed: int
+
+    @property
+    def certifies(self) -> bool:
+        return self.confidence is not None and bool(self.rules)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows in memory, split into parts and bound to the rules.
+
+    The validation part is the training part itself if nothing is held out. `assignment` is what the
+    task needs in order to split the same rows in the same way again.
+    """
+
+    parts: Mapping[Part, ConstrainedData]
+    assignment: Array | None = None
+    classes: Classes | None = None
+    steered_by_train: bool = False
+
+
+class Task(ABC):
+    """What is predicted. A task reads the labels, splits the rows and audits scores.
+
+    Its subclass of `ConstrainedData` gives solvers the outcomes and the loss.
+    """
+
+    name: str
+    """The `task` of the metrics that count its outcomes."""
+    remedy: str
+    """What to do about a rule of another task."""
+
+    @abstractmethod
+    def prepare(self, estimator: Any) -> Any:
+        """A copy of the user's estimator to train, or the default for None."""
+
+    def check(self, job: Job) -> None:  # noqa: B027
+        """Refuse settings that cannot work for this task."""
+
+    @abstractmethod
+    def read(self, arguments: Arguments, suffix: str, pos_label: Any) -> Dataset:
+        """Check the training or validation arguments, whose names end with `suffix`."""
+
+    @abstractmethod
+    def split(self, job: Job, datasets: list[Dataset], assignment: Array | None) -> Split:
+        """Split the training data, which may be followed by the user's own validation data."""
+
+    @abstractmethod
+    def baseline_solver(self, solver: Solver) -> Solver:
+        """What trains the plain model that a model from `solver` is compared with."""
+
+    @abstractmethod
+    def audit(self, data: Any, scores: Array, role: Role, confidence: float) -> Audit:
+        """Audit the scores of a part of its own `Split`."""
+
+    @abstractmethod
+    def output_columns(self, scores: Array, classes: Classes | None) -> dict[str, Array]:
+        """The columns that the command line adds to a table."""

@@ -1,0 +1,222 @@
+"""Rankings. The rows of the constraints are classes of pairs, and an outcome is being in order."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from lightgbm import LGBMRanker
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from evenhand.constraints.queries import MAX_QUERY_MULTIPLIER, QueryRules, Ranking
+from evenhand.constraints.system import Linearizations
+from evenhand.evidence.ndcg import ndcg
+from evenhand.evidence.records import Role
+from evenhand.evidence.rule import gather
+from evenhand.evidence.totals import RankingTotals, audit_fingerprint
+from evenhand.inputs.columns import Text
+from evenhand.inputs.dataset import Arguments, Dataset, Part, sensitive_of
+from evenhand.inputs.encoding import TableEncoder
+from evenhand.inputs.labels import Classes
+from evenhand.inputs.rankings import read_grades, read_query_ids
+from evenhand.inputs.tables import Table
+from evenhand.learners.base import NetworkLearner, Objective
+from evenhand.learners.boosters import adapter_of
+from evenhand.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
+from evenhand.multipliers.controller import ThresholdDensity
+from evenhand.rates.metrics import PairMetric
+from evenhand.rates.pairs import BATCH
+from evenhand.results.audit import Audit
+from evenhand.rules import columns_of
+from evenhand.solvers.base import Solver
+from evenhand.solvers.data import ConstrainedData, RowMap
+from evenhand.tasks.base import Job, Split, Task
+from evenhand.tasks.splitting import assign_queries
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import dot
+
+
+@dataclass(frozen=True)
+class RankingData(ConstrainedData):
+    """The learner scores documents, whose labels are their grades of relevance."""
+
+    ranking: Ranking
+
+    has_threshold = False
+
+    @property
+    def class_labels(self) -> Array:
+        return self.labels > self.labels.mean()
+
+    def outcomes(self, scores: Array) -> Array:
+        return self.ranking.pairs.in_order(scores)
+
+    def density(self, scores: Array) -> ThresholdDensity:
+        """As if the pairs' differences in score were normal."""
+        level = 1 / (np.sqrt(np.pi) * max(float(scores[:: 1 + len(scores) // 1024].std()), 1e-3))
+        return ThresholdDensity(level, lambda: np.full(self.constraints.rows, level))
+
+    def loss(self, outcomes: Array) -> float:
+        return dot(self.rows.weights, 1 - outcomes) / float(self.rows.weights.sum())
+
+    def is_constant(self, outcomes: Array) -> bool:
+        return bool(np.allclose(outcomes, 0.5))
+
+    def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
+        """The worst of many queries says little, and is least for a model that ties everything.
+        What training itself lowers is the loss plus the mean violation times the largest multiplier."""
+        if not any(rule.rule.per_query for rule in self.constraints.rules):
+            return None
+        return loss + MAX_QUERY_MULTIPLIER * sum(
+            np.fmax(rule.form.comparison.violation(now.values), 0).sum()
+            / max(np.count_nonzero(now.size[:-1]), 1)
+            for rule, now in zip(self.constraints.rules, point, strict=True)
+        )
+
+    def plain_weights(self, weights: Array) -> Array:
+        return -self.rows.weights
+
+    def objective(self, signed: Array) -> Objective:
+        return partial(self.ranking.pairs.slopes, signed)
+
+    def descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
+        pairs, squared = self.ranking.pairs, loop.loss != "hinge"
+
+        def step(number: int) -> None:
+            if loop.batch_size == pairs.documents:
+                loop.follow(slice(None), lambda scores: pairs.slopes(signed, scores, squared)[0])
+                return
+            turn = loop.turn(number, len(pairs.batches))
+            batch, own = pairs.batches[turn], signed[pairs.spans[turn]]
+            loop.follow(batch.rows, lambda scores: batch.slopes(own, scores, squared)[0])
+
+        return step
+
+
+class RankingTask(Task):
+    name, remedy = PairMetric.task, "Use pairwise_error, or train a FairClassifier."
+
+    def prepare(self, estimator: Any) -> Any:
+        """Whatever a booster's own objective and metric, it is trained on pairs."""
+        torch = sys.modules.get("torch")  # whoever holds a module has imported it
+        if torch and isinstance(estimator, torch.nn.Module):
+            from evenhand.torch import Classifier
+
+            return Classifier(module=estimator)
+        if type(estimator) is Pipeline:
+            steps, last = split_pipeline(with_plain_columns(estimator))
+            return Pipeline([*(steps.steps if steps else []), ("rank", self.prepare(last))])
+        estimator = LGBMRanker() if estimator is None else estimator
+        if adapter := adapter_of(estimator):
+            return adapter.without_objective(estimator)
+        if isinstance(estimator, NetworkLearner):
+            return estimator
+        raise TypeError(
+            f"A ranker is LightGBM, XGBoost or a network, and Evenhand cannot train "
+            f"{type(estimator).__name__} as one."
+        )
+
+    def check(self, job: Job) -> None:
+        if job.confidence is not None and any(rule.per_query for rule in job.rules):
+            raise ValueError(
+                "No sample of queries can certify a rule for each query. Leave confidence unset; an "
+                "audit of new queries bounds the share of them that break it."
+            )
+        if job.solver.needs_decisions:
+            raise ValueError(
+                f"The {type(job.solver).__name__} solver cannot train a ranker: as it is set, it "
+                "reweights, cuts or mixes decisions, and a ranker makes none. Use Boosting with "
+                "LightGBM or XGBoost, or Gradient with a network, and a single iterate."
+            )
+
+    def read(self, arguments: Arguments, suffix: str, pos_label: Any) -> Dataset:
+        dataset = Dataset.read(arguments, suffix, partial(read_grades, pos_label=pos_label))
+        return replace(dataset, query=read_query_ids(arguments.X, arguments.query, suffix))
+
+    def split(self, job: Job, datasets: list[Dataset], assignment: Array | None) -> Split:
+        # A validation query is another query, even under an id that training has too.
+        queries = [dataset.query for dataset in datasets if dataset.query is not None]
+        counts = [len(query.levels) for query in queries]
+        codes = np.concatenate([query.codes + at * counts[0] for at, query in enumerate(queries)])
+        ids = Text(codes, [level for query in queries for level in query.levels])
+        part = assign_queries(job, counts)[codes]
+        validating = Part.VALIDATION if (part == Part.VALIDATION).any() else Part.TRAIN
+        # A table has no multiplier for a query that it has not seen, so the training queries steer it.
+        by_train = any(rule.per_query for rule in job.rules) and job.solver.multiplier_model.free
+        bound = QueryRules(
+            job.rules,
+            ids,
+            np.concatenate([dataset.labels for dataset in datasets]),
+            np.concatenate([dataset.weights for dataset in datasets]),
+            sensitive_of(datasets, columns_of(job.rules)),
+            validation=part == validating,
+            steering=part == (Part.TRAIN if by_train else validating),
+            describe=partial(_query_means, datasets, ids),
+        )
+        batches = {Part.TRAIN: getattr(final_estimator(job.estimator), "batch_size", None) or BATCH}
+        parts = {
+            use: _data(bound, datasets, np.flatnonzero(part == use), use, batches.get(use, BATCH))
+            for use in Part
+            if (part == use).any()
+        }
+        return Split({Part.VALIDATION: parts[Part.TRAIN]} | parts, steered_by_train=by_train)
+
+    def baseline_solver(self, solver: Solver) -> Solver:
+        return type(solver)(iterate="last")
+
+    def audit(self, data: RankingData, scores: Array, role: Role, confidence: float) -> Audit:
+        return audit_ranking(data.ranking, scores, confidence, role)
+
+    def output_columns(self, scores: Array, classes: Classes | None) -> dict[str, Array]:
+        return {"score": scores}
+
+
+def _data(
+    bound: QueryRules, datasets: list[Dataset], rows: Array, part: Part, batch: int
+) -> RankingData:
+    ranking = bound.on(rows, batch)
+    documents, constraints = ranking.documents, ranking.constraints
+    if not constraints.rows:
+        raise ValueError(
+            f"No query in the {part.name.lower()} set has two documents of different relevance. "
+            "Give more queries."
+        )
+    features = datasets[-1 if rows[0] >= len(datasets[0].labels) else 0].features
+    features = features.take(rows) if len(rows) < len(features) else features
+    pairs = RowMap(np.ones(constraints.rows, bool), constraints.row_weights.weights)
+    return RankingData(
+        features, documents.labels, documents.weights, constraints, pairs, None, features, ranking
+    )
+
+
+def _query_means(parts: list[Dataset], ids: Text) -> Array:
+    """Per query, the mean of its documents' features."""
+    tables: list[Table] = [part.features for part in parts]
+    if sparse.issparse(tables[0].native()):
+        matrix = sparse.vstack([table.native() for table in tables])
+    else:
+        encoder = TableEncoder().fit(tables[0].native())
+        matrix = np.vstack([encoder.transform(table.native()) for table in tables])
+    share = 1 / ids.counts()[ids.codes]
+    means = sparse.csr_array((share, (ids.codes, np.arange(len(share))))) @ matrix
+    return np.asarray(means.toarray() if sparse.issparse(means) else means)
+
+
+def audit_ranking(
+    ranking: Ranking, scores: Array, confidence: float = 0.95, role: Role = Role.HELD_OUT
+) -> Audit:
+    documents, constraints = ranking.documents, ranking.constraints
+    in_order, weights = ranking.pairs.in_order(scores), constraints.row_weights.weights
+    queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
+    totals = RankingTotals(
+        len(scores),
+        len(queries),
+        float(np.average(1 - in_order, weights=weights)) if weights.any() else None,
+        ndcg(documents, scores),
+        bool((scores == scores[first][query]).all()),
+        audit_fingerprint(constraints, documents.labels, scores, documents.query),
+    )
+    return Audit([gather(rule, in_order) for rule in constraints.rules], totals, confidence, role)

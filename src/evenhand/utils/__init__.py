@@ -1,0 +1,1 @@
+"""Argument checks, warnings, guarded arithmetic and atomic writes."""

@@ -1,0 +1,25 @@
+"""Arithmetic that is guarded against empty totals."""
+
+from typing import Any
+
+import numpy as np
+
+from evenhand.utils.checks import Array
+
+TINY = 1e-9
+"""Totals of weights (of mean 1) below this are rounding error: nothing is there."""
+
+
+def divide(top: Any, bottom: Array, otherwise: float = 0.0) -> Array:
+    """top / bottom, and `otherwise` where the bottom is empty."""
+    result = np.full(np.broadcast(top, bottom).shape, otherwise)
+    return np.divide(top, bottom, out=result, where=bottom > TINY)
+
+
+def inverse(values: Array) -> Array:
+    return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
+
+
+def dot(first: Array, second: Array) -> float:
+    """Without BLAS, whose idle threads would spin against the booster's in every round."""
+    return float(np.einsum("i,i", first, second))
