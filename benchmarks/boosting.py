@@ -3,9 +3,9 @@
 from lightgbm import LGBMClassifier
 
 import evenhand as eh
+from benchmarks.baselines.peers import accuracy, expected_decisions, exponentiated_gradient
 from benchmarks.datasets import signed_gap, two_groups
 from benchmarks.harness import Bench, peak_megabytes, show, timed
-from benchmarks.peers import accuracy, expected_decisions, exponentiated_gradient
 
 GAP = 0.03
 PARITY = [eh.Parity("selection_rate", "group", gap=GAP)]

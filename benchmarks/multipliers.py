@@ -10,8 +10,8 @@ from lightgbm import LGBMClassifier
 from matplotlib.figure import Figure
 
 import evenhand as eh
+from benchmarks.baselines.fictitious_play import RADII, chances, fictitious_play
 from benchmarks.datasets import RACE_SHARES, communities, load
-from benchmarks.fictitious_play import RADII, chances, fictitious_play
 from benchmarks.harness import Bench, show, timed
 from benchmarks.learners import encoded
 from evenhand.multipliers import Common, Linear, Network, Shared

@@ -8,7 +8,8 @@ from lightgbm import LGBMClassifier
 from sklearn.linear_model import LogisticRegression
 
 import evenhand as eh
-from benchmarks import datasets, robust
+from benchmarks import datasets
+from benchmarks.baselines import robust
 from benchmarks.harness import Bench, mean_and_error, show
 
 LEVELS = [0.1, 0.2, 0.3, 0.4, 0.5]

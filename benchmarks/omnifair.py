@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 import evenhand as eh
-from benchmarks.baselines import BASELINES, NotApplicable, Task
+from benchmarks.baselines.parity import BASELINES, NotApplicable, Task
+from benchmarks.baselines.peers import accuracy
 from benchmarks.datasets import load, signed_gap
 from benchmarks.harness import Bench, show, timed
 from benchmarks.learners import LEARNERS, encoded, rows
-from benchmarks.peers import accuracy
 
 GAP = 0.03
 PUBLISHED = {  # OmniFair's change of accuracy in points, for LR, RF, XGB and NN

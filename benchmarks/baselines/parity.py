@@ -56,7 +56,7 @@ def calmon(task):
     The repair bounds the gap in the labels, not in the decisions, so tighter bounds are tried too.
     """
     _needs_learner(task)
-    from benchmarks.calmon import RECIPES, Repair
+    from benchmarks.baselines.calmon import RECIPES, Repair
 
     if task.data not in RECIPES:
         raise NotApplicable("no distortion function for this data set")
@@ -137,7 +137,7 @@ def celis(task):
 def agarwal(task):
     """Agarwal et al.: Fairlearn's exponentiated gradient, whose decisions are random."""
     _needs_learner(task)
-    from benchmarks import peers
+    from benchmarks.baselines import peers
 
     model = peers.exponentiated_gradient(task.make(), task.train, task.gap)
     return lambda data, raw: peers.expected_decisions(model, data.X)
@@ -147,7 +147,7 @@ def thomas(task):
     """Thomas et al.: a linear model found by CMA-ES, if it passes the safety test."""
     if task.learner != "CMA-ES":
         raise NotApplicable("trains only its own model, by CMA-ES")
-    from benchmarks import seldonian
+    from benchmarks.baselines import seldonian
 
     weights = seldonian.train(task.train, task.gap, task.seed)
     if weights is None:

@@ -261,6 +261,6 @@ def test_a_hostile_rule_file_is_refused(text, cause):
 
 
 def test_no_extra_for_users_overwrites_xgboost():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     assert [name for name, needs in extras.items() if "xgboost-cpu" in str(needs)] == ["test"]

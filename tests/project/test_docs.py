@@ -10,7 +10,7 @@ import pytest
 import evenhand as eh
 from evenhand.commands.rule_file import read_rule_file
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

@@ -255,7 +255,7 @@ def test_a_rule_file_says_all_that_python_can():
 
 def test_the_installed_command_on_adult(data_folder):
     command, data = Path(sys.executable).with_name("evenhand"), data_folder / "adult.csv.gz"
-    rules = Path(__file__).parents[1] / "examples" / "adult.toml"
+    rules = Path(__file__).parents[2] / "examples" / "adult.toml"
     assert subprocess.run([command, "fit", rules, data, "-o", "adult.evenhand"]).returncode == 0
     assert run("predict", "adult.evenhand", data, "-o", "out.parquet").exit_code == 0
     out = pd.read_parquet("out.parquet")
