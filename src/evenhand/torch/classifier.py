@@ -1,4 +1,4 @@
-"""A network as a scikit-learn classifier, and the loop that trains it."""
+"""A network as a scikit-learn classifier."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -19,12 +19,52 @@ from evenhand.utils.checks import Array
 
 
 class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
-    """A ReLU network with these `hidden` layers (linear if there are none), or your own `module`.
+    """A binary classifier that is a ReLU network, a linear model or your own torch module.
 
-    A module gives one logit a row. It gets arrays as they are; tables, and all input of the built-in
-    networks, are first standardised and one-hot encoded. `optimizer` is a name in `torch.optim`, or a
-    function such as `torch.optim.SGD` that takes parameters and `lr`. With no `batch_size`, each of
-    the `steps` uses all rows. `learning_rate` defaults to 0.02 if linear, and otherwise to 0.002.
+    By itself it trains without rules. Give it to `FairClassifier` or `FairRanker` to train it under
+    rules. Its input is standardised and one-hot encoded first, so tables may hold text and missing
+    values. Only your own `module` gets an array as it is.
+
+    Parameters
+    ----------
+    hidden : sequence of int, default=()
+        The widths of the hidden layers. With none, the model is linear.
+    module : torch.nn.Module, optional
+        A network that gives one logit for each row, in the place of `hidden`. A copy is trained.
+    steps : int, default=1000
+        The number of optimiser steps.
+    batch_size : int, optional
+        The number of rows in each step. By default, every step uses all rows.
+    optimizer : str or callable, default="Adam"
+        A name in `torch.optim`, or a callable such as `torch.optim.SGD` that takes the parameters
+        and `lr`.
+    learning_rate : float, optional
+        By default 0.02 for a linear model, and otherwise 0.002.
+    loss : {"logistic", "hinge", "sigmoid"}, default="logistic"
+        The smooth loss that stands in for the error rate.
+    device : str or torch.device, default="cpu"
+        Where to train. The fitted model predicts on the CPU.
+    random_state : int, RandomState or Generator, optional
+        Seeds the initial weights, the batches and any dropout.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        The two classes, sorted.
+    model_ : Model
+        The trained network, with the encoder of its input.
+    n_features_in_ : int
+        The number of features seen in `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The names of those features, if they have any.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> X, y = [[-2.0], [-1.0], [1.0], [2.0]], ["no", "no", "yes", "yes"]
+    >>> network = eh.torch.Classifier(steps=50, learning_rate=0.1, random_state=0).fit(X, y)
+    >>> network.predict([[-3.0], [3.0]]).tolist()
+    ['no', 'yes']
     """
 
     def __init__(
@@ -51,14 +91,28 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train the network, without rules.
+
+        Parameters
+        ----------
+        X : table, array or sparse matrix of shape (n_samples, n_features)
+            The features. A sparse matrix is made dense.
+        y : array-like of shape (n_samples,)
+            The labels, of two classes.
+        sample_weight : array-like of shape (n_samples,), optional
+            Each row's weight in the loss.
+
+        Returns
+        -------
+        self : Classifier
+            The fitted classifier.
+        """
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         labels = read_labels(y, "y")
         classes = find_classes(labels, "y", None, matters=False)
-        signed = signed_labels(
-            classes.encode(labels, "y"), read_weights(sample_weight, len(labels))
-        )
-        seed = draw_seed(self.random_state)
-        features = Table(X, "X")
+        weights = read_weights(sample_weight, len(labels))
+        signed = signed_labels(classes.encode(labels, "y"), weights)
+        features, seed = Table(X, "X"), draw_seed(self.random_state)
         with seeded(seed):
             loop = Loop(self, features, seed)
             target = loop.tensor(signed)
@@ -66,17 +120,56 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
                 loop.step(step, target)
         self.model_, self.classes_ = loop.model(loop.network.state_dict()), classes.values
         self.n_features_in_ = features.width
+        vars(self).pop("feature_names_in_", None)
+        if features.names is not None:
+            self.feature_names_in_ = np.array(features.names, dtype=object)
         return self
 
     def decision_function(self, X: Any) -> Array:
+        """Compute the network's logits.
+
+        Parameters
+        ----------
+        X : table, array or sparse matrix of shape (n_samples, n_features)
+            The features.
+
+        Returns
+        -------
+        scores : ndarray of shape (n_samples,)
+            Positive where the prediction is `classes_[1]`.
+        """
         check_is_fitted(self)
         return self.model_.scores(Table(X, "X"))
 
     def predict_proba(self, X: Any) -> Array:
+        """Estimate the probability of each class.
+
+        Parameters
+        ----------
+        X : table, array or sparse matrix of shape (n_samples, n_features)
+            The features.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_samples, 2)
+            The logistic function of the scores, in the order of `classes_`.
+        """
         scores = self.decision_function(X)
         return expit(np.column_stack([-scores, scores]))
 
     def predict(self, X: Any) -> Array:
+        """Predict the class of each row.
+
+        Parameters
+        ----------
+        X : table, array or sparse matrix of shape (n_samples, n_features)
+            The features.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+            Values of `classes_`.
+        """
         decisions = self.decision_function(X) > 0
         return self.classes_[decisions.astype(int)]
 
