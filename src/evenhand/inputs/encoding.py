@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from evenhand.inputs.features import Encoder
@@ -39,5 +40,6 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ]
         return np.hstack([np.where(gaps, 0.0, numbers), gaps[:, self.missing_columns_], *flags])
 
-    def _numbers(self, matrix: Array) -> Array:
-        return np.delete(matrix, self.encoder_.categorical, axis=1)
+    def _numbers(self, matrix: Any) -> Array:
+        dense = matrix.toarray() if sparse.issparse(matrix) else matrix
+        return np.delete(dense, self.encoder_.categorical, axis=1)
