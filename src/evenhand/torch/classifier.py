@@ -120,7 +120,7 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
                 loop.step(step, target)
         self.model_, self.classes_ = loop.model(loop.network.state_dict()), classes.values
         self.n_features_in_ = features.width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if features.names is not None:
             self.feature_names_in_ = np.array(features.names, dtype=object)
         return self
