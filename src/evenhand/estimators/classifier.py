@@ -25,25 +25,59 @@ TIE = 1e-12
 
 
 class FairClassifier(ClassifierMixin, FairEstimator):
-    """Trains `estimator` (by default LightGBM) so that its decisions keep `rules`.
+    """A binary classifier that is trained so that its decisions keep `rules`.
 
     Parameters
     ----------
-    estimator : the classifier, or a Pipeline that ends in one. It sees X and only X.
-    rules : `Parity` and `Bound` rules, over the columns of `sensitive_features`.
-    solver : one of `evenhand.solvers`; by default the fastest that suits the estimator.
-    holdout : the share of rows held out to steer and judge, unless `X_val` is given. With 0 the
-        training rows are judged.
-    margin : how many standard errors inside each bound training aims, where there is room.
-    confidence : the level of a certificate from rows that training never touches.
-    pos_label : the positive class, needed unless the labels are 0/1, -1/1 or booleans.
-    random_state : seeds the split, and the estimator if it has no seed of its own.
-    baseline : also train the model without rules, to show who gained or lost against it.
+    estimator : classifier, optional
+        Any scikit-learn classifier, or a Pipeline that ends in one; by default LightGBM. It sees X
+        and only X.
+    rules : Parity, Bound, or a sequence of them
+        The rules, over the columns of `sensitive_features`.
+    solver : solver, optional
+        One of `evenhand.solvers`; by default the fastest that suits the estimator.
+    holdout : float, default 0.25
+        The share of the rows that is held out for validation, unless `X_val` is given. With 0 the
+        rules are kept on the training rows.
+    margin : float or "auto", default "auto"
+        How many standard errors inside each bound training aims, where the bound leaves the slack.
+    confidence : float, optional
+        The level of a certificate, from rows that are set aside before training.
+    pos_label : label, optional
+        The positive class, needed unless the labels are 0/1, -1/1 or booleans.
+    random_state : int, RandomState or Generator, default 0
+        Seeds the split, and the estimator if it has no seed of its own.
+    baseline : bool, default False
+        Whether to train the model without rules too, to show who gained or lost against it.
 
     Attributes
     ----------
-    result_ : whether the rules were met on the judged rows, with their audit.
-    rules_ : the rules with their groups and cut points fixed, for later audits.
+    result_ : Result
+        Whether the rules were met on the validation rows, with their audit.
+    rules_ : list
+        The rules with their groups and cut points fixed, for later audits.
+    classes_ : ndarray of shape (2,)
+        The labels.
+    n_features_in_ : int
+        The number of features.
+    feature_names_in_ : ndarray
+        Their names, if X had any.
+    booster_, estimator_, module_
+        The trained learner, whichever kind it is.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import evenhand as eh
+    >>> random = np.random.default_rng(0)
+    >>> sex = random.integers(2, size=2000)
+    >>> X = random.normal(size=(2000, 2)) + np.outer(sex, [1, 2])
+    >>> y = X[:, 0] + random.normal(size=2000) > 0.5
+    >>> model = eh.FairClassifier(rules=[eh.Parity("selection_rate", "sex", gap=0.1)])
+    >>> model.fit(X, y, sensitive_features={"sex": sex}).result_.met
+    True
+    >>> model.predict([[3.0, 0.0]])
+    array([ True])
     """
 
     task = BinaryTask()
@@ -62,9 +96,29 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         sensitive_features_val: Any = None,
         sample_weight_val: Any = None,
     ) -> Self:
-        """Train. Warns with `UnmetRulesWarning` if no model found keeps every rule.
+        """Train under the rules. Dask DataFrames and Series are trained on the connected cluster.
 
-        If the arguments are Dask DataFrames and Series, it trains on the connected cluster.
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The features: pandas, Polars, Arrow, NumPy, sparse or Dask.
+        y : array-like of shape (n_rows,)
+            The labels, of two classes.
+        sensitive_features : table with n_rows rows, optional
+            The columns that the rules group by. The estimator does not see them.
+        sample_weight : array-like of shape (n_rows,), optional
+            Weights in the loss and in the rates. They are scaled to a mean of 1.
+        X_val, y_val, sensitive_features_val, sample_weight_val : optional
+            Your own validation rows, in the place of `holdout`.
+
+        Returns
+        -------
+        self
+
+        Warns
+        -----
+        UnmetRulesWarning
+            If no model that was found keeps every rule.
         """
         training = Arguments(X, y, sensitive_features, sample_weight)
         validation = Arguments(X_val, y_val, sensitive_features_val, sample_weight_val)
@@ -81,10 +135,21 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         return self.fitted_.classes
 
     def predict(self, X: Any, *, sensitive_features: Any = None, draw: Any = None) -> Array:
-        """Decisions, in the user's labels. Only the `Cutoffs` solver reads `sensitive_features`.
+        """Decide. The same row always gets the same decision, unless you give `draw`.
 
-        The same row always gets the same decision, unless the model is a mixture and you ask it to
-        draw at random by giving a seed or a `RandomState` as `draw`. A Dask DataFrame gives a lazy Series.
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The features.
+        sensitive_features : table with n_rows rows, optional
+            The groups, which only a model from the `Cutoffs` solver reads.
+        draw : int or RandomState, optional
+            Makes a mixture choose its member for each row at random, with this seed.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The decisions, in the labels of `y`. A Dask DataFrame gives a lazy Series.
         """
         if is_dask(X):
             check_is_fitted(self)
@@ -96,7 +161,19 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         return self._classes.decode(decisions)
 
     def decision_function(self, X: Any, *, sensitive_features: Any = None) -> Array:
-        """Scores that are positive where the decision is `classes_[1]`."""
+        """Scores that are positive where the decision is `classes_[1]`.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The features.
+        sensitive_features : table with n_rows rows, optional
+            The groups, which only a model from the `Cutoffs` solver reads.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+        """
         scores = self._fitted.scores(X, sensitive_features)
         scores = np.where(np.abs(scores) < TIE, np.where(scores > 0, TIE, -TIE), scores)
         return scores if self._classes.positive else -scores
@@ -105,6 +182,17 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         """Scores from 0 to 1 in the order of `classes_`; the larger of the two is the decision.
 
         They are not calibrated probabilities: the rules have shifted them, and hold only at 0.5.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The features.
+        sensitive_features : table with n_rows rows, optional
+            The groups, which only a model from the `Cutoffs` solver reads.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
         """
         scores = self.decision_function(X, sensitive_features=sensitive_features)
         return expit(np.column_stack([-scores, scores]))
@@ -112,7 +200,21 @@ class FairClassifier(ClassifierMixin, FairEstimator):
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, sensitive_features: Any = None
     ) -> float:
-        """Accuracy."""
+        """The accuracy of `predict`.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The features.
+        y, sample_weight : array-like of shape (n_rows,)
+            The labels, and their optional weights.
+        sensitive_features : table with n_rows rows, optional
+            The groups, which only a model from the `Cutoffs` solver reads.
+
+        Returns
+        -------
+        float
+        """
         decisions = self.predict(X, sensitive_features=sensitive_features)
         return float(accuracy_score(y, decisions, sample_weight=sample_weight))
 

@@ -66,7 +66,7 @@ def search_frontier(
     base = clone(model).set_params(random_state=seed, confidence=None, baseline=False)
     first = clone(base).set_params(solver=Unconstrained())
     models = [first.set_fitted(fit_model(first, backend))]
-    plain = replace(first.result_.audit, role=Role.HELD_OUT)  # no rule has steered that fit
+    plain = replace(first.result_.audit, role=Role.HELD_OUT)  # no rule has shaped that fit
     levels = _levels(
         points, binding=not plain.met, parity=any(not isinstance(r, Bound) for r in rules)
     )

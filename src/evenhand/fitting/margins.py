@@ -18,7 +18,7 @@ POWER = 0.95
 def choose_margin(
     margin: float | str, confidence: float | None, validation: float, certification: float
 ) -> float:
-    """In the judged rows' standard errors. Before a test: its own width, and both samples' noise."""
+    """In the validation rows' standard errors. Before a test: its own width, and both samples' noise."""
     if not isinstance(margin, str):
         return float(margin)
     if confidence is None or not certification:

@@ -52,10 +52,10 @@ class _InMemory(LoadedData):
             adapt_to_labels(job.estimator, split.classes)
             first = positive_comes_first(job.estimator, split.classes)
         self._problem = Problem(
-            job.estimator, train, validation, 0.0, job.seed, first, split.steered_by_train
+            job.estimator, train, validation, 0.0, job.seed, first, split.constrained_on_train
         )
         self.constraints, self.held_out = (
-            self._problem.steering.constraints,
+            self._problem.constrained.constraints,
             validation is not train,
         )
         self.sizes = {part: len(data.labels) for part, data in split.parts.items()}

@@ -77,7 +77,6 @@ class Run(Protocol):
 
     rounds: int
     learning_rate: float
-    """The learning rate."""
     stopping: EarlyStopping | None
     """The user's early stopping."""
     weights: Array
@@ -99,7 +98,7 @@ class Run(Protocol):
     def validation_scores(self) -> Array: ...
 
     def leaves(self, first: int, last: int) -> tuple[Array, Array]:
-        """Rows x trees from `first` up to `last`: the leaf of each training and judged row."""
+        """Rows x trees from `first` up to `last`: the leaf of each training and validation row."""
 
     def model(self, trees: int, changes: Mapping[int, Array]) -> Model:
         """The first `trees` rounds, with `changes[tree][leaf]` added to those leaves."""
@@ -132,7 +131,10 @@ def draw_seed(state: Any) -> int:
 
 
 def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
-    """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|."""
+    """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|.
+
+    With p = expit(score), they are |signed| p + min(signed, 0) and |signed| p (1 - p).
+    """
     # In float32, which is all that the boosters keep, and in pieces that stay in the cache.
     gradient, hessian = np.empty((2, len(scores)), np.float32)
     for start in range(0, len(scores), PIECE):
@@ -142,14 +144,14 @@ def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
 
 
 def _log_loss(signed: Array, scores: Array, gradient: Array, hessian: Array) -> None:
-    chance = np.negative(scores, out=hessian, casting="same_kind")
+    proba = np.negative(scores, out=hessian, casting="same_kind")
     with np.errstate(over="ignore"):
-        np.exp(chance, out=chance)
-    chance += 1
-    np.reciprocal(chance, out=chance)
+        np.exp(proba, out=proba)
+    proba += 1
+    np.reciprocal(proba, out=proba)
     np.abs(signed, out=gradient)
-    gradient *= chance
-    np.subtract(1, chance, out=hessian)
+    gradient *= proba
+    np.subtract(1, proba, out=hessian)
     hessian *= gradient
     hessian += 1e-16
     gradient += np.minimum(signed, 0, out=signed)

@@ -1,4 +1,4 @@
-"""Which estimators can be steered inside one boosting run."""
+"""Which estimators can be trained under rules in one boosting run."""
 
 import sys
 from types import ModuleType
@@ -25,7 +25,7 @@ def adapter_of(estimator: Any) -> ModuleType | None:
 
 
 def boosting_obstacle(estimator: Any) -> str | None:
-    """What keeps this estimator from being steered round by round, or None."""
+    """What keeps this estimator from being trained round by round, or None."""
     adapter = adapter_of(estimator)
     if adapter is None:
         return f"{type(estimator).__name__}, which is neither LGBMClassifier nor XGBClassifier"

@@ -65,7 +65,7 @@ def _threads(n_jobs: int | None) -> int:
 
 
 def obstacle(estimator: lgb.LGBMModel) -> str | None:
-    """The parameter, if any, that rules out steering inside one run."""
+    """The parameter, if any, that rules out training under rules in one run."""
     params = estimator.get_params()
     for main, values in SUPPORTED.items():
         names = _aliases()[main]
@@ -217,7 +217,7 @@ class Run:
             validation = self._data.create_valid(
                 matrix, np.zeros(matrix.shape[0]), params=self._params
             )
-            self._booster.add_valid(validation, "judged")
+            self._booster.add_valid(validation, "validation")
 
     @property
     def trees(self) -> int:

@@ -137,7 +137,7 @@ class _SklearnRefitter:
 
 
 class _EncodingRefitter(_SklearnRefitter):
-    """Lets a booster that is fitted as a whole take the same raw tables as one that is steered."""
+    """Lets a stock booster take the same raw tables as one that is trained round by round."""
 
     def __init__(self, estimator: Any, train: TrainingData, seed: int) -> None:
         adapter = adapter_of(estimator)

@@ -32,7 +32,7 @@ class XGBoostModel(BoosterModel):
 
 
 def obstacle(estimator: xgb.XGBModel) -> str | None:
-    """The parameter, if any, that rules out steering inside one run."""
+    """The parameter, if any, that rules out training under rules in one run."""
     if isinstance(estimator, xgb.XGBRFClassifier):
         return "a forest of one round"
     params = estimator.get_params()

@@ -11,8 +11,8 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot, inverse
 
 INTEGRAL, PROPORTIONAL = 0.6, 3.0
-"""Shares of a Newton step, for a learner that closes `USUAL_PACE` of the way to its optimum a round."""
-USUAL_PACE = 0.1
+"""Shares of a Newton step, for a learner with the `USUAL_LEARNING_RATE`."""
+USUAL_LEARNING_RATE = 0.1
 
 BAND = 0.3
 """Rows within this many standard deviations of the threshold are about to change sides."""
@@ -20,7 +20,7 @@ BAND = 0.3
 MIN_DENSITY = 0.5
 """Assumed however few rows are near the threshold, since a large step would bring more there."""
 
-HASTE, MAX_HASTE = 1.15, 12.0
+STEP_GROWTH, MAX_STEP_MULTIPLIER = 1.15, 12.0
 SWING = 3
 """Standard errors. A swing this wide is no noise: the step shrinks below the Newton step."""
 ROUNDS_PER_GAIN = 4
@@ -31,11 +31,11 @@ class ThresholdDensity:
     """How densely scores lie at the threshold: over all rows and, when asked for, row by row."""
 
     level: float
-    density: Callable[[], Array]
+    per_row: Callable[[], Array]
 
 
-def bandwidth(spread: float) -> float:
-    return max(BAND * spread, 1e-3)
+def bandwidth(std: float) -> float:
+    return max(BAND * std, 1e-3)
 
 
 def threshold_density(scores: Array) -> ThresholdDensity:
@@ -48,9 +48,12 @@ def threshold_density(scores: Array) -> ThresholdDensity:
 class Controller:
     """Proportional-integral control, scaled by how strongly each constraint answers its multiplier.
 
+    The update is that of Stooke, Achiam and Abbeel, "Responsive Safety in Reinforcement Learning by
+    PID Lagrangian Methods" (2020), with a gain for each constraint.
+
     A cost c_i moves row i's log-odds by about -2 n c_i, so constraint j answers at the rate
     K_j = n sum_i (d h_j / d decision_i)^2 density_i, where the density counts rows near the
-    threshold. Each step is h_j / K_j, shortened as a whole where groups overlap and push together.
+    threshold. Each step is h_j / K_j, shortened as a whole where groups overlap and act together.
     A learner that cannot tell the groups apart answers less than K_j, so a constraint's step grows
     while its violation will not shrink, and halves when it overshoots.
     """
@@ -58,38 +61,45 @@ class Controller:
     def __init__(
         self, constraints: Constraints, model: Multipliers, learning_rate: float, seed: int = 0
     ) -> None:
-        self._integral = INTEGRAL * min(USUAL_PACE / learning_rate, 1) ** 0.5
-        self._proportional = PROPORTIONAL * min(USUAL_PACE / learning_rate, 1.5)
+        self._integral = INTEGRAL * min(USUAL_LEARNING_RATE / learning_rate, 1) ** 0.5
+        self._proportional = PROPORTIONAL * min(USUAL_LEARNING_RATE / learning_rate, 1.5)
         self._constraints, self._model = constraints, model
         self._project = (
             model.projection(constraints, seed) if len(constraints) else constraints.project
         )
         self.integral = np.zeros(len(constraints))
-        """The integral part: the multipliers without the push that the latest violations add."""
-        self._haste = np.ones(len(constraints))
+        """The multipliers without the proportional part, which the latest violations add."""
+        self._step_multiplier = np.ones(len(constraints))
         self._previous = np.zeros(len(constraints))
-        self._age, self._crowding = ROUNDS_PER_GAIN, 0.0
-        self._rows, self._fineness = (
+        self._age, self._level = ROUNDS_PER_GAIN, 0.0
+        self._rows, self._squared_weight_ratio = (
             constraints.row_weights.rows,
             constraints.row_weights.squared_weight_ratio,
         )
 
     def update(
-        self, violations: Array, errors: Array, crowd: ThresholdDensity, at: Linearizations
+        self,
+        violations: Array,
+        standard_errors: Array,
+        density: ThresholdDensity,
+        point: Linearizations,
     ) -> Array:
         """The multipliers for the next round, from the violations and their standard errors."""
         constraints = self._constraints
-        self._sense(crowd, at)
+        self._update_gain(density, point)
         gain = self._gain
         if constraints.overlap:
             direction = constraints.project(self.integral + gain * violations, gain) - self.integral
-            squares = constraints.costs(direction, at) ** 2
-            least = MIN_DENSITY * dot(self._fineness, squares)
-            response = self._rows * max(dot(self._density, squares), least)
+            squares = constraints.costs(direction, point) ** 2
+            lower = MIN_DENSITY * dot(self._squared_weight_ratio, squares)
+            response = self._rows * max(dot(self._density, squares), lower)
             if response > 0:
                 gain = gain * np.clip(dot(violations, direction) / response, 1e-9, 1)
-        haste = self._hasten(violations, errors)
-        steady, quick = gain * haste, gain * np.minimum(haste, np.sqrt(haste))
+        step_multiplier = self._adapt_steps(violations, standard_errors)
+        steady, quick = (
+            gain * step_multiplier,
+            gain * np.minimum(step_multiplier, np.sqrt(step_multiplier)),
+        )
         wanted = self.integral + self._integral * steady * violations
         before, self.integral = (
             self.integral,
@@ -97,10 +107,10 @@ class Controller:
         )
         if self._model.free:
             self.integral = constraints.netted(self.integral)
-            push = self._proportional * quick * violations
-        else:  # a model can push only along its own moves
-            push = self._proportional / self._integral / 2 * (self.integral - before)
-        return self._model.within_radius(constraints.project(self.integral + push, quick))
+            proportional = self._proportional * quick * violations
+        else:  # a model can move only along its own moves
+            proportional = self._proportional / self._integral / 2 * (self.integral - before)
+        return self._model.within_radius(constraints.project(self.integral + proportional, quick))
 
     def ascend(self, violations: Array, step: float) -> Array:
         """A plain step of projected gradient ascent."""
@@ -110,25 +120,25 @@ class Controller:
         )
         return self._constraints.project(self.integral, gain)
 
-    def _sense(self, crowd: ThresholdDensity, at: Linearizations) -> None:
-        """Measure K afresh: every few rounds, and whenever the threshold has grown more crowded."""
-        crowding = max(crowd.level, MIN_DENSITY)
+    def _update_gain(self, density: ThresholdDensity, point: Linearizations) -> None:
+        """Measure K afresh: every few rounds, and whenever the threshold has grown denser."""
+        level = max(density.level, MIN_DENSITY)
         self._age += 1
-        if self._age < ROUNDS_PER_GAIN and 0.8 < self._crowding / crowding < 2:
+        if self._age < ROUNDS_PER_GAIN and 0.8 < self._level / level < 2:
             return
-        self._age, self._crowding = 0, crowding
-        self._density = crowd.density() * self._fineness
-        densities = self._density, MIN_DENSITY * self._fineness
-        slopes = [self._constraints.squared_slopes(density, at) for density in densities]
+        self._age, self._level = 0, level
+        self._density = density.per_row() * self._squared_weight_ratio
+        densities = self._density, MIN_DENSITY * self._squared_weight_ratio
+        slopes = [self._constraints.squared_slopes(part, point) for part in densities]
         self._gain = inverse(self._rows * np.maximum(slopes[0], slopes[1]))
 
-    def _hasten(self, violations: Array, errors: Array) -> Array:
+    def _adapt_steps(self, violations: Array, standard_errors: Array) -> Array:
         agreement = violations * self._previous
         active = (self.integral > 0) | (violations > 0)
         stalled = active & (agreement > 0.9 * self._previous**2)
-        change = np.where(stalled, HASTE, np.where(agreement < 0, 0.5, 1.0))
-        swinging = (agreement < 0) & (np.abs(violations - self._previous) > SWING * errors)
-        least = np.where(swinging, 1e-3, np.minimum(self._haste, 1))
-        self._haste = np.clip(self._haste * change, least, MAX_HASTE)
+        change = np.where(stalled, STEP_GROWTH, np.where(agreement < 0, 0.5, 1.0))
+        swinging = (agreement < 0) & (np.abs(violations - self._previous) > SWING * standard_errors)
+        lower = np.where(swinging, 1e-3, np.minimum(self._step_multiplier, 1))
+        self._step_multiplier = np.clip(self._step_multiplier * change, lower, MAX_STEP_MULTIPLIER)
         self._previous = violations
-        return self._haste
+        return self._step_multiplier

@@ -1,4 +1,4 @@
-"""How a learner answers prices."""
+"""The methods that train an estimator under constraints."""
 
 from evenhand.solvers.best_response import BestResponse
 from evenhand.solvers.boosting.solver import Boosting

@@ -35,7 +35,10 @@ def no_progress(done: int, expected: int) -> None:
 
 @dataclass(frozen=True)
 class Problem:
-    """Costs land on `train`; violations come from `validation`, which may be the same object."""
+    """Minimise the estimator's loss on `train`, subject to the constraints on `validation`.
+
+    The two are the same object if nothing is held out. `margin` is in standard errors.
+    """
 
     estimator: Any
     train: ConstrainedData
@@ -44,34 +47,37 @@ class Problem:
     seed: int
     positive_first: bool = False
     """Whether an estimator that is already trained has the positive class first."""
-    steered_by_train: bool = False
+    constrained_on_train: bool = False
     """Whether violations come from `train` after all, and `validation` only chooses the model."""
     progress: Progress = no_progress
 
     @property
-    def steering(self) -> ConstrainedData:
-        return self.train if self.steered_by_train else self.validation
+    def constrained(self) -> ConstrainedData:
+        """The constraint set: the rows whose violations move the multipliers."""
+        return self.train if self.constrained_on_train else self.validation
 
-    def infeasibility(self, at: Linearizations, errors: Array) -> tuple[float, float]:
+    def infeasibility(self, point: Linearizations, standard_errors: Array) -> tuple[float, float]:
         """How far a model is from the rules, and then from within a standard error of its margin."""
-        worst = max(self.validation.constraints.worst(at), 0.0)
-        return worst, 0.0 if worst else self.margin_violation(at, errors)
+        worst = max(self.validation.constraints.worst(point), 0.0)
+        return worst, 0.0 if worst else self.margin_violation(point, standard_errors)
 
-    def margin_violation(self, at: Linearizations, errors: Array) -> float:
+    def margin_violation(self, point: Linearizations, standard_errors: Array) -> float:
         """By how much a model misses its margin, beyond one standard error."""
         if self.margin <= 1:
             return 0.0
         constraints = self.validation.constraints
-        near_enough = np.maximum(constraints.capped(at, self.margin * errors) - errors, 0)
-        return float(constraints.violations(at, near_enough).max(initial=0))
+        near_enough = np.maximum(
+            constraints.capped(point, self.margin * standard_errors) - standard_errors, 0
+        )
+        return float(constraints.violations(point, near_enough).max(initial=0))
 
-    def margins(self, errors: Array, multipliers: Array | None = None) -> Array:
-        """How far inside each bound to aim, given the standard errors and the prices so far."""
-        if multipliers is None or self.steering is self.train:
-            return (self.margin + MIN_EXTRA_MARGIN) * errors
+    def margins(self, standard_errors: Array, multipliers: Array | None = None) -> Array:
+        """How far inside each bound to aim, given the standard errors and the multipliers so far."""
+        if multipliers is None or self.constrained is self.train:
+            return (self.margin + MIN_EXTRA_MARGIN) * standard_errors
         affordable = MAX_ACCURACY_COST / max(multipliers.sum(), 1e-9)
-        return self.margin * errors + np.clip(
-            affordable, MIN_EXTRA_MARGIN * errors, MAX_EXTRA_MARGIN * errors
+        return self.margin * standard_errors + np.clip(
+            affordable, MIN_EXTRA_MARGIN * standard_errors, MAX_EXTRA_MARGIN * standard_errors
         )
 
 
@@ -82,7 +88,7 @@ class Solution:
     history: list[dict[str, Any]]
     multipliers: Array
     validation_scores: Array | None = None
-    """The model's scores of the judged rows, if the solver has them at hand."""
+    """The model's scores of the validation rows, if the solver has them at hand."""
     plain_scores: Array | None = None
     """Those of the model without rules, if the solver fitted one on its way."""
     cutoffs: CellCutoffs | None = None

@@ -1,4 +1,4 @@
-"""Algorithm 1 of the multiplier paper: the learner is refitted after each step of the multipliers."""
+"""Best responses of the learner to gradient steps of the multipliers."""
 
 from typing import Any
 
@@ -13,15 +13,35 @@ from evenhand.solvers.mixing import MixingLoop
 from evenhand.solvers.selection import margin_penalty
 from evenhand.utils.checks import check_count, check_number
 
-PACE = 0.5
+LEARNING_RATE = 0.5
 
 
 class BestResponse(Solver):
-    """Refits any scikit-learn classifier `rounds` times, under any multiplier model.
+    """Refit any scikit-learn classifier after each step of the Lagrange multipliers.
 
-    With `step`, the multipliers take projected gradient steps of that size, as the paper's Theorem 1
-    assumes; by default their steps are scaled as in `Boosting`. `iterate` is "best", "balanced",
-    "last", "mixture" (of all rounds) or "shrunk" (the best mixture).
+    This is Algorithm 1 of Narasimhan, Cotter, Zhou, Wang and Guo, "Approximate Heavily-Constrained
+    Learning with Lagrange Multiplier Models" (2020).
+
+    Parameters
+    ----------
+    multipliers : multiplier model, optional
+        One of `evenhand.multipliers`. By default each constraint has its own multiplier.
+    rounds : int, default 40
+        The number of fits.
+    step : float, optional
+        The size of the multipliers' projected gradient steps, which the paper's Theorem 1 assumes.
+        By default the steps are scaled as in `Boosting`.
+    iterate : {"best", "balanced", "last", "mixture", "shrunk"}, default "best"
+        The model to return: the most accurate that meets the rules; the one whose worse rank, by
+        error or by violation, is best; the last; a uniform mixture of all; or the best mixture.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> solver = eh.solvers.BestResponse(multipliers=eh.multipliers.Linear(), rounds=10)
+    >>> eh.FairClassifier(LogisticRegression(), solver=solver).solver.rounds
+    10
     """
 
     def __init__(
@@ -52,7 +72,9 @@ class _Refits(MixingLoop):
         rounds = check_count("rounds", solver.rounds) if len(constraints) else 1
         super().__init__(problem, rounds, solver.iterate)
         self._step = None if step is None else check_number("step", step, 0, strict=True)
-        self.controller = Controller(constraints, solver.multiplier_model, PACE, problem.seed)
+        self.controller = Controller(
+            constraints, solver.multiplier_model, LEARNING_RATE, problem.seed
+        )
         self._learner = refitter(problem.estimator, problem.train, problem.seed)
         self._plain = problem.train.plain_weights(self._learner.weights)
         self._multipliers = self.controller.integral
@@ -63,21 +85,27 @@ class _Refits(MixingLoop):
         model = self._learner.fit(signed)
         return Candidate(model.scores(self.problem.validation.features), lambda: model)
 
-    def dual(self, steering: Evaluation) -> float:
-        problem, controller, constraints = self.problem, self.controller, steering.data.constraints
-        point, errors = steering.point, steering.standard_errors
+    def dual(self, constrained: Evaluation) -> float:
+        problem, controller, constraints = (
+            self.problem,
+            self.controller,
+            constrained.data.constraints,
+        )
+        point, standard_errors = constrained.point, constrained.standard_errors
         if not self.iterates and constraints.worst(point) < np.inf:
             self._point = constraints.at_bounds(point)  # moving denominators are linearised once
         if self._step is None:
-            violations = constraints.violations(point, problem.margins(errors, controller.integral))
-            density = steering.data.density(steering.scores)
-            self._multipliers = controller.update(violations, errors, density, self._point)
+            violations = constraints.violations(
+                point, problem.margins(standard_errors, controller.integral)
+            )
+            density = constrained.data.density(constrained.scores)
+            self._multipliers = controller.update(violations, standard_errors, density, self._point)
         else:
-            violations = constraints.violations(point, problem.margin * errors)
+            violations = constraints.violations(point, problem.margin * standard_errors)
             self._multipliers = controller.ascend(violations, self._step)
         return margin_penalty(
-            controller.integral, violations, problem.margin_violation(point, errors)
+            controller.integral, violations, problem.margin_violation(point, standard_errors)
         )
 
-    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+    def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         return len(self.iterates) == 1 and not self._multipliers.any()

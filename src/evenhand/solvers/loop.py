@@ -37,28 +37,28 @@ class SolverLoop(ABC):
         """Train under the current multipliers."""
 
     @abstractmethod
-    def dual(self, steering: Evaluation) -> float:
-        """Answer the model's violations on the steering rows, and return its margin penalty."""
+    def dual(self, constrained: Evaluation) -> float:
+        """Answer the model's violations on the constraint set, and return its margin penalty."""
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
         """Of the rounds whose models are at hand, those that may still be chosen."""
         return rounds
 
-    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+    def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         """Called at the end of each round: whether to stop before all rounds are done."""
         return False
 
     def step(self) -> bool:
         """Run one round. Returns whether it is to be the last."""
         problem, candidate, now = self.problem, self.primal(), len(self.iterates)
-        steering = validation = problem.validation.evaluate(candidate.scores)
-        if problem.steering is not problem.validation:
+        constrained = validation = problem.validation.evaluate(candidate.scores)
+        if problem.constrained is not problem.validation:
             assert candidate.train_scores is not None
-            steering = problem.steering.evaluate(candidate.train_scores())
-        self.iterates.append(Iterate.of(validation, self.dual(steering)))
+            constrained = problem.constrained.evaluate(candidate.train_scores())
+        self.iterates.append(Iterate.of(validation, self.dual(constrained)))
         kept = self.worth_keeping([*self.kept, now])
         self.kept = {at: candidate.keep() if at == now else self.kept[at] for at in kept}
-        last = self.finished(validation, steering)
+        last = self.finished(validation, constrained)
         problem.progress(now + 1, self.rounds)
         return last
 

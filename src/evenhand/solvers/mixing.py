@@ -68,11 +68,11 @@ class MixingLoop(SolverLoop):
         violations = np.array(
             [constraints.violations(constraints.linearize(d), margins) for d in decisions]
         ).T
-        errors = np.array([iterate.loss for iterate in self.iterates])
-        options, records = [np.eye(len(errors))[alone]], [self.iterates[alone]]
+        losses = np.array([iterate.loss for iterate in self.iterates])
+        options, records = [np.eye(len(losses))[alone]], [self.iterates[alone]]
         centres = constraints.centre_coefficients()
         for _ in range(ATTEMPTS):
-            options.append(shrink(errors, violations, centres))
+            options.append(shrink(losses, violations, centres))
             hashed = validation.evaluate(mixed(options[-1], decisions) - thresholds)
             records.append(Iterate.of(hashed))
             if records[-1].met:
@@ -83,13 +83,13 @@ class MixingLoop(SolverLoop):
         return options[best(records)]
 
 
-def shrink(errors: Array, violations: Array, centres: Array) -> Array:
+def shrink(losses: Array, violations: Array, centres: Array) -> Array:
     """Cotter et al.'s shrinking: the most accurate of the least violating mixtures.
 
     The simplex method ends on a vertex, which mixes at most one model more than there are constraints.
     """
     rows = np.argsort(-violations.max(axis=1, initial=-np.inf), kind="stable")[:MAX_ROWS]
-    models, free = len(errors), centres.shape[1]
+    models, free = len(losses), centres.shape[1]
     program = {
         "A_ub": np.hstack([violations[rows], centres[rows], -np.ones((len(rows), 1))]),
         "b_ub": np.zeros(len(rows)),
@@ -100,7 +100,7 @@ def shrink(errors: Array, violations: Array, centres: Array) -> Array:
     bounds = [(0, None)] * models + [(None, None)] * free
     least = linprog(np.r_[np.zeros(models + free), 1], bounds=[*bounds, (0, None)], **program).fun
     result = linprog(
-        np.r_[errors, np.zeros(free + 1)], bounds=[*bounds, (0, least + 1e-9)], **program
+        np.r_[losses, np.zeros(free + 1)], bounds=[*bounds, (0, least + 1e-9)], **program
     )
     weights = np.where(result.x[:models] > 1e-6, result.x[:models], 0)
     return weights / weights.sum()

@@ -15,9 +15,9 @@ from evenhand.utils.numeric import dot
 
 @dataclass(frozen=True)
 class Iterate:
-    """One model's record on the judged rows.
+    """One model's record on the validation rows.
 
-    `violation` is as an audit measures it. `margin_penalty` prices, in error, the distance by which
+    `violation` is as an audit measures it. `margin_penalty` multipliers, in error, the distance by which
     the model misses its margins. `penalized_loss`, if set, ranks the models that miss the rules.
     """
 

@@ -45,7 +45,7 @@ class Split:
     parts: Mapping[Part, ConstrainedData]
     assignment: Array | None = None
     classes: Classes | None = None
-    steered_by_train: bool = False
+    constrained_on_train: bool = False
 
 
 class Task(ABC):

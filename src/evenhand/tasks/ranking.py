@@ -162,7 +162,7 @@ class RankingTask(Task):
             for use in Part
             if (part == use).any()
         }
-        return Split({Part.VALIDATION: parts[Part.TRAIN]} | parts, steered_by_train=by_train)
+        return Split({Part.VALIDATION: parts[Part.TRAIN]} | parts, constrained_on_train=by_train)
 
     def baseline_solver(self, solver: Solver) -> Solver:
         return type(solver)(iterate="last")

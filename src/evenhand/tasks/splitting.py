@@ -17,7 +17,7 @@ from evenhand.utils.checks import Array
 
 CERTIFICATION_SHARE = 0.25
 SMALL_GROUP = 1000
-"""Judged rows. In larger groups the luck of the split moves a rate by less than about 0.01."""
+"""Validation rows. In larger groups the luck of the split moves a rate by less than about 0.01."""
 
 
 def hold_out(strata: Array, scores: Array | None, share: float, seed: int) -> Array:

@@ -1,8 +1,8 @@
-"""The finish of a boosting run: small changes of leaf values that close what violations remain.
+"""Leaf refitting: small changes of leaf values that close what violations remain.
 
-Each step prices the violated constraints, regresses the costs of the training rows near the
-threshold on the leaves, and goes as far along that direction as the judged rows call for. The
-judged rows thus set only the prices and one step length, as they do while boosting.
+Each step moves the multipliers, regresses the costs of the training rows near the
+threshold on the leaves, and goes as far along that direction as the validation rows call for. The
+validation rows thus set only the multipliers and one step length, as they do while boosting.
 """
 
 from dataclasses import dataclass
@@ -45,15 +45,15 @@ def refit_leaves(problem: Problem, run: Run, start: Scores) -> tuple[dict[int, A
     ends = np.cumsum(problem.train.rows.allreduce(widest + 1).astype(int))
     search = _Search(problem, start, *(_indicators(part, ends) for part in leaves))
     best, change, since = search.iterate, search.change, 0
-    least = (np.inf, 0.0) if best.constant else search.distance
+    least = (np.inf, 0.0) if best.constant else search.infeasibility
     patience = 25 if len(problem.validation.constraints) < 100_000 else 3
     for _ in range(min(MAX_STEPS, 8 * patience)):
         if not search.step():
             break
         since += 1
-        if search.distance < least and not search.iterate.constant:
-            since *= sum(search.distance) > 0.9 * sum(least)
-            best, change, least = search.iterate, search.change, search.distance
+        if search.infeasibility < least and not search.iterate.constant:
+            since *= sum(search.infeasibility) > 0.9 * sum(least)
+            best, change, least = search.iterate, search.change, search.infeasibility
         if not any(least) or since >= patience:
             break
     return dict(enumerate(np.split(change, ends[:-1]), first)), best
@@ -69,71 +69,77 @@ def _indicators(leaves: Array, ends: Array) -> Any:
 class _Search:
     def __init__(self, problem: Problem, start: Scores, train: Any, validation: Any) -> None:
         self._problem, self._constraints = problem, problem.validation.constraints
-        self._train_leaves, self._judged_leaves = train, validation
-        self._train, self._judged = start.train, start.validation
+        self._train_leaves, self._validation_leaves = train, validation
+        self._train, self._validation = start.train, start.validation
         self._width = 0.5 * float(np.clip(problem.train.rows.std(start.train), 1e-3, 1))
         self._multipliers = np.zeros(len(self._constraints))
-        self._errors = self._constraints.standard_errors(
+        self._standard_errors = self._constraints.standard_errors(
             problem.validation.outcomes(start.validation)
         )
-        self._margins = problem.margins(self._errors)
+        self._margins = problem.margins(self._standard_errors)
         self.change = np.zeros(train.shape[1])
-        self._look()
+        self._evaluate()
 
-    def _look(self) -> None:
-        evaluation = self._problem.validation.evaluate(self._judged)
-        self._at = evaluation.point
-        self.distance = self._problem.infeasibility(self._at, self._errors)
-        self.iterate = Iterate.of(evaluation, 2 * self.distance[1])
+    def _evaluate(self) -> None:
+        evaluation = self._problem.validation.evaluate(self._validation)
+        self._point = evaluation.point
+        self.infeasibility = self._problem.infeasibility(self._point, self._standard_errors)
+        self.iterate = Iterate.of(evaluation, 2 * self.infeasibility[1])
 
     def _nearness(self, scores: Array) -> Array:
         return 1 / (1 + (scores / self._width) ** 2)
 
     def step(self) -> bool:
         """Move once. False if nothing shows a way forward."""
-        constraints, at = self._constraints, self._at
+        constraints, point = self._constraints, self._point
         train, validation = self._problem.train, self._problem.validation
-        violations = constraints.violations(at, self._margins)
-        gain = inverse(constraints.squared_slopes(constraints.row_weights.squared_weight_ratio, at))
-        prices = constraints.project(MOMENTUM * self._multipliers + gain * violations, gain)
-        self._multipliers = prices
+        violations = constraints.violations(point, self._margins)
+        gain = inverse(
+            constraints.squared_slopes(constraints.row_weights.squared_weight_ratio, point)
+        )
+        multipliers = constraints.project(MOMENTUM * self._multipliers + gain * violations, gain)
+        self._multipliers = multipliers
 
         near = self._nearness(self._train) + 0.02
-        costs = train.rows.distribute(train.constraints.costs(prices, at))
+        costs = train.rows.distribute(train.constraints.costs(multipliers, point))
         pull, weight = (
             train.rows.allreduce(self._train_leaves.T @ part) for part in (costs * near, near)
         )
         direction = -pull / (weight + 1)
-        moves = self._judged_leaves @ direction
-        density = self._nearness(self._judged) / (np.pi * self._width)
-        costs = validation.rows.distribute(constraints.costs(prices, at))
+        moves = self._validation_leaves @ direction
+        density = self._nearness(self._validation) / (np.pi * self._width)
+        costs = validation.rows.distribute(constraints.costs(multipliers, point))
         slope, squares, rows = validation.rows.allreduce(
             np.array([-(costs * density) @ moves, moves @ moves, len(moves)])
         )
         if not squares:
             return False
-        newton = prices @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
+        newton = multipliers @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
         length = self._length(moves, min(newton, 2 * self._width / np.sqrt(squares / rows)), gain)
 
         self.change = self.change + length * direction
         self._train = self._train + length * (self._train_leaves @ direction)
-        self._judged = self._judged + length * moves
-        self._look()
+        self._validation = self._validation + length * moves
+        self._evaluate()
         return True
 
     def _length(self, moves: Array, guess: float, gain: Array) -> float:
         """About the shortest step that meets the rules; failing that, the one that gets nearest."""
         constraints, distances, short = self._constraints, [], 0.0
         for stride in STRIDES:
-            at = self._problem.validation.evaluate(self._judged + stride * guess * moves).point
-            worst, missing = self._problem.infeasibility(at, self._errors)
+            point = self._problem.validation.evaluate(
+                self._validation + stride * guess * moves
+            ).point
+            worst, missing = self._problem.infeasibility(point, self._standard_errors)
             if not worst and not missing:
                 return (
                     stride * guess
                     if self._problem.margin
                     else self._shortest(moves, short, stride * guess)
                 )
-            pressure = constraints.project(gain * constraints.violations(at, self._margins), gain)
+            pressure = constraints.project(
+                gain * constraints.violations(point, self._margins), gain
+            )
             distances.append((worst == np.inf, pressure**2 @ inverse(gain), stride * guess))
             short = stride * guess
         return min(distances)[2]
@@ -141,8 +147,8 @@ class _Search:
     def _shortest(self, moves: Array, short: float, enough: float) -> float:
         for _ in range(4):
             middle = (short + enough) / 2
-            at = self._problem.validation.evaluate(self._judged + middle * moves).point
+            point = self._problem.validation.evaluate(self._validation + middle * moves).point
             short, enough = (
-                (short, middle) if self._constraints.worst(at) <= 0 else (middle, enough)
+                (short, middle) if self._constraints.worst(point) <= 0 else (middle, enough)
             )
         return enough

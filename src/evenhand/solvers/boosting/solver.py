@@ -21,11 +21,21 @@ ROUNDS_PER_MARGIN = 16
 
 
 class Boosting(Solver):
-    """Trains LightGBM or XGBoost once, repricing the rules before every tree.
+    """Train LightGBM or XGBoost once, and move the Lagrange multipliers before every tree.
 
-    If no late round meets the rules with about its margin, the leaf values of the last trees are
-    adjusted until they do.
-    `iterate="last"` takes the last round as it is, whether or not it meets them.
+    Parameters
+    ----------
+    multipliers : multiplier model, optional
+        One of `evenhand.multipliers`. By default each constraint has its own multiplier.
+    iterate : {"best", "last"}, default "best"
+        With "best", the leaf values of the last trees are adjusted if no late round meets the rules,
+        and the best round is returned. "last" takes the last round as it is.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> eh.FairClassifier(solver=eh.solvers.Boosting(iterate="last"))
+    FairClassifier(solver=Boosting(iterate='last'))
     """
 
     needs_decisions = needs_all_rows = False
@@ -48,14 +58,14 @@ class _Rounds(SolverLoop):
     """`kept` has the validation scores of the last rounds that met the rules."""
 
     def __init__(self, problem: Problem, model: Multipliers, as_it_is: bool) -> None:
-        train, constraints = problem.train, problem.steering.constraints
+        train, constraints = problem.train, problem.constrained.constraints
         self._run = run = start_run(
             problem.estimator, train, problem.validation.features, problem.seed
         )
         super().__init__(problem, run.rounds)
         self._controller = Controller(constraints, model, run.learning_rate, problem.seed)
         self._as_it_is, self._leaves_move = as_it_is, run.leaves_are_free and train.has_threshold
-        # Leaf refitting prices each constraint freely, which a narrower model or a radius rules out.
+        # Leaf refitting moves each multiplier freely, which a narrower model or a radius rules out.
         self._refits = self._leaves_move and model.free and model.radius is None and not as_it_is
         self._plain, self._multipliers = train.plain_weights(run.weights), self._controller.integral
         self._point = constraints.linearize(np.zeros(constraints.rows, bool))
@@ -66,28 +76,28 @@ class _Rounds(SolverLoop):
 
     def primal(self) -> Candidate:
         train, run = self.problem.train, self._run
-        point = self.problem.steering.constraints.at_bounds(self._point)
+        point = self.problem.constrained.constraints.at_bounds(self._point)
         run.grow(train.objective(train.signed_weights(self._plain, self._multipliers, point)))
         self._trees.append(run.trees)
         scores = run.validation_scores()
         return Candidate(scores, lambda: scores, run.train_scores)
 
-    def dual(self, steering: Evaluation) -> float:
+    def dual(self, constrained: Evaluation) -> float:
         problem, controller = self.problem, self._controller
-        self._point, selected = steering.point, steering.outcomes.mean()
+        self._point, selected = constrained.point, constrained.outcomes.mean()
         # Standard errors follow the variance of the outcomes, which grows fast in the first rounds.
         variance = selected * (1 - selected) if problem.margin else 0.0
         if len(self.iterates) % ROUNDS_PER_MARGIN == 0 or variance > 1.3 * self._variance_measured:
-            self._errors, self._variance_measured = steering.standard_errors, variance
-        point, errors = self._point, self._errors
-        margins = problem.margins(errors, controller.integral)
+            self._standard_errors, self._variance_measured = constrained.standard_errors, variance
+        point, standard_errors = self._point, self._standard_errors
+        margins = problem.margins(standard_errors, controller.integral)
         if not self._leaves_move:  # the rounds themselves must then land inside the bounds
-            margins = margins + 0.4 * errors
-        violations = steering.data.constraints.violations(point, margins)
-        density = steering.data.density(steering.scores)
-        self._multipliers = controller.update(violations, errors, density, point)
+            margins = margins + 0.4 * standard_errors
+        violations = constrained.data.constraints.violations(point, margins)
+        density = constrained.data.density(constrained.scores)
+        self._multipliers = controller.update(violations, standard_errors, density, point)
         return margin_penalty(
-            controller.integral, violations, problem.margin_violation(point, errors)
+            controller.integral, violations, problem.margin_violation(point, standard_errors)
         )
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
@@ -95,10 +105,10 @@ class _Rounds(SolverLoop):
             -4:
         ]
 
-    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+    def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         run, iterate, done = self._run, self.iterates[-1], len(self.iterates)
         if self._refits and done >= LATE * self.rounds and any(self._infeasibility):
-            now = self.problem.infeasibility(steering.point, self._errors)
+            now = self.problem.infeasibility(constrained.point, self._standard_errors)
             if now <= self._infeasibility:
                 self._infeasibility = self._infeasibility if iterate.constant else now
                 needed = any(self._infeasibility) and run.trees > 0 and len(self._multipliers) > 0

@@ -1,7 +1,12 @@
 """The linear program behind `Cutoffs`.
 
 Each cell chooses a mixture of candidate cutoffs. Rates are linear in the weight of positives and
-of negatives that each cell selects (to first order, where denominators move), and so is the error.
+of negatives that each cell selects (to first order, where denominators move), and so is the error:
+
+    minimise    sum over cells of (negatives selected - positives selected) + PENALTY * excess
+    subject to  A @ rates + C @ centres + b + margins <= excess,
+
+where A, C and b are the rules' `linear_form` and `centre_coefficients`.
 """
 
 from typing import Any
@@ -18,8 +23,8 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 MAX_CANDIDATES, CANDIDATES_IN_ALL = 400, 40_000
-MAX_WHOLE = 4_000
-"""Up to this many candidates, the choice can be solved for in whole numbers."""
+MAX_INTEGER = 4_000
+"""Up to this many candidates, the choice can be solved for in integers."""
 MAX_ENTRIES = 50_000_000
 PENALTY = 100.0
 """The error that a unit of violation counts as, where the rules cannot all be kept."""
@@ -29,7 +34,7 @@ SMALLEST_RATE = 1e-3
 
 class CutoffProgram:
     def __init__(self, validation: ConstrainedData, scores: Array, cell: Array) -> None:
-        self._judged, self._cell = validation, cell
+        self._validation, self._cell = validation, cell
         self._cells = cells = int(cell.max()) + 1
         if cells * len(validation.constraints) > MAX_ENTRIES:
             raise ValueError(
@@ -39,19 +44,20 @@ class CutoffProgram:
         order = np.lexsort((-scores, cell))
         rows = np.split(order, np.cumsum(np.bincount(cell))[:-1])
         self._example = np.array([members[0] for members in rows])
-        self._ladders = [self._ladder(scores, members) for members in rows]
-        most = int(np.clip(CANDIDATES_IN_ALL // cells, 8, MAX_CANDIDATES))
-        rungs = [ladder[:, _spaced(ladder[0], most)] for ladder in self._ladders]
-        self._owner = np.repeat(np.arange(cells), [rung.shape[1] for rung in rungs])
-        self._cutoff, *selected = np.hstack(rungs)
+        self._roc_curves = [self._roc_points(scores, members) for members in rows]
+        per_cell = int(np.clip(CANDIDATES_IN_ALL // cells, 8, MAX_CANDIDATES))
+        candidates = [curve[:, _spaced(curve[0], per_cell)] for curve in self._roc_curves]
+        self._owner = np.repeat(np.arange(cells), [part.shape[1] for part in candidates])
+        self._cutoff, *selected = np.hstack(candidates)
         self._selected = np.array(selected)
         self._members = [
             self._membership(rule.rates.groups) for rule in validation.constraints.rules
         ]
 
-    def _ladder(self, scores: Array, rows: Array) -> Array:
-        """Every distinct way to cut a cell: the cutoff, and the negatives and positives above it."""
-        validation, ranked = self._judged, scores[rows]
+    def _roc_points(self, scores: Array, rows: Array) -> Array:
+        """Every distinct way to cut a cell: 3 x cuts of the cutoff, and the weight of the negatives
+        and of the positives above it."""
+        validation, ranked = self._validation, scores[rows]
         cuts = np.flatnonzero(np.r_[True, ranked[:-1] > ranked[1:], True])
         above, below = np.r_[np.inf, ranked][cuts], np.r_[ranked, -np.inf][cuts]
         between = np.clip((above + below) / 2, ranked[-1] - 1, ranked[0] + 1)
@@ -70,14 +76,14 @@ class CutoffProgram:
             columns.append(sparse.csc_array(np.append(member, 1)[:, None]))
         return sparse.hstack(columns, format="csr")
 
-    def solve(self, near: Evaluation, margins: Array, whole: bool) -> tuple[Array, Array, float]:
-        """Cutoffs per cell, the constraints' prices, and the error before rounding (inf if
+    def solve(self, near: Evaluation, margins: Array, integer: bool) -> tuple[Array, Array, float]:
+        """Cutoffs per cell, the constraints' multipliers, and the error before rounding (inf if
         the rules cannot all be kept).
 
         The variables are the candidates' shares, each cell's two selected weights, a centre for
         each rule, and the violation that cannot be avoided.
         """
-        constraints, cells, candidates = self._judged.constraints, self._cells, len(self._owner)
+        constraints, cells, candidates = self._validation.constraints, self._cells, len(self._owner)
         on_totals, on_centres, limits = self._inequalities(near, margins)
         rules, rows = len(constraints.rules), len(limits)
         owns = sparse.csr_array((np.ones(candidates), (self._owner, np.arange(candidates))))
@@ -88,7 +94,7 @@ class CutoffProgram:
                 [totals, -sparse.eye_array(2 * cells), None],
             ]
         )
-        slack = sparse.csr_array(-np.ones((rows, 1)))
+        excess = sparse.csr_array(-np.ones((rows, 1)))
         floors = [
             SMALLEST_RATE if rule.form.comparison.ratio else -np.inf for rule in constraints.rules
         ]
@@ -97,7 +103,7 @@ class CutoffProgram:
         program = {
             "c": np.r_[near_own, np.repeat([1.0, -1.0], cells), np.zeros(rules), PENALTY],
             "A_ub": sparse.hstack(
-                [sparse.csr_array((rows, candidates)), on_totals, on_centres, slack]
+                [sparse.csr_array((rows, candidates)), on_totals, on_centres, excess]
             ),
             "b_ub": limits,
             "A_eq": equalities,
@@ -107,8 +113,8 @@ class CutoffProgram:
         result = linprog(**program)
         if result.x is None:
             raise ValueError(f"The linear program of Cutoffs failed: {result.message}")
-        prices = -result.ineqlin.marginals
-        if whole and candidates <= MAX_WHOLE:
+        multipliers = -result.ineqlin.marginals
+        if integer and candidates <= MAX_INTEGER:
             integral = np.arange(len(lower)) < candidates
             exact = linprog(
                 **program, integrality=integral, options={"mip_max_nodes": 200, "mip_rel_gap": 1e-3}
@@ -116,7 +122,7 @@ class CutoffProgram:
             result = result if exact.x is None else exact
         none_selected = near.data.loss(np.zeros(len(near.outcomes), bool))
         error = none_selected + result.fun if result.x[-1] < 1e-9 else np.inf
-        return self._rounded(result.x[:candidates]), prices, error
+        return self._rounded(result.x[:candidates]), multipliers, error
 
     def _inequalities(self, near: Evaluation, margins: Array) -> tuple[Any, Any, Array]:
         """Constraints as `on_totals @ selected weights + on_centres @ centres <= limits`."""
@@ -124,7 +130,7 @@ class CutoffProgram:
         total = validation.weights.sum()
         slots = self._cell + self._cells * validation.labels
         now = np.bincount(slots, validation.weights * near.outcomes, 2 * self._cells) / total
-        blocks, limits, defined = (
+        matrices, limits, defined = (
             [sparse.csr_array((0, 2 * self._cells))],
             [np.zeros(0)],
             [np.zeros(0, bool)],
@@ -138,32 +144,32 @@ class CutoffProgram:
             slopes = sparse.hstack([members * slope[:, None] for slope in per_label], format="csr")
             matrix, offset = rule.form.linear_form()
             drawn_in = offset + _reachable(rule.form, point, wanted).ravel()
-            blocks.append(matrix @ slopes)
+            matrices.append(matrix @ slopes)
             limits.append(-(matrix @ (np.nan_to_num(point.values) - slopes @ now) + drawn_in))
             defined.append(np.tile(~np.isnan(point.values[:-1]), rule.form.shape[0]))
         kept = np.concatenate(defined)
         centres = sparse.csr_array(constraints.centre_coefficients() * kept[:, None])
-        return sparse.vstack(blocks) * kept[:, None], centres, np.concatenate(limits) * kept
+        return sparse.vstack(matrices) * kept[:, None], centres, np.concatenate(limits) * kept
 
     def _rounded(self, shares: Array) -> Array:
         """Per cell, the one cutoff that selects most nearly what its mixture does."""
         wanted = np.array([np.bincount(self._owner, shares * part) for part in self._selected]).T
         return np.array(
             [
-                ladder[0, np.abs(ladder[1:].sum(axis=0) - target.sum()).argmin()]
-                for ladder, target in zip(self._ladders, wanted, strict=True)
+                curve[0, np.abs(curve[1:].sum(axis=0) - target.sum()).argmin()]
+                for curve, target in zip(self._roc_curves, wanted, strict=True)
             ]
         )
 
 
-def _reachable(form: Form, at: Linearization, wanted: Array) -> Array:
+def _reachable(form: Form, point: Linearization, wanted: Array) -> Array:
     """Margins that leave a band at least a row wide. In a tiny group, a narrower one would drag
     everyone to one of the few rates that the group can have."""
-    room = form.margins(at.values, np.inf) - divide(0.5, at.size[:-1])
-    return np.minimum(wanted, np.maximum(room, 0))
+    slack = form.margins(point.values, np.inf) - divide(0.5, point.size[:-1])
+    return np.minimum(wanted, np.maximum(slack, 0))
 
 
-def _spaced(cutoffs: Array, most: int) -> Array:
+def _spaced(cutoffs: Array, per_cell: int) -> Array:
     """Positions of evenly spaced cutoffs, with both ends and the model's own."""
-    even = np.linspace(0, len(cutoffs) - 1, most).round().astype(int)
+    even = np.linspace(0, len(cutoffs) - 1, per_cell).round().astype(int)
     return np.union1d(even, np.flatnonzero(cutoffs == 0))

@@ -19,9 +19,24 @@ ROUNDING_LOSS = 0.001
 
 
 class Cutoffs(Solver):
-    """Sets a cutoff per cell on the judged rows, by a linear program. Needs the groups to decide.
+    """Set a cutoff for each combination of groups on an unchanged model's scores.
 
-    Wrap a model that is already trained in `FrozenEstimator`; any other is first fitted as it is.
+    A linear program chooses the cutoffs on the validation rows. The model needs each row's groups
+    in order to decide. Wrap a model that is already trained in `FrozenEstimator`; any other
+    estimator is first fitted without the rules.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y = [[1], [2], [3], [4], [3], [4], [5], [6]], [0, 0, 0, 1, 0, 1, 1, 1]
+    >>> groups = {"sex": ["f"] * 4 + ["m"] * 4}
+    >>> rule = eh.Parity("selection_rate", "sex", gap=0)
+    >>> model = eh.FairClassifier(
+    ...     LogisticRegression(), rules=[rule], solver=eh.solvers.Cutoffs(), holdout=0
+    ... )
+    >>> model.fit(X, y, sensitive_features=groups).result_.met
+    True
     """
 
     needs_groups = True
@@ -63,13 +78,15 @@ class _Attempts(SolverLoop):
         )
         return Candidate(self._scores - cutoffs[self._cell], lambda: cutoffs)
 
-    def dual(self, steering: Evaluation) -> float:
-        self._latest = steering
+    def dual(self, constrained: Evaluation) -> float:
+        self._latest = constrained
         if self._unrounded < np.inf and self.iterates:
-            self._tightened += np.maximum(steering.data.constraints.violations(steering.point), 0)
+            self._tightened += np.maximum(
+                constrained.data.constraints.violations(constrained.point), 0
+            )
         return 0.0
 
-    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+    def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         iterate, attempts = self.iterates[-1], len(self.iterates)
         if iterate.met and (attempts > 1 or iterate.loss <= self._unrounded + ROUNDING_LOSS):
             return True

@@ -8,11 +8,34 @@ from evenhand.utils.checks import check_count
 
 
 class Gradient(Solver):
-    """Trains an `eh.torch.Classifier`: it descends on surrogates, the multipliers ascend on true rates.
+    """Train a network and the Lagrange multipliers by simultaneous gradient steps.
 
-    The multipliers have their own `optimizer` and `learning_rate`, and move once in `every` steps.
-    Each move prices all constraints, or a `sample` of that many. `iterate` is as for `BestResponse`.
-    With `checkpoint`, the run is saved to that file as it goes, and resumes from it if it is there.
+    The network descends on smooth surrogates of the rates, and the multipliers ascend on the true
+    rates. This is the method of Section 6 of Narasimhan, Cotter, Zhou, Wang and Guo, "Approximate
+    Heavily-Constrained Learning with Lagrange Multiplier Models" (2020).
+
+    Parameters
+    ----------
+    multipliers : multiplier model, optional
+        One of `evenhand.multipliers`. By default each constraint has its own multiplier.
+    optimizer : str or optimizer class, default "Adagrad"
+        The multipliers' optimizer, from `torch.optim`.
+    learning_rate : float, optional
+        The multipliers' learning rate. The default depends on their model.
+    every : int, default 2
+        The multipliers move once in this many steps of the network.
+    sample : int, optional
+        The number of constraints that each move draws. By default it takes all.
+    iterate : {"best", "balanced", "last", "mixture", "shrunk"}, default "best"
+        The model to return, as for `BestResponse`.
+    checkpoint : path, optional
+        A file to which the run is saved as it goes, and from which it resumes if the file exists.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> eh.solvers.Gradient(multipliers=eh.multipliers.Network((50,)), sample=100).every
+    2
     """
 
     def __init__(

@@ -48,7 +48,7 @@ class _Steps(MixingLoop):
         )
         self._plain = train.plain_weights(train.weights)
         self.multipliers = self._margins = np.zeros(len(validation.constraints))
-        model, constraints = settings.multiplier_model, problem.steering.constraints
+        model, constraints = settings.multiplier_model, problem.constrained.constraints
         self._ascent = Ascent(
             model, constraints, network, settings.optimizer, settings.learning_rate
         )
@@ -60,13 +60,13 @@ class _Steps(MixingLoop):
 
     def primal(self) -> Candidate:
         problem, network, train = self.problem, self.network, self.problem.train
-        steering, constraints = problem.steering, problem.steering.constraints
-        rows = network.rows if steering is train else self._validation
+        constrained, constraints = problem.constrained, problem.constrained.constraints
+        rows = network.rows if constrained is train else self._validation
         descend = train.descent(network, self._plain)
         steps = self._steps[len(self.iterates) * self._stretch :][: self._stretch]
         for step in steps:
             if len(constraints) and step % self._settings.every == 0:
-                now = steering.evaluate(network.scores(rows))
+                now = constrained.evaluate(network.scores(rows))
                 if step == steps.start:
                     self._margins = problem.margins(now.standard_errors, self.multipliers)
                 sample = sampled(len(constraints), self._settings.sample, self._seed, step)
@@ -82,13 +82,13 @@ class _Steps(MixingLoop):
             scores, partial(weights_of, network), partial(network.scores, network.rows)
         )
 
-    def dual(self, steering: Evaluation) -> float:
+    def dual(self, constrained: Evaluation) -> float:
         """The multipliers have moved along with the network already."""
-        violations = steering.data.constraints.violations(steering.point, self._margins)
-        missed = self.problem.margin_violation(steering.point, steering.standard_errors)
+        violations = constrained.data.constraints.violations(constrained.point, self._margins)
+        missed = self.problem.margin_violation(constrained.point, constrained.standard_errors)
         return margin_penalty(self.multipliers, violations, missed)
 
-    def finished(self, validation: Evaluation, steering: Evaluation) -> bool:
+    def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         done = len(self.iterates)
         if self._path and (done % max(self.rounds // CHECKPOINTS, 1) == 0 or done == self.rounds):
             record = {"iterates": list(map(astuple, self.iterates)), "kept": self.kept}

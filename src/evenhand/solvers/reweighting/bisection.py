@@ -1,8 +1,8 @@
-"""OmniFair's Algorithm 1 (one multiplier) and Algorithm 2 (hill climbing), corrected.
+"""Algorithm 1 (one multiplier) and Algorithm 2 (hill climbing) of OmniFair (Zhang et al. 2021).
 
-Against the published versions: the bracket keeps both of its models; every search has a cap; the
-constraint to tune is the most violated one, not the one furthest from its bound; and the result is
-the most accurate model seen that meets the rules, not the last midpoint.
+They differ from the published versions in four ways. The bracket keeps both of its models. Every
+search has a cap. The constraint to tune is the most violated one, not the one furthest from its
+bound. The result is the most accurate model seen that meets the rules, not the last midpoint.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from evenhand.solvers.reweighting.trials import Trial, Trials
 from evenhand.utils.checks import Array
 
 TOLERANCE = 1e-4
-LINEAR_STEP, CREEP = 1e-3, 0.03
+LINEAR_STEP, RELATIVE_STEP = 1e-3, 0.03
 """The linear search adds the first or, once that is more, this share of the multiplier."""
 MAX_DOUBLINGS, MAX_LINEAR_STEPS = 10, 200
 ROUNDS_PER_CONSTRAINT = 5
@@ -32,7 +32,7 @@ class Line:
     direction: Array
     moves: bool
 
-    def excess(self, trial: Trial) -> float:
+    def violation(self, trial: Trial) -> float:
         return float(self.direction @ trial.violations)
 
 
@@ -43,13 +43,13 @@ def climb(trials: Trials) -> Array:
     tuned: dict[tuple[int, ...], Array] = {}
     for _ in range(ROUNDS_PER_CONSTRAINT * _count_pairs(constraints)):
         line = _most_violated(constraints, current)
-        if line.excess(current) <= 0 or trials.spent:
+        if line.violation(current) <= 0 or trials.spent:
             break
         start = current
         if tuned.pop(line.key, None) is not None:  # its multiplier starts from 0, on either side
             start = trials.fit(sum(tuned.values(), np.zeros(len(constraints))), current.point)
-            line = max(_both_ways(constraints, line.key), key=lambda way: way.excess(start))
-        found = start if line.excess(start) <= 0 else _tune(trials, line, start)
+            line = max(_both_ways(constraints, line.key), key=lambda way: way.violation(start))
+        found = start if line.violation(start) <= 0 else _tune(trials, line, start)
         if found is None:
             break
         tuned[line.key], current = found.multipliers - start.multipliers, found
@@ -67,19 +67,16 @@ def _tune(trials: Trials, line: Line, start: Trial) -> Trial | None:
         if trials.spent:
             return None
         upper = fit(high, lower)
-        if line.excess(upper) <= 0:
+        if line.violation(upper) <= 0:
             break
-        low, lower, high = (
-            high,
-            upper,
-            high + max(LINEAR_STEP, CREEP * high) if line.moves else 2 * high,
-        )
+        low, lower = high, upper
+        high = high + max(LINEAR_STEP, RELATIVE_STEP * high) if line.moves else 2 * high
     else:
         return None
     while high - low >= TOLERANCE and not trials.spent:
         middle = (low + high) / 2
         trial = fit(middle, lower)
-        if line.excess(trial) > 0:
+        if line.violation(trial) > 0:
             low, lower = middle, trial
         else:
             high, upper = middle, trial
@@ -97,7 +94,7 @@ def _most_violated(constraints: Constraints, trial: Trial) -> Line:
         pairwise = constraints.rules[index].form.has_centre
         groups = np.sort(part.argmax(axis=1)) if pairwise else [part.max(axis=0).argmax()]
         lines += _both_ways(constraints, (index, *map(int, groups)))
-    return max(lines, key=lambda line: line.excess(trial))
+    return max(lines, key=lambda line: line.violation(trial))
 
 
 def _both_ways(constraints: Constraints, key: tuple[int, ...]) -> list[Line]:

@@ -1,7 +1,7 @@
 """The guided search: predict the multipliers, refit, and correct the prediction.
 
 The best decision for a row is 1 where 2p - 1 exceeds its expected cost, so a fitted model's scores
-foretell how the judged rows would be decided under other multipliers. The rules are solved on that
+foretell how the validation rows would be decided under other multipliers. The rules are solved on that
 forecast, for all multipliers at once and without fitting. A real learner answers less or otherwise
 (it may not even see the groups); each refit shows how, and the forecast takes that in.
 """
@@ -24,7 +24,7 @@ FITS_PER_BLEND = 10
 
 
 def guide(trials: Trials) -> Array:
-    """Search until a model meets the rules with little to spare. Returns the last multipliers."""
+    """Search until a model meets the rules with little to duality_gap. Returns the last multipliers."""
     constraints, plain = trials.problem.validation.constraints, trials.made[0]
     proba = expit(plain.scores)
     costs = [np.zeros(len(proba))]
@@ -35,14 +35,14 @@ def guide(trials: Trials) -> Array:
         misses += not latest.iterate.met
         if anchor.iterate.violation == np.inf:
             anchor = latest
-        at = constraints.at_bounds(anchor.point)
-        forecast = _Forecast(trials, at, costs, proba)
+        point = constraints.at_bounds(anchor.point)
+        forecast = _Forecast(trials, point, costs, proba)
         multipliers = forecast.solve(caution=1.3 ** max(misses - 2, 0))
         wanted = forecast.costs(multipliers)
         if any(np.allclose(wanted, earlier, rtol=1e-4, atol=1e-6) for earlier in costs):
             break
         costs.append(wanted)
-        trials.fit(multipliers, at)
+        trials.fit(multipliers, point)
         if len(costs) % FITS_PER_BLEND == 0 and not trials.any_met and trials.try_blend():
             return multipliers
     if not trials.any_met:
@@ -58,85 +58,96 @@ def _tolerance(trials: Trials) -> float:
 def _good_enough(trials: Trials) -> bool:
     """Whether some model meets the rules and multipliers . slack, its duality gap, is small."""
     for trial in trials.made:
-        within_margin = (trial.violations <= trials.problem.margin / 4 * trial.errors + 1e-12).all()
-        spare = trial.multipliers @ np.maximum(-trial.violations, 0)
+        within_margin = (
+            trial.violations <= trials.problem.margin / 4 * trial.standard_errors + 1e-12
+        ).all()
+        duality_gap = trial.multipliers @ np.maximum(-trial.violations, 0)
         useful = not trial.iterate.constant or trial is trials.made[0]
-        if trial.iterate.met and within_margin and spare <= _tolerance(trials) and useful:
+        if trial.iterate.met and within_margin and duality_gap <= _tolerance(trials) and useful:
             return True
     return False
 
 
 class _Forecast:
-    """The judged rows' leanings (2p - 1) as a linear function of their costs, exact at the last fit.
+    """The validation rows' signed probabilities s = 2p - 1 as a linear function of their costs.
 
     Along the changes of cost already tried it follows what the learner did. In other directions it
-    assumes the ideal answer, scaled by how strongly the learner has answered so far.
+    assumes the ideal answer, scaled by how strongly the learner has answered so far. With the
+    earlier fits' cost steps C and responses R (both fits x rows), and W = diag(1.05 - s^2), which
+    weighs the rows near the threshold, a change c of the costs is forecast to give
+
+        s - a c + (R + a C)' (C W C' + ridge)^-1 C W c,    a = -<C W, R> / <C W, C>.
+
+    This is a multi-secant (Broyden) update of the Jacobian -a I.
     """
 
     def __init__(
-        self, trials: Trials, at: Linearizations, costs: list[Array], proba: Array
+        self, trials: Trials, point: Linearizations, costs: list[Array], proba: Array
     ) -> None:
-        self._trials, self._at, self._chances = trials, at, proba
-        self._judged = trials.problem.validation
+        self._trials, self._point, self._proba = trials, point, proba
+        self._validation = trials.problem.validation
         self._latest, self._costs = trials.made[-1], costs[-1]
-        self._leaning = _leaning(self._latest)
+        self._signed_proba = _signed_proba(self._latest)
         earlier = list(zip(trials.made[:-1], costs[:-1], strict=True))[-MAX_SECANTS:]
         shape = (len(earlier), len(proba))
-        causes = np.reshape([cost - self._costs for _, cost in earlier], shape)
-        effects = np.reshape([_leaning(trial) - self._leaning for trial, _ in earlier], shape)
-        weighted = causes * (1.05 - self._leaning**2)
-        gram = weighted @ causes.T
+        steps = np.reshape([cost - self._costs for _, cost in earlier], shape)
+        responses = np.reshape(
+            [_signed_proba(trial) - self._signed_proba for trial, _ in earlier], shape
+        )
+        weighted = steps * (1.05 - self._signed_proba**2)
+        gram = weighted @ steps.T
         size = np.trace(gram)
-        self._strength = np.clip(-np.vdot(weighted, effects) / size, 0.05, 3) if size else 1.0
+        self._strength = np.clip(-np.vdot(weighted, responses) / size, 0.05, 3) if size else 1.0
         # Near fits say most about the next one, unless they are so near that only noise parts them.
         largest = gram.max(initial=1e-12)
         ridge = np.diag(0.001 * largest + 0.02 * np.diag(gram) ** 2 / largest)
         self._shares = np.linalg.solve(gram + ridge, weighted)
-        self._surprises = effects + self._strength * causes
+        self._residuals = responses + self._strength * steps
 
     def costs(self, multipliers: Array) -> Array:
         """Per row and unit of weight, averaged over the label that the row may have."""
-        validation = self._judged
-        costs = validation.constraints.costs(multipliers, self._at, self._chances)
+        validation = self._validation
+        costs = validation.constraints.costs(multipliers, self._point, self._proba)
         return validation.weights.sum() * costs / np.maximum(validation.weights, 1e-12)
 
     def _scores(self, multipliers: Array) -> Array:
         change = self.costs(multipliers) - self._costs
         return 2 * (
-            self._leaning - self._strength * change + self._shares @ change @ self._surprises
+            self._signed_proba - self._strength * change + self._shares @ change @ self._residuals
         )
 
     def solve(self, caution: float) -> Array:
         """Multipliers under which the forecast keeps the rules, a little inside their bounds."""
-        constraints, latest = self._judged.constraints, self._latest
+        constraints, latest = self._validation.constraints, self._latest
         controller = Controller(constraints, Table(), learning_rate=0.25)
         controller.integral = latest.multipliers
         late = []
         for done in range(FORECAST_STEPS):
             multipliers = controller.integral
             affordable = 0.4 * _tolerance(self._trials) / max(multipliers.sum(), 1e-9)
-            inside = caution * np.minimum(affordable, 0.5 * latest.errors)
-            margins = self._trials.problem.margin * latest.errors + inside
+            inside = caution * np.minimum(affordable, 0.5 * latest.standard_errors)
+            margins = self._trials.problem.margin * latest.standard_errors + inside
             scores = self._scores(multipliers)
-            at = constraints.linearize(scores > 0)
-            violations = constraints.violations(at, margins)
-            controller.update(violations, latest.errors, threshold_density(scores), self._at)
+            violations = constraints.violations(constraints.linearize(scores > 0), margins)
+            controller.update(
+                violations, latest.standard_errors, threshold_density(scores), self._point
+            )
             if done >= 0.85 * FORECAST_STEPS:
                 late.append(controller.integral)
         wanted = np.mean(late, axis=0)
-        step = self._reach(wanted, margins) * (wanted - latest.multipliers)
+        step = self._trust_region(wanted, margins) * (wanted - latest.multipliers)
         return constraints.netted(latest.multipliers + step)
 
-    def _reach(self, wanted: Array, margins: Array) -> float:
+    def _trust_region(self, wanted: Array, margins: Array) -> float:
         """How much of the step to `wanted` stays inside the bracket.
 
         The dual is concave, so each fit rules out the multipliers that lie behind it as seen along
         its violations. With one multiplier, what is left is an interval. Where no fit bounds the
         step, the largest cost may grow only so much.
         """
-        constraints, start = self._judged.constraints, self._latest.multipliers
+        constraints, start = self._validation.constraints, self._latest.multipliers
         largest = np.abs(self.costs(wanted) - self._costs).max()
-        reach = min(1.0, (1 + 2 * np.abs(self._costs).max()) / max(largest, 1e-12))
+        share = min(1.0, (1 + 2 * np.abs(self._costs).max()) / max(largest, 1e-12))
         # With many multipliers, the cuts of an inexact learner can leave no room at all.
         least = 0.3 if np.count_nonzero(wanted) > 2 else 0.0
         for trial in self._trials.made[:-1]:
@@ -147,9 +158,9 @@ class _Forecast:
                     slope @ (wanted - trial.multipliers),
                 )
                 if here > 0 > there:
-                    reach = min(reach, max(0.7 * here / (here - there), least))
-        return reach
+                    share = min(share, max(0.7 * here / (here - there), least))
+        return share
 
 
-def _leaning(trial: Trial) -> Array:
+def _signed_proba(trial: Trial) -> Array:
     return np.tanh(trial.scores / 2)

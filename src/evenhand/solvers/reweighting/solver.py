@@ -14,10 +14,25 @@ SEARCHES = {"guided": (guide, 30, 4), "bisection": (climb, 500, 16)}
 
 
 class Reweighting(Solver):
-    """Refits any scikit-learn classifier under sample weights.
+    """Refit any scikit-learn classifier under sample weights, until it keeps the rules.
 
-    `search="guided"` predicts the multipliers from the scores of the fits so far. `"bisection"` is
-    OmniFair's own search. `max_fits` defaults to 30 for the first and 500 for the second.
+    This is the method of Zhang, Chu, Asudeh and Navathe, "OmniFair: A Declarative System for
+    Model-Agnostic Group Fairness in Machine Learning" (2021).
+
+    Parameters
+    ----------
+    search : {"guided", "bisection"}, default "guided"
+        "guided" predicts the Lagrange multipliers from the scores of the fits so far. "bisection"
+        is OmniFair's own search, its Algorithms 1 and 2.
+    max_fits : int, optional
+        The limit on fits: by default 30 for the first search and 500 for the second.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> from sklearn.ensemble import RandomForestClassifier
+    >>> eh.FairClassifier(RandomForestClassifier(), solver=eh.solvers.Reweighting(max_fits=8)).solver
+    Reweighting(max_fits=8)
     """
 
     def __init__(self, *, search: str = "guided", max_fits: int | None = None) -> None:

@@ -20,12 +20,12 @@ MAX_BLENDED = 8
 
 @dataclass(frozen=True)
 class Trial:
-    """One fit, seen on the judged rows. `violations` include the user's margin."""
+    """One fit, seen on the validation rows. `violations` include the user's margin."""
 
     multipliers: Array
     scores: Array
     point: Linearizations
-    errors: Array
+    standard_errors: Array
     violations: Array
     iterate: Iterate
 
@@ -63,12 +63,19 @@ class Trials(SolverLoop):
         model = self._learner.fit(signed)
         return Candidate(model.scores(self.problem.validation.features), lambda: model)
 
-    def dual(self, steering: Evaluation) -> float:
-        point, errors = steering.point, steering.standard_errors
-        violations = steering.data.constraints.violations(point, self.problem.margin * errors)
+    def dual(self, constrained: Evaluation) -> float:
+        point, standard_errors = constrained.point, constrained.standard_errors
+        violations = constrained.data.constraints.violations(
+            point, self.problem.margin * standard_errors
+        )
         self.made.append(
             Trial(
-                self._multipliers, steering.scores, point, errors, violations, Iterate.of(steering)
+                self._multipliers,
+                constrained.scores,
+                point,
+                standard_errors,
+                violations,
+                Iterate.of(constrained),
             )
         )
         return 0.0
@@ -98,16 +105,16 @@ class Trials(SolverLoop):
             )
         return self._blend is not None
 
-    def solution(self, prices: Array) -> Solution:
-        """The best model, where missing the margin counts at these prices."""
+    def solution(self, multipliers: Array) -> Solution:
+        """The best model, where missing the margin counts at these multipliers."""
         if self._blend is not None:
             history = history_of([*self.iterates, self._blend[1]], len(self.made))
             return Solution(
-                self._blend[0], len(self.made), history, prices, None, self.made[0].scores
+                self._blend[0], len(self.made), history, multipliers, None, self.made[0].scores
             )
         kept = list(self.kept)
         priced = [
-            replace(trial.iterate, margin_penalty=margin_penalty(prices, trial.violations))
+            replace(trial.iterate, margin_penalty=margin_penalty(multipliers, trial.violations))
             for trial in (self.made[position] for position in kept)
         ]
         chosen = kept[best(priced)]
@@ -117,7 +124,7 @@ class Trials(SolverLoop):
             self.kept[chosen],
             len(self.made),
             history,
-            trial.multipliers if trial.iterate.met else prices,
+            trial.multipliers if trial.iterate.met else multipliers,
             trial.scores,
             self.made[0].scores,
         )
