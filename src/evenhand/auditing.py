@@ -31,26 +31,54 @@ def audit(
     pos_label: Any = None,
     confidence: float = 0.95,
 ) -> Audit:
-    """Check decisions against rules. `y_true` may be None if no rule reads the labels.
+    """Check decisions, or a ranking, against rules. No model is needed.
 
-    For ranking metrics, `y_true` holds each document's relevance, `y_pred` its score, and `query`
-    its query.
+    Parameters
+    ----------
+    rules : Parity, Bound or iterable of them
+        The rules to check. Pass a fitted model's `rules_` to use the groups that it fixed.
+    y_true : array-like of shape (n_rows,) or None
+        The true classes or, for ranking metrics, each document's relevance. It may be None if no
+        rule reads the labels.
+    y_pred : array-like of shape (n_rows,)
+        The decisions, as classes, or, for ranking metrics, each document's score.
+    sensitive_features : data frame, dict of columns or array-like, optional
+        The columns that the rules group by.
+    sample_weight : array-like of shape (n_rows,), optional
+        Importance or survey weights. They are not taken as counts of rows.
+    query : array-like of shape (n_rows,), optional
+        The id of each document's query. Ranking metrics require it, and others refuse it.
+    pos_label : class label, optional
+        The positive class. It is needed if a rule depends on it, unless the classes are 0 and 1,
+        -1 and 1, or False and True.
+    confidence : float, default=0.95
+        The level, above 0.5 and below 1, at which all verdicts hold together.
+
+    Returns
+    -------
+    Audit
+        The rate, confidence interval and verdict of each group.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.1)
+    >>> decisions = [1] * 30 + [0] * 70 + [1] * 80 + [0] * 20
+    >>> people = {"sex": ["f"] * 100 + ["m"] * 100}
+    >>> report = eh.audit(rule, None, decisions, sensitive_features=people)
+    >>> report.met, report.verdict
+    (False, 'violated')
     """
     rules = as_rules(rules)
     if not rules:
         raise ValueError("rules is empty, so there is nothing to audit. Give at least one rule.")
-    remedy = (
-        "Pass query, and scores as y_pred." if query is None else "query is for ranking metrics."
-    )
-    check_task(rules, (Metric if query is None else PairMetric).task, remedy)
+    if query is None:
+        check_task(rules, Metric.task, "Pass query, and scores as y_pred.")
+    else:
+        check_task(rules, PairMetric.task, "query is for ranking metrics.")
     check_number("confidence", confidence, 0.5, 1, strict=True)
-    check_aligned(
-        y_true=y_true,
-        y_pred=y_pred,
-        sensitive_features=sensitive_features,
-        sample_weight=sample_weight,
-        query=query,
-    )
+    columns = {"sensitive_features": sensitive_features, "sample_weight": sample_weight}
+    check_aligned(y_true=y_true, y_pred=y_pred, **columns, query=query)
     sensitive = Sensitive.of(sensitive_features, columns_of(rules))
     if query is not None:
         grades, scores = read_grades(y_true, "y_true", pos_label), read_numbers(y_pred, "y_pred")
@@ -71,27 +99,21 @@ def audit_labels(
     pos_label: Any,
     confidence: float,
 ) -> Audit:
-    labels, decisions = _encoded(rules, y_true, y_pred, pos_label)
-    constraints = bind(rules, decisions if labels is None else labels, row_weights, sensitive)
-    return audit_decisions(constraints, labels, decisions, confidence)
-
-
-def _encoded(
-    rules: Sequence[Rule], y_true: Any, decisions: Array, pos_label: Any
-) -> tuple[Array | None, Array]:
-    matters = need_positive(rules)
-    labelled = need_labels(rules)
-    labels = read_labels(y_true, "y_true") if labelled or y_true is not None else None
-    if labels is not None and (labelled or len(distinct(labels, "y_true")) == 2):
-        classes = find_classes(labels, "y_true", pos_label, matters)
+    """Audit decisions whose rows may each stand for many, as those of a streamed file do."""
+    required = need_labels(rules)
+    labels = read_labels(y_true, "y_true") if required or y_true is not None else None
+    if labels is not None and (required or len(distinct(labels, "y_true")) == 2):
+        classes = find_classes(labels, "y_true", pos_label, need_positive(rules))
     else:
-        classes = _classes_seen(labels, decisions, pos_label)
+        classes = _classes_seen(labels, y_pred, pos_label)
     truth = None if labels is None else classes.encode(labels, "y_true")
-    return truth, classes.encode(decisions, "y_pred")
+    decisions = classes.encode(y_pred, "y_pred")
+    constraints = bind(rules, decisions if truth is None else truth, row_weights, sensitive)
+    return audit_decisions(constraints, truth, decisions, confidence)
 
 
 def _classes_seen(labels: Array | None, decisions: Array, pos_label: Any) -> Classes:
-    """Where the labels do not show both classes, the decisions and conventions complete them."""
+    """Find both classes where the labels show at most one: from the decisions, or by convention."""
     seen = distinct(decisions, "y_pred").tolist() + ([] if labels is None else labels[:1].tolist())
     if len(set(seen)) == 1 and pos_label not in (None, seen[0]):
         seen.append(pos_label)

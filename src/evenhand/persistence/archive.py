@@ -27,29 +27,44 @@ VERSION = 2
 """The newest format. An archive has the lowest version that can hold it, so that an older release
 reads what it can and refuses the rest. Version 2 adds `missing`, and the classes that say so."""
 MANIFEST = "manifest.json"
-FITTED = Codec(
-    "fitted",
-    Fitted,
-    "decider:predictor result names width classes",
-    {"classes": None},
-    {"classes": 1},
-)
-OF_FILES = ("missing", "dates")
+FITTED_FIELDS = "decider:predictor result names width classes"
+FITTED = Codec("fitted", Fitted, FITTED_FIELDS, defaults={"classes": None}, added={"classes": 1})
+FILE_FACTS = ("missing", "dates")
 """What a model knows of the file that it was trained from. These stand at the top of the manifest."""
 MAX_MANIFEST_BYTES = 64 << 20
 
 
 def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model. An earlier file at `path` stays whole unless the new one loads."""
+    """Write a fitted model to an archive: a zip file that holds no pickle and no code.
+
+    The archive is loaded back as a check before it replaces an earlier file.
+
+    Parameters
+    ----------
+    model : FairClassifier or FairRanker
+        The fitted model.
+    path : str or path-like
+        The file to write.
+
+    Raises
+    ------
+    TypeError
+        If the model needs your own code to predict, such as a custom pipeline step.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import evenhand as eh
+    >>> model = eh.FairClassifier().fit([[0], [1]] * 40, [0, 1] * 40)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     eh.save(model, pathlib.Path(folder, "model.evenhand"))
+    """
     if not isinstance(model, FairEstimator):
-        raise TypeError(
-            f"model must be a fitted FairClassifier or FairRanker, got {type(model).__name__}."
-        )
+        kind = type(model).__name__
+        raise TypeError(f"model must be a fitted FairClassifier or FairRanker, got {kind}.")
     check_is_fitted(model)
-    fitted = model.fitted_
-    if fitted.predictor.cutoffs and not all(
-        by.grouping.storable for by in fitted.predictor.cutoffs.groupings
-    ):
+    fitted, cutoffs = model.fitted_, model.fitted_.predictor.cutoffs
+    if cutoffs and not all(fixed.grouping.storable for fixed in cutoffs.groupings):
         raise TypeError(
             "This model needs its grouping function to decide, and an archive holds no code. "
             "Put the groups in columns of sensitive_features, and group by those."
@@ -64,7 +79,7 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
         "scikit-learn": sklearn.__version__,
         "declared": declared,
         "fitted": state,
-        **{name: getattr(fitted, name) for name in OF_FILES if getattr(fitted, name)},
+        **{name: getattr(fitted, name) for name in FILE_FACTS if getattr(fitted, name)},
         "sha256": {name: sha256(content).hexdigest() for name, content in packer.members.items()},
     }
     members = {MANIFEST: json.dumps(manifest, allow_nan=False).encode(), **packer.members}
@@ -76,47 +91,79 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model. No code in the file runs, but load tree models only from people you trust."""
+    """Read a model that `save` wrote, in this release or an earlier one.
+
+    No code in the file runs. Trees are handed to native libraries, however, so load archives only
+    from people you trust.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The archive.
+
+    Returns
+    -------
+    FairClassifier or FairRanker
+        The fitted model, with its `result_`.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, has a newer format, or needs another version of scikit-learn.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import evenhand as eh
+    >>> model = eh.FairClassifier().fit([[0], [1]] * 40, [0, 1] * 40)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     eh.save(model, f"{folder}/model.evenhand")
+    ...     loaded = eh.load(f"{folder}/model.evenhand")
+    >>> loaded.predict([[0], [1]]).tolist()
+    [0, 1]
+    """
     return _read(Path(path), shown=str(path))
 
 
-class _NewerFormatError(Exception):
-    pass
-
-
 def _read(path: Path, shown: str) -> Any:
+    """Load an archive. Any failure becomes a ValueError that calls the file `shown`."""
     cause = "is damaged or is not an Evenhand model archive"
     with path.open("rb") as file:
         try:
-            with zipfile.ZipFile(file) as archive:
-                manifest = _manifest(archive)
+            archive = zipfile.ZipFile(file)
+            manifest = _manifest(archive)
+            if manifest["version"] <= VERSION:
                 _check_members(archive, manifest.get("sha256", {}))
-                then, now = manifest["scikit-learn"], sklearn.__version__
-                if then != now and any(name.endswith(".skops") for name in archive.namelist()):
+                old, new = manifest["scikit-learn"], sklearn.__version__
+                if old != new and any(name.endswith(".skops") for name in archive.namelist()):
                     cause = (
-                        f"needs scikit-learn {then}, which wrote it (this is {now}), or is damaged"
+                        f"needs scikit-learn {old}, which wrote it (this is {new}), or is damaged"
                     )
-                unpacker = Unpacker(archive, migrated=then != now)
-                with warnings.catch_warnings():
-                    if minor(then) <= minor(now) <= NEWEST_CHECKED:
-                        warnings.simplefilter("ignore", InconsistentVersionWarning)
-                    model = unpacker.unpack(manifest["declared"])
-                    fitted = FITTED.decode(unpacker.unpack(manifest["fitted"]))
-                words = {name: tuple(map(str, manifest.get(name, ()))) for name in OF_FILES}
-                return model.set_fitted(replace(fitted, **words))
-        except _NewerFormatError as error:
-            raise ValueError(
-                f"{shown} has format version {error}, newer than this Evenhand ({__version__}) "
-                f"reads, which is up to {VERSION}. Upgrade Evenhand."
-            ) from None
+                return _model(archive, manifest)
         except ModuleNotFoundError:
             raise
         except Exception as error:  # zip, JSON and each learner fail in ways of their own
             raise ValueError(f"{shown} {cause}: {error}") from error
+    raise ValueError(
+        f"{shown} has format version {manifest['version']}, newer than this Evenhand "
+        f"({__version__}) reads, which is up to {VERSION}. Upgrade Evenhand."
+    )
+
+
+def _model(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Any:
+    old, new = manifest["scikit-learn"], sklearn.__version__
+    unpacker = Unpacker(archive, migrated=old != new)
+    with warnings.catch_warnings():
+        if minor(old) <= minor(new) <= NEWEST_CHECKED:
+            warnings.simplefilter("ignore", InconsistentVersionWarning)
+        model = unpacker.unpack(manifest["declared"])
+        fitted = FITTED.decode(unpacker.unpack(manifest["fitted"]))
+    facts = {name: tuple(map(str, manifest.get(name, ()))) for name in FILE_FACTS}
+    return model.set_fitted(replace(fitted, **facts))
 
 
 def _check_members(archive: zipfile.ZipFile, checksums: dict[str, str]) -> None:
-    """Before any learner's native code sees them. The first release wrote no checksums."""
+    """Verify the members before a learner's native code reads them. Old archives list none."""
     for name, expected in checksums.items():
         member: Any = archive.open(name)
         with member:
@@ -132,6 +179,4 @@ def _manifest(archive: zipfile.ZipFile) -> Any:
         manifest = json.loads(file.read(MAX_MANIFEST_BYTES))
     if manifest["format"] != FORMAT or manifest["version"] < 1:
         raise ValueError(f"its format is {manifest['format']!r}, version {manifest['version']}")
-    if manifest["version"] > VERSION:
-        raise _NewerFormatError(manifest["version"])
     return manifest

@@ -41,16 +41,14 @@ class Codec:
 
     def encode(self, value: Any) -> tuple[Values, int]:
         """The stored fields, and the lowest version of the format that can hold them."""
-        stored = {
-            name: getattr(value, attribute, ABSENT) for name, attribute in self.attributes.items()
-        }
+        stored = {name: getattr(value, own, ABSENT) for name, own in self.attributes.items()}
         unused = [name for name in self.added if repr(stored[name]) == repr(self.defaults[name])]
         stored = {name: v for name, v in stored.items() if v is not ABSENT and name not in unused}
         versions = [version for name, version in self.added.items() if name in stored]
         return stored | self.write(value), max([self.since, *versions])
 
     def decode(self, stored: Values) -> Any:
-        """Records are rebuilt without their constructors, which take what users declare."""
+        """Build the object. Unless it is `constructed`, its constructor is bypassed."""
         stored = self.defaults | stored
         values = {attribute: stored[name] for name, attribute in self.attributes.items()}
         values = {name: v for name, v in (values | self.read(stored)).items() if v is not ABSENT}
@@ -63,7 +61,7 @@ class Codec:
 
 
 CODECS: list[Codec] = []
-"""Rule files, too, find groupings and solvers here."""
+"""All registered codecs. Rule files look up their groupings and solvers here too."""
 
 
 def register(tag: str, kind: Any, fields: str = "", **options: Any) -> None:
@@ -73,7 +71,7 @@ def register(tag: str, kind: Any, fields: str = "", **options: Any) -> None:
 
 
 def codec_of(value: Any) -> Codec | None:
-    """A class that needs an extra is known by its tag, so that looking does not import it."""
+    """The value's codec, if any. A class that needs an extra is matched by name, not imported."""
     kind = type(value)
     name = kind.__name__ if kind.__module__.startswith("evenhand.") else None
     found = (c for c in CODECS if (c.kind is kind if isinstance(c.kind, type) else c.tag == name))
@@ -81,13 +79,11 @@ def codec_of(value: Any) -> Codec | None:
 
 
 def decode(tag: str, stored: Values) -> Any:
+    """Build the object that has this tag and these stored fields."""
     return next(c for c in CODECS if c.tag == tag and c.matches(stored)).decode(stored)
 
 
 def subclasses(base: type) -> dict[str, Any]:
     """The registered subclasses of a class, by their tags in lower case."""
-    return {
-        c.tag.casefold(): c.kind
-        for c in CODECS
-        if isinstance(c.kind, type) and issubclass(c.kind, base)
-    }
+    imported = (codec for codec in CODECS if isinstance(codec.kind, type))
+    return {c.tag.casefold(): c.kind for c in imported if issubclass(c.kind, base)}

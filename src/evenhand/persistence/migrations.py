@@ -22,15 +22,11 @@ NEWEST_CHECKED = (1, 9)
 """The newest scikit-learn under which the archives of all older ones are known to open."""
 CATEGORICAL_TREES = "split_kind" in NODE_DTYPE.names
 """Since scikit-learn 1.10. Older trees have only numeric splits."""
-TREE_ATTRIBUTES = (
-    "is_categorical_",
-    "_categorical_encoder",
-    "_preprocessor",
-    "_categorical_counts",
-)
+TREE_ATTRIBUTES = "is_categorical_ _categorical_encoder _preprocessor _categorical_counts"
 
 
 def minor(version: str) -> tuple[int, ...]:
+    """The major and minor numbers of a version."""
     return tuple(map(int, re.findall(r"\d+", version)[:2]))
 
 
@@ -38,9 +34,7 @@ def upgraded(archive: zipfile.ZipFile) -> bytes | None:
     """A skops file with today's module names and layout of trees; None if it has them already."""
     written = archive.read("schema.json")
     # Up to scikit-learn 1.8, the compiled losses gave their module's name without its package.
-    renamed = re.sub(
-        rb'(?<!\\)"__module__": "_loss"', b'"__module__": "sklearn._loss._loss"', written
-    )
+    renamed = re.sub(rb'(?<!\\)("__module__": ")_loss"', rb'\1sklearn._loss._loss"', written)
     schema, changed = json.loads(renamed), {}
     unused = count(-1, -1)  # skops tells objects apart by positive ids
     for tree in _trees(schema):
@@ -76,6 +70,10 @@ def _trees(node: Any) -> Iterator[dict[str, Any]]:
             yield from _trees(part)
 
 
+def is_sklearn(part: Any) -> bool:
+    return type(part).__module__.startswith("sklearn.")
+
+
 def parts_of(value: Any) -> Iterator[Any]:
     """An object and all that it holds in containers and in scikit-learn's own objects, once each."""
     seen, waiting = {}, [value]
@@ -89,7 +87,7 @@ def parts_of(value: Any) -> Iterator[Any]:
             waiting += part.ravel().tolist()
         elif isinstance(part, dict | list | tuple):
             waiting += part.values() if isinstance(part, dict) else part
-        elif type(part).__module__.startswith("sklearn.") and hasattr(part, "__dict__"):
+        elif is_sklearn(part) and hasattr(part, "__dict__"):
             waiting += vars(part).values()
 
 
@@ -99,7 +97,7 @@ def complete(value: Any) -> None:
         if isinstance(part, BSpline) and "c" in vars(part):  # newer SciPy keeps these privately
             fields = (vars(part)[name] for name in ("t", "c", "k", "extrapolate", "axis"))
             part.__dict__ = vars(BSpline.construct_fast(*fields))
-        if not isinstance(part, BaseEstimator) or not type(part).__module__.startswith("sklearn."):
+        if not isinstance(part, BaseEstimator) or not is_sklearn(part):
             continue
         state, parameters = vars(part), inspect.signature(type(part)).parameters
         for name, parameter in parameters.items():
@@ -107,7 +105,7 @@ def complete(value: Any) -> None:
                 state.setdefault(name, parameter.default)
         trees = type(part).__module__ in ("sklearn.tree._classes", "sklearn.ensemble._forest")
         if CATEGORICAL_TREES and trees and "n_outputs_" in state:
-            state.update({name: state.get(name) for name in TREE_ATTRIBUTES})
+            state.update({name: state.get(name) for name in TREE_ATTRIBUTES.split()})
         if isinstance(part, SimpleImputer) and "statistics_" in state:  # since 1.8
             state.setdefault("_fill_dtype", part.statistics_.dtype)
         if isinstance(part, SGDClassifier) and part.eta0 == 0:  # 1.7's default, which it never used
@@ -124,32 +122,27 @@ def _is_retired(estimator: Any, name: str, default: Any) -> bool:
     return getattr(estimator, name) == default != today
 
 
-def answers(estimator: Any) -> list[float] | None:
-    """What a trained estimator makes of some made-up rows, if it takes rows of numbers.
+def probe(estimator: Any) -> list[float] | None:
+    """A weighted sum of the estimator's outputs on each of 8 synthetic rows, if it takes numbers.
 
-    An archive keeps these, because a newer scikit-learn may read the same state otherwise.
+    An archive keeps these, because a newer scikit-learn may read the same state differently.
     """
-    methods = (
-        getattr(estimator, name, None)
-        for name in ("predict_proba", "decision_function", "transform")
-    )
-    method, width = next(filter(None, methods), None), getattr(estimator, "n_features_in_", 0)
+    names = ("predict_proba", "decision_function", "transform")
+    method = next((getattr(estimator, name) for name in names if hasattr(estimator, name)), None)
+    width = getattr(estimator, "n_features_in_", 0)
     if method is None or not width:
         return None
-    rows = (
-        np.sin(np.arange(1, 8 * width + 1) ** 2.0).reshape(8, -1) * 2.0 ** np.arange(-2, 6)[:, None]
-    )
+    rows = np.sin(np.arange(1, 8 * width + 1) ** 2.0).reshape(8, -1)
     try:
         with warnings.catch_warnings(action="ignore"):
-            found = method(rows)
-        return np.nan_to_num(
-            found.reshape((8, -1)) @ np.arange(1, np.prod(found.shape) // 8 + 1)
-        ).tolist()
-    except Exception:  # it wants named columns, or text, and says so in its own way
+            outputs = method(rows * 2.0 ** np.arange(-2, 6)[:, None]).reshape((8, -1))
+        return np.nan_to_num(outputs @ np.arange(1, outputs.shape[1] + 1)).tolist()
+    except Exception:  # it needs named columns or text, and each estimator says so differently
         return None
 
 
-def check_answers(estimator: Any, expected: list[float] | None) -> None:
-    found = None if expected is None else answers(estimator)
+def check_probe(estimator: Any, expected: list[float] | None) -> None:
+    """Refuse an estimator whose `probe` is no longer the one that was stored."""
+    found = None if expected is None else probe(estimator)
     if expected is not None and (found is None or not np.allclose(found, expected, 1e-4, 1e-6)):
         raise ValueError(f"its {type(estimator).__name__} no longer gives the scores that it gave")

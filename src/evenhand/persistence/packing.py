@@ -12,7 +12,7 @@ import numpy as np
 
 from evenhand.persistence import skops_io
 from evenhand.persistence.codecs import codec_of, decode
-from evenhand.persistence.migrations import answers, check_answers
+from evenhand.persistence.migrations import check_probe, probe
 from evenhand.persistence.registry import CODECS, LEARNERS
 from evenhand.rates.metrics import LostFunction, function_name
 from evenhand.solvers.base import LostSolver, Solver
@@ -23,13 +23,17 @@ MAX_BYTES = 2 << 30
 
 
 def check_size(archive: zipfile.ZipFile) -> None:
+    """Refuse a zip file that would unpack to more than `MAX_BYTES`."""
     size = sum(member.file_size for member in archive.infolist())
     if size > MAX_BYTES:
         raise ValueError(f"it unpacks to {size:,} bytes, past the limit of {MAX_BYTES >> 30} GiB")
 
 
 class Packer:
-    """JSON's own types stand for themselves; all else is an object with a `kind`."""
+    """Turns objects into JSON, and collects their arrays and native models as archive members.
+
+    JSON's own types stand for themselves. Anything else becomes a JSON object with a `kind`.
+    """
 
     def __init__(self) -> None:
         self.members: dict[str, bytes] = {}
@@ -45,14 +49,12 @@ class Packer:
             return {"kind": "float", "text": str(value)}
         if value is None or isinstance(value, bool | int | float | str):
             return value
-        if isinstance(value, list):
+        if isinstance(value, list | range):
             return [self.pack(item) for item in value]
         if isinstance(value, tuple):
             return {"kind": "tuple", "items": self.pack(list(value))}
         if isinstance(value, Mapping):  # as pairs, since keys may be labels of any type
             return {"kind": "dict", "items": self.pack([list(pair) for pair in value.items()])}
-        if isinstance(value, range):
-            return list(value)
         if isinstance(value, np.ndarray):
             return self._array(value)
         return self._object(value)
@@ -76,12 +78,9 @@ class Packer:
         if LEARNERS.get(tag, "").split(".")[0] == package and not trained_booster:
             return {"kind": tag, "params": self.pack(value.get_params(deep=False))}
         if (package, tag) == ("lightgbm", "Booster"):
-            return {
-                "kind": "lightgbm",
-                "member": self._add("txt", value.model_to_string().encode()),
-            }
+            return {"kind": package, "member": self._add("txt", value.model_to_string().encode())}
         if (package, tag) == ("xgboost", "Booster"):
-            return {"kind": "xgboost", "member": self._add("ubj", bytes(value.save_raw("ubj")))}
+            return {"kind": package, "member": self._add("ubj", bytes(value.save_raw("ubj")))}
         if tag == "ModuleModel":
             raise TypeError(
                 "An archive holds no code, so of your own modules it takes only nn.Sequential of Linear, "
@@ -90,7 +89,7 @@ class Packer:
         if callable(value) and not hasattr(value, "get_params"):
             return self._object(LostFunction(function_name(value)))
         member = self._add("skops", skops_io.dumps(value))
-        return {"kind": "skops", "member": member, "answers": answers(value)}
+        return {"kind": "skops", "member": member, "answers": probe(value)}
 
     def _add(self, suffix: str, content: bytes) -> str:
         name = f"{len(self.members)}.{suffix}"
@@ -99,8 +98,9 @@ class Packer:
 
 
 class Unpacker:
+    """The inverse of `Packer`. `migrated` says that another scikit-learn wrote the archive."""
+
     def __init__(self, archive: zipfile.ZipFile, migrated: bool) -> None:
-        """`migrated` says that another scikit-learn wrote it."""
         self._archive, self._migrated = archive, migrated
         self._unread = set(archive.namelist())
 
@@ -111,10 +111,8 @@ class Unpacker:
             return node
         kind = node["kind"]
         if kind in LEARNERS:
-            module = (import_extra if LEARNERS[kind] == "xgboost" else import_module)(
-                LEARNERS[kind]
-            )
-            return getattr(module, kind)(**self.unpack(node["params"]))
+            importer = import_extra if LEARNERS[kind] == "xgboost" else import_module
+            return getattr(importer(LEARNERS[kind]), kind)(**self.unpack(node["params"]))
         if any(codec.tag == kind for codec in CODECS):
             stored = {name: self.unpack(part) for name, part in node.items() if name != "kind"}
             return decode(kind, stored.get("params", stored))
@@ -142,5 +140,5 @@ class Unpacker:
         if kind != "skops":
             raise ValueError(f"it holds an unknown kind of object, {kind!r}")
         value = skops_io.loads(content, check_size)
-        check_answers(value, node["answers"] if self._migrated else None)
+        check_probe(value, node["answers"] if self._migrated else None)
         return value

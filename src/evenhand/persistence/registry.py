@@ -62,14 +62,14 @@ def _xgboost_model() -> type:
 
 
 def _data_of_result(stored: Values) -> Values:
-    """The first release kept these two only as the text of its report."""
-    text = stored["provenance"]
-    known = text["label fingerprint"]
-    first = {
-        "n_rows": int(text["rows given"].replace(",", "")),
+    """Recover `n_rows` and `label_fingerprint`, which the first release stored only as text."""
+    if stored["n_rows"] is not None:
+        return {}
+    rows, known = (stored["provenance"][name] for name in ("rows given", "label fingerprint"))
+    return {
+        "n_rows": int(rows.replace(",", "")),
         "label_fingerprint": None if " " in known else known,
     }
-    return first if stored["n_rows"] is None else {}
 
 
 # Rules

@@ -72,6 +72,7 @@ KEEPS_ROWS = ("support_vectors_", "_fit_X", "X_train_", "X_")
 
 
 def dumps(value: Any) -> bytes:
+    """Serialise an estimator. Refuse types outside `ALLOWED`, and warn if it holds training rows."""
     skops = import_module("skops.io")  # slow to import, and boosters do without it
     name = type(value).__name__
     try:
@@ -97,6 +98,7 @@ def dumps(value: Any) -> bytes:
 
 
 def loads(content: bytes, check: Callable[[zipfile.ZipFile], None]) -> Any:
+    """Read an estimator and migrate it. `check` sees skops' own zip file before it is unpacked."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         check(archive)
         content = upgraded(archive) or content

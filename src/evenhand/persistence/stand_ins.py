@@ -14,7 +14,7 @@ from scipy import stats
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from evenhand.persistence.migrations import parts_of
+from evenhand.persistence.migrations import is_sklearn, parts_of
 from evenhand.rates.metrics import LostFunction, function_name
 
 TAG = "evenhand stand-in"
@@ -24,11 +24,8 @@ SCORING = ("scoring", "refit", "scorer_", "score_func", "_score_func")
 
 def with_stand_ins(value: Any, allowed: Collection[str]) -> Any:
     """The object itself, or a copy with stand-ins. `allowed` functions stay as they are."""
-    replacements = {
-        id(original): stand_in
-        for part in parts_of(value)
-        for original, stand_in in _stand_ins(part, allowed)
-    }
+    pairs = (pair for part in parts_of(value) for pair in _stand_ins(part, allowed))
+    replacements = {id(original): stand_in for original, stand_in in pairs}
     if not replacements and not _patched(value):
         return value
     copy = deepcopy(value, replacements)
@@ -38,17 +35,15 @@ def with_stand_ins(value: Any, allowed: Collection[str]) -> Any:
 
 
 def without_stand_ins(value: Any) -> Any:
+    """The inverse of `with_stand_ins`, except that a function comes back as a `LostFunction`."""
     found = [part for part in parts_of(value) if isinstance(part, dict) and TAG in part]
     return deepcopy(value, {id(part): _original(part) for part in found}) if found else value
 
 
 def _patched(value: Any) -> list[Any]:
-    """Early stopping by a named score leaves one of the booster's own methods in its state."""
-    return [
-        part
-        for part in parts_of(value)
-        if isinstance(part, HistGradientBoostingClassifier) and "_raw_predict" in vars(part)
-    ]
+    """The boosters in whose state early stopping by a named score has left a bound method."""
+    boosters = (p for p in parts_of(value) if isinstance(p, HistGradientBoostingClassifier))
+    return [booster for booster in boosters if "_raw_predict" in vars(booster)]
 
 
 def _stand_ins(part: Any, allowed: Collection[str]) -> Iterator[tuple[Any, Any]]:
@@ -64,7 +59,7 @@ def _stand_ins(part: Any, allowed: Collection[str]) -> Iterator[tuple[Any, Any]]
         for _, _, columns in part.transformers:
             if hasattr(columns, "equals"):
                 yield columns, columns.tolist()
-    elif _is_sklearn(part):
+    elif is_sklearn(part):
         for held in map(getattr(part, "__dict__", {}).get, SCORING):
             for function in held.values() if isinstance(held, dict) else [held]:
                 if callable(function) and _is_foreign(function, allowed):
@@ -89,11 +84,7 @@ def _is_scipy(family: Any) -> bool:
     return is_family and type(getattr(stats, family.name, None)) is type(family)
 
 
-def _is_sklearn(part: Any) -> bool:
-    return type(part).__module__.startswith("sklearn.")
-
-
 def _is_foreign(function: Any, allowed: Collection[str]) -> bool:
     if isinstance(function, FunctionType):
         return f"{function.__module__}.{function.__name__}" not in allowed
-    return not _is_sklearn(function)
+    return not is_sklearn(function)

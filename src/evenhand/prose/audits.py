@@ -1,4 +1,4 @@
-"""One rule's findings, as columns and in words."""
+"""An audit in words: its headline, and each rule's table and remarks."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def audit_text(audit: AuditRecord) -> str:
 
 
 def headline(audit: AuditRecord, kind: str = "training or validation") -> str:
-    """`kind` says which rows of the fit an in-sample audit is of."""
+    """The audit's first sentence. `kind` says which rows of the fit an in-sample audit is of."""
     state, words = "Rules met" if audit.met else "Rules NOT met", wording(audit.totals)
     if audit.role == Role.IN_SAMPLE:
         return (
@@ -41,21 +41,21 @@ def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
     needed, rows, rule = finding.rows_needed, finding.evidence.rows, finding.evidence.rule
     smallest, unit = rows[~np.isnan(needed)].min(initial=rows.max()), rule.metric.unit
     waits = (rule.against not in (None, "overall")) & (rows > 5 * smallest) & (needed > 10 * rows)
-    words = [
-        f"more {unit} in smaller groups" if waits[g] else _rows_wanted(needed[g], unit)
-        for g in groups
-    ]
+    # A large group that is compared with a much smaller one lacks that group's rows, not its own.
+    advice = f"more {unit} in smaller groups"
+    words = [advice if waits[g] else _rows_wanted(needed[g], unit) for g in groups]
     return finding.columns(groups) | {"to_settle": words}
 
 
-def worst_groups(evidence: Evidence, most: int = MAX_SHOWN) -> Array:
+def worst_groups(evidence: Evidence, limit: int = MAX_SHOWN) -> Array:
     """All groups in their own order if they are few, otherwise the worst ones first."""
-    if len(evidence.groups) <= most:
+    if len(evidence.groups) <= limit:
         return np.arange(len(evidence.groups))
-    return np.argsort(-evidence.status.violation, kind="stable")[:most]
+    return np.argsort(-evidence.status.violation, kind="stable")[:limit]
 
 
 def reached(evidence: Evidence) -> str:
+    """The gap, ratio or value that the decisions reached, such as "gap 0.0312"."""
     rule, figure = evidence.rule, evidence.attained
     if isinstance(rule, Parity):
         kind = "gap" if rule.ratio is None else "ratio"
@@ -95,15 +95,12 @@ def remarks(evidence: Evidence) -> list[str]:
 
 def outlook(evidence: Evidence, audit: AuditRecord) -> list[str]:
     """For a rule in each query, the share of new queries that would break it (Clopper-Pearson)."""
-    confidence, foretells = (
-        audit.confidence,
-        evidence.rule.per_query and audit.role != Role.IN_SAMPLE,
-    )
-    if not foretells or not (past := evidence.worst_by_stratum()).size:
+    confidence, applies = audit.confidence, evidence.rule.per_query and audit.role != Role.IN_SAMPLE
+    if not applies or not (past := evidence.worst_by_stratum()).size:
         return []
     broken = int((past > 0).sum())
-    most = betaincinv(broken + 1, len(past) - broken, confidence) if broken < len(past) else 1.0
-    return [f"At {confidence * 100:g}% confidence, at most {most:.1%} of new queries are past it."]
+    upper = betaincinv(broken + 1, len(past) - broken, confidence) if broken < len(past) else 1.0
+    return [f"At {confidence * 100:g}% confidence, at most {upper:.1%} of new queries are past it."]
 
 
 def _rows_wanted(needed: float, unit: str) -> str:
@@ -135,7 +132,5 @@ def _rule_text(finding: Finding, audit: AuditRecord) -> str:
             f"The worst {MAX_SHOWN} of {len(evidence.groups):,} groups; {broken:,} are past the bound. "
             f"Violations: median {number(middle)}, 95th percentile {number(high)}."
         )
-    body = "".join(
-        f"\n  {line}" for line in [*lines, *remarks(evidence), *outlook(evidence, audit)]
-    )
-    return f"\n{evidence.rule}  ->  {status_text(evidence)}{body}"
+    lines += [*remarks(evidence), *outlook(evidence, audit)]
+    return "\n  ".join([f"\n{evidence.rule}  ->  {status_text(evidence)}", *lines])

@@ -8,6 +8,7 @@ from evenhand.rules import Rule
 
 
 def frontier_table(points: Sequence[Point]) -> dict[str, list[str]]:
+    """The cells of the table of points, by column."""
     table = {
         "point": [str(position) for position in range(len(points))],
         "strictness": [f"{point.strictness:.2f}" for point in points],

@@ -9,6 +9,8 @@ from evenhand.evidence.totals import DecisionTotals, RankingTotals, Totals
 
 @dataclass(frozen=True)
 class Wording:
+    """How to speak of the audited rows. `brief` is a phrase with their figures, `sentence` a full one."""
+
     count: int
     unit: str
     population: str
@@ -48,6 +50,5 @@ def _of_rankings(totals: RankingTotals) -> Wording:
     sentence = f"The ranking of {totals.rows:,} documents has {brief}."
     if totals.constant:
         sentence = f"The scores are constant within every query. {sentence}"
-    return Wording(
-        totals.queries, "queries", "queries", "every document one score", brief, sentence
-    )
+    constant = "every document one score"
+    return Wording(totals.queries, "queries", "queries", constant, brief, sentence)

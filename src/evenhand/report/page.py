@@ -13,15 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evenhand.estimators.base import FairEstimator
 from evenhand.evidence.records import Finding, Role
-from evenhand.prose.audits import (
-    headline,
-    outlook,
-    reached,
-    remarks,
-    shown_columns,
-    status_text,
-    worst_groups,
-)
+from evenhand.prose import audits
 from evenhand.prose.frontiers import frontier_table, point_sentence
 from evenhand.prose.results import notes, result_sentences
 from evenhand.prose.tables import number
@@ -32,12 +24,18 @@ from evenhand.results.frontier import Frontier
 from evenhand.results.result import Result
 from evenhand.utils.atomic import replacing
 
-MAX_GROUPS = 20
+MAX_GROUPS_SHOWN = 20
+TEMPLATES = Environment(
+    loader=PackageLoader(__package__, "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Page:
-    """A notebook shows it in a frame of its own, so that its styles stay inside."""
+    """A written report. A notebook shows it in an iframe, so that its styles stay inside."""
 
     path: Path
     html: str
@@ -57,56 +55,71 @@ def write_report(
     audit: Audit | None = None,
     frontier: Frontier | None = None,
 ) -> Page:
-    """Write the page of a fitted model, an audit or a frontier.
+    """Write one self-contained HTML page about a fitted model, an audit or a frontier.
 
-    With a model, give the `audit` of its decisions on new rows: the verdict then rests on those.
+    Parameters
+    ----------
+    model_or_audit : FairClassifier, FairRanker, Audit or Frontier
+        What to report on. A frontier is shown with its model for the rules as declared.
+    path : str or path-like
+        The file to write.
+    audit : Audit, optional
+        The audit of the model's decisions on new rows. The verdict then rests on those rows.
+    frontier : Frontier, optional
+        The model's frontier, to be shown as a chart and a table.
+
+    Returns
+    -------
+    page
+        An object with the attributes `path` and `html`. A notebook displays it as the page.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import evenhand as eh
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.1)
+    >>> report = eh.audit(rule, None, [0, 0, 1, 1], sensitive_features={"sex": list("ffmm")})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = eh.write_report(report, f"{folder}/audit.html")
+    >>> "Rules not met" in page.html
+    True
     """
-    subject, result, aside = model_or_audit, None, None
+    subject, result = model_or_audit, None
     if isinstance(subject, Frontier):
         frontier, subject = subject, subject.models[subject.declared]
     if isinstance(subject, FairEstimator):
         check_is_fitted(subject)
         result = subject.result_
-        if (
-            frontier
-            and subject in frontier.models
-            and subject is not frontier.models[frontier.declared]
-        ):
-            aside = frontier.models.index(subject)
     elif isinstance(subject, Audit):
         audit = subject
     else:
-        raise TypeError(
-            f"Give a fitted model, an audit or a frontier, got {type(subject).__name__}."
-        )
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
+        kind = type(subject).__name__
+        raise TypeError(f"Give a fitted model, an audit or a frontier, got {kind}.")
     content = _content(result, audit, frontier)
-    if frontier and aside is not None:
-        content["sentences"].insert(0, point_sentence(aside, frontier.points[aside]))
-        content |= (
-            {} if frontier.points[aside].met else {"title": "Declared rules not met", "tone": "bad"}
-        )
-    html = environment.get_template("page.html").render(content)
+    if (
+        frontier
+        and subject in frontier.models
+        and subject is not frontier.models[frontier.declared]
+    ):
+        position = frontier.models.index(subject)
+        content["sentences"].insert(0, point_sentence(position, frontier.points[position]))
+        if not frontier.points[position].met:
+            content |= {"title": "Declared rules not met", "tone": "bad"}
+    html = TEMPLATES.get_template("page.html").render(content, number=number, isnan=np.isnan)
     with replacing(Path(path)) as draft:
         draft.write_text(html, encoding="utf-8")
     return Page(Path(path), html)
 
 
-def _content(
-    result: Result | None, fresh: Audit | None, frontier: Frontier | None
-) -> dict[str, Any]:
+def _content(result: Result | None, new: Audit | None, frontier: Frontier | None) -> dict[str, Any]:
+    """The template's variables. `new` is an audit other than the fit's own."""
     sections, sentences, facts = [], [], {"written by": f"Evenhand {version('evenhand')}"}
-    if fresh is not None:
-        sentences += [headline(fresh), wording(fresh.totals).sentence]
-        facts["fingerprint of the audited rows"] = fresh.totals.fingerprint
-        sections.append(_section(f"The {wording(fresh.totals).extent} audited", fresh, result))
+    if new is not None:
+        sentences += [audits.headline(new), wording(new.totals).sentence]
+        facts["fingerprint of the audited rows"] = new.totals.fingerprint
+        sections.append(_section(f"The {wording(new.totals).extent} audited", new, result))
     if result is not None:
-        sentences += result_sentences(result)[: 1 if fresh else None]
+        sentences += result_sentences(result)[: 1 if new else None]
         facts |= result.provenance
         if result.certificate is not None:
             title = f"The {wording(result.certificate.totals).extent} of the certificate"
@@ -114,104 +127,68 @@ def _content(
         words = wording(result.audit.totals)
         title = f"The {words.count:,} validation {words.unit}"
         sections.append(_section(title, result.audit, result))
-    title, tone = _verdict(result, fresh)
+    title, tone = _verdict(result, new)
     return {
         "title": title,
         "tone": tone,
         "sentences": sentences,
         "sections": sections,
         "lacks_plain": result is not None and result.plain is None,
-        "frontier": frontier
-        and {
-            "chart": frontier_chart(frontier),
-            "table": frontier_table(frontier.points),
-            "rules": frontier.rules,
-        },
+        "frontier": frontier,
+        "frontier_chart": frontier and frontier_chart(frontier),
+        "frontier_table": frontier and frontier_table(frontier.points),
         "curves": training_curves(result.history) if result and len(result.history) > 1 else None,
         "facts": facts,
     }
 
 
-def _verdict(result: Result | None, fresh: Audit | None) -> tuple[str, str]:
-    audit = fresh or (result.audit if result else None)
+def _verdict(result: Result | None, new: Audit | None) -> tuple[str, str]:
+    """The page's title, and the CSS class that colours it."""
+    audit = new or (result.audit if result else None)
     assert audit is not None
-    if audit.verdict == "violated" and fresh:
+    if audit.verdict == "violated" and new:
         return "Rules violated", "bad"
     if not audit.met:
         return "Rules not met", "bad"
     if audit.totals.constant:
         return f"Rules met only by giving {wording(audit.totals).constant}", "open"
-    if fresh and fresh.verdict == "confirmed":
+    if new and new.verdict == "confirmed":
         return "Rules met and confirmed", "good"
-    if not fresh and result and result.certified:
+    if not new and result and result.certified:
         return "Rules met and certified", "good"
     return f"Rules met, but not confirmed for new {wording(audit.totals).population}", "open"
 
 
 def _section(title: str, audit: Audit, result: Result | None) -> dict[str, Any]:
-    plain = (
-        {}
-        if result is None or result.plain is None
-        else {f.evidence.rule: f for f in result.plain.findings}
-    )
+    """One audit, with each rule beside the plain model's findings where the groups are the same."""
+    plain = {f.evidence.rule: f for f in result.plain.findings} if result and result.plain else {}
     rules = []
-    for position, finding in enumerate(audit.findings):
+    for k, finding in enumerate(audit.findings):
         before = plain.get(finding.evidence.rule)
         before = before if before and before.evidence.groups == finding.evidence.groups else None
-        lines = remarks(finding.evidence)
+        lines = audits.remarks(finding.evidence)
         if result is not None and audit is result.audit:
-            lines = notes(
-                before.evidence if before else None, finding.evidence, result.prices[position]
-            )
-        rules.append(_rule(finding, before) | {"notes": lines + outlook(finding.evidence, audit)})
-    return {
-        "title": title,
-        "rules": rules,
-        "in_sample": audit.role == Role.IN_SAMPLE,
-        "level": f"{audit.confidence * 100:g}%",
-    }
+            lines = notes(before.evidence if before else None, finding.evidence, result.prices[k])
+        rules.append(
+            _rule(finding, before) | {"notes": lines + audits.outlook(finding.evidence, audit)}
+        )
+    in_sample, level = audit.role == Role.IN_SAMPLE, f"{audit.confidence * 100:g}%"
+    return {"title": title, "rules": rules, "in_sample": in_sample, "level": level}
 
 
 def _rule(finding: Finding, before: Finding | None) -> dict[str, Any]:
+    """One rule's worst groups, and the range of the axis on which their intervals are drawn."""
     evidence = finding.evidence
-    shown = worst_groups(evidence, MAX_GROUPS)
-    after, earlier = shown_columns(finding, shown), before.columns(shown) if before else None
-    drawn = np.concatenate(
-        [part[key] for part in filter(None, (after, earlier)) for key in ("value", "low", "high")]
-    )
+    shown = audits.worst_groups(evidence, MAX_GROUPS_SHOWN)
+    fair, plain = audits.shown_columns(finding, shown), before.columns(shown) if before else None
+    parts = [part[key] for part in (fair, plain) if part for key in ("value", "low", "high")]
+    drawn = np.concatenate(parts)
     drawn = drawn[np.isfinite(drawn)]
-    low, high = (drawn.min(), drawn.max()) if drawn.size else (0.0, 1.0)
-
-    def mark(columns: dict[str, Any], at: int) -> dict[str, Any]:
-        value, start, end = (columns[key][at] for key in ("value", "low", "high"))
-        x = 3 + 94 * (np.array([value, start, end]) - low) / (high - low or 1)
-        return {
-            "value": number(value),
-            "interval": "" if np.isnan(start) else f"{start:.3f} to {end:.3f}",
-            "x": [None if np.isnan(position) else f"{position:.1f}%" for position in x],
-        }
-
-    rows = [
-        {
-            "group": after["group"][at],
-            "n": f"{after['n'][at]:,}",
-            "before": earlier and mark(earlier, at),
-            "after": mark(after, at),
-            "change": earlier
-            and f"{after['value'][at] - earlier['value'][at]:+.4f}".replace("+nan", "-"),
-            "verdict": after["verdict"][at],
-            "past": after["violation"][at] > 0,
-            "needed": after["to_settle"][at],
-        }
-        for at in range(len(shown))
-    ]
     return {
-        "name": str(evidence.rule),
-        "met": evidence.status.met,
-        "status": status_text(evidence),
-        "plain": before and reached(before.evidence),
-        "rows": rows,
-        "groups": len(evidence.groups),
-        "broken": int((evidence.status.violation > 0).sum()),
-        "axis": (f"{low:.2f}", f"{high:.2f}"),
+        "evidence": evidence,
+        "status": audits.status_text(evidence),
+        "reached": before and audits.reached(before.evidence),
+        "fair": fair,
+        "plain": plain,
+        "axis": (drawn.min(), drawn.max()) if drawn.size else (0.0, 1.0),
     }

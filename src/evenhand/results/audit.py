@@ -12,33 +12,80 @@ from evenhand.utils.checks import Array
 
 
 class Audit(AuditRecord):
-    """Whether decisions keep rules, group by group. Print it, or call `to_frame`."""
+    """Whether decisions keep rules, group by group.
 
-    def to_frame(self, *, rows_needed: bool = False) -> Any:
-        """A row per rule and group: a pandas frame, or Polars or Arrow where pandas is absent.
+    `evenhand.audit` returns one, and a fitted model's `result_` holds up to three. Print it for a
+    summary, or call `to_frame` for the figures.
 
-        `rows_needed` adds, for inconclusive groups, about how many rows would settle them.
+    Attributes
+    ----------
+    met : bool
+        Whether the observed rates keep every rule.
+    verdict : {"confirmed", "inconclusive", "violated"}
+        What the rows show about new rows that are drawn in the same way: "violated" if any group
+        is, "confirmed" if all are, and otherwise "inconclusive".
+    confidence : float
+        The level at which the verdicts hold together.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.3)
+    >>> people = {"sex": ["f"] * 4 + ["m"] * 4}
+    >>> report = eh.audit(rule, None, [1, 0, 0, 0, 1, 1, 0, 0], sensitive_features=people)
+    >>> report.met, report.verdict
+    (True, 'inconclusive')
+    >>> report.to_frame(backend="pyarrow")["value"].to_pylist()
+    [0.25, 0.5]
+    """
+
+    def to_frame(self, *, rows_needed: bool = False, backend: str | None = None) -> Any:
+        """Return a row for each rule and group.
+
+        Parameters
+        ----------
+        rows_needed : bool, default=False
+            Add a column with about how many rows would settle each inconclusive group.
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The columns `rule`, `group`, `n` (rows in the metric's denominator), `value`, `low` and
+            `high` (the rate and its interval), `violation` (at most 0 if kept) and `verdict`.
         """
-        return as_frame(self.columns(rows_needed))
+        return as_frame(self.columns(rows_needed), backend)
 
     def measures(
         self, percentiles: Sequence[float] = (50, 90, 95), *, features: Any = None, p: float = 2
     ) -> dict[str, float]:
-        """Summaries of the violations z of all defined groups, as in the multiplier paper's Table 1.
+        """Summarise the violations z of all groups whose rates are defined.
 
-        `max`, each percentile as `p95`, `mean` = mean(z)+, `l1` = |z+|_1 and `l2_squared`. With
-        `features` M, a row for each row of `to_frame()`, also `transformed` = |(M'z)+|_p. Of a
-        ranking, also `pairwise_error` and `ndcg`.
+        The measures other than percentiles are those of Table 1 in Narasimhan, Cotter, Zhou, Wang
+        and Guo (2020), "Approximate Heavily-Constrained Learning with Lagrange Multiplier Models".
+
+        Parameters
+        ----------
+        percentiles : sequence of float, default=(50, 90, 95)
+            The percentiles of z to report.
+        features : array-like of shape (n_groups, n_features), optional
+            A matrix M with a row for each row of `to_frame()`.
+        p : float, default=2
+            The order of the norm in `transformed`.
+
+        Returns
+        -------
+        dict of str to float
+            `max`, each percentile under a name such as `p95`, `mean` = mean(z)+, `l1` = |z+|_1 and
+            `l2_squared` = |z+|_2^2, where x+ = max(x, 0). With `features`, also `transformed` =
+            |(M'z)+|_p. For a ranking, also `pairwise_error` and `ndcg`.
         """
         every = np.concatenate([np.zeros(0), *(e.status.violation for e in self.evidence)])
         z = every[~np.isnan(every)] if not np.isnan(every).all() else np.full(1, np.nan)
-        past = np.maximum(z, 0)
-        found = {
-            "max": z.max(),
-            "mean": np.maximum(z.mean(), 0),
-            "l1": past.sum(),
-            "l2_squared": past @ past,
-        }
+        excess = np.maximum(z, 0)
+        found = {"max": z.max(), "mean": np.maximum(z.mean(), 0)}
+        found |= {"l1": excess.sum(), "l2_squared": excess @ excess}
         found |= {f"p{q:g}": np.percentile(z, q) for q in percentiles}
         if features is not None:
             found["transformed"] = np.linalg.norm(np.maximum(np.nan_to_num(every) @ features, 0), p)
@@ -49,17 +96,29 @@ class Audit(AuditRecord):
         return audit_text(self)
 
     def as_dict(self) -> dict[str, Any]:
-        """For JSON, which has no NaN."""
-        totals = self.totals
-        return {
-            "met": self.met,
-            "verdict": self.verdict,
-            "constant": totals.constant,
-            **totals.figures(),
-            "rows": as_records(self.columns()),
-        }
+        """Return the audit as the object that `evenhand audit --json` prints.
+
+        Returns
+        -------
+        dict
+            `met`, `verdict`, `constant`, the overall figures such as `accuracy`, and the rows of
+            `to_frame()` under `rows`. Undefined figures are None.
+        """
+        outcome = {"met": self.met, "verdict": self.verdict, "constant": self.totals.constant}
+        return {**outcome, **self.totals.figures(), "rows": as_records(self.columns())}
 
     def columns(self, rows_needed: bool = False) -> dict[str, Array]:
+        """Return the columns of `to_frame()` without building a frame.
+
+        Parameters
+        ----------
+        rows_needed : bool, default=False
+            As in `to_frame`.
+
+        Returns
+        -------
+        dict of str to ndarray
+        """
         parts = [finding.columns() for finding in self.findings]
         names = ["rule", "group", "n", "value", "low", "high", "violation", "verdict"]
         return {

@@ -1,27 +1,29 @@
-"""Columns as the data frame that the user has."""
+"""Columns as a data frame of the user's library, or as rows for JSON."""
 
-from importlib import import_module
 from importlib.util import find_spec
 from math import isfinite
 from typing import Any
 
+import narwhals as nw
 import pyarrow as pa
 
+from evenhand.utils.checks import check_choice
 
-def as_frame(columns: dict[str, Any]) -> Any:
-    table = pa.table(columns)
-    if find_spec("pandas"):
-        return table.to_pandas()
-    return import_module("polars").from_arrow(table) if find_spec("polars") else table
+BACKENDS = ("pandas", "polars", "pyarrow")
+
+
+def as_frame(columns: dict[str, Any], backend: str | None = None) -> Any:
+    """A frame of the `backend` library, by default the first of `BACKENDS` that is installed."""
+    chosen: Any = next(filter(find_spec, BACKENDS), "pyarrow") if backend is None else backend
+    check_choice("backend", chosen, BACKENDS)
+    return nw.from_arrow(pa.table(columns), backend=chosen).to_native()
 
 
 def as_records(columns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Rows for JSON, which has neither NaN nor infinity."""
+    """Rows for JSON, with None for NaN and infinity, which JSON lacks."""
     rows = pa.table(columns).to_pylist()
-    return [
-        {
-            name: None if isinstance(cell, float) and not isfinite(cell) else cell
-            for name, cell in row.items()
-        }
-        for row in rows
-    ]
+    return [{name: _finite(cell) for name, cell in row.items()} for row in rows]
+
+
+def _finite(cell: Any) -> Any:
+    return None if isinstance(cell, float) and not isfinite(cell) else cell

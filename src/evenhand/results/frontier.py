@@ -12,9 +12,30 @@ from evenhand.rules import Rule
 
 
 class Frontier:
-    """`models[k]` is the fitted model of row k of `to_frame()`; any of them can be saved and used.
+    """Models that range from no rules to stricter ones than declared, from `evenhand.frontier`.
 
-    Each carries the bounds that it was trained under, and its own `result_` is about those.
+    Attributes
+    ----------
+    models : list of FairClassifier
+        The fitted model of each row of `to_frame()`. Any of them can be saved and used. Each has
+        the bounds that it was trained under, and its own `result_` is about those.
+    declared : int
+        The position of the model that was trained under the rules as declared.
+    rules : sequence of Parity and Bound
+        The declared rules.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y, people = [[0], [1]] * 40, [0, 1] * 40, {"sex": list("ffmm" * 20)}
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.5)
+    >>> model = eh.FairClassifier(LogisticRegression(), rules=[rule], holdout=0, margin=0)
+    >>> found = eh.frontier(model, X, y, sensitive_features=people, points=2)
+    >>> found.to_frame(backend="pyarrow")["strictness"].to_pylist()
+    [0.0, 1.0]
+    >>> found.models[found.declared].result_.met
+    True
     """
 
     def __init__(self, rules: Sequence[Rule], strictness: list[float], models: list[Any]) -> None:
@@ -22,20 +43,47 @@ class Frontier:
         pairs = zip(strictness, models, strict=True)
         self.points = [Point.of(level, rules, model.result_.audit) for level, model in pairs]
 
-    def to_frame(self) -> Any:
-        """A row per point, on the validation rows. `violation` and `met` are of the rules as declared,
-        and a column for each rule holds the gap, ratio or value reached."""
-        return as_frame(self.columns())
+    def to_frame(self, *, backend: str | None = None) -> Any:
+        """Return a row for each model, measured on the validation rows.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The columns `strictness` (0 for no rules, 1 as declared), `accuracy`, `violation` and
+            `met` (both of the rules as declared), `constant`, and for each rule the gap, ratio or
+            value that the model reached.
+        """
+        return as_frame(self.columns(), backend)
 
     def columns(self) -> dict[str, list[Any]]:
+        """Return the columns of `to_frame()` without building a frame.
+
+        Returns
+        -------
+        dict of str to list
+        """
         names = ("strictness", "accuracy", "violation", "met", "constant")
         columns = {name: [getattr(point, name) for point in self.points] for name in names}
-        return columns | {
-            str(rule): [p.attained[k] for p in self.points] for k, rule in enumerate(self.rules)
-        }
+        attained = zip(*(point.attained for point in self.points), strict=True)
+        return columns | dict(zip(map(str, self.rules), map(list, attained), strict=True))
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw accuracy against the violation of the declared rules. Returns the matplotlib axes."""
+        """Draw accuracy against the worst violation of the declared rules.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
         if ax is None:
             from matplotlib import pyplot
 
@@ -48,9 +96,8 @@ class Frontier:
                 ax.annotate(position or "plain", point, (0, 6), **style)
         ax.axvline(0, color="black", linewidth=0.8, linestyle="--")
         ax.margins(0.06, 0.12)
-        ax.set(
-            xlabel="worst violation of the declared rules (met at 0 and below)", ylabel="accuracy"
-        )
+        ax.set_xlabel("worst violation of the declared rules (met at 0 and below)")
+        ax.set_ylabel("accuracy")
         return ax
 
     def __repr__(self) -> str:

@@ -1,4 +1,4 @@
-"""What a fit came to: whether the rules are met, what they cost, and who gained or lost."""
+"""The outcome of a fit: whether the rules are met, what they cost, and who gained or lost."""
 
 from typing import Any
 
@@ -9,32 +9,87 @@ from evenhand.results.frames import as_frame
 
 
 class Result(FitRecord[Audit]):
-    """`audit` is of the validation rows, and `plain` of the model without rules on the same rows.
+    """The outcome of a fit, which a fitted model holds as `result_`. Print it for a summary.
 
-    `certificate` is the audit of the certification rows, if `confidence` was set. `prices` holds, for
-    each rule, about how much accuracy a bound looser by 0.01 would buy, in points.
+    Attributes
+    ----------
+    met : bool
+        Whether the model keeps every rule on the validation rows. Training was tuned to those
+        rows, so this does not show that the rules hold on new ones.
+    certified : bool
+        Whether every constraint also passed its test on the certification rows.
+    constant : bool
+        Whether every validation row gets the same decision, or every document of a query the same
+        score.
+    audit : Audit
+        The audit of the validation rows.
+    plain : Audit or None
+        With `baseline=True`, the audit on the same rows of a model trained without rules.
+    certificate : Audit or None
+        With `confidence`, the audit of the certification rows.
+    prices : list of float
+        Each rule's shadow price: about how many points of accuracy a bound looser by 0.01 would buy.
+    binding : list of bool
+        For each rule, whether it has a positive price or is not met.
+    n_fits : int
+        How often the learner was fitted.
+    history : list of dict
+        For each `step` of the solver, the `error` and the worst `violation` on the validation rows
+        (None if undefined), and whether that step's model was `chosen`.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y, people = [[0], [1]] * 40, [0, 1] * 40, {"sex": list("ffmm" * 20)}
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.5)
+    >>> model = eh.FairClassifier(LogisticRegression(), rules=[rule], holdout=0, margin=0)
+    >>> result = model.fit(X, y, sensitive_features=people).result_
+    >>> result.met, result.certified
+    (True, False)
     """
 
-    def to_frame(self) -> Any:
-        """A row per rule. `reached` is the nearest bound that the model does meet."""
-        evidence = self.audit.evidence
-        return as_frame(
-            {
-                "rule": [str(part.rule) for part in evidence],
-                "met": [part.status.met for part in evidence],
-                "reached": [part.attained for part in evidence],
-                "binds": self.binding,
-                "price": self.prices,
-            }
-        )
+    def to_frame(self, *, backend: str | None = None) -> Any:
+        """Return a row for each rule.
 
-    def changes(self) -> Any:
-        """A row per rule and group: its rate under the plain model and under this one."""
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The columns `rule`, `met`, `reached` (the tightest bound that the model meets), `binds`
+            and `price`.
+        """
+        evidence = self.audit.evidence
+        columns = {
+            "rule": [str(part.rule) for part in evidence],
+            "met": [part.status.met for part in evidence],
+            "reached": [part.attained for part in evidence],
+        }
+        return as_frame(columns | {"binds": self.binding, "price": self.prices}, backend)
+
+    def changes(self, *, backend: str | None = None) -> Any:
+        """Compare each group's rate with the plain model's. This needs `baseline=True`.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            A row for each rule and group, with the columns `rule`, `group`, `n`, `plain`, `fair`
+            and `change`.
+        """
         if self.plain is None:
             raise ValueError("No plain model was trained to compare with. Fit with baseline=True.")
         before, after = self.plain.columns()["value"], self.audit.columns()
         rates = {"plain": before, "fair": after["value"], "change": after["value"] - before}
-        return as_frame({name: after[name] for name in ("rule", "group", "n")} | rates)
+        return as_frame({name: after[name] for name in ("rule", "group", "n")} | rates, backend)
 
     def __repr__(self) -> str:
         return result_text(self)

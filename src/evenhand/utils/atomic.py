@@ -15,6 +15,7 @@ _drafts: set[Path] = set()
 
 
 def check_writable(path: Path) -> None:
+    """Raise an OSError that says why, if no file can be written at `path`."""
     if path.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Give a file name.")
     if path.exists() and not path.is_file():
@@ -54,7 +55,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def _removed_at_end(draft: Path) -> Iterator[None]:
-    """Also when a signal ends the process, which by default runs no `finally` block."""
+    """Remove the draft after the block, or when a signal ends the process and no `finally` runs."""
     main = threading.current_thread() is threading.main_thread()
     taken = [stop for stop in _STOP_SIGNALS if main and signal.getsignal(stop) is signal.SIG_DFL]
     _drafts.add(draft)

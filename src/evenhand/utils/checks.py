@@ -29,6 +29,7 @@ def nearest(name: object, valid: Iterable[str]) -> str:
 
 
 def check_choice(argument: str, value: object, valid: Sequence[str]) -> None:
+    """Refuse a value that is not one of the `valid` names, and suggest the closest."""
     if not isinstance(value, str) or value not in valid:
         raise ValueError(f"{argument}={value!r} is unknown. {nearest(value, valid)}")
 
@@ -47,6 +48,7 @@ def check_number(
 
 
 def check_count(argument: str, value: Any, least: int = 1) -> int:
+    """Return a whole number that is no smaller than the given minimum."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{argument} must be a whole number, got {value!r}.")
     if int(value) < least:

@@ -17,9 +17,10 @@ def divide(top: Any, bottom: Array, otherwise: float = 0.0) -> Array:
 
 
 def inverse(values: Array) -> Array:
+    """1 / values, and 0 where a value is not positive."""
     return np.divide(1, values, out=np.zeros(len(values)), where=values > 0)
 
 
 def dot(first: Array, second: Array) -> float:
-    """Without BLAS, whose idle threads would spin against the booster's in every round."""
+    """The dot product without BLAS, whose idle threads would compete with the booster's."""
     return float(np.einsum("i,i", first, second))

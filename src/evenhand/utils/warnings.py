@@ -3,25 +3,59 @@
 import inspect
 import warnings
 
-PLUMBING = ("evenhand", "sklearn", "joblib", "contextlib", "functools")
+INTERNAL = ("evenhand", "sklearn", "joblib", "contextlib", "functools")
 """The packages whose frames may lie between a caller and a warning."""
 
 
 class DataWarning(UserWarning):
-    """The data were read in a way that you may not have meant."""
+    """The data were read in a way that you may not have meant.
+
+    For example, two spellings were taken as one group, or rows without a value form a group.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import evenhand as eh
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.1)
+    >>> with warnings.catch_warnings(record=True, action="always") as caught:
+    ...     report = eh.audit(rule, None, [0, 1, 1], sensitive_features={"sex": ["f", "F", "m"]})
+    >>> caught[0].category is eh.DataWarning
+    True
+    """
 
 
 class ModelWarning(UserWarning):
-    """The model is of little use, ignores a parameter, or holds more than you may expect."""
+    """The model is of little use, ignores a parameter, or holds more than you may expect.
+
+    For example, it meets its rules by giving everyone one decision, or its archive holds the
+    features of training rows.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import evenhand as eh
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("ignore", eh.ModelWarning)  # then fit or save in this block
+    """
 
 
 class UnmetRulesWarning(UserWarning):
-    """No model that training found keeps every rule; the least violating one was returned."""
+    """No model that training found keeps every rule, so the least violating one was returned.
+
+    `fit` issues it when `result_.met` is False.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> import evenhand as eh
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", eh.UnmetRulesWarning)  # a fit in this block would raise
+    """
 
 
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the nearest line of the caller's own code."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in PLUMBING:
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in INTERNAL:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
