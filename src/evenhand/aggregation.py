@@ -15,6 +15,7 @@ from evenhand.inputs.weights import RowWeights
 from evenhand.rates.layouts import check_groups
 from evenhand.rules import Rule, columns_of
 from evenhand.utils.checks import Array
+from evenhand.utils.sampling import EvenSample
 
 MAX_SAMPLED = 1_000_000
 """Quantiles are exact up to this many rows. Past it, they are those of evenly spaced rows."""
@@ -29,13 +30,10 @@ def quantile_columns(rules: Iterable[Rule]) -> list[str]:
 
 def subsample(parts: Iterable[Array]) -> Array:
     """All of the values or, if they are too many, every second, fourth, ... of them."""
-    kept, step, seen = np.empty(0), 1, 0
+    sample = EvenSample(MAX_SAMPLED, np.concatenate)
     for values in parts:
-        kept = np.concatenate([kept, values[-seen % step :: step]])
-        seen += len(values)
-        while len(kept) > MAX_SAMPLED:
-            kept, step = kept[::2], 2 * step
-    return kept
+        sample.add(values)
+    return sample.rows
 
 
 class Binner:

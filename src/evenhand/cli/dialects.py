@@ -1,14 +1,14 @@
-"""The options for reading data, which every command has."""
+"""The options for reading data, which every command has, and the wrapper that adds them."""
 
-import inspect
 import shlex
 from collections.abc import Callable
 from functools import wraps
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 
-from evenhand.cli.terminal import reporting
+from evenhand.cli.terminal import Outcome, finish, reporting
 
 OPTIONS = {
     "encoding": (str, "utf-8", "Such as cp1252 or utf-16."),
@@ -35,8 +35,11 @@ def flags_of(dialect: Any) -> str:
     return "".join(f" {word}" for word in words)
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Show these options in the place of the command's `dialect`, and pass them on as that."""
+def reads_data(command: Callable[..., Outcome]) -> Callable[..., None]:
+    """Turn a function with a `dialect` parameter into a command that has the `OPTIONS` instead.
+
+    The command reports bad input with exit code 2, and otherwise prints the function's outcome.
+    """
 
     @wraps(command)
     def run(**arguments: Any) -> None:
@@ -45,20 +48,13 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
         with reporting():
             given = {name: arguments.pop(name) for name in OPTIONS}
             dialect = Dialect(**{name: value for name, value in given.items() if value is not None})
-        command(**arguments, dialect=dialect)
+            outcome = command(**arguments, dialect=dialect)
+        finish(outcome)
 
-    own = [
-        part for part in inspect.signature(command).parameters.values() if part.name != "dialect"
-    ]
-    added = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=default,
-            annotation=Annotated[kind, typer.Option(help=text, rich_help_panel="Reading the data")],
-        )
-        for name, (kind, default, text) in OPTIONS.items()
-    ]
-    vars(run)["__signature__"] = inspect.Signature(own + added)
-    run.__annotations__ = {part.name: part.annotation for part in own + added}
+    parameters = [p for p in signature(command).parameters.values() if p.name != "dialect"]
+    for name, (kind, default, text) in OPTIONS.items():
+        hint: Any = Annotated[kind, typer.Option(help=text, rich_help_panel="Reading the data")]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=hint))
+    vars(run)["__signature__"] = Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

@@ -4,21 +4,14 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Exit, Option, Typer
 
-from evenhand import __version__
+import evenhand
+from evenhand.cli import terminal
 from evenhand.cli.dialects import flags_of, reads_data
-from evenhand.cli.terminal import (
-    check_outputs,
-    finish,
-    progress_bar,
-    reporting,
-    reserve_stdout,
-    say,
-    write_outputs,
-)
+from evenhand.cli.terminal import Outcome, check_outputs, progress_bar, write_outputs
 
-app = typer.Typer(
+app = Typer(
     help="Train a model under fairness rules, and show that they hold.\n\n"
     "Exit 0: the rules are met. 3: they are not (outputs are still written). 2: bad input.",
     no_args_is_help=True,
@@ -30,38 +23,33 @@ app = typer.Typer(
 
 def _prepare_json(asked: bool) -> bool:
     if asked:
-        reserve_stdout()
+        terminal.reserve_stdout()
     return asked
-
-
-Rules = Annotated[Path, typer.Argument(metavar="RULES.toml", help="The rule file.")]
-Data = Annotated[
-    Path,
-    typer.Argument(
-        metavar="DATA", help="CSV, Parquet, a workbook, JSON lines, Stata, SPSS or SAS."
-    ),
-]
-AsJson = Annotated[
-    bool,
-    typer.Option(
-        "--json", callback=_prepare_json, help="Print one JSON object, with met and rows."
-    ),
-]
-Report = Annotated[Path | None, typer.Option(metavar="PAGE.html", help="Also write a report.")]
 
 
 def _show_version(asked: bool) -> None:
     if asked:
-        say(f"evenhand {__version__}")
-        raise typer.Exit
+        terminal.say(f"evenhand {evenhand.__version__}")
+        raise Exit
+
+
+def _output(text: str) -> Any:
+    return Option("--output", "-o", help=text)
+
+
+FORMATS = "CSV, Parquet, a workbook, JSON lines, Stata, SPSS or SAS."
+JSON_HELP = "Print one JSON object, with met and rows."
+CLUSTER_HELP = "Train on this Dask cluster, from Parquet files."
+DECISION_HELP = "Audit the decisions, or a ranking's scores, in this column."
+Rules = Annotated[Path, Argument(metavar="RULES.toml", help="The rule file.")]
+Data = Annotated[Path, Argument(metavar="DATA", help=FORMATS)]
+AsJson = Annotated[bool, Option("--json", callback=_prepare_json, help=JSON_HELP)]
+Report = Annotated[Path | None, Option(metavar="PAGE.html", help="Also write a report.")]
+Version = Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")]
 
 
 @app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
-) -> None:
+def _options(version: Version = False) -> None:
     pass
 
 
@@ -69,23 +57,18 @@ def _options(
 @reads_data
 def init(
     data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The rule file to write.")] = Path(
-        "rules.toml"
-    ),
-    label: Annotated[
-        str | None, typer.Option(help="The column to predict; by default a guess.")
-    ] = None,
+    output: Annotated[Path, _output("The rule file to write.")] = Path("rules.toml"),
+    label: Annotated[str | None, Option(help="The column to predict; by default a guess.")] = None,
     dialect: Any = None,
-) -> None:
+) -> Outcome:
     """Write a commented rule file to start from."""
     from evenhand.commands.init import write_starter
 
-    with reporting():
-        check_outputs([output], inputs=[data])
-        count = write_starter(data, dialect, output, label)
-    say(str(count), error=True)
+    check_outputs([output], inputs=[data])
+    count = write_starter(data, dialect, output, label)
     command = shlex.join(["evenhand", "fit", str(output), str(data), "-o", "model.evenhand"])
-    say(f"Wrote {output}. Check its guesses, then run: {command}{flags_of(dialect)}")
+    advice = f"Check its guesses, then run: {command}{flags_of(dialect)}"
+    return Outcome(count, f"Wrote {output}. {advice}")
 
 
 @app.command()
@@ -93,38 +76,29 @@ def init(
 def fit(
     rules: Rules,
     data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model archive to write.")],
+    output: Annotated[Path, _output("The model archive to write.")],
     report: Report = None,
     as_json: AsJson = False,
-    scheduler: Annotated[
-        str | None,
-        typer.Option(metavar="ADDRESS", help="Train on this Dask cluster, from Parquet files."),
-    ] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help=CLUSTER_HELP)] = None,
     dialect: Any = None,
-) -> None:
+) -> Outcome:
     """Train a model that keeps the rules, and compare it with a plain one."""
     from evenhand.commands.fit import fit_file, summary
     from evenhand.commands.fit_on_cluster import fit_from_parquet
     from evenhand.commands.rule_file import read_rule_file
 
-    with reporting():
-        check_outputs([output, report], inputs=[rules, data])
-        declared = read_rule_file(rules)
-        if scheduler is not None:
-            model, count = fit_from_parquet(declared, data, dialect, scheduler)
-        else:
-            with progress_bar("Training") as progress:
-                model, count = fit_file(declared, data, dialect, progress)
-        write_outputs(output, report, model)
+    check_outputs([output, report], inputs=[rules, data])
+    declared = read_rule_file(rules, dialect)
+    if scheduler is not None:
+        model, count = fit_from_parquet(declared, data, scheduler)
+    else:
+        with progress_bar("Training") as progress:
+            model, count = fit_file(declared, data, progress)
+    write_outputs(output, report, model)
     result = model.result_
-    text = f"{result}\n\n{summary(model)}\nSaved {output}."
-    finish(
-        result.met,
-        text,
-        lambda: result.audit.as_dict() | {"certified": result.certified},
-        count,
-        as_json,
-    )
+    if as_json:
+        return Outcome(count, result.audit.as_dict() | {"certified": result.certified}, result.met)
+    return Outcome(count, f"{result}\n\n{summary(model)}\nSaved {output}.", result.met)
 
 
 @app.command()
@@ -132,60 +106,50 @@ def fit(
 def frontier(
     rules: Rules,
     data: Data,
-    points: Annotated[int, typer.Option(help="How many models, the plain one included.")] = 10,
-    jobs: Annotated[int, typer.Option(help="Fits at a time; -1 for one a core.")] = 1,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save one point's model.")
-    ] = None,
-    take: Annotated[
-        int | None, typer.Option(help="Which; by default the rules as declared.")
-    ] = None,
+    points: Annotated[int, Option(help="How many models, the plain one included.")] = 10,
+    jobs: Annotated[int, Option(help="Fits at a time; -1 for one a core.")] = 1,
+    output: Annotated[Path | None, _output("Save one point's model.")] = None,
+    take: Annotated[int | None, Option(help="Which; by default the rules as declared.")] = None,
     report: Report = None,
     as_json: AsJson = False,
     dialect: Any = None,
-) -> None:
+) -> Outcome:
     """Train from no rules to stricter ones than declared, and show what each step costs."""
     from evenhand.commands.fit import frontier_of_file
     from evenhand.commands.rule_file import read_rule_file
     from evenhand.results.frames import as_records
     from evenhand.utils.checks import check_count
 
-    with reporting():
-        check_outputs([output, report], inputs=[rules, data])
-        check_count("--points", points, 2)
-        if not jobs:
-            raise ValueError("--jobs must not be 0. Give a number of fits, or -1 for one a core.")
-        if take is not None and not 0 <= take < points:
-            raise ValueError(f"--take {take} is no point. Choose from 0 to {points - 1}.")
-        declared = read_rule_file(rules)
-        with progress_bar("Training") as progress:
-            found, count = frontier_of_file(declared, data, dialect, points, jobs, progress)
-        take = found.declared if take is None else take
-        write_outputs(output, report, found.models[take], frontier=found)
-    met = found.points[take].met
-    finish(
-        met, str(found), lambda: {"met": met, "rows": as_records(found.columns())}, count, as_json
-    )
+    check_outputs([output, report], inputs=[rules, data])
+    check_count("--points", points, 2)
+    if not jobs:
+        raise ValueError("--jobs must not be 0. Give a number of fits, or -1 for one a core.")
+    if take is not None and not 0 <= take < points:
+        raise ValueError(f"--take {take} is no point. Choose from 0 to {points - 1}.")
+    declared = read_rule_file(rules, dialect)
+    with progress_bar("Training") as progress:
+        found, count = frontier_of_file(declared, data, points, jobs, progress)
+    take = found.declared if take is None else take
+    write_outputs(output, report, found.models[take], frontier=found)
+    met, rows = found.points[take].met, as_records(found.columns())
+    return Outcome(count, {"met": met, "rows": rows} if as_json else str(found), met)
 
 
 @app.command()
 @reads_data
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model archive.")],
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model archive.")],
     data: Data,
-    output: Annotated[Path, typer.Option("--output", "-o", help="CSV or Parquet to write.")],
-    prefix: Annotated[str, typer.Option(help="Put this before the names of the new columns.")] = "",
+    output: Annotated[Path, _output("CSV or Parquet to write.")],
+    prefix: Annotated[str, Option(help="Put this before the names of the new columns.")] = "",
     dialect: Any = None,
-) -> None:
+) -> Outcome:
     """Add the columns decision and score to a table. A ranker adds only the score."""
     from evenhand.commands.predict import predict_file
-    from evenhand.persistence.archive import load
 
-    with reporting():
-        check_outputs([output], inputs=[model, data])
-        count = predict_file(load(model), data, dialect, output, prefix)
-    say(str(count), error=True)
-    say(f"Wrote {count.read:,} rows to {output}.")
+    check_outputs([output], inputs=[model, data])
+    count = predict_file(evenhand.load(model), data, dialect, output, prefix)
+    return Outcome(count, f"Wrote {count.read:,} rows to {output}.")
 
 
 @app.command()
@@ -193,24 +157,20 @@ def predict(
 def audit(
     rules: Rules,
     data: Data,
-    model: Annotated[Path | None, typer.Option(help="Audit this model's decisions.")] = None,
-    decision: Annotated[
-        str | None, typer.Option(help="Audit the decisions, or a ranking's scores, in this column.")
-    ] = None,
+    model: Annotated[Path | None, Option(help="Audit this model's decisions.")] = None,
+    decision: Annotated[str | None, Option(help=DECISION_HELP)] = None,
     report: Report = None,
     as_json: AsJson = False,
     dialect: Any = None,
-) -> None:
+) -> Outcome:
     """Check decisions against the rules, with intervals and a verdict for each group."""
     from evenhand.commands.audit import audit_file
     from evenhand.commands.rule_file import read_rule_file
-    from evenhand.persistence.archive import load
 
-    with reporting():
-        check_outputs([report], inputs=[rules, data, model])
-        if (model is None) == (decision is None):
-            raise ValueError("Give exactly one of --model MODEL and --decision COLUMN.")
-        declared, loaded = read_rule_file(rules), None if model is None else load(model)
-        found, count = audit_file(declared, data, dialect, loaded, decision)
-        write_outputs(None, report, loaded or found, audit=found)
-    finish(found.met, str(found), found.as_dict, count, as_json)
+    check_outputs([report], inputs=[rules, data, model])
+    if (model is None) == (decision is None):
+        raise ValueError("Give exactly one of --model MODEL and --decision COLUMN.")
+    declared, loaded = read_rule_file(rules, dialect), model and evenhand.load(model)
+    found, count = audit_file(declared, data, loaded, decision)
+    write_outputs(None, report, loaded or found, audit=found)
+    return Outcome(count, found.as_dict() if as_json else str(found), found.met)

@@ -7,13 +7,22 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import typer
 
+import evenhand
 from evenhand.utils.atomic import check_writable, replacing
 
 BAD_INPUT, NOT_MET = 2, 3
+
+
+class Outcome(NamedTuple):
+    """What a command has to say: its `RowCount`, its result as text or for JSON, and its verdict."""
+
+    rows: Any
+    result: str | dict[str, Any]
+    met: bool = True
 
 
 def say(text: str, error: bool = False) -> None:
@@ -40,23 +49,19 @@ def reporting() -> Iterator[None]:
             seen.add(str(message))
             say(f"Note: {message}", error=True)
 
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # learners may chatter
+    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # learners may print
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = note
         try:
             yield
-        except (ValueError, TypeError, OSError, ModuleNotFoundError) as error:
+        except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
             say(f"Error: {_in_words(error)}", error=True)
-            raise typer.Exit(BAD_INPUT) from None
-        except MemoryError:
-            say(
-                "Error: Out of memory. Use fewer rows or groups, or fit with --scheduler.",
-                error=True,
-            )
             raise typer.Exit(BAD_INPUT) from None
 
 
 def _in_words(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use fewer rows or groups, or fit with --scheduler."
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"Cannot open {error.filename}: {error.strerror}."
     return str(error)
@@ -64,6 +69,7 @@ def _in_words(error: Exception) -> str:
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a callback that takes the steps done and their total. Only a terminal shows the bar."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -74,16 +80,15 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
-    """Before any work: each output can be written, and is no other file of this command."""
+    """Check, before any work, that each output can be written and is no other file of the command."""
     from evenhand.files.parquet import files_of
 
     given = list(filter(None, inputs))
     taken = {os.path.realpath(part) for path in given for part in (path, *files_of(path))}
     for path in filter(None, outputs):
         check_writable(path)
-        if os.path.realpath(path) in taken or (
-            path.is_file() and any(Path(other).exists() and path.samefile(other) for other in taken)
-        ):
+        linked = path.is_file() and any(Path(p).exists() and path.samefile(p) for p in taken)
+        if linked or os.path.realpath(path) in taken:
             raise ValueError(
                 f"{path} is named twice, or is a part of the data, and writing would replace it. "
                 "Choose another name."
@@ -91,21 +96,19 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         taken.add(os.path.realpath(path))
 
 
-def finish(
-    met: bool, text: str, document: Callable[[], dict[str, Any]], count: Any, as_json: bool
-) -> None:
-    say(str(count), error=True)
-    say(json.dumps(document() | count.as_dict(), allow_nan=False) if as_json else text)
+def finish(outcome: Outcome) -> None:
+    """Print a command's outcome, and exit with its code."""
+    rows, result, met = outcome
+    say(str(rows), error=True)
+    say(result if isinstance(result, str) else json.dumps(result | rows.as_dict(), allow_nan=False))
     raise typer.Exit(0 if met else NOT_MET)
 
 
 def write_outputs(archive: Path | None, report: Path | None, subject: Any, **parts: Any) -> None:
     """Write a model's archive and a report. Neither replaces a file until both are complete."""
-    from evenhand.persistence.archive import save
-
     with ExitStack() as drafts:
         if archive is not None:
-            save(subject, drafts.enter_context(replacing(archive)))
+            evenhand.save(subject, drafts.enter_context(replacing(archive)))
         if report is not None:
             from evenhand.report.page import write_report
 

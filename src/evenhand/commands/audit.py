@@ -1,4 +1,4 @@
-"""The audit of a file. Batches are condensed to totals, so memory does not grow with its rows."""
+"""The audit of a file. Batches are aggregated to totals, so memory does not grow with its rows."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,29 +10,12 @@ import pyarrow as pa
 
 from evenhand.aggregation import AggregatedRows, Binner, aggregate, quantile_columns, subsample
 from evenhand.auditing import audit, audit_labels
-from evenhand.commands.familiar import Familiar
-from evenhand.commands.labels import (
-    MAX_VALUES,
-    against_decisions,
-    against_model,
-    checked_positive,
-    is_positive,
-    keys_of,
-    label_key,
-    labels_of,
-    positive_of,
-)
+from evenhand.commands import labels, roles
+from evenhand.commands.features import FeatureCheck
 from evenhand.commands.predict import features_of, inputs_of, scores_of
-from evenhand.commands.roles import (
-    check_some_weight,
-    filled_numbers,
-    is_filled,
-    row_options,
-    weights_of,
-)
 from evenhand.commands.rule_file import RuleFile
 from evenhand.evidence.records import Role
-from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
+from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.provenance import label_fingerprint
 from evenhand.inputs.columns import Numbers
 from evenhand.inputs.tables import Table
@@ -45,170 +28,159 @@ from evenhand.rules import (
     need_unrevealing_features,
 )
 from evenhand.utils.checks import Array
+from evenhand.utils.sampling import EvenSample
 
 
-def audit_file(
-    declared: RuleFile, path: Path, dialect: Dialect, model: Any, column: str | None
-) -> tuple[Audit, RowCount]:
-    """Audit a model's decisions, with its own groups for the rules it was trained under, or a column's."""
-    dialect = declared.dialect(dialect).with_missing(() if model is None else model.fitted_.missing)
-    job = _Job(declared, path, dialect, model, column)
-    # Pairs, and memberships that are drawn row by row, have no totals to keep.
-    additive = not declared.settings.query and all(
-        rule.grouping.additive for rule in declared.rules
-    )
-    found = job.streamed() if additive else job.whole()
+def audit_file(declared: RuleFile, path: Path, model: Any, column: Any) -> tuple[Audit, RowCount]:
+    """Audit the decisions of a model or, if that is None, those in a column of the file.
+
+    A rule that the model was trained under is checked on the groups that were fixed in training.
+    """
+    job = _FileAudit(declared, path, model, column or "")
+    # Pairs of documents, and memberships that are drawn row by row, cannot be kept as totals.
+    additive = all(rule.grouping.additive for rule in declared.rules)
+    found = job.streamed() if additive and not declared.settings.query else job.whole()
     job.check_features()
     return replace(found, role=Role.IN_SAMPLE) if job.was_trained_on() else found, job.file.count
 
 
-class _Job:
-    def __init__(
-        self, declared: RuleFile, path: Path, dialect: Dialect, model: Any, column: str | None
-    ) -> None:
-        self._declared, self._path, self._dialect = declared, path, dialect
-        self._model, self._column, settings = model, column or "", declared.settings
-        self._rules, inputs, self._as_is = declared.rules, [self._column], declared.as_is
+class _FileAudit:
+    """One pass over a file. With a model, `column` is "", the name under which its scores are kept."""
+
+    def __init__(self, declared: RuleFile, path: Path, model: Any, column: str) -> None:
+        self._declared, self._model, self._column = declared, model, column
+        self._rules, self._as_is, self._dialect = declared.rules, declared.as_is, declared.dialect
+        inputs, label = [column], declared.settings.label or ""
         if model is not None:
             if model.task.name != declared.model.task.name:
-                raise ValueError(
-                    "The rule file and the model differ: one is for rankings, and one is not."
-                )
+                raise ValueError("The rule file and the model differ: only one is for rankings.")
             fixed = {rule.amended(by=rule.grouping.declared): rule for rule in model.rules_}
             self._rules = [fixed.get(rule, rule) for rule in declared.rules]
-            inputs, self._familiar = inputs_of(model), Familiar(model)
+            inputs, self._features = inputs_of(model), FeatureCheck(model)
             own = [name for name in self._as_is if name not in features_of(model)]
             self._as_is = [*own, *model.fitted_.predictor.categorical()]
+            self._dialect = self._dialect.with_missing(model.fitted_.missing)
         # The file need not hold the labels unless a rule reads them: outcomes often come later.
-        label, labelled = list(filter(None, [settings.label])), need_labels(self._rules)
-        if labelled and not label:
-            raise ValueError(
-                'A rule reads the true labels. Name their column, as in label = "income".'
-            )
-        required = [*inputs, *declared.needed, *label * labelled]
-        self.file = DataFile(path, dialect, required, label, category_columns(self._rules))
-        self._label = settings.label if settings.label in self.file.names else None
+        if need_labels(self._rules) and not label:
+            remedy = 'Name their column, as in label = "income".'
+            raise ValueError(f"A rule reads the true labels. {remedy}")
+        required = [*inputs, *declared.needed, *([label] if need_labels(self._rules) else [])]
+        groups = category_columns(self._rules)
+        self.file = DataFile(path, self._dialect, required, [label] if label else [], groups)
+        self._label = label if label in self.file.names else ""
         self._used = list(dict.fromkeys([*required, *filter(None, [self._label])]))
-        self._confidence = settings.confidence or 0.95
-        self._seen: list[Array] = []
-        self._first, self._rows, self._weight = "", 0, 0.0
-        self._sample: list[pa.Table] = []
-        self._step = 1
+        self._confidence = declared.settings.confidence or 0.95
+        self._first_label, self._rows, self._weight = "", 0, 0.0
+        self._like_first: list[Array] = []
+        self._sample = EvenSample(2 * CHECKED_ROWS, pa.concat_tables)
 
     def whole(self) -> Audit:
+        """Audit with all rows in memory."""
         declared, batch = self._declared, self.file.whole(self._used, self._as_is)
         self._remember(batch)
-        options = row_options(declared, batch) | {"confidence": self._confidence}
+        options = roles.row_options(declared, batch) | {"confidence": self._confidence}
         scores = None if self._model is None else scores_of(self._model, batch)
-        labels: Array | None
-        positive: Any
+        truth: Array | None
         if declared.settings.query and self._label:
-            if declared.merges:
-                labels, positive = checked_positive(declared, batch, self._label), True
-            else:
-                labels = (filled_numbers if declared.graded else labels_of)(batch, self._label)
-                positive = None if declared.graded else positive_of(declared, labels)
-            found = filled_numbers(batch, self._column) if scores is None else scores
+            truth, positive = self._relevance(batch)
+            found = roles.filled_numbers(batch, self._column) if scores is None else scores
         else:
-            labels, found, positive = self._classes(batch, scores)
+            truth, found, positive = self._classes(batch, scores)
         with batch.naming_rows():
-            return audit(self._rules, labels, found, pos_label=positive, **options)
+            return audit(self._rules, truth, found, pos_label=positive, **options)
 
     def streamed(self) -> Audit:
+        """Audit the totals of each combination of groups, label and decision."""
         samples = {name: subsample(self._numbers(name)) for name in quantile_columns(self._rules)}
         binner = Binner(self._rules, samples)
         totals = aggregate(self._parts(binner), binner)
-        table = pa.table(
-            {self._column: totals.key(-1)} | ({self._label: totals.key(-2)} if self._label else {})
-        )
+        truths = {self._label: totals.key(-2)} if self._label else {}
+        table = pa.table({self._column: totals.key(-1)} | truths)
         batch = Batch(table, table, totals.total("first"), totals.total("copies"))
-        labels, decisions, positive = self._classes(
-            batch, None if self._model is None else batch.numbers("")
-        )
+        truth, decisions, positive = self._classes(batch, self._model and batch.numbers(""))
         sensitive = totals.sensitive(binner)
-        check_some_weight(self._declared, self._weight)
+        roles.check_some_weight(self._declared, self._weight)
+        rows = truth, decisions, totals.row_weights(), sensitive
         with batch.naming_rows():
-            return audit_labels(
-                self._rules,
-                labels,
-                decisions,
-                totals.row_weights(),
-                sensitive,
-                positive,
-                self._confidence,
-            )
+            return audit_labels(self._rules, *rows, positive, self._confidence)
 
     def _numbers(self, name: str) -> Iterator[Array]:
-        again = DataFile(self._path, self._dialect, self._used)
+        """A column of numbers, from a pass of its own over the file."""
+        again = DataFile(self.file.path, self._dialect, self._used)
         return (batch.numbers(name) for batch in again.batches(self._used, self._as_is))
 
     def _parts(self, binner: Binner) -> Iterator[AggregatedRows]:
-        """The keys are the rules' columns, the label if there is one, and the decision."""
+        """The batches, keyed by the rules' columns, the label if there is one, and the decision."""
         for batch in self.file.batches(self._used, self._as_is):
             self._remember(batch)
             with batch.naming_rows():
-                keys = binner.of(Table(batch.table, str(self._path)))
-            keys += [batch.column(self._label)] if self._label else []
-            if self._model is None:
-                keys.append(batch.column(self._column))
-            else:
+                keys = binner.of(Table(batch.table, str(self.file.path)))
+            for name in filter(None, (self._label, self._column)):
+                keys.append(batch.column(name))
+                if len(keys[-1].as_text().levels) > labels.MAX_VALUES:
+                    # Either call refuses scores or ids now, before their totals fill the memory.
+                    column = labels.LabelColumn(self._declared, batch, name)
+                    (column.is_positive if self._declared.merges else column.two_classes)()
+            if self._model is not None:
                 keys.append(Numbers(1.0 * (scores_of(self._model, batch) > 0)))
-            for name, key in zip((self._column, self._label), keys[::-1], strict=False):
-                if name and len(key.as_text().levels) > MAX_VALUES:
-                    # Both refuse scores now, before they fill the memory.
-                    if self._declared.merges:
-                        is_positive(self._declared, batch, name)
-                    else:
-                        labels_of(batch, name)
-            weights = weights_of(self._declared, batch)
+            weights = roles.weights_of(self._declared, batch)
             weights = np.ones(len(batch.rows)) if weights is None else weights
             self._weight += weights.sum()
             yield AggregatedRows.of(keys, weights, batch.rows)
 
+    def _relevance(self, batch: Batch) -> tuple[Array, Any]:
+        """The labels of a ranking and, if they are two classes, the better one."""
+        if self._declared.graded:
+            return roles.filled_numbers(batch, self._label), None
+        column = labels.LabelColumn(self._declared, batch, self._label)
+        if self._declared.merges:
+            return column.checked_positive(), True
+        return (truth := column.two_classes()), labels.positive_of(self._declared, truth)
+
     def _classes(self, batch: Batch, scores: Array | None) -> tuple[Array | None, Array, Any]:
-        """The labels, the decisions, and the positive class."""
-        label = self._label
-        if label and not need_labels(self._rules) and not is_filled(batch, label):
-            label = None
+        """The labels, the decisions, and the positive class. Incomplete labels go unused if they can."""
+        declared, truth = self._declared, None
+        if self._label and (need_labels(self._rules) or roles.is_filled(batch, self._label)):
+            truth = labels.LabelColumn(declared, batch, self._label)
         if scores is None:
-            return against_decisions(self._declared, batch, label, self._column)
-        labels, positive = against_model(self._declared, batch, label, self._model)
-        return labels, self._model.fitted_.classes.decode(scores > 0), positive
+            decided = labels.LabelColumn(declared, batch, self._column)
+            return labels.against_decisions(declared, truth, decided)
+        classes, positive = labels.against_model(declared, truth, self._model)
+        return classes, self._model.fitted_.classes.decode(scores > 0), positive
 
     def _remember(self, batch: Batch) -> None:
-        """Evenly spaced rows, and the labels for as long as they could be the model's training labels."""
+        """Check a batch against the model, and keep what `check_features` and `was_trained_on` need."""
         if self._model is None:
             return
-        self._familiar.check(batch)
+        self._features.check(batch)
         if need_unrevealing_features(self._rules):
-            self._sample.append(batch.table.take(np.arange(0, len(batch.rows), self._step)))
-            if sum(map(len, self._sample)) > 2 * CHECKED_ROWS:
-                whole = pa.concat_tables(self._sample)
-                self._sample, self._step = [whole.take(np.arange(0, len(whole), 2))], 2 * self._step
+            self._sample.add(batch.table)
         self._rows += len(batch.rows)
         if self._label and self._rows <= self._model.result_.n_rows:
             text = batch.column(self._label).as_text()
-            keys = [*map(label_key, text.levels), ""]
+            keys = [*map(labels.label_key, text.levels), ""]
             if self._declared.merges:
-                listed = keys_of(self._declared.positive)
+                listed = labels.keys_of(self._declared.positive)
                 keys = [str(key in listed) for key in keys]
-            self._first = self._first or keys[text.codes[0]]
-            self._seen.append((np.array(keys) == self._first)[text.codes])
+            self._first_label = self._first_label or keys[text.codes[0]]
+            self._like_first.append((np.array(keys) == self._first_label)[text.codes])
 
     def check_features(self) -> None:
-        if self._sample:
-            table = pa.concat_tables(self._sample)
-            labels, decisions, positive = self._classes(
-                Batch(table, table, np.arange(len(table))), np.zeros(len(table))
-            )
+        """Refuse a model whose features reveal a noisy group, judging by evenly spaced rows."""
+        if (table := self._sample.rows) is not None:
+            batch = Batch(table, table, np.arange(len(table)))
+            truth, decisions, positive = self._classes(batch, np.zeros(len(table)))
             features = Table(table.select(features_of(self._model)), "X")
-            truth = (decisions if labels is None else labels) == positive
-            check_features(self._rules, features, Table(table, str(self._path)), truth)
+            is_positive = (decisions if truth is None else truth) == positive
+            check_features(self._rules, features, Table(table, str(self.file.path)), is_positive)
 
     def was_trained_on(self) -> bool:
-        """A cluster has no order of rows to take a fingerprint in, so there their number must tell."""
-        if not self._seen or self._rows > (result := self._model.result_).n_rows:
+        """Whether this is the model's training file, by the fingerprint of its labels.
+
+        A model from a cluster has no fingerprint, so there the number of rows decides.
+        """
+        if not self._like_first or self._rows > (result := self._model.result_).n_rows:
             return False
         if result.label_fingerprint is None:
-            return bool(self._rows == result.n_rows)
-        return bool(label_fingerprint(np.concatenate(self._seen)) == result.label_fingerprint)
+            return self._rows == result.n_rows
+        return label_fingerprint(np.concatenate(self._like_first)) == result.label_fingerprint

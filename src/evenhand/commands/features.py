@@ -1,4 +1,4 @@
-"""Whether the features in a file are of the kinds, and in the spellings, that a model has learnt."""
+"""Checks of a file's features: that they have the types and spellings that a model has learnt."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,26 +8,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.files.reading import Batch
-from evenhand.inputs.arrow import is_text
+from evenhand.inputs.arrow import is_moment, is_text
 from evenhand.inputs.columns import MISSING_WORDS, Column, Numbers, Text, normalize_text
 from evenhand.utils.warnings import warn
 
 
 def holds_dates(batch: Batch, name: str) -> bool:
+    """Whether a column has a date type, or holds text that starts with an ISO date."""
     cells = batch.table[name]
     if pa.types.is_dictionary(cells.type):
         cells = cells.cast(cells.type.value_type)
     if is_text(cells.type):
         return bool(pc.any(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d")).as_py())
-    return bool(pa.types.is_date(cells.type) or pa.types.is_timestamp(cells.type))
+    return is_moment(cells.type)
 
 
 def dates_among(batch: Batch, columns: Mapping[str, Column]) -> list[str]:
+    """The names of the numeric features that were dates in the file."""
     return [n for n, c in columns.items() if isinstance(c, Numbers) and holds_dates(batch, n)]
 
 
 def note_full_stops(columns: Mapping[str, Column]) -> None:
-    """A category with a full stop after it is more likely a slip than a category of its own."""
+    """Warn of categories that differ only by a final full stop, which is likely a typing error."""
     for name, column in columns.items():
         levels = set(column.levels) if isinstance(column, Text) else set()
         if twins := sorted(level for level in levels if level and f"{level}." in levels):
@@ -37,20 +39,18 @@ def note_full_stops(columns: Mapping[str, Column]) -> None:
             )
 
 
-class Familiar:
+class FeatureCheck:
     """Checks the batches of one file against a model, with at most one note for each column."""
 
     def __init__(self, model: Any) -> None:
         self._dates = model.fitted_.dates
         encoder = model.fitted_.predictor.model.input_encoder
         features = zip(encoder.names, encoder.categories, strict=True) if encoder else ()
-        self._known = {
-            n: {*map(normalize_text, known), *MISSING_WORDS}
-            for n, known in features
-            if known is not None
-        }
+        known = {name: levels for name, levels in features if levels is not None}
+        self._known = {name: {*map(normalize_text, known[name]), *MISSING_WORDS} for name in known}
 
     def check(self, batch: Batch) -> None:
+        """Refuse plain numbers where training had dates, and warn of unknown categories."""
         for name in (name for name in self._dates if not holds_dates(batch, name)):
             if (rows := np.flatnonzero(~np.isnan(batch.numbers(name)))).size:
                 raise ValueError(
@@ -61,10 +61,8 @@ class Familiar:
         first = {}
         for name, known in self._known.items():
             text = batch.column(name).as_text()
-            new = np.flatnonzero(
-                text.map([normalize_text(cell) not in known for cell in text.levels], False)
-            )
-            if new.size:
+            is_new = [normalize_text(level) not in known for level in text.levels]
+            if (new := np.flatnonzero(text.map(is_new, False))).size:
                 first[name] = f"{text.levels[text.codes[new[0]]]!r} in row {batch.rows[new[0]]}"
         if first:
             self._known = {name: known for name, known in self._known.items() if name not in first}

@@ -1,6 +1,6 @@
 """From a rule file and a data file to the arguments of `fit`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.commands.familiar import dates_among, note_full_stops
-from evenhand.commands.labels import positive_of, training_labels
+from evenhand.commands.features import dates_among, note_full_stops
+from evenhand.commands.labels import LabelColumn, positive_of
 from evenhand.commands.roles import check_some_weight, filled_numbers, is_id, row_options
 from evenhand.commands.rule_file import RuleFile
 from evenhand.estimators.frontier import search_frontier
 from evenhand.files.parquet import Piece
-from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
+from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.fitting.workflow import fit_model
-from evenhand.inputs.columns import Column, Numbers, arrow_of
+from evenhand.inputs.columns import Column, Numbers, Text, arrow_of
 from evenhand.inputs.dataset import Arguments
 from evenhand.inputs.parsing import interpret
 from evenhand.prose.results import warn_about
@@ -29,49 +29,37 @@ from evenhand.solvers.base import Progress, no_progress
 from evenhand.utils.checks import listing
 from evenhand.utils.warnings import warn
 
+Kinds = dict[str, bool]
+
 
 def summary(model: Any) -> str:
     """Which columns the learner saw, and as what."""
     text = model.fitted_.predictor.categorical()
-    kinds = (
-        ("numbers", [name for name in model.feature_names_in_ if name not in text]),
-        ("categories", text),
-    )
-    return "\n".join(
-        f"Features read as {kind}: {listing(names, 20)}." for kind, names in kinds if names
-    )
+    numbers = [name for name in model.feature_names_in_ if name not in text]
+    kinds = [(kind, names) for kind, names in (("numbers", numbers), ("categories", text)) if names]
+    return "\n".join(f"Features read as {kind}: {listing(names, 20)}." for kind, names in kinds)
 
 
 class TrainingFile:
-    """A data file, with its columns in the roles that the rule file gives them.
+    """A data file, or one piece of a Parquet table, with its columns in the rule file's roles.
 
-    For one `piece` of many, `kinds` says which columns are features, and whether they are categories.
+    `kinds` fixes which columns are features, and for each whether it is categorical, so that all the
+    pieces of a table are read alike.
     """
 
-    def __init__(
-        self,
-        rules: RuleFile,
-        path: Path,
-        dialect: Dialect,
-        piece: Piece | None = None,
-        kinds: Mapping[str, bool] | None = None,
-    ) -> None:
-        settings = rules.settings
-        if settings.label is None:
-            raise ValueError(
-                'The rule file must name the column to predict, as in label = "income".'
-            )
-        if settings.label in settings.keep:
-            raise ValueError(
-                f"The label {settings.label!r} cannot be a feature: take it out of keep."
-            )
-        self._rules, self.label = rules, settings.label
-        roles = [settings.label, *rules.needed]
+    def __init__(self, rules: RuleFile, data: Path | Piece, kinds: Kinds | None = None) -> None:
+        settings, label = rules.settings, rules.settings.label
+        if label is None:
+            example = 'as in label = "income"'
+            raise ValueError(f"The rule file must name the column to predict, {example}.")
+        if label in settings.keep:
+            raise ValueError(f"The label {label!r} cannot be a feature: take it out of keep.")
+        self._rules, self.label = rules, label
+        roles = [label, *rules.needed]
         listed = [*settings.drop, *settings.keep, *settings.categorical]
         self._kinds = kinds or dict.fromkeys(settings.categorical, True)
-        groups = category_columns(rules.rules)
-        needed = [*roles, *(kinds or listed)]
-        self.file = DataFile(path, rules.dialect(dialect), needed, (), groups, piece)
+        required, groups = [*roles, *(kinds or listed)], category_columns(rules.rules)
+        self.file = DataFile(data, rules.dialect, required, groups=groups)
         excluded = {"", *roles, *settings.drop} - set(settings.keep)
         names = (name for name in self.file.names if name not in excluded)
         self._features = list(kinds or dict.fromkeys(names))
@@ -79,6 +67,7 @@ class TrainingFile:
         self.as_is = [*rules.as_is, *(name for name, text in self._kinds.items() if text)]
 
     def columns(self, batch: Batch) -> dict[str, Column]:
+        """The features of a batch, each as numbers or as text."""
         with batch.naming_rows():
             return {name: self._column(batch, name) for name in self._features}
 
@@ -90,70 +79,62 @@ class TrainingFile:
         return batch.column(name).as_text() if self._kinds[name] else Numbers(batch.numbers(name))
 
     def without_ids(self, columns: dict[str, Column]) -> dict[str, Column]:
+        """Leave out, with a note, the columns that only identify rows."""
         keep = self._rules.settings.keep
-        ids = [
-            name
-            for name, column in columns.items()
-            if name not in keep and (name in self.file.index or is_id(name, column))
-        ]
+        unlisted = (name for name in columns if name not in keep)
+        ids = [name for name in unlisted if name in self.file.index or is_id(name, columns[name])]
         if ids:
             warn(f"Left out as ids or row labels: {listing(ids)}. To use one, list it under keep.")
         if len(ids) == len(columns):
-            raise ValueError(
-                f"{self.file.path} has no column left to learn from. List some under keep."
-            )
+            path = self.file.path
+            raise ValueError(f"{path} has no column left to learn from. List some under keep.")
         return {name: column for name, column in columns.items() if name not in ids}
 
 
 def feature_table(columns: dict[str, Column]) -> pa.Table:
-    """Text is categories from here on, under one spelling each."""
-    return pa.table(
-        {
-            name: arrow_of(
-                column
-                if isinstance(column, Numbers)
-                else replace(column.merged()[0], declared=True)
-            )
-            for name, column in columns.items()
-        }
-    )
+    """The features for `fit`. Text becomes categorical, with one spelling for each category."""
+    text = {name: c.merged()[0] for name, c in columns.items() if isinstance(c, Text)}
+    categorical = {name: replace(column, declared=True) for name, column in text.items()}
+    return pa.table({name: arrow_of(column) for name, column in (columns | categorical).items()})
 
 
-def fit_file(
-    rules: RuleFile, path: Path, dialect: Dialect, progress: Progress
-) -> tuple[Any, RowCount]:
+def fit_file(rules: RuleFile, path: Path, progress: Progress) -> tuple[Any, RowCount]:
     """The rule file's model, fitted and compared with a plain one."""
-    with _training(rules, path, dialect) as (backend, of_file, count):
-        return fit_with_baseline(rules.model, backend, of_file, progress), count
+    with _training(rules, path) as (backend, dates, count):
+        return fit_with_baseline(rules, backend, dates, progress), count
 
 
 def frontier_of_file(
-    rules: RuleFile, path: Path, dialect: Dialect, points: int, jobs: int, progress: Progress
+    rules: RuleFile, path: Path, points: int, jobs: int, progress: Progress
 ) -> tuple[Frontier, RowCount]:
+    """The frontier of the rule file's model."""
     if rules.settings.query is not None:
         raise ValueError("The frontier is for decisions, and this rule file has a query.")
-    with _training(rules, path, dialect) as (backend, of_file, count):
+    with _training(rules, path) as (backend, dates, count):
         found = search_frontier(rules.model, backend, points, jobs, progress)
     for model in found.models:
-        model.set_fitted(replace(model.fitted_, **of_file))
+        model.set_fitted(replace(model.fitted_, missing=rules.dialect.missing, dates=tuple(dates)))
     return found, count
 
 
 def fit_with_baseline(
-    model: Any, backend: Backend, of_file: dict[str, Any], progress: Progress = no_progress
+    rules: RuleFile, backend: Backend, dates: list[str], progress: Progress = no_progress
 ) -> Any:
-    """`of_file` has the fields of `Fitted` that tell of the data file."""
-    fitted = fit_model(model.set_params(baseline=True), backend, progress)
+    """Fit the rule file's model. It keeps the words for missing values and the columns of `dates`."""
+    model = rules.model.set_params(baseline=True)
+    fitted = fit_model(model, backend, progress)
     warn_about(fitted.result)
-    return model.set_fitted(replace(fitted, **of_file))
+    return model.set_fitted(replace(fitted, missing=rules.dialect.missing, dates=tuple(dates)))
 
 
 @contextmanager
-def _training(
-    rules: RuleFile, path: Path, dialect: Dialect
-) -> Iterator[tuple[Backend, dict[str, Any], RowCount]]:
-    """Read the file, and give the model its positive class. In the context, errors name the file's rows."""
-    source = TrainingFile(rules, path, dialect)
+def _training(rules: RuleFile, path: Path) -> Iterator[tuple[Backend, list[str], RowCount]]:
+    """Read the file, and give the model its positive class.
+
+    Yields the rows, the features that are dates, and the count of rows. Within the context, an
+    unparseable cell is reported by its row in the file.
+    """
+    source = TrainingFile(rules, path)
     batch = source.file.whole(source.used, source.as_is)
     columns = source.without_ids(source.columns(batch))
     note_full_stops(columns)
@@ -161,14 +142,10 @@ def _training(
     if options["sample_weight"] is not None:
         check_some_weight(rules, options["sample_weight"].sum())
     if rules.graded:
-        y, positive = filled_numbers(batch, source.label), None
+        y = filled_numbers(batch, source.label)
     else:
-        y = training_labels(rules, batch, source.label)
-        positive = positive_of(rules, y)
-    rules.model.set_params(pos_label=positive)
-    of_file = {
-        "missing": tuple(rules.dialect(dialect).missing),
-        "dates": tuple(dates_among(batch, columns)),
-    }
+        y = LabelColumn(rules, batch, source.label).for_training()
+        rules.model.set_params(pos_label=positive_of(rules, y))
     with batch.naming_rows():
-        yield MemoryBackend(*Arguments.pair(X, y, **options)), of_file, source.file.count
+        backend = MemoryBackend(*Arguments.pair(X, y, **options))
+        yield backend, dates_among(batch, columns), source.file.count

@@ -6,22 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.commands.familiar import dates_among
-from evenhand.commands.fit import TrainingFile, feature_table, fit_with_baseline
-from evenhand.commands.labels import is_positive, labels_of, merged_classes, positive_of
+from evenhand.commands.features import dates_among
+from evenhand.commands.fit import Kinds, TrainingFile, feature_table, fit_with_baseline
+from evenhand.commands.labels import LabelColumn, merged_class, positive_of
 from evenhand.commands.roles import row_options
 from evenhand.commands.rule_file import RuleFile
 from evenhand.files.parquet import Piece, pieces_of, rows_in
-from evenhand.files.reading import Batch, Dialect, RowCount
+from evenhand.files.reading import Batch, RowCount
 from evenhand.inputs.columns import Text
 from evenhand.utils.checks import Array, import_extra
 
 CONNECT_SECONDS = 10
 
 
-def fit_from_parquet(
-    rules: RuleFile, data: Path, dialect: Dialect, scheduler: str
-) -> tuple[Any, RowCount]:
+def fit_from_parquet(rules: RuleFile, data: Path, scheduler: str) -> tuple[Any, RowCount]:
     """`data` is a file, a folder or a pattern, which the workers must see under the same path."""
     distributed = import_extra("distributed", "dask")
     from dask import delayed
@@ -31,34 +29,29 @@ def fit_from_parquet(
     if rules.settings.query is not None:
         raise ValueError("Rankings train on one machine. Leave --scheduler out.")
     pieces = pieces_of(data.absolute())
-    kinds, known, dates = _first_look(rules, pieces, dialect)
+    kinds, known, dates = _survey(rules, pieces)
     model = rules.model.set_params(pos_label=positive_of(rules, known))
     if "learner" not in rules.settings.model_fields_set:
         model.set_params(estimator=None)
-    read = delayed(partial(_read, rules, dialect, kinds, known))
-    of_file = {
-        "missing": tuple(rules.dialect(dialect).missing),
-        "dates": tuple(n for n in kinds if n in dates),
-    }
+    read = delayed(partial(_read, rules, kinds, known))
     with distributed.Client(scheduler, timeout=CONNECT_SECONDS):
-        fit_with_baseline(model, DaskBackend([read(piece) for piece in pieces], []), of_file)
+        backend = DaskBackend([read(piece) for piece in pieces], [])
+        fit_with_baseline(rules, backend, [name for name in kinds if name in dates])
     rows = model.result_.n_rows
     return model, RowCount(data, rows, blank=rows_in(pieces) - rows)
 
 
-def _first_look(
-    rules: RuleFile, pieces: list[Piece], dialect: Dialect
-) -> tuple[dict[str, bool], Array, set[str]]:
-    """Which features are categories, since every piece must read them alike, the classes, and the dates.
+def _survey(rules: RuleFile, pieces: list[Piece]) -> tuple[Kinds, Array, set[str]]:
+    """Find what every piece must read alike: the kinds of features, the classes and the dates.
 
-    It takes as many batches as are needed to see both classes, and a value of every feature.
+    It reads as many batches as are needed to see both classes, and a value of every feature.
     """
-    kinds: dict[str, bool] = {}
+    kinds: Kinds = {}
     unseen: set[str] = set()
     dates: set[str] = set()
     known = None
     for piece in pieces:
-        source = TrainingFile(rules, Path(str(piece.path)), dialect, piece)
+        source = TrainingFile(rules, piece)
         for batch in source.file.batches(source.used, source.as_is):
             columns = source.columns(batch)
             dates.update(dates_among(batch, columns))
@@ -75,31 +68,24 @@ def _first_look(
             if len(known) > 1 and not unseen:
                 return kinds, known, dates
     if known is None or len(known) < 2:
-        raise ValueError(
-            f"Column {rules.settings.label!r} holds fewer than two classes"
-            f"{' once positive has merged its values' * rules.merges}. Give rows of both."
-        )
+        merged = " once positive has merged its values" if rules.merges else ""
+        problem = f"holds fewer than two classes{merged}"
+        raise ValueError(f"Column {rules.settings.label!r} {problem}. Give rows of both.")
     return kinds, known, dates
 
 
 def _labels(rules: RuleFile, batch: Batch, name: str, known: Array | None) -> Array:
     """No piece shows all values of the label, so a list under `positive` always merges them."""
-    if rules.merges:
-        return np.asarray(merged_classes(rules)[is_positive(rules, batch, name).astype(int)])
-    return labels_of(batch, name, known)
+    column = LabelColumn(rules, batch, name)
+    return merged_class(rules, column.is_positive()) if rules.merges else column.two_classes(known)
 
 
-def _read(
-    rules: RuleFile, dialect: Dialect, kinds: dict[str, bool], known: Array, piece: Piece
-) -> Any:
+def _read(rules: RuleFile, kinds: Kinds, known: Array, piece: Piece) -> Any:
+    """On a worker, read one piece as X, y, sensitive_features and sample_weight."""
     try:
-        source = TrainingFile(rules, Path(str(piece.path)), dialect, piece, kinds)
+        source = TrainingFile(rules, piece, kinds)
         batch = source.file.whole(source.used, source.as_is)
-        options = row_options(rules, batch)
-        return (
-            feature_table(source.columns(batch)),
-            _labels(rules, batch, source.label, known),
-            *options.values(),
-        )
+        options, X = row_options(rules, batch), feature_table(source.columns(batch))
+        return X, _labels(rules, batch, source.label, known), *options.values()
     except ValueError as error:
         raise ValueError(f"In {piece.path}: {error}") from None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.commands.familiar import Familiar
+from evenhand.commands.features import FeatureCheck
 from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.writing import write_table
 from evenhand.inputs.columns import normalize_text
@@ -17,10 +17,9 @@ from evenhand.utils.checks import Array, listing
 
 
 def features_of(model: Any) -> list[str]:
+    """The names of the model's features, by which a file's columns are matched to it."""
     if not hasattr(model, "feature_names_in_"):
-        raise ValueError(
-            "This model was fitted without column names, so no file can be matched to it."
-        )
+        raise ValueError("This model was fitted without column names, so no file can match it.")
     return list(model.feature_names_in_)
 
 
@@ -43,14 +42,13 @@ def predict_file(model: Any, path: Path, dialect: Dialect, output: Path, prefix:
     outputs = partial(model.task.output_columns, classes=model.fitted_.classes)
     added = [prefix + name for name in outputs(np.zeros(0))]
     if taken := [name for name in file.names if normalize_text(name) in map(normalize_text, added)]:
-        raise ValueError(
-            f"{path} already has the columns {listing(taken)}. Name ours apart, as with --prefix fair_"
-        )
+        remedy = "Name ours apart, as with --prefix fair_"
+        raise ValueError(f"{path} already has the columns {listing(taken)}. {remedy}")
 
     def decided() -> Iterator[pa.Table]:
-        familiar = Familiar(model)
+        features = FeatureCheck(model)
         for batch in file.batches(inputs_of(model), model.fitted_.predictor.categorical()):
-            familiar.check(batch)
+            features.check(batch)
             table, columns = batch.raw, outputs(scores_of(model, batch)).values()
             for name, column in zip(added, columns, strict=True):
                 table = table.append_column(name, [column])

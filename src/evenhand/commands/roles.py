@@ -11,7 +11,7 @@ from evenhand.commands.rule_file import RuleFile
 from evenhand.files.reading import Batch
 from evenhand.inputs.arrow import is_text
 from evenhand.inputs.columns import Column, Text
-from evenhand.inputs.parsing import MOSTLY, interpret
+from evenhand.inputs.parsing import MAJORITY, interpret
 from evenhand.utils.checks import Array, listing
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
@@ -26,14 +26,13 @@ def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
 
 
 def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
-    weight = rules.settings.weight
-    if weight is None:
+    """The sample weights, if the rule file names a column of them."""
+    name = rules.settings.weight
+    if name is None:
         return None
-    weights = batch.numbers(weight)
-    if (bad := np.flatnonzero(~(weights >= 0) | np.isinf(weights))).size:
-        raise ValueError(
-            f"Column {weight!r}, row {batch.rows[bad[0]]} needs a weight of 0 or more."
-        )
+    weights = batch.numbers(name)
+    if (bad := batch.rows[~(weights >= 0) | np.isinf(weights)]).size:
+        raise ValueError(f"Column {name!r}, row {bad[0]} needs a weight of 0 or more.")
     return weights
 
 
@@ -43,27 +42,27 @@ def check_some_weight(rules: RuleFile, total: float) -> None:
 
 
 def filled_numbers(batch: Batch, name: str) -> Array:
-    """Relevance labels, or scores."""
+    """A column that needs a finite number in every row: relevance labels, or scores."""
     column = batch.column(name)
-    with batch.naming_rows():
-        column = interpret(
-            name, replace(column, declared=False) if isinstance(column, Text) else column
-        )
+    if isinstance(column, Text):
+        with batch.naming_rows():
+            column = interpret(name, replace(column, declared=False))
     if isinstance(column, Text):
         raise ValueError(
             f"Column {name!r} must hold numbers, higher for better, but holds {listing(column.levels)}. "
             "For a label of two classes, name the better one as positive."
         )
-    values = column.values
-    check_filled(batch, name, ~np.isfinite(values))
-    return values
+    check_filled(batch, name, ~np.isfinite(column.values))
+    return column.values
 
 
 def is_filled(batch: Batch, name: str) -> bool:
+    """Whether every row has a value in this column."""
     return bool((batch.column(name).as_text().merged()[0].codes >= 0).all())
 
 
 def check_filled(batch: Batch, name: str, empty: Array) -> None:
+    """Refuse a column if the mask `empty` marks any row."""
     if empty.any():
         count = empty.sum() if batch.row_counts is None else batch.row_counts[empty].sum()
         raise ValueError(
@@ -73,15 +72,15 @@ def check_filled(batch: Batch, name: str, empty: Array) -> None:
 
 
 def _queries(batch: Batch, name: str) -> Any:
-    text = batch.column(name).as_text()
-    check_filled(batch, name, text.map([not level.strip() for level in text.levels], True))
+    check_filled(batch, name, batch.column(name).as_text().blank)
     cells = batch.table[name]
     return pc.utf8_trim_whitespace(cells) if is_text(cells.type) else cells
 
 
 def is_id(name: str, column: Column) -> bool:
+    """Whether a column is mostly unique text, a row counter, or unique integers named like an id."""
     if isinstance(column, Text):
-        return bool((column.counts() == 1).sum() > MOSTLY * len(column.codes))
+        return bool((column.counts() == 1).sum() > MAJORITY * len(column.codes))
     values = column.values
     if not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
         return False

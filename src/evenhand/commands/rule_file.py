@@ -1,4 +1,8 @@
-"""Rule files: TOML that says all that Python can, functions aside."""
+"""Rule files: TOML that declares what the Python API can, except for functions.
+
+Pydantic checks the top-level keys. A nested table holds the arguments of a constructor, which checks
+them as it does in Python, so that a newly registered grouping or solver needs no schema here.
+"""
 
 import inspect
 import re
@@ -11,7 +15,6 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evenhand.commands.catalogue import build_learner
-from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.classifier import FairClassifier
 from evenhand.estimators.ranker import FairRanker
 from evenhand.files.source import Dialect
@@ -43,6 +46,8 @@ Items = Annotated[list[Item], Field(fail_fast=True)]
 
 
 class Settings(BaseModel):
+    """The top-level keys of a rule file."""
+
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
     label: str | None = None
@@ -64,13 +69,18 @@ class Settings(BaseModel):
 
 @dataclass(frozen=True)
 class RuleFile:
+    """A checked rule file, with the estimator that it declares."""
+
     settings: Settings
     rules: list[Rule]
     model: Any
     """Not fitted, and without `pos_label`, which takes its spelling from the data."""
+    dialect: Dialect
+    """How to read the data: the command's flags, and the file's own words for missing values."""
 
     @property
     def grouped(self) -> list[str]:
+        """The columns that the rules group by."""
         return columns_of(self.rules)
 
     @property
@@ -90,11 +100,9 @@ class RuleFile:
 
     @property
     def positive(self) -> list[Value]:
+        """The values that `positive` names, if any."""
         named = self.settings.positive
         return named if isinstance(named, list) else [] if named is None else [named]
-
-    def dialect(self, flags: Dialect) -> Dialect:
-        return flags.with_missing(map(to_text, self.settings.missing))
 
     @property
     def graded(self) -> bool:
@@ -102,7 +110,8 @@ class RuleFile:
         return self.settings.query is not None and self.settings.positive is None
 
 
-def read_rule_file(path: Path) -> RuleFile:
+def read_rule_file(path: Path, flags: Dialect | None = None) -> RuleFile:
+    """Read and check a rule file. `flags` are the command's options for reading data."""
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -115,7 +124,7 @@ def read_rule_file(path: Path) -> RuleFile:
             "values in them. Is it a rule file?"
         )
     try:
-        return _build(_settings(tomllib.loads(content.decode("utf-8-sig"))))
+        return _build(_settings(tomllib.loads(content.decode("utf-8-sig"))), flags or Dialect())
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text, as a rule file must be. Save it so.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -128,19 +137,20 @@ def read_rule_file(path: Path) -> RuleFile:
 
 
 def _settings(document: dict[str, Any]) -> Settings:
-    for key in document:
-        if key not in Settings.model_fields:
-            raise ValueError(f"The key {key!r} is unknown. {nearest(key, Settings.model_fields)}")
-    if isinstance(document.get("rule"), dict):
-        raise ValueError("Start each rule with [[rule]], in double brackets.")
+    """Validate with pydantic, and reword the first of its errors, an unknown key before others."""
     try:
-        return Settings(**document)
+        return Settings.model_validate(document)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise ValueError(f"{first['loc'][0]}: {first['msg']}, got {first['input']!r}.") from None
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    key, value = first["loc"][0], first["input"]
+    if first["type"] == "extra_forbidden":
+        raise ValueError(f"The key {key!r} is unknown. {nearest(key, Settings.model_fields)}")
+    if key == "rule" and isinstance(document["rule"], dict):
+        raise ValueError("Start each rule with [[rule]], in double brackets.")
+    raise ValueError(f"{key}: {first['msg']}, got {value!r}.")
 
 
-def _build(settings: Settings) -> RuleFile:
+def _build(settings: Settings, flags: Dialect) -> RuleFile:
     if not settings.rule:
         raise ValueError("There is no rule. Add a [[rule]] section with metric, by and gap.")
     rules = []
@@ -153,20 +163,16 @@ def _build(settings: Settings) -> RuleFile:
         raise ValueError("positive is an empty list. Name the favourable values of the label.")
     if both := sorted(set(settings.drop) & set(settings.keep)):
         raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
-    kind: type[FairEstimator]
-    kind, remedy = FairRanker, "Take query out."
-    if settings.query is None:
-        kind, remedy = FairClassifier, 'Name the column of queries, as in query = "qid".'
-    check_task(rules, kind.task.name, remedy)
+    kind: Any = FairClassifier if settings.query is None else FairRanker
+    remedy = 'Name the column of queries, as in query = "qid".'
+    check_task(rules, kind.task.name, remedy if settings.query is None else "Take query out.")
     if settings.confidence is not None:
         check_number("confidence", settings.confidence, 0.5, 1, strict=True)
-    model = kind(
-        build_learner(*_named("learner", settings.learner)),
-        rules=rules,
-        solver=None if settings.solver is None else _solver(settings.solver),
-        **settings.model_dump(include={"holdout", "margin", "confidence", "random_state"}),
-    )
-    return RuleFile(settings, rules, model)
+    learner = build_learner(*_named("learner", settings.learner))
+    solver = None if settings.solver is None else _solver(settings.solver)
+    options = settings.model_dump(include={"holdout", "margin", "confidence", "random_state"})
+    model = kind(learner, rules=rules, solver=solver, **options)
+    return RuleFile(settings, rules, model, flags.with_missing(map(to_text, settings.missing)))
 
 
 def _call(make: Callable[..., Any], options: Mapping[str, Any], *columns: Any) -> Any:
@@ -190,15 +196,14 @@ def _rule(entry: dict[str, Any]) -> Rule:
         options["metric"] = _call(Metric, options["metric"])
     if "by" in options:
         options["by"] = _grouping(options["by"])
-    bounds = any(key.casefold().startswith("at") for key in options)
-    if bounds and options.keys() & {"gap", "ratio"}:
-        raise ValueError(
-            "A rule has either gap or ratio, or at_least and at_most. Split it in two."
-        )
-    return _call(Bound if bounds else Parity, options)
+    is_bound = any(key.casefold().startswith("at") for key in options)  # also when misspelt
+    if is_bound and options.keys() & {"gap", "ratio"}:
+        raise ValueError("A rule has either gap or ratio, or at_least and at_most. Split it up.")
+    return _call(Bound if is_bound else Parity, options)
 
 
 def _grouping(entry: Any) -> Any:
+    """The value of `by`: a column's name, a table that declares a grouping, or a list of those."""
     if isinstance(entry, list):
         return [_grouping(part) for part in entry]
     if not isinstance(entry, dict):
@@ -226,14 +231,10 @@ def _named(key: str, entry: Any) -> tuple[str, dict[str, Any]]:
 
 
 def _choose(key: str, entry: Any, base: type) -> tuple[Any, dict[str, Any]]:
+    """The registered subclass of `base` that an entry names, and its options."""
     name, options = _named(key, entry)
-    kinds = {
-        tag: kind
-        for tag, kind in subclasses(base).items()
-        if kind not in (Unconstrained, LostSolver)
-    }
-    name = name.replace("_", "").casefold()
-    check_choice(key, name, list(kinds))
+    name, kinds = name.replace("_", "").casefold(), subclasses(base)
+    check_choice(key, name, [tag for tag in kinds if kinds[tag] not in (Unconstrained, LostSolver)])
     return kinds[name], options
 
 

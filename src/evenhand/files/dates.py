@@ -22,7 +22,7 @@ _PARTS = (
 )
 
 
-def completed(cells: pa.Array) -> pa.Array:
+def with_time_of_day(cells: pa.Array) -> pa.Array:
     """ISO dates with a T and the whole time of day, so that a moment has one spelling."""
     short = matches(cells, r"^\d{4}-\d\d-\d\d( \d\d:\d\d(:\d\d)?)?$")
     if not short.any():
@@ -47,9 +47,7 @@ class Dates:
         hours, minutes, seconds = (np.maximum(_numbers(part), 0) for part in (hour, minute, second))
         twelve = _lengths(half) > 0
         afternoon = np.asarray(pc.equal(half, "pm").fill_null(False))
-        self._on_the_clock = (hours <= np.where(twelve, 12, 23)) & (
-            np.maximum(minutes, seconds) < 60
-        )
+        self._valid_time = (hours <= np.where(twelve, 12, 23)) & (minutes < 60) & (seconds < 60)
         hours = np.where(twelve, hours % 12 + 12 * afternoon, hours)
         self._seconds = (3600 * hours + 60 * minutes + seconds).astype("timedelta64[s]")
 
@@ -58,8 +56,8 @@ class Dates:
 
         Such a year is the latest one up to `last_year` that ends in those digits.
         """
-        integral = [self._words[0], self._lengths[0] == 4, self._words[1] & (order != "ymd")]
-        choice = np.select(integral, [0, 1, 2], 3)
+        evident = [self._words[0], self._lengths[0] == 4, self._words[1] & (order != "ymd")]
+        choice = np.select(evident, [0, 1, 2], 3)
         places = np.array([ORDERS[name] for name in ("mdy", "ymd", "dmy", order)])[choice].T
         year, month, day = np.take_along_axis(self._parts, places, axis=0)
         digits = np.take_along_axis(self._lengths, places[:1], axis=0)[0]
@@ -67,10 +65,9 @@ class Dates:
         months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
         days = months.astype("datetime64[D]") + (day - 1)
         valid = (days.astype("datetime64[M]") == months) & (month >= 1) & (month <= 12)
-        valid &= ((digits == 2) | (digits == 4)) & (year > 0) & self._on_the_clock
-        return np.where(valid, days + self._seconds, np.datetime64("NaT", "s")), valid & (
-            digits == 2
-        )
+        valid &= ((digits == 2) | (digits == 4)) & (year > 0) & self._valid_time
+        moments = np.where(valid, days + self._seconds, np.datetime64("NaT", "s"))
+        return moments, valid & (digits == 2)
 
 
 def as_iso(moments: Array) -> pa.Array:

@@ -12,15 +12,8 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from evenhand.files.layout import (
-    FOOTER_WITHIN,
-    Rows,
-    filled,
-    find_header,
-    is_number,
-    named,
-    usual_width,
-)
+from evenhand.files import layout
+from evenhand.files.layout import FOOTER_WITHIN, Rows, filled, is_number, usual_width
 from evenhand.files.source import Chunk, Dialect, Location, Skipped, Source, open_bytes, open_text
 from evenhand.utils.warnings import warn
 
@@ -30,20 +23,18 @@ SEPARATORS = (";", "\t", "|", ",", SPACES, " ")
 BLOCK_BYTES = 8 << 20
 
 
-def open_csv(
-    path: Location, lines: Sequence[str], wanted: Sequence[str], dialect: Dialect
-) -> Source:
-    """`lines` are the first lines of the file."""
+def open_csv(path: Location, lines: list[str], wanted: Sequence[str], dialect: Dialect) -> Source:
+    """Find the separator and the header in the file's first `lines`, and open the rows below it."""
     given = dialect.separator
     marks = SEPARATORS if given is None else (SPACES, " ") if given == " " else (given,)
     with _long_cells():
         parsed = {mark: list(_reader(lines, mark)) for mark in marks}
-    mark = max(marks, key=lambda mark: _fitness(mark, parsed[mark], wanted))
+    mark = max(marks, key=lambda mark: _separator_score(mark, parsed[mark], wanted))
     rows = parsed[mark]
     reader = _Reader(path, dialect.encoding, mark, usual_width(rows)[0])
     if len(rows) < len(lines):
         reader.check_quotes()
-    start, names = find_header(path, rows, wanted, dialect.header)
+    start, names = layout.find_header(path, rows, wanted, dialect.header)
     with _long_cells():
         above = _reader(lines, mark)
         skipped = max((above.line_num for _ in islice(above, start)), default=0)
@@ -54,6 +45,7 @@ def open_csv(
 
 
 def _reader(lines: Iterable[str], mark: str, strict: bool = False) -> Any:
+    """Python's CSV reader, for the first lines and for checking quotes. Arrow reads the rows."""
     if mark == SPACES:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     skip = mark == SPACES or (mark != " " and not strict)
@@ -62,6 +54,7 @@ def _reader(lines: Iterable[str], mark: str, strict: bool = False) -> Any:
 
 @contextmanager
 def _long_cells() -> Iterator[None]:
+    """Raise the csv module's limit on the length of a cell, which is global, for a while."""
     limit = csv.field_size_limit(BLOCK_BYTES)
     try:
         yield
@@ -69,10 +62,10 @@ def _long_cells() -> Iterator[None]:
         csv.field_size_limit(limit)
 
 
-def _fitness(mark: str, rows: Rows, wanted: Sequence[str]) -> tuple[int, bool, int]:
+def _separator_score(mark: str, rows: Rows, wanted: Sequence[str]) -> tuple[int, bool, int]:
     """The right separator shows the wanted names, and gives the most rows one width."""
     width, count = usual_width(rows)
-    return named(rows, wanted), width > 1 and mark[0] != " ", count * (width > 1)
+    return layout.named(rows, wanted), width > 1 and mark[0] != " ", count * (width > 1)
 
 
 def _widened(names: list[str], rows: Rows, lines: Sequence[str]) -> list[str]:
@@ -87,6 +80,8 @@ def _widened(names: list[str], rows: Rows, lines: Sequence[str]) -> list[str]:
 
 
 class _Reader:
+    """Reads a file with Arrow, and keeps track of row numbers, ragged lines and unclosed quotes."""
+
     def __init__(self, path: Location, encoding: str, mark: str, width: int) -> None:
         self._path, self._encoding, self._mark, self._width = path, encoding, mark, width
         self._quotes_checked = False
@@ -132,13 +127,9 @@ class _Reader:
 
     def _batches(self, skip: int, on_ragged: Any) -> Iterator[pa.RecordBatch]:
         names = [str(position) for position in range(self._width)]
-        reading = arrow_csv.ReadOptions(
-            use_threads=False,
-            block_size=BLOCK_BYTES,
-            skip_rows=skip,
-            column_names=names,
-            encoding="utf-8" if self._mark == SPACES else self._encoding,
-        )
+        encoding = "utf-8" if self._mark == SPACES else self._encoding
+        options = {"skip_rows": skip, "column_names": names, "encoding": encoding}
+        reading = arrow_csv.ReadOptions(use_threads=False, block_size=BLOCK_BYTES, **options)
         parsing = arrow_csv.ParseOptions(
             delimiter=self._mark[0],
             newlines_in_values=True,
@@ -163,7 +154,7 @@ class _Reader:
             yield copy.buffer
 
     def check_quotes(self) -> None:
-        """Refuse a file in which a stray quote makes one cell of several rows.
+        """Refuse a file in which an unclosed quote makes one cell of several rows.
 
         Arrow reads such a file without complaint. So a cell with a line break is the cue for one
         pass with Python's strict reader.

@@ -11,26 +11,26 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from evenhand.files import records
 from evenhand.files.delimited import open_csv
 from evenhand.files.layout import HEADER_WITHIN
 from evenhand.files.parquet import PARQUET, Piece, is_parquet, open_parquet, pieces_of
-from evenhand.files.records import (
-    JSON,
-    STATISTICAL,
-    WORKBOOKS,
-    open_json_lines,
-    open_statistical,
-    open_workbook,
-)
 from evenhand.files.source import Dialect, Location, Source, open_text, suffix_of
 from evenhand.files.svmlight import is_svmlight, open_svmlight
 from evenhand.utils.checks import listing
 
 TEXT = (".csv", ".tsv", ".tab", ".psv", ".data", ".dat", ".test")
 FORMATS = "CSV, TSV, Parquet, workbooks, JSON lines, Stata, SPSS, SAS and svmlight"
+DAMAGED = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
-def open_table(path: Location, dialect: Dialect, wanted: Sequence[str]) -> Source:
+def open_table(path: Location | Piece, dialect: Dialect, wanted: Sequence[str]) -> Source:
+    """Choose a reader by the file's name, or else by its first lines.
+
+    The `wanted` column names help to find the sheet, the separator and the header.
+    """
+    if isinstance(path, Piece):
+        return open_parquet([path])
     suffix = suffix_of(path)
     if isinstance(path, Path) and is_parquet(path):
         return open_parquet(pieces_of(path))
@@ -40,18 +40,18 @@ def open_table(path: Location, dialect: Dialect, wanted: Sequence[str]) -> Sourc
         return open_table(_table_in(path), dialect, wanted)
     if suffix in PARQUET:
         return open_parquet([Piece(path, None, 0, {})])
-    if suffix in WORKBOOKS:
-        return open_workbook(path, wanted, dialect)
-    if suffix in STATISTICAL:
-        return open_statistical(path, dialect.encoding)
+    if suffix in records.WORKBOOKS:
+        return records.open_workbook(path, wanted, dialect)
+    if suffix in records.STATISTICAL:
+        return records.open_statistical(path, dialect.encoding)
     with open_text(path, dialect.encoding) as text:
         lines = list(islice(text, 2 * HEADER_WITHIN))
     if row := next((row for row, line in enumerate(lines, start=1) if "\0" in line), 0):
         if row == 1:
             raise UnicodeError
         raise ValueError(f"Line {row} of {path} holds a NUL byte, which is no text. Remove it.")
-    if suffix in JSON or re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:5])):
-        return open_json_lines(path, dialect.encoding)
+    if suffix in records.JSON or re.match(r'\s*(\[\s*)?\{\s*"', "".join(lines[:5])):
+        return records.open_json_lines(path, dialect.encoding)
     if is_svmlight(lines):
         return open_svmlight(path, wanted, dialect.encoding)
     return open_csv(path, lines, wanted, dialect)
@@ -64,7 +64,7 @@ def _table_in(path: Path) -> zipfile.Path:
     if any(entry.flag_bits & 1 for entry in entries):
         raise ValueError(f"{path} is locked with a password. Unpack it first.")
     members = [zipfile.Path(archive, entry.filename) for entry in entries]
-    known = (*TEXT, *PARQUET, *WORKBOOKS, *JSON, *STATISTICAL)
+    known = (*TEXT, *PARQUET, *records.SUFFIXES)
     tables = [member for member in members if suffix_of(member) in known] or members
     if len(tables) != 1:
         found = listing([member.name for member in tables]) or "no file"
@@ -85,15 +85,6 @@ def naming_failures(path: Path, encoding: str) -> Iterator[None]:
         ) from None
     except (FileNotFoundError, PermissionError, MemoryError):
         raise
-    except (
-        pa.ArrowException,
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-        EOFError,
-        OSError,
-        NotImplementedError,
-    ) as error:
-        raise ValueError(
-            f"{path} is damaged, cut short, or not the kind of file that its name says ({error})."
-        ) from None
+    except (*DAMAGED, NotImplementedError) as error:
+        problem = "is damaged, cut short, or not the kind of file that its name says"
+        raise ValueError(f"{path} {problem} ({error}).") from None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from evenhand.files.source import Location, header_key
 from evenhand.inputs.columns import normalize_text
-from evenhand.inputs.parsing import MISSING_NUMBER_WORDS, MOSTLY
+from evenhand.inputs.parsing import MAJORITY, MISSING_NUMBER_WORDS
 from evenhand.utils.checks import listing
 
 HEADER_WITHIN = 50
@@ -25,6 +25,7 @@ def is_number(cell: str) -> bool:
 
 
 def filled(row: Sequence[str]) -> list[str]:
+    """The cells of a row that are not blank, trimmed."""
     return [cell.strip() for cell in row if cell.strip()]
 
 
@@ -56,8 +57,8 @@ def find_header(
         return next(wide, 0), [f"column_{number}" for number in range(1, width + 1)]
     candidates = rows[:HEADER_WITHIN]
     if not named(rows, wanted):
-        most = max(len(filled(row)) for row in rows)
-        full = [at for at, row in enumerate(candidates) if 2 * len(filled(row)) > most]
+        fullest = max(len(filled(row)) for row in rows)
+        full = [at for at, row in enumerate(candidates) if 2 * len(filled(row)) > fullest]
         data = next((at for at in full if _is_data(rows[at], rows[at + 1 :])), len(rows))
         if full and data == full[0] and not header:
             raise ValueError(
@@ -85,7 +86,7 @@ def _is_data(row: Sequence[str], below: Rows) -> bool:
         elif cell in column:
             repeats += 1
         elif cell not in MISSING_NUMBER_WORDS:
-            titles += sum(is_number(other.upper()) for other in column) > MOSTLY * len(column)
+            titles += sum(is_number(other.upper()) for other in column) > MAJORITY * len(column)
     return repeats > titles if titles else 2 * (numbers + repeats) >= len(cells)
 
 

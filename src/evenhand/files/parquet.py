@@ -2,6 +2,7 @@
 
 import glob
 import io
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -42,27 +43,22 @@ def files_of(data: Path) -> list[Path]:
     """The Parquet files that a path, a folder or a pattern stands for."""
     if data.is_dir():
         hidden = (".", "_")  # such as a writer's temporary folders
-        files = [
-            p
-            for p in data.rglob("*")
-            if not any(part.startswith(hidden) for part in p.relative_to(data).parts)
-        ]
+        below = (path.relative_to(data) for path in data.rglob("*"))
+        files = [data / p for p in below if not any(part.startswith(hidden) for part in p.parts)]
     else:
         files = [data] if data.exists() else list(map(Path, glob.glob(str(data), recursive=True)))  # noqa: PTH207
     return sorted(path for path in files if path.suffix.lower() in PARQUET and path.is_file())
 
 
 def pieces_of(data: Path) -> list[Piece]:
-    """Those that have rows or, if none has, one that gives the header."""
+    """The row groups that have rows or, if none has, one piece that gives the header."""
     files = files_of(data)
     if not files:
         raise FileNotFoundError(f"There is no Parquet file at {data}.")
     pieces, before = [], 0
     for path in files:
-        folders = [part.partition("=") for part in path.parts[:-1] if part not in data.parts]
-        values = {
-            key: unquote(value).replace(NO_VALUE, "") for key, equals, value in folders if equals
-        }
+        folders = (part.split("=", 1) for part in path.parts[:-1] if part not in data.parts)
+        values = {pair[0]: unquote(pair[1]).replace(NO_VALUE, "") for pair in folders if pair[1:]}
         metadata = _open(path).metadata
         for group in range(metadata.num_row_groups):
             if rows := metadata.row_group(group).num_rows:
@@ -72,6 +68,7 @@ def pieces_of(data: Path) -> list[Piece]:
 
 
 def rows_in(pieces: Sequence[Piece]) -> int:
+    """The number of rows in all pieces of a table."""
     last = pieces[-1]
     return last.before + int(_open(last.path).metadata.row_group(last.group).num_rows)
 
@@ -88,21 +85,14 @@ def open_parquet(pieces: Sequence[Piece]) -> Source:
     """All pieces under the columns of the first, in types that hold the values of every file."""
     schemas = [_open(path).schema_arrow for path, _ in groupby(piece.path for piece in pieces)]
     first = schemas[0]
-    others: dict[str, list[pa.Field]] = {}
+    others: dict[str, list[pa.Field]] = defaultdict(list)
     for field in (field for schema in schemas if not schema.equals(first) for field in schema):
         key = field.name if field.name in first.names else header_key(field.name)
-        others.setdefault(key, []).append(field)
-    fields = [
-        (f.name, _common([f, *others.get(f.name, []), *others.get(header_key(f.name), [])]))
-        for f in first
-    ]
+        others[key].append(field)
+    fields = [(f.name, _common([f, *others[f.name], *others[header_key(f.name)]])) for f in first]
     fields += [(key, pa.string()) for key in pieces[0].values if key not in first.names]
-    index = [
-        name
-        for name in (first.pandas_metadata or {}).get("index_columns", [])
-        if isinstance(name, str)
-    ]
-    schema = pa.schema(fields)
+    stored = (first.pandas_metadata or {}).get("index_columns", [])
+    index, schema = [name for name in stored if isinstance(name, str)], pa.schema(fields)
     return Source(schema.names, _chunks(pieces, schema, index), index=index)
 
 
@@ -132,9 +122,8 @@ def _chunks(pieces: Sequence[Piece], schema: pa.Schema, index: Sequence[str]) ->
             try:
                 columns = [c.cast(kind) for c, kind in zip(columns, schema.types, strict=True)]
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-                raise ValueError(
-                    f"{path} has column types that do not go with the other files': {error}"
-                ) from None
+                problem = "has column types that do not go with the other files'"
+                raise ValueError(f"{path} {problem}: {error}") from None
             rows = before + 1 + np.arange(len(batch))
             yield Chunk(pa.Table.from_arrays(columns, schema=schema), rows, typed)
             before += len(batch)
@@ -147,12 +136,10 @@ def _matched(
     own = [plain(cells, field) for cells, field in zip(batch.columns, batch.schema, strict=True)]
     if batch.schema.names == schema.names:
         return own
-    columns = {header_key(name): pa.nulls(len(batch)) for name in index}
-    columns |= {
-        header_key(key): pa.repeat(value, len(batch)) for key, value in piece.values.items()
-    }
-    columns |= dict(zip(map(header_key, batch.schema.names), own, strict=True))
     exact = dict(zip(batch.schema.names, own, strict=True))
+    columns = {header_key(name): pa.nulls(len(batch)) for name in index}
+    columns |= {header_key(key): pa.repeat(text, len(batch)) for key, text in piece.values.items()}
+    columns |= {header_key(name): cells for name, cells in exact.items()}
     if absent := [name for name in schema.names if header_key(name) not in columns]:
         raise ValueError(f"{piece.path} lacks the columns {listing(absent)} of the first file.")
     return [exact.get(name, columns[header_key(name)]) for name in schema.names]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import compress, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 
 from evenhand.files.formats import naming_failures, open_table
 from evenhand.files.layout import FOOTER_WITHIN, filled, is_remark
-from evenhand.files.parquet import Piece, open_parquet
+from evenhand.files.notation import Normalizer
+from evenhand.files.parquet import Piece
 from evenhand.files.source import Chunk, header_key
 from evenhand.files.source import Dialect as Dialect
-from evenhand.files.spellings import Speller
 from evenhand.inputs.arrow import is_text
 from evenhand.inputs.columns import Column, read_column, to_text
 from evenhand.inputs.parsing import UnparseableCellError, as_numbers, blanked
@@ -53,16 +53,16 @@ class RowCount:
             f"below the table ({listing(self.footer, 3)})": len(self.footer),
         }
         skipped = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
-        return f"Read {self.read:,} rows of {self.path} and skipped {self.skipped:,}" + (
-            f": {skipped}." if skipped else "."
-        )
+        total = f"Read {self.read:,} rows of {self.path} and skipped {self.skipped:,}"
+        return f"{total}: {skipped}." if skipped else f"{total}."
 
 
 @dataclass(frozen=True)
 class Batch:
-    """`raw` is as in the file. `table` has the columns in use, with numbers and dates respelled.
+    """Some rows of a file. `raw` is as in the file, and `table` has the columns in use, normalized.
 
-    `rows` are their numbers in the file. Where each stands for many, `row_counts` counts those.
+    `rows` holds their numbers in the file. For aggregated rows, `row_counts` says how many original
+    rows each stands for.
     """
 
     raw: pa.Table
@@ -82,59 +82,56 @@ class Batch:
 
     @contextmanager
     def naming_rows(self) -> Iterator[None]:
-        """Report a stray cell by its row in the file."""
+        """Report an unparseable cell by its row in the file."""
         try:
             yield
-        except UnparseableCellError as stray:
+        except UnparseableCellError as error:
             raise ValueError(
-                f"Column {stray.column!r} should hold numbers, but row {self.rows[stray.row]} "
-                f"holds {stray.cell!r}. Correct that cell, or say that it means no value: "
-                f"missing = [{json.dumps(stray.cell, ensure_ascii=False)}] in the rule file, or "
+                f"Column {error.column!r} should hold numbers, but row {self.rows[error.row]} "
+                f"holds {error.cell!r}. Correct that cell, or say that it means no value: "
+                f"missing = [{json.dumps(error.cell, ensure_ascii=False)}] in the rule file, or "
                 "--missing. If these are categories, train with the column under `categorical`."
             ) from None
 
 
 class DataFile:
-    """`required` columns must be there; they and `optional` ones get the spelling given here.
+    """A table on disk, or one piece of a Parquet table, that is read in batches.
 
-    In the columns that name `groups`, "$100" and "€100" stay apart. `piece` picks part of a Parquet table.
+    The `required` columns must be there. They and the `optional` ones are matched loosely, and get the
+    spelling given here. In the columns that name `groups`, "$100" and "€100" stay apart.
     """
 
     def __init__(
         self,
-        path: Path,
+        data: Path | Piece,
         dialect: Dialect,
         required: Sequence[str],
         optional: Sequence[str] = (),
         groups: Collection[str] = (),
-        piece: Piece | None = None,
     ) -> None:
-        self.path, self._dialect, wanted = path, dialect, [*required, *optional]
+        self.path = path = data if isinstance(data, Path) else Path(str(data.path))
+        self._dialect, wanted = dialect, [*required, *optional]
         with naming_failures(path, dialect.encoding):
-            self._source = open_parquet([piece]) if piece else open_table(path, dialect, wanted)
-        self._speller = Speller(dialect, self._source.separator, groups)
+            self._source = open_table(data, dialect, wanted)
+        self._normalizer = Normalizer(dialect, self._source.separator, groups)
         self.count = RowCount(path, above=self._source.above or 0)
         self.header = self._source.names
         self.names = _renamed(self.header, wanted)
         """Per column of the file; empty for one without a name. A name may come twice."""
-        self.index = [
-            name
-            for name, own in zip(self.names, self.header, strict=True)
-            if own in self._source.index or PANDAS_INDEX.fullmatch(own)
-        ]
+        is_index = (own in self._source.index or PANDAS_INDEX.fullmatch(own) for own in self.header)
+        self.index = list(compress(self.names, is_index))
         """The columns that hold the row labels of the data frame that the file was saved from."""
         for name in required:
             if name not in self.names:
-                others = [other for other in self.names if other and other not in required]
-                raise ValueError(
-                    f"{path} has no column {name!r}. {nearest(name, others or self.names)}"
-                )
+                others = [own for own in self.names if own and own not in required] or self.names
+                raise ValueError(f"{path} has no column {name!r}. {nearest(name, others)}")
 
     def batches(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Iterator[Batch]:
-        """The rows of the table. Columns in `as_is` hold categories, and are not respelled."""
+        """The rows of the table. Columns in `as_is` hold categories, and are not normalized."""
         return (self.batch(chunk, used, as_is) for chunk in self.chunks())
 
     def whole(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
+        """All rows as one batch."""
         return self.batch(Chunk.joined(list(self.chunks())), used, as_is)
 
     def chunks(self) -> Iterator[Chunk]:
@@ -167,6 +164,7 @@ class DataFile:
             raise ValueError(f"{self.path} has a header but no rows.")
 
     def batch(self, chunk: Chunk, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
+        """Take the `used` columns of a chunk, with missing values, numbers and dates normalized."""
         columns, typed = {}, {}
         for name in used:
             if (row := self.first_difference(chunk, name)) is not None:
@@ -180,7 +178,7 @@ class DataFile:
             if position in chunk.typed:
                 typed[name] = chunk.typed[position]
         text = {n: cells for n, cells in columns.items() if is_text(cells.type) and n not in as_is}
-        table = pa.table(columns | self._speller.respell(text, chunk.rows, typed))
+        table = pa.table(columns | self._normalizer.normalize(text, chunk.rows, typed))
         return Batch(chunk.table.rename_columns(self.header), table, chunk.rows)
 
     def first_difference(self, chunk: Chunk, name: str) -> int | None:
@@ -194,6 +192,7 @@ class DataFile:
 
 
 def _filled(table: pa.Table) -> Array:
+    """For each row, whether any of its cells is not blank."""
     found = np.zeros(len(table), bool)
     for cells in table.columns:
         if is_text(cells.type):
@@ -226,6 +225,7 @@ def _holds(cells: pa.ChunkedArray, cell: str) -> bool:
 
 
 def _renamed(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The header, with each wanted name in the place of a column that spells it differently."""
     names = [name.strip() for name in header]
     spelled = {header_key(name): name for name in wanted if name not in names}
     return [name if name in wanted else spelled.get(header_key(name), name) for name in names]

@@ -8,33 +8,22 @@ from typing import Any
 import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook
 
+from evenhand.files import source
 from evenhand.files.layout import HEADER_WITHIN, filled, find_header, named
-from evenhand.files.source import (
-    Dialect,
-    Location,
-    Source,
-    chunk_of_cells,
-    open_bytes,
-    open_text,
-    suffix_of,
-)
+from evenhand.files.source import Dialect, Location, Source, chunk_of_cells
 from evenhand.inputs.columns import to_text
 from evenhand.utils.checks import import_extra, nearest
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".jsonl", ".ndjson", ".json")
-STATISTICAL = {
-    ".dta": "dta",
-    ".sav": "sav",
-    ".zsav": "sav",
-    ".sas7bdat": "sas7bdat",
-    ".xpt": "xport",
-}
+SPSS = {".sav": "sav", ".zsav": "sav"}
+STATISTICAL = {".dta": "dta", **SPSS, ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 """Per suffix, pyreadstat's name for the format."""
+SUFFIXES = (*WORKBOOKS, *JSON, *STATISTICAL)
 
 
 def _content(path: Location) -> io.BytesIO:
-    with open_bytes(path) as file:
+    with source.open_bytes(path) as file:
         return io.BytesIO(file.read())
 
 
@@ -43,24 +32,17 @@ def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> So
     sheet = dialect.sheet
     try:
         with CalamineWorkbook.from_filelike(_content(path)) as book:
-            if sheet is not None and sheet not in book.sheet_names:
-                raise ValueError(
-                    f"{path} has no sheet {sheet!r}. {nearest(sheet, book.sheet_names)}"
-                )
-            sheets = {
-                name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-                for name in ([sheet] if sheet else book.sheet_names)
-            }
+            names = book.sheet_names
+            if sheet is not None and sheet not in names:
+                raise ValueError(f"{path} has no sheet {sheet!r}. {nearest(sheet, names)}")
+            opened = map(book.get_sheet_by_name, [sheet] if sheet else names)
+            sheets = {one.name: one.to_python(skip_empty_area=False) for one in opened}
     except CalamineError as error:
         raise ValueError(f"{path} is not a workbook: {error}") from None
-    tops = {
-        name: [list(map(to_text, row)) for row in rows[: 2 * HEADER_WITHIN]]
-        for name, rows in sheets.items()
-    }
-    ranks = {
-        name: (named(top, wanted), max((len(filled(row)) for row in top), default=0))
-        for name, top in tops.items()
-    }
+    tops, ranks = {}, {}
+    for name, rows in sheets.items():
+        tops[name] = top = [list(map(to_text, row)) for row in rows[: 2 * HEADER_WITHIN]]
+        ranks[name] = named(top, wanted), max((len(filled(row)) for row in top), default=0)
     name = max(ranks, key=lambda name: ranks[name])
     rivals = sorted(other for other, rank in ranks.items() if rank[0] == ranks[name][0] > 0)
     if len(rivals) > 1:
@@ -74,7 +56,7 @@ def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> So
 
 def open_json_lines(path: Location, encoding: str) -> Source:
     """A key that a line leaves out is a missing value. A list or an object is kept as its text."""
-    with open_text(path, encoding) as text:
+    with source.open_text(path, encoding) as text:
         lines = dict(enumerate(text, start=1))
     records = {n: _record(path, n, line) for n, line in lines.items() if line.strip()}
     names = list(dict.fromkeys(name for record in records.values() for name in record))
@@ -107,16 +89,15 @@ def _flat(value: Any) -> Any:
 
 
 def open_statistical(path: Location, encoding: str) -> Source:
-    """Codes give way to their value labels in a column whose every code has one."""
+    """Read a Stata, SPSS or SAS file. Value labels replace a column's codes if every code has one."""
     library = import_extra("pyreadstat", "stats")
-    read = getattr(library, f"read_{STATISTICAL[suffix_of(path)]}")
+    read = getattr(library, f"read_{STATISTICAL[source.suffix_of(path)]}")
     own = {} if encoding == Dialect.encoding else {"encoding": encoding}
     try:
         table, about = read(_content(path), output_format="dict", **own)
     except (library.ReadstatError, library.PyreadstatError) as error:
-        raise ValueError(
-            f"{path} is not the Stata, SPSS or SAS file that its name says: {error}."
-        ) from None
+        problem = "is not the Stata, SPSS or SAS file that its name says"
+        raise ValueError(f"{path} {problem}: {error}.") from None
     columns = []
     for name, cells in table.items():
         labels = about.variable_value_labels.get(name, {})

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.inputs.columns import normalize_text, to_text
+from evenhand.inputs.columns import normalize_text, text_array
 from evenhand.utils.checks import Array, check_choice, check_number
 
 Location = Path | zipfile.Path
@@ -34,7 +34,7 @@ class Dialect:
     sheet: str | None = None
     header: bool | None = None
     last_year: int | None = None
-    missing: Sequence[str] = ()
+    missing: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_choice("--decimal", self.decimal or ".", (".", ","))
@@ -43,9 +43,8 @@ class Dialect:
             check_number("--last-year", self.last_year, 1000, 9999)
         mark = self.separator
         if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
-            raise ValueError(
-                f"--separator must be one character, and no quote or line break, got {mark!r}."
-            )
+            problem = "must be one character, and no quote or line break"
+            raise ValueError(f"--separator {problem}, got {mark!r}.")
 
     def with_missing(self, more: Iterable[str]) -> "Dialect":
         return replace(self, missing=tuple(dict.fromkeys([*self.missing, *more])))
@@ -65,6 +64,7 @@ class Chunk:
     typed: Mapping[int, Array] = field(default_factory=dict)
 
     def where(self, keep: Array) -> "Chunk":
+        """The rows that a mask marks."""
         if keep.all():
             return self
         typed = {position: mask[keep] for position, mask in self.typed.items()}
@@ -72,6 +72,7 @@ class Chunk:
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"]) -> "Chunk":
+        """The chunks end to end."""
         typed = {
             at: np.concatenate([c.typed.get(at, np.zeros(len(c.rows), bool)) for c in chunks])
             for at in {position for chunk in chunks for position in chunk.typed}
@@ -119,6 +120,7 @@ def suffix_of(path: Location) -> str:
 
 
 def open_bytes(path: Location) -> Any:
+    """Open a file for reading, and decompress it if its suffix says so."""
     file = path.open("rb") if isinstance(path, zipfile.Path) else path
     suffix = path.suffix.lower()
     if suffix == ".xz":
@@ -129,6 +131,7 @@ def open_bytes(path: Location) -> Any:
 
 
 def open_text(path: Location, encoding: str) -> io.TextIOWrapper:
+    """As `open_bytes`, but decoded. A UTF-8 byte order mark is dropped."""
     try:
         codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         return io.TextIOWrapper(open_bytes(path), codec, newline="")
@@ -145,9 +148,7 @@ def chunk_of_cells(columns: Sequence[Sequence[Any]], rows: Array) -> Chunk:
             whole = all(cell is None or cell % 1 == 0 for cell in cells)
             array = pa.array(cells, pa.int64() if whole else pa.float64())
         else:
-            array = pa.array(
-                [None if cell is None else to_text(cell) for cell in cells], pa.string()
-            )
+            array = text_array(cells)
             if numbers.any():
                 typed[position] = numbers
         arrays[str(position)] = array

@@ -24,24 +24,16 @@ def open_svmlight(path: Location, wanted: Sequence[str], encoding: str) -> Sourc
     try:
         X, labels, queries = load_svmlight_file(content, query_id=True, zero_based=True)
     except (ValueError, OverflowError) as error:
-        raise ValueError(
-            f"{path} is not valid svmlight ({error}). A line is: 2 qid:7 1:0.5 2:3"
-        ) from None
-    if len(queries) < len(labels):
-        raise ValueError(
-            f"{len(labels) - len(queries):,} lines of {path} have no qid. Give each one."
-        )
-    asked = [
-        int(found[1]) for name in wanted if (found := re.fullmatch(r"f(\d{1,4})", header_key(name)))
-    ]
-    numbers = np.union1d(X.indices, asked).astype(int)
-    if len(numbers) > MAX_FEATURES:
-        raise ValueError(
-            f"{path} has {len(numbers):,} features, past the limit of {MAX_FEATURES:,}."
-        )
+        example = "A line is: 2 qid:7 1:0.5 2:3"
+        raise ValueError(f"{path} is not valid svmlight ({error}). {example}") from None
+    if lacking := len(labels) - len(queries):
+        raise ValueError(f"{lacking:,} lines of {path} have no qid. Give each one.")
+    asked = (re.fullmatch(r"f(\d{1,4})", header_key(name)) for name in wanted)
+    numbers = np.union1d(X.indices, [int(found[1]) for found in asked if found]).astype(int)
+    if (width := len(numbers)) > MAX_FEATURES:
+        raise ValueError(f"{path} has {width:,} features, past the limit of {MAX_FEATURES:,}.")
     X.resize(X.shape[0], numbers.max(initial=0) + 1)
     features = X[:, numbers].toarray(order="F").T
-    columns = {"label": labels, "qid": queries} | {
-        f"f{k}": v for k, v in zip(numbers, features, strict=True)
-    }
+    columns = {"label": labels, "qid": queries}
+    columns |= {f"f{number}": values for number, values in zip(numbers, features, strict=True)}
     return Source(list(columns), iter([Chunk(pa.table(columns), 1 + np.arange(len(labels)))]))

@@ -1,1 +1,1 @@
-"""The gate that every entry point shares: users' tables, labels and weights in, plain arrays out."""
+"""Input validation that every entry point shares: tables, labels and weights become plain arrays."""

@@ -13,6 +13,10 @@ def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
+def is_moment(kind: pa.DataType) -> bool:
+    return pa.types.is_date(kind) or pa.types.is_timestamp(kind)
+
+
 def is_number_type(kind: pa.DataType) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
     return any(test(kind) for test in tests)
@@ -49,9 +53,7 @@ def plain(cells: pa.Array, field: pa.Field | None = None, as_names: bool = False
 def _intervals(cells: pa.StructArray, closed: str) -> pa.Array:
     opening = "[" if closed in ("left", "both") else "("
     closing = "]" if closed in ("right", "both") else ")"
-    names = [
-        cell and f"{opening}{cell['left']}, {cell['right']}{closing}" for cell in cells.tolist()
-    ]
+    names = [c and f"{opening}{c['left']}, {c['right']}{closing}" for c in cells.tolist()]
     return pa.array(names, pa.string()).dictionary_encode()
 
 
@@ -60,10 +62,8 @@ def _periods(ordinals: pa.Array, frequency: str, as_names: bool) -> pa.Array:
         pandas: Any = import_module("pandas")
     except ModuleNotFoundError:
         raise ModuleNotFoundError("A column holds pandas' periods. Install pandas.") from None
-    not_a_time = np.iinfo(np.int64).min
-    periods = pandas.PeriodIndex.from_ordinals(
-        ordinals.fill_null(not_a_time).to_numpy(), freq=frequency
-    )
+    filled = ordinals.fill_null(np.iinfo(np.int64).min).to_numpy()  # pandas' code for NaT
+    periods = pandas.PeriodIndex.from_ordinals(filled, freq=frequency)
     if as_names:
         return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())
     return pa.array(periods.to_timestamp().as_unit("us"), pa.timestamp("us"))

@@ -1,6 +1,7 @@
 """One column of any container, as numbers or as coded text."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 from unicodedata import normalize
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.inputs.arrow import is_number_type, is_text, plain
+from evenhand.inputs.arrow import is_moment, is_number_type, is_text, plain
 from evenhand.utils.checks import Array
 
 MISSING_WORDS = frozenset(
@@ -31,8 +32,13 @@ def to_text(value: Any) -> str:
     return str(value)
 
 
+def text_array(cells: Iterable[Any], write: Callable[[Any], str] = to_text) -> pa.Array:
+    """Python values as an Arrow array of text, with null for None."""
+    return pa.array([None if cell is None else write(cell) for cell in cells], pa.string())
+
+
 def normalize_text(text: str) -> str:
-    """What is left of a text when letter case, stray spaces and Unicode form do not count.
+    """What is left of a text when letter case, extra spaces and Unicode form do not count.
 
     An interval is known by its ends, since archives of format 1 did not keep which one is closed.
     """
@@ -72,8 +78,13 @@ class Text:
     def as_text(self) -> "Text":
         return self
 
+    @property
+    def blank(self) -> Array:
+        """For each row, whether it is missing or holds only spaces."""
+        return self.map([not level.strip() for level in self.levels], True)
+
     def counts(self, row_counts: Array | None = None) -> Array:
-        """`row_counts` says how many rows each one stands for."""
+        """The number of rows at each level. `row_counts` says how many rows each row stands for."""
         return np.bincount(self.codes + 1, row_counts, len(self.levels) + 1)[1:]
 
     def map(self, per_level: Any, missing: float) -> Array:
@@ -115,11 +126,9 @@ def read_column(values: Any) -> Column:
     kind = array.type
     if pa.types.is_dictionary(kind):
         return _text(array, declared=True)
-    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        ticks = pc.cast(array, pa.timestamp("us"), safe=False).cast(pa.int64())
-        return Numbers(ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)
-    if pa.types.is_duration(kind):
-        ticks = pc.cast(array, pa.duration("us"), safe=False).cast(pa.int64())
+    if is_moment(kind) or pa.types.is_duration(kind):
+        unit = pa.timestamp("us") if is_moment(kind) else pa.duration("us")
+        ticks = pc.cast(array, unit, safe=False).cast(pa.int64())
         return Numbers(ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)
     if is_number_type(kind):
         return Numbers(pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
@@ -129,31 +138,29 @@ def read_column(values: Any) -> Column:
 
 
 def as_names(values: Any, numbers: Numbers) -> Column:
-    """`numbers` was read from `values`. Floats would run long ids together, and make days of dates."""
+    """The column as text if floats would merge its long ids or turn its dates into days.
+
+    Otherwise `numbers`, which `read_column` made of the same `values`.
+    """
     long = np.fmax.reduce(np.abs(numbers.values), initial=0) >= 2**53
     if not long and isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
         return numbers
     array = to_arrow(values, as_names=True)
-    if pa.types.is_date(array.type) or pa.types.is_timestamp(array.type):
-        moments = pc.cast(array, pa.timestamp("s"), safe=False)
-        return _text(
-            pc.dictionary_encode(pc.strftime(moments, "%Y-%m-%dT%H:%M:%S")), declared=False
-        )
-    return (
-        _text(pc.dictionary_encode(array), declared=False)
-        if long or is_text(array.type)
-        else numbers
-    )
+    if is_moment(array.type):
+        array = pc.strftime(pc.cast(array, pa.timestamp("s"), safe=False), "%Y-%m-%dT%H:%M:%S")
+    as_text = long or is_text(array.type)
+    return _text(pc.dictionary_encode(array), declared=False) if as_text else numbers
 
 
 def to_arrow(values: Any, as_names: bool = False) -> pa.Array:
+    """Any column as one Arrow array. Cells of mixed types become text."""
     try:
         if nw.dependencies.is_polars_series(values):
             values = values.to_arrow()
         if not isinstance(values, pa.Array | pa.ChunkedArray):
             values = pa.array(values, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
-        values = pa.array([None if cell is None else to_text(cell) for cell in values], pa.string())
+        values = text_array(values)
     whole = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     return plain(whole, as_names=as_names)
 

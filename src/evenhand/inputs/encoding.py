@@ -14,9 +14,10 @@ MAX_CATEGORIES = 100
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Numbers are standardised, with the mean in their gaps and a flag for each column with gaps.
+    """Encodes a table as a dense matrix without missing values.
 
-    Each of a text column's commonest categories becomes a 0/1 column.
+    Numbers are standardised. Missing ones get the mean, and each column that had any in training gets
+    an indicator. Each of a text column's commonest categories becomes a 0/1 column.
     """
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -32,13 +33,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Array:
         matrix = self.encoder_.transform(Table(X, "X"))
         numbers = (self._numbers(matrix) - self.centre_) / self.scale_
-        gaps = ~np.isfinite(numbers)
+        missing = ~np.isfinite(numbers)
         flags = [
             matrix[:, [column]] == np.arange(len(known))
             for column, known in enumerate(self.encoder_.categories)
             if known is not None
         ]
-        return np.hstack([np.where(gaps, 0.0, numbers), gaps[:, self.missing_columns_], *flags])
+        indicators = missing[:, self.missing_columns_]
+        return np.hstack([np.where(missing, 0.0, numbers), indicators, *flags])
 
     def _numbers(self, matrix: Any) -> Array:
         dense = matrix.toarray() if sparse.issparse(matrix) else matrix

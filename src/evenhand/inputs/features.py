@@ -1,4 +1,4 @@
-"""Raw tables as matrices of numbers, with categories as codes and NaN in the gaps."""
+"""Raw tables as matrices of numbers, with categories as codes and NaN for missing values."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
-from evenhand.inputs.columns import MISSING_WORDS, Numbers, Text, normalize_text
+from evenhand.inputs.columns import MISSING_WORDS, Text, normalize_text
 from evenhand.inputs.tables import Table
 from evenhand.utils.checks import Array, listing
 
@@ -28,25 +28,19 @@ class Encoder:
     Archives do not keep it."""
 
     @classmethod
-    def fit(cls, table: Table, most: int | None = None) -> "Encoder":
-        """`most` limits a column to its commonest categories."""
+    def fit(cls, table: Table, limit: int | None = None) -> "Encoder":
+        """Learn the categories. `limit` keeps only so many of a column's commonest ones."""
         matrix = _as_matrix(table)
         if matrix is not None:
             width = matrix.shape[1]
             return cls([str(position) for position in range(width)], [None] * width, named=False)
         names = table.headings()
         columns = list(map(table.typed, names))
-        categories = [
-            None if isinstance(c, Numbers) else kept_categories(c.levels, c.counts(), most)
-            for c in columns
-        ]
         dtypes = column_types(table) or [None] * len(names)
-        given = {
-            at: _values_of(column.levels, dtypes[at])
-            for at, column in enumerate(columns)
-            if isinstance(column, Text)
-        }
-        return cls(names, categories, table.names is not None, given)
+        text = {at: column for at, column in enumerate(columns) if isinstance(column, Text)}
+        kept = {at: kept_categories(c.levels, c.counts(), limit) for at, c in text.items()}
+        given = {at: _values_of(column.levels, dtypes[at]) for at, column in text.items()}
+        return cls(names, list(map(kept.get, range(len(names)))), table.names is not None, given)
 
     def values(self, position: int) -> list[Any]:
         """The kept categories of a feature, in the order of their codes, as the user gave them."""
@@ -65,12 +59,11 @@ class Encoder:
             return matrix
         matrix = np.empty((len(table), len(keys)), order="F")
         for position, (key, known) in enumerate(zip(keys, self.categories, strict=True)):
-            matrix[:, position] = (
-                table.numbers(key) if known is None else _codes(table.column(key).as_text(), known)
-            )
+            matrix[:, position] = table.numbers(key) if known is None else _codes(table, key, known)
         return matrix
 
     def _keys(self, table: Table, width: int) -> list[str]:
+        """The table's heading for each feature: by name if both sides have names, else by position."""
         if self.named and table.names is not None:
             if absent := [name for name in self.names if name not in table.names]:
                 raise ValueError(f"{table.argument} lacks the feature columns {listing(absent)}.")
@@ -121,14 +114,17 @@ def _values_of(levels: list[str], dtype: Any) -> dict[str, Any]:
     return dict(zip(levels, values, strict=True))
 
 
-def kept_categories(levels: list[str], counts: Array, most: int | None = None) -> list[str]:
+def kept_categories(levels: list[str], counts: Array, limit: int | None = None) -> list[str]:
+    """The sorted levels that come more than once and are no words for a missing value."""
     commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1)]
-    common = {levels[level] for level in commonest[:most]}
+    common = {levels[level] for level in commonest[:limit]}
     kept = (level for level in common if normalize_text(level) not in MISSING_WORDS)
     return sorted(kept, key=lambda level: (normalize_text(level), level))
 
 
-def _codes(column: Text, known: list[str]) -> Array:
+def _codes(table: Table, key: str, known: list[str]) -> Array:
+    """Each row's position in `known`, by its exact spelling or else loosely; NaN if it has none."""
+    column = table.column(key).as_text()
     exact = {level: code for code, level in enumerate(known)}
     loose = {normalize_text(level): code for level, code in exact.items()}
     codes = [exact.get(level, loose.get(normalize_text(level), np.nan)) for level in column.levels]

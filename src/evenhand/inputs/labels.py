@@ -10,8 +10,17 @@ from evenhand.inputs.columns import Numbers, read_column
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
-CLEAR_PAIRS = ((0, 1), (-1, 1))
-"""Labels whose positive class goes without saying. True and False equal 1 and 0."""
+CONVENTIONAL_PAIRS = ((0, 1), (-1, 1), (False, True))
+"""The negative and the positive class of labels that need no `pos_label`, in Python and in files."""
+
+
+def check_complete(missing: Array, argument: str) -> None:
+    """Refuse an argument if the mask marks any of its rows as missing."""
+    if missing.any():
+        raise ValueError(
+            f"{argument} is missing (NaN, infinite or empty) in {missing.sum():,} of "
+            f"{len(missing):,} rows. Drop those rows or fill them in."
+        )
 
 
 def read_labels(values: Any, argument: str) -> Array:
@@ -30,15 +39,8 @@ def read_labels(values: Any, argument: str) -> Array:
     if labels.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {argument}.")
     column = read_column(np.array(values, object).ravel() if isinstance(values, list) else labels)
-    if isinstance(column, Numbers):
-        missing = ~np.isfinite(column.values)
-    else:
-        missing = column.map([not level.strip() for level in column.levels], True)
-    if missing.any():
-        raise ValueError(
-            f"{argument} is missing (NaN, infinite or empty) in {missing.sum():,} of "
-            f"{len(labels):,} rows. Drop those rows or fill them in."
-        )
+    missing = ~np.isfinite(column.values) if isinstance(column, Numbers) else column.blank
+    check_complete(missing, argument)
     if isinstance(column, Numbers) and (fractions := column.values[column.values % 1 != 0]).size:
         raise ValueError(
             f"{argument} holds continuous values such as {fractions[0]:g}, which look like "
@@ -66,6 +68,7 @@ class Classes:
         return positive
 
     def decode(self, decisions: Array) -> Array:
+        """The positive class where a decision is True, and the other class elsewhere."""
         return self.values[np.where(decisions, self.positive, 1 - self.positive)]
 
 
@@ -95,7 +98,7 @@ def find_classes(labels: Array, argument: str, pos_label: Any, matters: bool) ->
         if pos_label not in found:
             raise ValueError(f"pos_label={pos_label!r} is not one of the classes {listing(found)}.")
         return Classes(values, found.index(pos_label))
-    if matters and tuple(found) not in CLEAR_PAIRS:
+    if matters and tuple(found) not in CONVENTIONAL_PAIRS:
         raise ValueError(
             f"The rules depend on which of the classes {listing(found)} is the positive one. "
             f"Name it, as in pos_label={found[1]!r}."
@@ -110,12 +113,14 @@ def read_weights(values: Any, rows: int, argument: str = "sample_weight") -> Arr
 
 
 def weight_unit(total: float, rows: float, argument: str = "sample_weight") -> float:
+    """The mean weight, which must not be zero."""
     if not total:
         raise ValueError(f"{argument} is all zero. At least one weight must be non-zero.")
     return total / rows
 
 
 def unscaled_weights(values: Any, rows: int, argument: str = "sample_weight") -> Array:
+    """The weights as they were given, checked; ones if there are none."""
     if values is None:
         return np.ones(rows)
     try:
@@ -124,9 +129,7 @@ def unscaled_weights(values: Any, rows: int, argument: str = "sample_weight") ->
         raise ValueError(f"{argument} must hold numbers: {error}") from None
     if weights.shape != (rows,):
         raise ValueError(f"{argument} must have shape ({rows},), got {weights.shape}.")
-    bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
-    if bad.size:
-        raise ValueError(
-            f"{argument} must be finite and not negative, but row {bad[0]} holds {weights[bad[0]]}."
-        )
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        found = f"row {bad[0]} holds {weights[bad[0]]}"
+        raise ValueError(f"{argument} must be finite and not negative, but {found}.")
     return weights

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -23,10 +24,10 @@ DATE = (
 MISSING_NUMBER_WORDS = MISSING_WORDS | {"none", "nil", "missing", "unknown", ".", "–", "—"}
 """In a column of numbers, these too plainly mean that there is no value."""
 
-MOSTLY = 0.75
-"""The share of cells that must be numbers for the others to count as strays."""
+MAJORITY = 0.75
+"""The share of cells that must be numbers for the others to count as unparseable."""
 FEW_WORDS, MANY_NUMBERS = 2, 20
-"""So few distinct words among so many distinct numbers may stand for gaps, however often they come."""
+"""So few distinct words among so many distinct numbers may be missing values, however frequent."""
 
 
 class UnparseableCellError(ValueError):
@@ -45,6 +46,7 @@ class UnparseableCellError(ValueError):
 
 
 def matches(cells: pa.Array, pattern: str) -> Array:
+    """For each cell, whether a regular expression matches it."""
     return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False))
 
 
@@ -52,25 +54,25 @@ def interpret(name: str, column: Column) -> Column:
     """Numbers if the cells mostly are numbers or dates, otherwise the text as it came."""
     if isinstance(column, Numbers) or column.declared:
         return column
-    values, stray = _parse(column)
+    values, unparseable = _parse(column)
     counts = column.counts()
-    good, bad = counts[~np.isnan(values)].sum(), counts[stray].sum()
-    if bad > (1 - MOSTLY) * (good + bad):
-        dated = stray & matches(_lowered(pa.array(column.levels, pa.string())), DATE)
-        if counts[dated].sum() > (1 - MOSTLY) * (good + bad):
+    good, bad = counts[~np.isnan(values)].sum(), counts[unparseable].sum()
+    if bad > (1 - MAJORITY) * (good + bad):
+        dated = unparseable & matches(_lowered(pa.array(column.levels, pa.string())), DATE)
+        if counts[dated].sum() > (1 - MAJORITY) * (good + bad):
             warn(
                 f"Column {name!r} is read as categories, although it holds text that looks like "
                 f"dates, such as {column.levels[int(dated.argmax())]!r}. Give dates a date type or "
                 "write them as 2021-03-15; declare categories as categorical."
             )
-        elif stray.sum() <= FEW_WORDS and (~np.isnan(values)).sum() >= MANY_NUMBERS:
+        elif unparseable.sum() <= FEW_WORDS and (~np.isnan(values)).sum() >= MANY_NUMBERS:
             warn(
                 f"Column {name!r} is read as categories, because {bad:,} cells among its numbers "
                 f"hold {listing(unparseable_cells(column))}. If that means no value, mark those cells as "
                 "missing; declare categories as categorical."
             )
         return column
-    return _numbers(name, column, values, stray)
+    return _numbers(name, column, values, unparseable)
 
 
 def as_numbers(name: str, column: Column) -> Array:
@@ -81,18 +83,17 @@ def as_numbers(name: str, column: Column) -> Array:
 
 
 def unparseable_cells(column: Text) -> list[str]:
-    """The values that are neither numbers nor gaps."""
-    return [level for level, stray in zip(column.levels, _parse(column)[1], strict=True) if stray]
+    """The values that are neither numbers nor missing."""
+    return list(compress(column.levels, _parse(column)[1]))
 
 
-def numbers_or_gaps(column: Text) -> Array:
-    """The numbers of a column, with NaN also in its stray cells."""
+def coerced(column: Text) -> Array:
+    """The numbers of a column, with NaN also in its unparseable cells."""
     return column.map(_parse(column)[0], np.nan)
 
 
-def _numbers(name: str, column: Text, values: Array, stray: Array) -> Numbers:
-    rows = np.flatnonzero(column.map(stray, False))
-    if rows.size:
+def _numbers(name: str, column: Text, values: Array, unparseable: Array) -> Numbers:
+    if (rows := np.flatnonzero(column.map(unparseable, False))).size:
         raise UnparseableCellError(name, int(rows[0]), column.levels[column.codes[rows[0]]])
     return Numbers(column.map(values, np.nan))
 
@@ -103,9 +104,8 @@ def blanked(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
         return cells
     if pa.types.is_dictionary(cells.type):
         gone = blanked(cells.dictionary, missing).is_null().take(cells.indices)
-        return pa.DictionaryArray.from_arrays(
-            pc.if_else(gone, None, cells.indices), cells.dictionary
-        )
+        indices = pc.if_else(gone, None, cells.indices)
+        return pa.DictionaryArray.from_arrays(indices, cells.dictionary)
     words = _lowered(pa.array(missing, pa.string()))
     if is_text(cells.type):
         text = _lowered(cells.fill_null(""))
@@ -128,9 +128,9 @@ def _floats(cells: pa.Array) -> Array:
 
 
 def _parse(column: Text) -> tuple[Array, Array]:
-    """Per level, its number (NaN if it has none) and whether it is neither a number nor a gap.
+    """Per level, its number (NaN if it has none) and whether it is unparseable, not just missing.
 
-    Numbers and dates have no common scale, so in a column with both the rarer kind is stray.
+    Numbers and dates have no common scale, so in a column with both the rarer kind is unparseable.
     """
     cells = _lowered(pa.array(column.levels, pa.string()))
     values = _floats(cells)
@@ -140,8 +140,8 @@ def _parse(column: Text) -> tuple[Array, Array]:
     if dated.any() and (counts := column.counts())[dated].sum() >= counts[~np.isnan(values)].sum():
         values[:] = np.nan
         values[dated] = _all_days(pc.ascii_upper(cells.filter(dated)))
-    gaps = pc.is_in(cells, pa.array(sorted(MISSING_NUMBER_WORDS))).to_numpy(zero_copy_only=False)
-    return values, np.isnan(values) & ~gaps
+    missing = np.asarray(pc.is_in(cells, pa.array(sorted(MISSING_NUMBER_WORDS))))
+    return values, np.isnan(values) & ~missing
 
 
 def _all_days(cells: pa.Array) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.inputs.columns import Numbers, Text, to_text
-from evenhand.inputs.labels import find_classes, read_labels
+from evenhand.inputs.labels import check_complete, find_classes, read_labels
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.utils.checks import Array, listing
 
@@ -18,24 +18,20 @@ def _one_column(values: Any, argument: str, each: str) -> tuple[Table, str]:
 
 
 def read_queries(values: Any, argument: str) -> Text:
-    """Ids count as they are spelled, in any order of the rows."""
+    """Each document's query. Ids are compared as they are spelled, and rows may come in any order."""
     table, name = _one_column(values, argument, "the id of its query (not the queries' sizes)")
     whole = np.asarray(values).ravel()
     if whole.dtype.kind in "iu":  # as floats, long ids would run together
         levels, codes = np.unique(whole, return_inverse=True)
         return Text(codes, [to_text(level) for level in levels.tolist()])
     text = table.exact(name).as_text()
-    missing = text.map([not level.strip() for level in text.levels], True)
-    if missing.any():
-        raise ValueError(
-            f"{argument} is missing in {missing.sum():,} of {len(missing):,} rows. Drop those rows "
-            "or fill them in."
-        )
+    check_complete(text.blank, argument)
     used, codes = np.unique(text.codes, return_inverse=True)
     return Text(codes, [text.levels[level] for level in used])
 
 
 def read_numbers(values: Any, argument: str) -> Array:
+    """A finite number for each document."""
     table, name = _one_column(values, argument, "a number")
     column = table.typed(name)
     if not isinstance(column, Numbers):
@@ -43,11 +39,7 @@ def read_numbers(values: Any, argument: str) -> Array:
             f"{argument} must hold numbers, higher for better, but holds {listing(column.levels)}. "
             "For labels of two classes, name the better one as pos_label."
         )
-    if (bad := np.flatnonzero(~np.isfinite(column.values))).size:
-        raise ValueError(
-            f"{argument} is missing (NaN, infinite or empty) in {len(bad):,} of {len(table):,} "
-            "rows. Drop those rows or fill them in."
-        )
+    check_complete(~np.isfinite(column.values), argument)
     return column.values
 
 
@@ -60,11 +52,11 @@ def read_grades(values: Any, argument: str, pos_label: Any) -> Array:
 
 
 def read_query_ids(X: Any, query: Any, suffix: str) -> Text:
+    """`read_queries` for an argument of `fit`, which must have the rows of X."""
     ids = read_queries(query, f"query{suffix}")
     try:
         check_aligned(**{f"X{suffix}": X, f"query{suffix}": query})
     except ValueError as error:
-        raise ValueError(
-            f"{error} query{suffix} holds an id for each document, not sizes."
-        ) from None
+        hint = f"query{suffix} holds an id for each document, not sizes."
+        raise ValueError(f"{error} {hint}") from None
     return ids

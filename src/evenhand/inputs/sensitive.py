@@ -19,11 +19,11 @@ MANY_VALUES = 20
 
 
 class Sensitive:
-    """The sensitive tables of one or more samples, end to end.
+    """The sensitive tables of one or more datasets, end to end.
 
-    `wanted` holds the names that the rules use. If there is just one, a lone unnamed column
-    answers to it. Where each row stands for many, `row_counts` counts those, and `samples` holds some
-    original values of the columns whose quantiles are needed.
+    `wanted` holds the names that the rules use. If there is just one, a lone unnamed column is taken
+    for it. For aggregated rows, `row_counts` says how many original rows each stands for, and `samples`
+    holds original values of the columns whose quantiles are needed.
     """
 
     def __init__(
@@ -63,12 +63,7 @@ class Sensitive:
         """The column as groups: spellings joined, and rows without a value in a group of theirs."""
         if name not in self._categories:
             column = self.column(name)
-            if (
-                isinstance(column, Text)
-                and not column.declared
-                and _plain_numbers(column)
-                and not _fractions_collide(column)
-            ):
+            if isinstance(column, Text) and not column.declared and _reads_as_numbers(column):
                 column = Numbers(as_numbers(name, column))
             text, joined = column.as_text().merged(self.row_counts)
             for spellings in joined:
@@ -77,6 +72,7 @@ class Sensitive:
         return self._categories[name]
 
     def with_missing_group(self, name: str, text: Text) -> Text:
+        """Put the rows without a value in a group of their own, with a warning."""
         missing = text.codes < 0
         if not missing.any():
             return text
@@ -88,7 +84,7 @@ class Sensitive:
         return Text(np.where(missing, levels.index(MISSING), text.codes), levels)
 
     def members(self, function: Callable[[Any], Any]) -> dict[str, Array]:
-        """Call a grouping function on each sample: row positions by group name."""
+        """Call a grouping function on each table, and return the row positions of each group."""
         found: dict[str, list[Array]] = {}
         start = 0
         for part in self._parts:
@@ -106,27 +102,25 @@ class Sensitive:
         return {name: np.concatenate(rows) for name, rows in found.items()}
 
 
-def _plain_numbers(column: Text) -> bool:
-    """Whether 1 and 1.0 are one group here. Codes such as 007 keep their spelling."""
+def _plain_numbers(levels: list[str]) -> bool:
+    """Whether every level is a plain number or missing. Codes such as 007 are not."""
     plain = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?(e-\d+)?")
-    return all(
-        plain.fullmatch(level) or normalize_text(level) in MISSING_WORDS for level in column.levels
-    )
+    return all(plain.fullmatch(cell) or normalize_text(cell) in MISSING_WORDS for cell in levels)
 
 
-def _fractions_collide(column: Text) -> bool:
-    """Whether numbers such as 1.1 and 1.10 are both there: they are then codes."""
-    fractions = [
-        float(level)
-        for level in column.levels
-        if normalize_text(level) not in MISSING_WORDS and float(level) % 1
-    ]
-    return len(set(fractions)) < len(fractions)
+def _reads_as_numbers(column: Text) -> bool:
+    """Whether 1 and 1.0 are one group. If 1.1 and 1.10 are both there, the levels are codes."""
+    if not _plain_numbers(column.levels):
+        return False
+    numbers = (float(cell) for cell in column.levels if normalize_text(cell) not in MISSING_WORDS)
+    fractions = [number for number in numbers if number % 1]
+    return len(set(fractions)) == len(fractions)
 
 
 def check_discrete(name: str, text: Text, row_counts: Array | None) -> None:
+    """Refuse to group by a column that is continuous or an id, and warn of many tiny numeric groups."""
     distinct, counts = len(text.levels), text.counts(row_counts)
-    numeric = _plain_numbers(Text(text.codes, [level for level in text.levels if level != MISSING]))
+    numeric = _plain_numbers([level for level in text.levels if level != MISSING])
     fractions = numeric and any("." in level for level in text.levels)
     mostly_unique = distinct > counts.sum() / 2
     advice = "To compare ranges of numbers, group by Bins: give the column with its edges."
@@ -143,6 +137,7 @@ def check_discrete(name: str, text: Text, row_counts: Array | None) -> None:
 
 
 def _positions(name: object, rows: Any, length: int) -> Array:
+    """The row positions of one group of a grouping function, from its mask or its own positions."""
     given = np.asarray(list(rows) if isinstance(rows, set | frozenset) else rows)
     if given.dtype == bool and given.shape == (length,):
         return np.flatnonzero(given)
@@ -152,12 +147,13 @@ def _positions(name: object, rows: Any, length: int) -> Array:
         if not zeros_and_ones and ((positions >= 0) & (positions < length)).all():
             return positions
     raise ValueError(
-        f"The grouping function's group {name!r} must be a boolean mask of {length:,} rows without "
-        f"gaps, or row positions from 0 to {length - 1:,} (not index labels, nor 0/1 flags)."
+        f"The grouping function's group {name!r} must be a boolean mask of {length:,} rows, none "
+        f"missing, or row positions from 0 to {length - 1:,} (not index labels, nor 0/1 flags)."
     )
 
 
 def required(sensitive: Sensitive | None) -> Sensitive:
+    """The sensitive columns, which must have been given."""
     if sensitive is None:
         raise ValueError(
             "The rules group by sensitive columns, but sensitive_features is None. Pass the table "

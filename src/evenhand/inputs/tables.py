@@ -22,7 +22,7 @@ def is_dask(data: Any) -> bool:
 class Table:
     """Some rows of a data frame, a dict of columns, an array, a sparse matrix or a list.
 
-    `names` is None where the columns have none; they then answer to their positions.
+    `names` is None where the columns have none; they are then known by their positions.
     """
 
     def __init__(self, data: Any, argument: str) -> None:
@@ -65,6 +65,7 @@ class Table:
         return len(self._data) if isinstance(self._data, list) else int(self._data.shape[0])
 
     def take(self, rows: Array) -> "Table":
+        """A view of some rows, which shares the columns that have been read."""
         part = copy(self)
         part._rows = rows if self._rows is None else self._rows[rows]
         return part
@@ -72,12 +73,8 @@ class Table:
     def in_order(self, names: list[str]) -> "Table":
         """Just these columns, if it is a data frame that has them all."""
         frame = nw.from_native(self._data, eager_only=True, pass_through=True)
-        if (
-            not names
-            or self.names == names
-            or not isinstance(frame, nw.DataFrame)
-            or set(names) - set(frame.columns)
-        ):
+        has_all = isinstance(frame, nw.DataFrame) and set(names) <= set(frame.columns)
+        if not has_all or not names or self.names == names:
             return self
         return Table(frame.select(names).to_native(), self.argument)
 
@@ -85,10 +82,8 @@ class Table:
         """All rows, with no value in the cells that are one of `missing`."""
         if not missing:
             return self
-        columns = {
-            name: blanked(to_arrow(cells), missing) for name, cells in self._columns().items()
-        }
-        table = pa.table(columns)
+        cells = self._columns()
+        table = pa.table({name: blanked(to_arrow(cells[name]), missing) for name in cells})
         return Table(table if self.names else np.column_stack(table.columns), self.argument)
 
     def native(self) -> Any:
@@ -123,6 +118,7 @@ class Table:
         return self._part(interpret(name, self._whole(name)))
 
     def numbers(self, name: str) -> Array:
+        """A column that must hold numbers."""
         values = as_numbers(name, self._whole(name))
         return values if self._rows is None else values[self._rows]
 
@@ -133,9 +129,8 @@ class Table:
         if name not in self._read:
             columns = self._columns()
             if name not in columns:
-                raise ValueError(
-                    f"{self.argument} has no column {name!r}. {nearest(name, columns)}"
-                )
+                suggestion = nearest(name, columns)
+                raise ValueError(f"{self.argument} has no column {name!r}. {suggestion}")
             self._read[name] = read_column(columns[name])
         return self._read[name]
 
@@ -165,14 +160,10 @@ def check_aligned(**arguments: Any) -> None:
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give the same rows.")
-    indexes = [
-        (name, part.index)
-        for name, data in given.items()
-        for part in (
-            data.values() if isinstance(data, Mapping) and not sparse.issparse(data) else [data]
-        )
-        if hasattr(getattr(part, "index", None), "equals")
-    ]
+    indexes = []
+    for name, data in given.items():
+        parts = data.values() if isinstance(data, Mapping) and not sparse.issparse(data) else [data]
+        indexes += [(name, p.index) for p in parts if hasattr(getattr(p, "index", None), "equals")]
     for name, index in indexes[1:]:
         if not index.equals(indexes[0][1]):
             raise ValueError(

@@ -20,20 +20,22 @@ class RowWeights:
 
     @property
     def squares(self) -> Array:
+        """The sum of the squared original weights that each row stands for."""
         return self.weights**2 if self.merged is None else self.merged[0]
 
     @property
     def row_counts(self) -> Array:
-        """The original rows that have any weight."""
+        """How many original rows of positive weight each row stands for."""
         return self.weights > 0 if self.merged is None else self.merged[1]
 
     @property
     def rows(self) -> float:
+        """The number of original rows."""
         return len(self.weights) if self.merged is None else float(self.merged[1].sum())
 
     @property
     def squared_weight_ratio(self) -> Array:
-        """What turns the square of a row's total into the total of its original rows' squares."""
+        """sum(w^2) / sum(w)^2 over the original rows that each row stands for; 1 for a single row."""
         if self.merged is None:
             return np.ones(len(self.weights))
         return self.merged[0] / np.maximum(self.weights**2, 1e-300)

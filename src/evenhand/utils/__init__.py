@@ -1,1 +1,1 @@
-"""Argument checks, warnings, guarded arithmetic and atomic writes."""
+"""Argument checks, warnings, guarded arithmetic, sampling and atomic writes."""
