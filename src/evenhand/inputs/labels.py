@@ -18,8 +18,8 @@ def check_complete(missing: Array, argument: str) -> None:
     """Refuse an argument if the mask marks any of its rows as missing."""
     if missing.any():
         raise ValueError(
-            f"{argument} is missing (NaN, infinite or empty) in {missing.sum():,} of "
-            f"{len(missing):,} rows. Drop those rows or fill them in."
+            f"{argument} is missing in {missing.sum():,} of {len(missing):,} rows (NaN, infinite or "
+            "empty). Drop those rows or fill them in."
         )
 
 
