@@ -1,7 +1,10 @@
-"""Rows that are alike in all that the rules read, merged into one: the cell totals of a stream or shard."""
+"""Aggregated rows: those that agree in everything that the rules read are merged into one.
+
+A stream of batches or a Dask shard is reduced to such totals, on which rules work as they do on rows.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +23,7 @@ from evenhand.utils.sampling import EvenSample
 MAX_SAMPLED = 1_000_000
 """Quantiles are exact up to this many rows. Past it, they are those of evenly spaced rows."""
 TOTALS = ("weights", "squares", "counted", "copies")
+"""The sums kept of merged rows: of their weights, their squared weights, those with weight, and all."""
 
 
 def quantile_columns(rules: Iterable[Rule]) -> list[str]:
@@ -54,24 +58,27 @@ class Binner:
         self._exact = exact | self.categories
 
     def of(self, table: Table | None) -> list[Column]:
+        """The sensitive columns that the rules read, each as coarse as the rules allow."""
         sensitive = None if table is None else Sensitive([table], self.columns)
         return [self._column(name, required(sensitive)) for name in self.columns]
 
     def _column(self, name: str, sensitive: Sensitive) -> Column:
         if name in self.categories and not self._points[name]:
             return sensitive.column(name)
-        values = sensitive.numbers(name)  # a stray cell is refused here, while its row is known
+        values = sensitive.numbers(name)  # refuses an unparseable value while its row is known
         if name in self._exact:
             return sensitive.column(name) if name in self.categories else Numbers(values)
         points = np.append(-np.inf, np.unique(self._points[name]))
-        return Numbers(
-            np.where(np.isnan(values), np.nan, points[np.searchsorted(points, values, "right") - 1])
-        )
+        rounded = points[np.searchsorted(points, values, "right") - 1]
+        return Numbers(np.where(np.isnan(values), np.nan, rounded))
 
 
 @dataclass(frozen=True)
 class AggregatedRows:
-    """Key columns named by position, the `TOTALS` of the rows with those keys, and the first of them."""
+    """A table of key columns, named by their positions, then the `TOTALS` and the first row's number.
+
+    `declared` says of each key whether its column was declared to be categorical.
+    """
 
     table: pa.Table
     declared: list[bool]
@@ -81,27 +88,20 @@ class AggregatedRows:
         """The rows as they are, not yet merged."""
         arrays = [arrow_of(key) for key in keys]
         declared = [pa.types.is_dictionary(array.type) for array in arrays]
-        columns = {
-            str(at): a.dictionary_decode() if declared[at] else a for at, a in enumerate(arrays)
-        }
-        totals = (weights, weights**2, 1.0 * (weights > 0), np.ones(len(weights)))
-        return cls(
-            pa.table(columns | dict(zip(TOTALS, totals, strict=True)) | {"first": rows}), declared
-        )
+        plain = [a.dictionary_decode() if d else a for a, d in zip(arrays, declared, strict=True)]
+        totals = weights, weights**2, 1.0 * (weights > 0), np.ones(len(weights))
+        names = [*map(str, range(len(keys))), *TOTALS, "first"]
+        return cls(pa.table([*plain, *totals, rows], names=names), declared)
 
     @classmethod
     def stacked(cls, parts: Sequence["AggregatedRows"]) -> "AggregatedRows":
+        """The parts end to end. A key that is numbers in one part and text in another becomes text."""
         tables = [part.table for part in parts]
-        for key in map(str, range(len(parts[0].declared))):
-            if len({table[key].type for table in tables}) > 1:  # numbers here and text there
-                tables = [
-                    t.set_column(
-                        int(key),
-                        key,
-                        arrow_of(Table(t, "").column(key).as_text()).dictionary_decode(),
-                    )
-                    for t in tables
-                ]
+        for index, key in enumerate(tables[0].column_names[: len(parts[0].declared)]):
+            if len({table[key].type for table in tables}) > 1:
+                for position, table in enumerate(tables):
+                    text = arrow_of(Table(table, "").column(key).as_text()).dictionary_decode()
+                    tables[position] = table.set_column(index, key, text)
         return cls(pa.concat_tables(tables), parts[0].declared)
 
     def __len__(self) -> int:
@@ -111,20 +111,24 @@ class AggregatedRows:
         return AggregatedRows(self.table.take(rows), self.declared)
 
     def merged(self) -> "AggregatedRows":
-        return self.with_places(False)[0]
+        """One row for each distinct combination of the keys."""
+        return self._merge(self.table)[0]
 
-    def with_places(self, wanted: bool = True) -> tuple["AggregatedRows", Array]:
-        """Merged, with the place that each row went to."""
-        keys = [str(at) for at in range(len(self.declared))]
-        sums = [*((name, "sum") for name in TOTALS), ("first", "min"), *[("row", "list")] * wanted]
-        table = self.table.append_column("row", [np.arange(len(self))]) if wanted else self.table
-        table = table.group_by(keys, use_threads=False).aggregate(sums)
-        places = np.empty(len(self) * wanted, np.intp)
-        if wanted:
-            lists = table["row_list"].combine_chunks()
-            places[lists.flatten().to_numpy()] = lists.value_parent_indices().to_numpy()
-        merged = table.select([*keys, *(f"{name}_{how}" for name, how in sums[:5])])
-        return AggregatedRows(merged.rename_columns(self.table.column_names), self.declared), places
+    def merged_with_positions(self) -> tuple["AggregatedRows", Array]:
+        """The merged rows, and the position among them that each of these rows went to."""
+        numbered = self.table.append_column("row", [np.arange(len(self))])
+        merged, grouped = self._merge(numbered, ("row", "list"))
+        members, positions = grouped["row_list"].combine_chunks(), np.empty(len(self), np.intp)
+        positions[members.flatten().to_numpy()] = members.value_parent_indices().to_numpy()
+        return merged, positions
+
+    def _merge(self, table: pa.Table, *extra: tuple[str, str]) -> tuple["AggregatedRows", pa.Table]:
+        """The merged rows, and Arrow's own result, which also has the `extra` aggregates."""
+        keys = table.column_names[: len(self.declared)]
+        sums = [*((name, "sum") for name in TOTALS), ("first", "min")]
+        grouped = table.group_by(keys, use_threads=False).aggregate([*sums, *extra])
+        merged = grouped.select([*keys, *map("_".join, sums)])
+        return replace(self, table=merged.rename_columns(self.table.column_names)), grouped
 
     def key(self, position: int) -> pa.Array:
         values = self.table.column(position % len(self.declared)).combine_chunks()
@@ -139,11 +143,11 @@ class AggregatedRows:
         return RowWeights(weights / unit, np.array([squares / unit**2, counted]))
 
     def sensitive(self, binner: Binner) -> Sensitive | None:
-        """The first keys must be those that `binner` gave."""
+        """The sensitive columns of these rows, whose first keys must be those that `binner` gave."""
         names = binner.columns
         if not names:
             return None
-        table = Table({name: self.key(at) for at, name in enumerate(names)}, "sensitive_features")
+        table = Table({name: self.key(k) for k, name in enumerate(names)}, "sensitive_features")
         return Sensitive([table], names, self.total("copies"), binner.samples)
 
 
@@ -154,13 +158,9 @@ def aggregate(parts: Iterator[AggregatedRows], binner: Binner) -> AggregatedRows
         held.append(part.merged())
         if sum(map(len, held[1:])) > max(len(held[0]), 1 << 16):
             held = [AggregatedRows.stacked(held).merged()]
-            for at, name in enumerate(binner.columns):
-                values = (
-                    pc.count_distinct(held[0].table.column(at)).as_py()
-                    if name in binner.categories
-                    else 0
-                )
-                check_groups(
-                    values, f"Column {name!r} makes at least", "Is it continuous, or an id?"
-                )
+            for index, name in enumerate(binner.columns):
+                if name in binner.categories:
+                    count = pc.count_distinct(held[0].table.column(index)).as_py()
+                    cause = f"Column {name!r} makes at least"
+                    check_groups(count, cause, "Is it continuous, or an id?")
     return AggregatedRows.stacked(held).merged()

@@ -1,4 +1,9 @@
-"""The two kinds of rule."""
+"""The two kinds of rule, and what callers need to know about a set of rules.
+
+A rule is the fairness specification (grouping function, metric function, tolerance) of Zhang, Chu,
+Asudeh and Navathe, "OmniFair: A Declarative System for Model-Agnostic Group Fairness in Machine
+Learning" (2021), Definition 1, with ratios, reference groups and absolute bounds added.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
@@ -13,18 +18,11 @@ from evenhand.groupings.plain import as_grouping
 from evenhand.inputs.columns import to_text
 from evenhand.inputs.sensitive import Sensitive, required
 from evenhand.inputs.tables import Table
-from evenhand.rates.metrics import (
-    Metric,
-    PairMetric,
-    as_metric,
-    depends_on_positive,
-    reads_labels,
-    span,
-)
+from evenhand.rates.metrics import Metric, as_metric, depends_on_positive, reads_labels, span
 from evenhand.utils.checks import Array, check_choice, check_number, nearest
 
 CHECKED_ROWS = 50_000
-"""About how many rows `check_features` looks at."""
+"""About how many evenly spaced rows `check_features` reads."""
 
 
 class Rule:
@@ -38,6 +36,7 @@ class Rule:
 
     @property
     def grouping(self) -> Grouping:
+        """The `Grouping` that `by` stands for."""
         return as_grouping(self.by)
 
     @property
@@ -46,7 +45,7 @@ class Rule:
         return self.by if isinstance(self.by, FixedGroups) else None
 
     def amended(self, **fields: Any) -> Self:
-        """A copy with some fields replaced by values that need no check."""
+        """A copy with some fields replaced. The new values are not checked."""
         changed = copy(self)
         vars(changed).update(fields)
         return changed
@@ -60,12 +59,40 @@ def _checked(metric: Any, by: Any) -> tuple[Metric, Any]:
 
 @dataclass(frozen=True, init=False)
 class Parity(Rule):
-    """The groups' rates must be close: within `gap`, or at least `ratio` of one another.
+    """A rule that the groups' rates of a metric are close to one another.
 
-    `against="each"` bounds the highest rate minus the lowest (or the lowest over the highest).
-    `"overall"` compares each group with everyone, and `{"race": "White"}` with that group. With
-    those two, `side="above"` forbids only rates above the reference's and `"below"` only lower ones.
-    With `per_query`, a ranking metric must be that close within every query, not just on average.
+    Parameters
+    ----------
+    metric : str, Metric or callable
+        The name of a built-in metric such as "selection_rate", a `Metric`, or a function as
+        `Metric` takes for `coefficients`.
+    by : str, list, Bins, Intersections, Thresholds, Noisy or callable
+        The groups: the values of a sensitive column, the combinations of a list of columns, a
+        grouping, or a function from the sensitive table to `{name: mask or row positions}`.
+    gap : float, optional
+        The largest allowed difference between two rates. Give exactly one of `gap` and `ratio`.
+    ratio : float, optional
+        The smallest allowed ratio of the lower rate to the higher one, up to 1.
+    against : "each", "overall" or mapping, default="each"
+        What each group is compared with: every other group, all rows, or a reference group such
+        as `{"race": "White"}`.
+    side : {"both", "above", "below"}, default="both"
+        Whether to limit rates above the reference, below it, or both. One side needs a reference.
+    per_query : bool, default=False
+        Whether a ranking metric must keep the rule within every query, and not just on average.
+
+    Attributes
+    ----------
+    metric : Metric
+        The metric as an object. The other parameters are attributes too, and none can be changed.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> print(eh.Parity("selection_rate", by="sex", ratio=0.8))
+    selection_rate by sex: ratio >= 0.8
+    >>> print(eh.Parity("recall", by="race", gap=0.05, against={"race": "White"}, side="below"))
+    recall by race: gap <= 0.05 below race=White
     """
 
     metric: Metric
@@ -105,7 +132,7 @@ class Parity(Rule):
         reference = _reference(against, by)
         if reference == "each" and side != "both":
             raise ValueError(f"{side=} needs a reference: set against to 'overall' or to a group.")
-        if per_query and metric.task != PairMetric.task:
+        if per_query and not metric.has_queries:
             raise ValueError(f"per_query is for ranking metrics, and {metric.name} is not one.")
         vars(self).update(
             metric=metric,
@@ -131,7 +158,32 @@ class Parity(Rule):
 
 @dataclass(frozen=True, init=False)
 class Bound(Rule):
-    """The rate must lie within limits: in every group or, without `by`, over all rows."""
+    """A rule that the rate of a metric lies within limits, in every group or over all rows.
+
+    Parameters
+    ----------
+    metric : str, Metric or callable
+        The metric, as for `Parity`.
+    by : str, list, Bins, Intersections, Thresholds, Noisy or callable, optional
+        The groups, as for `Parity`. By default the rule is about all rows together.
+    at_least : float, optional
+        The lowest allowed rate. Give this limit, `at_most` or both.
+    at_most : float, optional
+        The highest allowed rate.
+
+    Attributes
+    ----------
+    metric : Metric
+        The metric as an object. The other parameters are attributes too, and none can be changed.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> print(eh.Bound("precision", at_least=0.7))
+    precision: at least 0.7
+    >>> print(eh.Bound("error_rate", by=["sex", "race"], at_most=0.25))
+    error_rate by sex x race: at most 0.25
+    """
 
     metric: Metric
     by: Any
@@ -192,21 +244,19 @@ def as_rules(rules: Any) -> tuple[Rule, ...]:
 
 
 def columns_of(rules: Iterable[Rule]) -> list[str]:
+    """The names of the sensitive columns that the rules read, each once."""
     return list(dict.fromkeys(name for rule in rules for name in rule.grouping.column_names))
 
 
 def category_columns(rules: Sequence[Rule]) -> set[str]:
     """The columns whose values name groups, and that no rule reads as numbers."""
-    numeric = {
-        column_of(axis)
-        for rule in rules
-        for axis in rule.grouping.columns
-        if rule.grouping.continuous or isinstance(axis, Bins)
-    }
+    axes = [(axis, rule.grouping.continuous) for rule in rules for axis in rule.grouping.columns]
+    numeric = {column_of(axis) for axis, continuous in axes if continuous or isinstance(axis, Bins)}
     return set(columns_of(rules)) - numeric
 
 
 def need_labels(rules: Iterable[Rule]) -> bool:
+    """Whether any rule's rates depend on the true labels."""
     return any(reads_labels(rule.metric) or rule.grouping.needs_labels for rule in rules)
 
 
@@ -222,22 +272,22 @@ def need_unrevealing_features(rules: Iterable[Rule]) -> bool:
 
 def check_task(rules: Iterable[Rule], task: str, remedy: str) -> None:
     """Refuse rules on the outcomes of another task."""
-    for rule in rules:
-        if rule.metric.task != task:
-            raise ValueError(
-                f"{rule.metric.name} is {rule.metric.kind}, not one for {task}. {remedy}"
-            )
+    for metric in (rule.metric for rule in rules):
+        if metric.task != task:
+            raise ValueError(f"{metric.name} is {metric.kind}, not one for {task}. {remedy}")
+
+
+def checked_rows(count: int, total: int) -> Array:
+    """Which of `count` rows `check_features` reads, when they are part of `total` rows."""
+    return np.arange(0, count, 1 + total // CHECKED_ROWS)
 
 
 def check_features(
     rules: Sequence[Rule], features: Table, groups: Table | None, labels: Array
 ) -> None:
     """Refuse features that give away what some grouping assumes the model cannot read."""
-    rows = np.arange(0, len(labels), 1 + len(labels) // CHECKED_ROWS)
-    for grouping, known in {
-        rule.grouping: rule.fixed for rule in rules if rule.grouping.needs_unrevealing_features
-    }.items():
-        sensitive = required(
-            None if groups is None else Sensitive([groups.take(rows)], columns_of(rules))
-        )
-        grouping.check_features(known, features.take(rows), sensitive, labels[rows])
+    rows = checked_rows(len(labels), len(labels))
+    checked = {r.grouping: r.fixed for r in rules if r.grouping.needs_unrevealing_features}
+    for grouping, known in checked.items():
+        sensitive = None if groups is None else Sensitive([groups.take(rows)], columns_of(rules))
+        grouping.check_features(known, features.take(rows), required(sensitive), labels[rows])

@@ -1,1 +1,1 @@
-"""Rules bound to rows: sum, spread, violations and costs."""
+"""Rules bound to rows. Decisions give their violations, and their multipliers give each row's cost."""

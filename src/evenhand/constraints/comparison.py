@@ -54,21 +54,19 @@ class Comparison:
         self.rule, self.stratified = rule, stratified is not None
         self.groups = rule.fixed if stratified is None else stratified
         """The groups that have a rate."""
-        self.shape = (
-            (1, len(rule.fixed)) if stratified is None else tuple(map(len, stratified.levels))
-        )
+        strata = 1 if stratified is None else len(stratified.levels[0])
+        width = len(rule.fixed) if stratified is None else len(stratified.levels[1])
+        self.shape = strata, width
         """The number of strata, and of groups in each."""
         self.pairwise = rule.against == "each"
         self.ratio = rule.ratio if isinstance(rule, Parity) else None
         self.sides = np.array(_sides(rule))
         """Sides x (coef, reference_coef, offset)."""
-        self.reference = (
-            rule.fixed.find(rule.against) if isinstance(rule.against, tuple) else OVERALL
-        )
-        strata, width = self.shape
-        self.references = width * np.arange(strata) + self.reference % (
-            width + (not self.stratified)
-        )
+        against = rule.against
+        self.reference = rule.fixed.find(against) if isinstance(against, tuple) else OVERALL
+        """The position of the reference group within a stratum, or `OVERALL`."""
+        within = self.reference % (width if self.stratified else width + 1)
+        self.references = width * np.arange(strata) + within
         """The position of each stratum's reference among the rates."""
 
     def by_stratum(self, per_rate: Array) -> tuple[Array, Array]:
@@ -97,11 +95,11 @@ class Comparison:
             reason = NOTHING_TO_COMPARE
         elif np.isnan(violation[compared]).any():
             reason = "a ratio is 0/0"
-        return RuleStatus(
-            np.where(compared, violation, np.nan) if self.stratified else violation, reason
-        )
+        violation = np.where(compared, violation, np.nan) if self.stratified else violation
+        return RuleStatus(violation, reason)
 
     def _past(self, side: Array, rates: Array, reference: Array) -> Array:
+        """Strata x groups: the violation of one side, as a difference or as the shortfall of a ratio."""
         coef, reference_coef, offset = side
         if self.ratio is None:
             return coef * rates + (reference_coef * reference if reference_coef else 0) + offset

@@ -10,12 +10,11 @@ from evenhand.utils.checks import Array, nearest
 
 def shares(constraints: Constraints) -> Array:
     """Per constraint, its group's share of the rows in the metric's denominator."""
-    return np.concatenate(
-        [np.zeros(0), *(r.form.shares(r.rates.size).ravel() for r in constraints.rules)]
-    )
+    parts = (rule.form.shares(rule.rates.size).ravel() for rule in constraints.rules)
+    return np.concatenate([np.zeros(0), *parts])
 
 
-def blocks(constraints: Constraints) -> Array:
+def rule_sides(constraints: Constraints) -> Array:
     """Per constraint, a number for its rule and side."""
     sizes = [rule.form.shape[1] for rule in constraints.rules for _ in range(rule.form.shape[0])]
     return np.repeat(np.arange(len(sizes)), sizes)
@@ -23,13 +22,11 @@ def blocks(constraints: Constraints) -> Array:
 
 def default_features(constraints: Constraints) -> Array:
     """Constraints x features from 0 to 1, with a block of columns for each rule and side."""
-    described = [
-        (rule.form.features(rule.rates.size), rule.form.shape[0]) for rule in constraints.rules
-    ]
-    return block_diag(*(block for block, sides in described for _ in range(sides)))
+    described = [(r.form.features(r.rates.size), r.form.shape[0]) for r in constraints.rules]
+    return block_diag(*(features for features, sides in described for _ in range(sides)))
 
 
-def describe_constraints(constraints: Constraints) -> dict[str, list[str]]:
+def as_table(constraints: Constraints) -> dict[str, list[str]]:
     """The columns rule, group and side, with an entry per constraint, for users' own functions."""
     table: dict[str, list[str]] = {"rule": [], "group": [], "side": []}
     for rule in constraints.rules:
@@ -50,7 +47,6 @@ def column_codes(constraints: Constraints, column: str) -> Array:
         own = groups.codes[:, columns.index(column)] if column in columns else np.full(count, ANY)
         codes.append(np.tile(own, sides))
     if column not in known:
-        raise ValueError(
-            f"partition={column!r} is no column of the rules. {nearest(column, sorted(known))}"
-        )
+        hint = nearest(column, sorted(known))
+        raise ValueError(f"partition={column!r} is no column of the rules. {hint}")
     return np.concatenate(codes)

@@ -10,7 +10,7 @@ from evenhand.rules import Bound
 from evenhand.utils.checks import Array
 
 MAX_SLACK_SHARE = 0.9
-"""The share of the room inside a bound that a margin may take."""
+"""The share of a bound's slack that a margin may take."""
 
 
 class Form(ABC):
@@ -37,11 +37,11 @@ class Form(ABC):
 
     @abstractmethod
     def combined(self, squares: Array) -> Array:
-        """For each constraint, a sum of squares (such as a variance) from those of the rates."""
+        """For each constraint, a sum of squares such as its variance, from those of the rates."""
 
     @abstractmethod
     def slack(self, values: Array) -> Array | float:
-        """The largest margin that each bound leaves room for."""
+        """The largest margin that each bound allows: beyond it, no rates could keep the constraints."""
 
     @abstractmethod
     def project(self, wanted: Array, gain: Array) -> Array:
@@ -49,7 +49,7 @@ class Form(ABC):
 
     @abstractmethod
     def shadow_price(self, multipliers: Array, values: Array) -> float:
-        """The multipliers times how far their constraints move when the rule's bound does."""
+        """The loss that a unit of the rule's bound costs: multipliers . |d h / d bound|."""
 
     @abstractmethod
     def shares(self, size: Array) -> Array:
@@ -72,11 +72,11 @@ class Form(ABC):
         return np.sqrt(self.combined(variance))
 
     def margins(self, values: Array, wanted: Array | float) -> Array:
-        """The wanted margins, cut down to what the bound leaves room for."""
+        """The wanted margins, capped by the slack."""
         return np.minimum(wanted, MAX_SLACK_SHARE * np.fmax(self.slack(values), 0))
 
     def netted(self, multipliers: Array) -> Array:
-        """The multipliers, less what those of two opposite constraints cancel in each other."""
+        """The multipliers, less the part in which those of two opposite constraints cancel."""
         cancel = len(multipliers) == 2 and self.comparison.ratio is None
         return multipliers - multipliers.min(axis=0) if cancel else multipliers
 

@@ -14,18 +14,19 @@ MAX_FLAGS = 64
 
 
 class GroupForm(Form):
-    """Constraints are sides x groups, with the groups stratum by stratum.
+    """Constraints of shape sides x groups, with the groups stratum by stratum.
 
-    The m^2 pairs of a pairwise rule become 2m constraints against a free centre c in each stratum.
-    A gap holds when all rates are within gap / 2 of some c, and a ratio when ratio * c <= rate <= c.
+        h[side, g] = coef[side] * rate[g] + reference_coef[side] * reference + offset[side]
+
+    The m^2 pairs of a pairwise rule become 2m constraints whose reference is a free centre c, one in
+    each stratum. A gap holds when all rates are within gap / 2 of some c, and a ratio holds when
+    ratio * c <= rate <= c. Arrays are sides x strata x groups while they are computed.
     """
 
     def __init__(self, comparison: Comparison) -> None:
         super().__init__(comparison)
-        self.shape, self.has_centre = (
-            (len(comparison.sides), len(comparison.groups)),
-            comparison.pairwise,
-        )
+        self.shape = len(comparison.sides), len(comparison.groups)
+        self.has_centre = comparison.pairwise
         # Each is sides x 1 x 1, to broadcast over sides x strata x groups.
         self._coef, self._reference_coef, self._offset = comparison.sides.T[:, :, None, None].copy()
         if self.has_centre:
@@ -50,9 +51,8 @@ class GroupForm(Form):
         multipliers = self._cube(multipliers)
         coefficients = np.append((self._coef * multipliers).sum(axis=0), 0.0)
         if not self.has_centre:
-            coefficients[self.comparison.references] += (
-                self._reference_coef.ravel() @ multipliers.sum(axis=2)
-            )
+            of_references = self._reference_coef.ravel() @ multipliers.sum(axis=2)
+            coefficients[self.comparison.references] += of_references
         return coefficients
 
     def linear_form(self) -> tuple[Any, Array]:
@@ -76,16 +76,16 @@ class GroupForm(Form):
         if not self.has_centre:
             of_reference = self._reference_coef**2 * reference
             total = total + of_reference
-            if (
-                self.comparison.reference == OVERALL
-            ):  # a group is part of everyone, and moves with them
-                total = np.maximum(
-                    total + 2 * self._coef * self._reference_coef * reference, of_reference
-                )
+            if self.comparison.reference == OVERALL:  # a group is correlated with all rows
+                covariance = 2 * self._coef * self._reference_coef * reference
+                total = np.maximum(total + covariance, of_reference)
         return total.reshape(self.shape)
 
     def standard_errors(self, variance: Array) -> Array:
-        """Against a centre, each group's part of the standard error of its best-measured pair."""
+        """Against a centre, v / sqrt(v + u): a group's part of the standard error of a difference.
+
+        Here v is the group's variance, and u is the smallest variance of another group in its stratum.
+        """
         if not self.has_centre:
             return super().standard_errors(variance)
         combined, own = self.combined(variance), self.comparison.by_stratum(variance)[0]
@@ -101,7 +101,7 @@ class GroupForm(Form):
         return np.repeat((1 - ratio) * reference, rates.shape[1])
 
     def project(self, wanted: Array, gain: Array) -> Array:
-        """Multipliers are not negative and, since a centre is free, those above and below it balance."""
+        """Multipliers are not negative. Those above and below a free centre must also balance."""
         if not self.has_centre:
             return np.maximum(wanted, 0)
         strata = zip(*(self._cube(part).swapaxes(0, 1) for part in (wanted, gain)), strict=True)
@@ -110,10 +110,8 @@ class GroupForm(Form):
     def shadow_price(self, multipliers: Array, values: Array) -> float:
         if self.comparison.ratio is None:
             return float(multipliers.sum() / (2 if self.has_centre else 1))
-        multipliers, (rates, reference) = (
-            self._cube(multipliers),
-            self.comparison.by_stratum(values),
-        )
+        rates, reference = self.comparison.by_stratum(values)
+        multipliers = self._cube(multipliers)
         if self.has_centre:
             return float(multipliers[1].sum(axis=1) @ rates.max(axis=1))
         return float((multipliers * np.where(self._coef > 0, rates, reference)).sum())
@@ -127,8 +125,11 @@ class GroupForm(Form):
         return np.broadcast_to(size[:-1] / max(size[-1], 1e-12), self.shape)
 
     def features(self, size: Array) -> Array:
-        """A constant, the root of the group's share, and for each sensitive column the rank of the cut
-        point or a flag for each value. Past `MAX_FLAGS` values, the bits of the value's position."""
+        """A constant, the square root of the group's share, and some features of each sensitive column.
+
+        Those are the rank of the cut point, or a flag for each value or, past `MAX_FLAGS` values, the
+        bits of the value's position.
+        """
         groups = self.comparison.groups
         columns = [np.ones((len(groups), 1)), np.sqrt(self.shares(size)[0])[:, None]]
         for codes, levels in zip(groups.codes.T[:, :, None], groups.levels, strict=True):

@@ -13,7 +13,9 @@ MAX_CONSTRAINTS = 20_000_000
 
 
 class PairForm(Form):
-    """Constraints are pairs x strata, a pair being one side of one group against one other rate.
+    """Constraints of shape pairs x strata. A pair is one side of one group against one other rate.
+
+        h[pair, s] = coef[pair] * rate[s, first] + reference_coef[pair] * rate[s, second] + offset[pair]
 
     Multiplier models thus tell strata apart by their features, as they otherwise tell groups apart.
     """
@@ -80,6 +82,5 @@ class PairForm(Form):
     def names(self) -> tuple[list[str], list[str]]:
         strata, groups = self.comparison.groups.levels
         pairs = zip(self._first, self._coef[:, 0], self._second, strict=True)
-        return [
-            f"{groups[a]} {'above' if c > 0 else 'below'} {groups[b]}" for a, c, b in pairs
-        ], list(strata)
+        sides = [f"{groups[a]} {'above' if c > 0 else 'below'} {groups[b]}" for a, c, b in pairs]
+        return sides, list(strata)

@@ -24,7 +24,7 @@ MAX_CELLS = 64
 MAX_CLASSES = 50_000_000
 MAX_QUERY_MULTIPLIER = 2.0
 """The most that one query's multiplier may add to the weight of its pairs, in multiples of that
-weight. Some queries cannot be mended, and must not take the model over."""
+weight. Some queries can never keep the rule, and their multipliers must not dominate the loss."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Documents:
 
 @dataclass(frozen=True)
 class Ranking:
-    """Some queries under the rules."""
+    """Some queries' documents, their pairs, and the constraints on those pairs."""
 
     documents: Documents
     pairs: Pairs
@@ -51,8 +51,9 @@ class Ranking:
 class QueryRules:
     """Rules with their groups found in all the documents. `on` binds them to some of the queries.
 
-    Groups are sized on the documents that the mask `validation` marks, and prices are scaled for those
-    that `steering` marks. `describe` gives each query's features.
+    Groups are sized on the documents that the mask `validation` marks. Multipliers are scaled for
+    the queries whose violations update them, which the mask `constrained` marks. `query_features`
+    returns queries x features for a multiplier model.
     """
 
     def __init__(
@@ -63,66 +64,53 @@ class QueryRules:
         weights: Array,
         sensitive: Sensitive | None,
         validation: Array | bool = True,
-        steering: Array | slice = slice(None),
-        describe: Callable[[], Array] = lambda: np.zeros((0, 0)),
+        constrained: Array | slice = slice(None),
+        query_features: Callable[[], Array] = lambda: np.zeros((0, 0)),
     ) -> None:
         self._documents, self._queries = Documents(query.codes, labels, weights), len(query.levels)
         counts = (weights > 0) & validation
-        found = [
-            rule.grouping.locate(rule.fixed, columns_for(rule, sensitive), counts) for rule in rules
-        ]
-        _check_size(max((len(fixed) for fixed, _ in found), default=0), "groups", self._queries)
+        found = [r.grouping.locate(r.fixed, columns_for(r, sensitive), counts) for r in rules]
+        sizes = [len(fixed) for fixed, _ in found]
+        _check_size(max(sizes, default=0), "groups", self._queries)
         members = [np.column_stack(list(groups.members())).astype(np.int8) for _, groups in found]
         self._cell, cells = joint_codes(np.hstack([np.zeros((len(labels), 0), np.int8), *members]))
-        _check_size(len(cells), "combinations of groups", self._queries)
         self._cells = len(cells)
-        self._members = np.split(
-            cells.T.astype(bool), np.cumsum([len(fixed) for fixed, _ in found])
-        )[:-1]
+        _check_size(self._cells, "combinations of groups", self._queries)
+        self._members = np.split(cells.T.astype(bool), np.cumsum(sizes))[:-1]
         self._forms: list[Form] = []
         names = [f"query {name}" for name in query.levels]
-        steered = len(np.unique(query.codes[steering]))
+        n_constrained = len(np.unique(query.codes[constrained]))
         for rule, (fixed, groups), inside in zip(rules, found, members, strict=True):
             strata = None
             if rule.per_query:
-                stratified, part = (
-                    groups_in_strata(names, fixed, rule.against == "overall"),
-                    inside.mean(axis=0),
-                )
-                share = np.append(part * (1 - part) if _crosses(rule) else part, 1) / steered
-                strata = Strata(
-                    stratified, describe, share[: len(stratified.levels[1])], MAX_QUERY_MULTIPLIER
-                )
+                stratified = groups_in_strata(names, fixed, rule.against == "overall")
+                part, width = inside.mean(axis=0), len(stratified.levels[1])
+                share = np.append(part * (1 - part) if _crosses(rule) else part, 1) / n_constrained
+                strata = Strata(stratified, query_features, share[:width], MAX_QUERY_MULTIPLIER)
             self._forms.append(form_of(rule, fixed, groups, strata))
 
     def on(self, rows: Array | None = None, batch: int = BATCH) -> Ranking:
+        """Bind the rules to the whole queries that these documents make up, by default to all."""
         rows = np.arange(len(self._cell)) if rows is None else rows
-        documents = self._documents.take(rows)
-        query, queries = documents.query, self._queries
-        pairs = Pairs(
-            query, documents.labels, documents.weights, self._cell[rows], self._cells, batch
-        )
+        documents, cell, queries = self._documents.take(rows), self._cell[rows], self._queries
+        query, labels, weight = documents.query, documents.labels, documents.weights
+        pairs = Pairs(query, labels, weight, cell, self._cells, batch)
         # A query weighs the mean of its documents' weights, however many pairs it has.
-        means = divide(
-            np.bincount(query, documents.weights, queries), np.bincount(query, None, queries)
-        )
-        weights = pairs.weight * (
-            means[pairs.query] / np.bincount(pairs.query, pairs.weight)[pairs.query]
-        )
+        means = divide(np.bincount(query, weight, queries), np.bincount(query, None, queries))
+        totals = np.bincount(pairs.query, pairs.weight)
+        weights = pairs.weight * (means[pairs.query] / totals[pairs.query])
         weights *= len(rows) / (weights.sum() or 1)
         row_weights = RowWeights(weights, np.array([weights, weights]))
         rules = []
         for form, members in zip(self._forms, self._members, strict=True):
             rule, count = form.comparison.rule, len(form.comparison.groups)
-            scope = PairScope(members, _crosses(rule), rule.per_query, count)
-            rules.append(
-                RuleConstraints(PairRates(rule.metric, scope, pairs, means, row_weights), form)
-            )
+            scope = PairScope(rule.metric, members, _crosses(rule), rule.per_query, count)
+            rules.append(RuleConstraints(PairRates(scope, pairs, means, row_weights), form))
         return Ranking(documents, pairs, Constraints(rules, row_weights))
 
 
 def _crosses(rule: Rule) -> bool:
-    """Without groups there is no other side, and all pairs count."""
+    """Whether only pairs across groups count. Without groups, all pairs do."""
     assert isinstance(rule.metric, PairMetric)
     return rule.metric.cross and rule.grouping.declared is not None
 

@@ -1,7 +1,8 @@
-"""All the rules of a problem on one sample of rows: everything that solvers know about them."""
+"""All the rules of a problem on one set of rows: everything that solvers know about them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -35,7 +36,11 @@ class RuleConstraints:
 
 
 class Constraints:
-    """Constraints h_j <= 0 on the decisions of some rows, as one vector over all rules."""
+    """Constraints h_j <= 0 on the decisions of some rows, as one vector over all rules.
+
+    Decisions give `violations` h, and multipliers give each row's `costs`, which are the gradient of
+    multipliers . h in the decisions. A `point` has the `Linearization` of each rule's rates.
+    """
 
     def __init__(self, rules: Sequence[RuleConstraints], row_weights: RowWeights) -> None:
         self.rules, self.row_weights, self.rows = rules, row_weights, len(row_weights.weights)
@@ -70,58 +75,55 @@ class Constraints:
         flat = [part.ravel() for part in parts] or [np.zeros(0)]
         return flat[0] if len(flat) == 1 else np.concatenate(flat)
 
-    def _with(self, at: Linearizations) -> Iterator[tuple[Rates, Form, Linearization]]:
-        for rule, reading in zip(self.rules, at, strict=True):
-            yield rule.rates, rule.form, reading
+    def _each(self, *per_rule: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
+        """Each rule's rates and form, followed by its entry in each of the sequences."""
+        for rule, *entries in zip(self.rules, *per_rule, strict=True):
+            yield rule.rates, rule.form, *entries
 
     def linearize(self, decisions: Array) -> Linearizations:
         return [rule.rates.linearize(decisions) for rule in self.rules]
 
-    def violations(self, at: Linearizations, margins: Array | None = None) -> Array:
-        """One number per constraint, <= 0 when kept. An undefined one is 0: it steers nothing.
+    def violations(self, point: Linearizations, margins: Array | None = None) -> Array:
+        """One number per constraint, <= 0 when it is kept.
 
-        With `margins`, each bound is drawn in by that much, where it leaves room.
+        An undefined constraint gives 0, which leaves its multiplier as it is. With `margins`, each
+        bound is tightened by that much, as far as its slack allows.
         """
-        wanted = [None] * len(at) if margins is None else self.split(margins)
+        wanted = [None] * len(point) if margins is None else self.split(margins)
         violations = self._join(
-            rule.violations(now.values, 0.0 if part is None else rule.margins(now.values, part))
-            for (_, rule, now), part in zip(self._with(at), wanted, strict=True)
+            form.violations(own.values, 0.0 if part is None else form.margins(own.values, part))
+            for _, form, own, part in self._each(point, wanted)
         )
         violations[np.isnan(violations)] = 0
         return violations
 
-    def capped(self, at: Linearizations, margins: Array) -> Array:
-        """The margins, cut down to what the bounds leave room for."""
-        parts = zip(self._with(at), self.split(margins), strict=True)
-        return self._join(rule.margins(now.values, part) for (_, rule, now), part in parts)
+    def capped(self, point: Linearizations, margins: Array) -> Array:
+        """The margins, capped by the slack of their bounds."""
+        parts = self._each(point, self.split(margins))
+        return self._join(form.margins(own.values, part) for _, form, own, part in parts)
 
-    def worst(self, at: Linearizations) -> float:
-        """The largest excess of any rule, as an audit measures it: <= 0 when all are met."""
-        return max(
-            (rule.comparison.status(now).worst for _, rule, now in self._with(at)), default=0.0
-        )
+    def worst(self, point: Linearizations) -> float:
+        """The largest violation of any rule, as an audit measures it: <= 0 when all are met."""
+        statuses = (form.comparison.status(own) for _, form, own in self._each(point))
+        return max((status.worst for status in statuses), default=0.0)
 
-    def costs(self, multipliers: Array, at: Linearizations, proba: Array | None = None) -> Array:
+    def costs(self, multipliers: Array, point: Linearizations, proba: Array | None = None) -> Array:
         """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order."""
         terms = [
-            rates.costs(rule.rate_coefficients(part), now, proba)
-            for (rates, rule, now), part in zip(
-                self._with(at), self.split(multipliers), strict=True
-            )
+            rates.costs(form.rate_coefficients(part), own, proba)
+            for rates, form, own, part in self._each(point, self.split(multipliers))
             if part.any()
         ]
         return sum(terms[1:], terms[0]) if terms else np.zeros(self.rows)
 
-    def squared_slopes(self, per_row: Array, at: Linearizations) -> Array:
+    def squared_slopes(self, per_row: Array, point: Linearizations) -> Array:
         """Per constraint, the total of per_row_i * (d h / d decision_i) ** 2."""
-        return self._join(
-            rule.combined(rates.squared_slopes(per_row, now)) for rates, rule, now in self._with(at)
-        )
+        parts = self._each(point)
+        return self._join(form.combined(r.squared_slopes(per_row, own)) for r, form, own in parts)
 
     def standard_errors(self, decisions: Array) -> Array:
-        return self._join(
-            rule.form.standard_errors(rule.rates.variance(decisions)) for rule in self.rules
-        )
+        """Per constraint, the standard error of its violation on rows like these."""
+        return self._join(form.standard_errors(r.variance(decisions)) for r, form in self._each())
 
     def project(self, wanted: Array, gain: Array) -> Array:
         """The valid multipliers nearest to `wanted`."""
@@ -138,14 +140,14 @@ class Constraints:
         blocks = (rule.form.centre_coefficients() for rule in self.rules)
         return block_diag(np.zeros((0, 0)), *blocks)
 
-    def at_bounds(self, at: Linearizations) -> Linearizations:
-        """Readings that linearise moving denominators where the rules want the rates to be.
+    def at_bounds(self, point: Linearizations) -> Linearizations:
+        """The point, with moving denominators linearised where the rules want the rates to be.
 
         There the linear form is exact: precision >= b is tp - b (tp + fp) >= 0.
         """
         return [
-            now if rates.linear else rates.moved(now, rule.nearest_kept(now.values))
-            for rates, rule, now in self._with(at)
+            own if rates.linear else rates.moved(own, form.nearest_kept(own.values))
+            for rates, form, own in self._each(point)
         ]
 
 
@@ -160,10 +162,8 @@ def bind(
     present = row_weights.row_counts if validation is None else row_weights.row_counts * validation
     bound = []
     for rule in rules:
-        counts = present * eligible(rule.metric, labels)
-        rows = GroupedRows(
-            columns_for(rule, sensitive), labels, row_weights, counts, rule.against == "overall"
-        )
+        counts, overall = present * eligible(rule.metric, labels), rule.against == "overall"
+        rows = GroupedRows(columns_for(rule, sensitive), labels, row_weights, counts, overall)
         fixed, rates, strata = rule.grouping.bind(rule.metric, rule.fixed, rows)
         bound.append(RuleConstraints(rates, form_of(rule, fixed, rates.groups, strata)))
     return Constraints(bound, row_weights)

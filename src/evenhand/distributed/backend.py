@@ -1,10 +1,14 @@
-"""The client's part: it sees totals of the rows, fixes the groups, starts the run and audits it."""
+"""The client's part of a fit on Dask. It fixes the groups, starts the run and audits the result.
+
+The rows stay on the workers. The client sees only their totals and, for two checks, a sample.
+"""
 
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import dask
@@ -28,7 +32,7 @@ from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.tables import is_dask
 from evenhand.learners.xgboost import start_score
 from evenhand.results.audit import Audit
-from evenhand.rules import CHECKED_ROWS, check_features, need_positive, need_unrevealing_features
+from evenhand.rules import check_features, need_positive, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver
 from evenhand.tasks.base import Job
 from evenhand.tasks.binary import audit_decisions
@@ -44,7 +48,7 @@ LIKE_LIGHTGBM = {
 
 
 def partitions_of(arguments: Arguments, suffix: str = "") -> list[Any]:
-    """Delayed parts of X, y, sensitive_features and sample_weight, side by side."""
+    """For each partition, a delayed tuple of its X, y, sensitive_features and sample_weight."""
     X = arguments.X
     names = [name + suffix for name in ("X", "y", "sensitive_features", "sample_weight")]
     columns = []
@@ -80,10 +84,9 @@ class DaskBackend(Backend):
     def check(self, job: Job) -> None:
         if not isinstance(job.estimator, XGBClassifier) or job.solver.needs_all_rows:
             raise ValueError(
-                f"On Dask, only the Boosting solver trains, and only XGBoost; got "
-                f"{type(job.estimator).__name__} "
-                f"with {type(job.solver).__name__}. Choose xgboost, or leave the learner unset for an "
-                "XGBoost that is set up like LightGBM."
+                "On Dask, only the Boosting solver trains, and only XGBoost; got "
+                f"{type(job.estimator).__name__} with {type(job.solver).__name__}. Choose xgboost, or "
+                "leave the learner unset for an XGBoost that is set up like LightGBM."
             )
         for rule in job.rules:
             grouping = rule.grouping
@@ -98,98 +101,86 @@ class DaskBackend(Backend):
         client = current_client()
         # Two runs at once could each hold one worker's last thread while they wait for another's.
         with distributed.Lock("evenhand"):
-            dealt = self._deal(client)
-            group = WorkerGroup(client, list(dealt))
-            held = group.start(shards.load, *zip(*dealt.values(), strict=True))
-            yield _OnWorkers(
-                job, group, held, 0 if self._validation or not job.rules else job.holdout
-            )
+            assigned = self._assign(client)
+            group = WorkerGroup(client, list(assigned))
+            held = group.start(shards.load, *zip(*assigned.values(), strict=True))
+            yield _OnWorkers(job, group, held, splits=bool(job.rules) and not self._validation)
 
-    def _deal(self, client: Any) -> dict[str, tuple[list[Any], list[Any]]]:
-        """Each worker's training and validation partitions, by their sizes alone, so that fits repeat."""
+    def _assign(self, client: Any) -> dict[str, tuple[list[Any], list[Any]]]:
+        """Each worker's training and validation partitions.
+
+        The assignment depends only on the partitions' sizes, so that a fit can be repeated exactly.
+        """
         training, validation = self._training, self._validation
         parts = client.compute([*training, *validation])
         sizes = from_any_worker(client, client.map(shards.count_rows, parts))
         available = sorted(client.nthreads())
         rows: Counter[str] = Counter()
-        dealt: dict[str, tuple[list[Any], list[Any]]] = {}
-        for at, (part, size) in enumerate(zip(parts, sizes, strict=True)):
-            validates = at >= len(training)
-            options = list(dealt) if validates else available
+        assigned: dict[str, tuple[list[Any], list[Any]]] = {}
+        for index, (part, size) in enumerate(zip(parts, sizes, strict=True)):
+            validates = index >= len(training)
+            options = list(assigned) if validates else available
             if size and options:
                 worker = min(options, key=rows.__getitem__)
-                dealt.setdefault(worker, ([], []))[validates].append(part)
+                assigned.setdefault(worker, ([], []))[validates].append(part)
                 rows[worker] += size
-        if not dealt:
+        if not assigned:
             raise ValueError("X has no rows.")
-        return dealt
+        return assigned
 
 
 class _OnWorkers(LoadedData):
-    """`held` has each worker's shard, as a future."""
+    """Data that the workers hold. `held` has a future of each worker's shard.
 
-    def __init__(self, job: Job, group: WorkerGroup, held: list[Any], holdout: float) -> None:
+    With `splits`, the validation rows are held out of the training rows.
+    """
+
+    def __init__(self, job: Job, group: WorkerGroup, held: list[Any], splits: bool) -> None:
         self._job, self._group = job, group
-        classes, encoder, self._binner = self._survey(held)
-        options = {"aside": CERTIFICATION_SHARE if job.certifies else 0, "holdout": holdout}
+        classes, encoder = self._survey(held)
+        shares = CERTIFICATION_SHARE if job.certifies else 0, job.holdout if splits else 0
+        shared = {"binner": self._binner, "classes": classes, "shares": shares}
         seeds = range(job.seed, job.seed + len(held))
-        self._held = group.start(
-            shards.divide, held, seeds, binner=self._binner, classes=classes, **options
-        )
+        self._held = group.start(shards.assign_parts, held, seeds, **shared)
 
-        parts = group.run(shards.totals_of, self._held)
-        self._starts, totals = (
-            np.cumsum([0, *map(len, parts[:-1])]).tolist(),
-            AggregatedRows.stacked(parts),
-        )
-        labels, uses, row_weights = (
-            totals.key(-2).to_numpy() > 0,
-            totals.key(-1).to_numpy(),
-            totals.row_weights(),
-        )
-        rows = np.bincount(uses.astype(int), row_weights.row_counts, len(Part))
+        by_worker = group.run(attrgetter("totals"), self._held)
+        self._starts = np.cumsum([0, *map(len, by_worker[:-1])]).tolist()
+        totals = AggregatedRows.stacked(by_worker)
+        labels, parts = totals.key(-2).to_numpy() > 0, totals.key(-1).to_numpy()
+        row_weights = totals.row_weights()
+        rows = np.bincount(parts.astype(int), row_weights.row_counts, len(Part))
         self.held_out = bool(rows[Part.VALIDATION])
         self._validating = Part.VALIDATION if self.held_out else Part.TRAIN
         if not rows[Part.TRAIN] or (job.holdout and job.rules and not self.held_out):
-            raise ValueError(
-                f"{rows.sum():,.0f} rows leave none to train on or none to validate on."
-            )
-        self.sizes = {
-            Part.VALIDATION: rows[self._validating],
-            Part.CERTIFICATION: rows[Part.CERTIFICATION],
-        }
-        sensitive = totals.sensitive(self._binner)
-        self.constraints = bind(job.rules, labels, row_weights, sensitive, uses == self._validating)
-        start = start_score(job.estimator, labels, row_weights.weights * (uses == Part.TRAIN))
-        unit = totals.total("weights").sum() / totals.total("copies").sum()
-        estimator = clone(job.estimator).set_params(base_score=start)
-        self._plan = Plan(
-            estimator,
-            encoder,
-            self.constraints,
-            labels,
-            uses,
-            self._validating,
-            unit,
-            0.0,
-            job.seed,
-        )
+            count = rows.sum()
+            raise ValueError(f"{count:,.0f} rows leave none to train on or none to validate on.")
+        self.sizes = {part: rows[self._rows_of(part)] for part in Part if part != Part.TRAIN}
 
-    def _survey(self, held: list[Any]) -> tuple[Classes, Encoder, Binner]:
-        """What all shards must agree on: the classes, the categories and the cut points."""
+        sensitive, validation = totals.sensitive(self._binner), parts == self._validating
+        self.constraints = bind(job.rules, labels, row_weights, sensitive, validation)
+        start = start_score(job.estimator, labels, row_weights.weights * (parts == Part.TRAIN))
+        estimator = clone(job.estimator).set_params(base_score=start)
+        unit = totals.total("weights").sum() / totals.total("copies").sum()
+        shared_rows = self.constraints, labels, parts, self.held_out
+        self._plan = Plan(estimator, encoder, *shared_rows, unit, job.seed)
+
+    def _rows_of(self, part: Part) -> Part:
+        """The part itself, but the training rows for validation if nothing is held out."""
+        return self._validating if part == Part.VALIDATION else part
+
+    def _survey(self, held: list[Any]) -> tuple[Classes, Encoder]:
+        """Settle what all shards must agree on: the classes, the categories and the cut points."""
         rules, group = self._job.rules, self._group
         sampled = quantile_columns(rules)
         found = group.run(shards.survey, held, rules=rules, quantile_columns=sampled)
         names, rows = found[0].names, sum(one.rows for one in found)
         seen = np.concatenate([one.classes for one in found])
         classes = find_classes(seen, "y", self._job.pos_label, need_positive(rules))
-        if need_unrevealing_features(
-            rules
-        ):  # on rows of all shards: in one, the group may be constant
-            sample = shards.joined(group.run(shards.some_rows, held, step=1 + rows // CHECKED_ROWS))
-            check_features(
-                rules, sample.features, sample.sensitive, classes.encode(sample.labels, "y")
-            )
+        if need_unrevealing_features(rules):
+            # The check needs rows of all shards, because the group may be constant within one.
+            sample = shards.joined(group.run(shards.sample_rows, held, total=rows))
+            labels = classes.encode(sample.labels, "y")
+            check_features(rules, sample.features, sample.sensitive, labels)
         text = [name for name in names if any(name in one.text for one in found)]
         counted = group.run(shards.count_categories, held, names=text)
         known = {}
@@ -202,11 +193,8 @@ class _OnWorkers(LoadedData):
         samples = {name: subsample(one.samples[name] for one in found) for name in sampled}
         digest = hashlib.sha256("".join(sorted(one.fingerprint for one in found)).encode())
         self.record = DataRecord(names, len(names), classes, rows, digest.hexdigest(), None)
-        return (
-            classes,
-            Encoder(names, list(map(known.get, names)), named=True),
-            Binner(rules, samples),
-        )
+        self._binner = Binner(rules, samples)
+        return classes, Encoder(names, list(map(known.get, names)), named=True)
 
     def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
         return self._boost(replace(self._plan, margin=margin), solver)
@@ -224,12 +212,10 @@ class _OnWorkers(LoadedData):
         return self._group.run(boost, *each, plan=plan, solver=solver, tracker=tracker)[0]
 
     def audit(self, solution: Solution, part: Part, role: Role, confidence: float = 0.95) -> Audit:
-        part = self._validating if part == Part.VALIDATION else part
-        shared = {"binner": self._binner, "predictor": solution.predictor, "role": part}
-        totals = AggregatedRows.stacked(
-            self._group.run(shards.decided, self._held, **shared)
-        ).merged()
-        labels, decisions = (totals.key(at).to_numpy() > 0 for at in (-2, -1))
+        shared = {"binner": self._binner, "predictor": solution.predictor}
+        by_worker = self._group.run(shards.decide, self._held, part=self._rows_of(part), **shared)
+        totals = AggregatedRows.stacked(by_worker).merged()
+        labels, decisions = totals.key(-2).to_numpy() > 0, totals.key(-1).to_numpy() > 0
         rules = [rule.rule for rule in self.constraints.rules]
         constraints = bind(rules, labels, totals.row_weights(), totals.sensitive(self._binner))
         return audit_decisions(constraints, labels, decisions, confidence, role)

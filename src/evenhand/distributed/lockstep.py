@@ -1,7 +1,7 @@
 """One boosting run over all workers.
 
-Each runs the same `Boosting` solver on the same condensed rows, and so finds the same multipliers.
-XGBoost's collective adds up their histograms, and their decisions by condensed row.
+Every worker runs the same `Boosting` solver on the same aggregated rows, and so finds the same
+multipliers. XGBoost's collective sums the workers' histograms, and their decisions by aggregated row.
 """
 
 from contextlib import suppress
@@ -31,83 +31,87 @@ TIMEOUT = 600
 
 
 def start_tracker(workers: int, host: str) -> dict[str, Any]:
-    """Where the workers find one another. It ends when they are done."""
+    """Start the XGBoost tracker through which the workers find one another, and return its address.
+
+    The tracker ends when the workers are done.
+    """
     tracker = RabitTracker(workers, host, timeout=TIMEOUT)
     tracker.start()
 
-    def outlast() -> None:
+    def wait_for_workers() -> None:
         with suppress(XGBoostError):  # the workers report the failure
             tracker.wait_for()
 
     arguments = tracker.worker_args()
-    Thread(target=outlast, daemon=True).start()
+    Thread(target=wait_for_workers, daemon=True).start()
     return {**arguments, "dmlc_timeout": TIMEOUT}
 
 
 class ShardRows(RowMap):
-    """The learner's rows are this worker's, and the constraints' rows are totals of all workers'.
+    """Maps this worker's rows, on which the learner trains, to the aggregated rows of all workers.
 
-    `place` has the constraints' row of each of this worker's rows, whose weights are `own`.
+    `position` has the aggregated row of each local row, and `weights` has the local row's weight.
     """
 
-    def __init__(self, labels: Array, place: Array, own: Array) -> None:
-        self.labels, self._place, self._own = labels, place, own
-        self.weights = self.total(own)
+    def __init__(self, labels: Array, position: Array, weights: Array) -> None:
+        self.labels, self._position, self._local_weights = labels, position, weights
+        self.weights = self.total(weights)
         self.occupied = self.weights > 0
 
     def allreduce(self, totals: Array) -> Array:
         return np.asarray(collective.allreduce(totals.astype(np.float64), collective.Op.SUM))
 
     def total(self, per_row: Array) -> Array:
-        return self.allreduce(np.bincount(self._place, per_row, len(self.labels)))
+        return self.allreduce(np.bincount(self._position, per_row, len(self.labels)))
 
     def mean(self, per_row: Array) -> Array:
-        return divide(self.total(self._own * per_row), self.weights)
+        return divide(self.total(self._local_weights * per_row), self.weights)
 
     def distribute(self, amounts: Array) -> Array:
-        return divide(amounts, self.weights)[self._place] * self._own
+        return divide(amounts, self.weights)[self._position] * self._local_weights
 
     def density(self, scores: Array) -> ThresholdDensity:
         width = bandwidth(self.std(scores))
-        near = self.total(self._own * (np.abs(scores) < width)) / width
+        near = self.total(self._local_weights * (np.abs(scores) < width)) / width
         return ThresholdDensity(near.sum() / self.weights.sum(), lambda: divide(near, self.weights))
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`constraints`, `labels` and `roles` are of all workers' condensed rows, end to end."""
+    """What every worker needs for a run.
+
+    `constraints`, `labels` and `parts` cover the aggregated rows of all workers, end to end.
+    `unit` is the mean of the user's sample weights.
+    """
 
     estimator: Any
     encoder: Encoder
     constraints: Constraints
     labels: Array
-    roles: Array
-    judging: int
+    parts: Array
+    held_out: bool
     unit: float
-    margin: float
     seed: int
+    margin: float = 0.0
 
-    def sample(self, shard: Shard, start: int, role: int) -> BinaryData:
-        assert shard.place is not None
-        given, rows = shard.given, np.flatnonzero(shard.role == role)
-        shared = np.flatnonzero(self.roles == role)
-        features, weights = given.features.take(rows), given.weights[rows] / self.unit
-        row_map = ShardRows(
-            self.labels[shared], np.searchsorted(shared, start + shard.place[rows]), weights
-        )
+    def data(self, shard: Shard, start: int, part: Part) -> BinaryData:
+        """One part of a shard whose aggregated rows begin at `start` among those of all workers."""
+        assert shard.position is not None
+        rows, shared = np.flatnonzero(shard.part == part), np.flatnonzero(self.parts == part)
+        features, weights = shard.data.features.take(rows), shard.data.weights[rows] / self.unit
+        position = np.searchsorted(shared, start + shard.position[rows])
+        row_map = ShardRows(self.labels[shared], position, weights)
         bound = self.constraints.take(shared), row_map, None, features
-        return BinaryData(features, given.labels[rows], weights, *bound, encoder=self.encoder)
+        return BinaryData(features, shard.data.labels[rows], weights, *bound, encoder=self.encoder)
 
 
 def boost(
     shard: Shard, start: int, threads: int, plan: Plan, solver: Solver, tracker: dict[str, Any]
 ) -> Solution | None:
-    """The first worker returns the solution."""
+    """Take part in the run. Only the first worker returns the solution."""
     estimator = clone(plan.estimator).set_params(n_jobs=plan.estimator.n_jobs or threads)
     with collective.CommunicatorContext(**tracker):
-        train = plan.sample(shard, start, Part.TRAIN)
-        validation = (
-            train if plan.judging == Part.TRAIN else plan.sample(shard, start, plan.judging)
-        )
+        train = plan.data(shard, start, Part.TRAIN)
+        validation = plan.data(shard, start, Part.VALIDATION) if plan.held_out else train
         solution = solver.solve(Problem(estimator, train, validation, plan.margin, plan.seed))
     return None if start else replace(solution, validation_scores=None)

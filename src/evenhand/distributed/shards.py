@@ -1,4 +1,4 @@
-"""What a worker does with its rows. Totals leave it, and for two checks a sample."""
+"""The tasks that a worker runs on its own rows. Only totals and small samples leave it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,35 +16,38 @@ from evenhand.inputs.labels import Classes, distinct, unscaled_weights
 from evenhand.inputs.sensitive import required
 from evenhand.inputs.tables import Table
 from evenhand.models.predictor import Predictor
-from evenhand.rules import Rule, columns_of
+from evenhand.rules import Rule, checked_rows, columns_of
 from evenhand.tasks.splitting import hold_out
 from evenhand.utils.checks import Array
 
-RawPart = tuple[Any, Any, Any, Any]
+RawPartition = tuple[Any, Any, Any, Any]
 """One partition's X, y, sensitive_features and sample_weight."""
 
 
 @dataclass(frozen=True)
 class Shard:
-    """The weights of `given` are as the user gave them. `place` is each row's position in `totals`."""
+    """One worker's rows, with their weights as the user gave them and the `Part` that each is in.
 
-    given: Dataset
-    role: Array
+    `position` is each row's position among the aggregated rows `totals`.
+    """
+
+    data: Dataset
+    part: Array
     totals: AggregatedRows | None = None
-    place: Array | None = None
+    position: Array | None = None
 
 
-def count_rows(part: RawPart) -> int:
+def count_rows(part: RawPartition) -> int:
     return len(part[0])
 
 
-def load(training: list[RawPart], validation: list[RawPart]) -> Shard:
+def load(training: list[RawPartition], validation: list[RawPartition]) -> Shard:
+    """Check this worker's partitions and join them."""
     read = partial(Dataset.read, weigher=unscaled_weights)
-    parts = [read(Arguments(*part)) for part in training] + [
-        read(Arguments(*part), "_val") for part in validation
-    ]
-    roles = [Part.TRAIN] * len(training) + [Part.VALIDATION] * len(validation)
-    return Shard(joined(parts), np.repeat(roles, [len(part.labels) for part in parts]))
+    datasets = [read(Arguments(*partition)) for partition in training]
+    datasets += [read(Arguments(*partition), "_val") for partition in validation]
+    parts = [Part.TRAIN] * len(training) + [Part.VALIDATION] * len(validation)
+    return Shard(joined(datasets), np.repeat(parts, [len(data.labels) for data in datasets]))
 
 
 def joined(parts: list[Dataset]) -> Dataset:
@@ -57,25 +60,22 @@ def joined(parts: list[Dataset]) -> Dataset:
     )
 
 
-def some_rows(shard: Shard, step: int) -> Dataset:
-    given, rows = shard.given, np.arange(0, len(shard.role), step)
-    sensitive = given.sensitive and given.sensitive.take(rows)
-    return joined(
-        [Dataset(given.features.take(rows), given.labels[rows], given.weights[rows], sensitive)]
-    )
+def sample_rows(shard: Shard, total: int) -> Dataset:
+    """This shard's part of the rows that `check_features` reads, out of `total` in all shards."""
+    data, rows = shard.data, checked_rows(len(shard.part), total)
+    features, sensitive = data.features.take(rows), data.sensitive and data.sensitive.take(rows)
+    return joined([Dataset(features, data.labels[rows], data.weights[rows], sensitive)])
 
 
 def _stacked(tables: list[Table], read: Callable[[Table, str], Column]) -> Table:
-    first = tables[0]
-    columns = {
-        name: arrow_of(stack([read(table, name) for table in tables])) for name in first.headings()
-    }
+    first, names = tables[0], tables[0].headings()
+    columns = {name: arrow_of(stack([read(table, name) for table in tables])) for name in names}
     return Table(pa.table(columns) if first.names else np.asarray(columns["0"]), first.argument)
 
 
 @dataclass(frozen=True)
 class Survey:
-    """`text` names the features that are no numbers here."""
+    """What the client needs to know of one shard. `text` names its features that are not numbers."""
 
     names: list[str]
     text: set[str]
@@ -86,49 +86,47 @@ class Survey:
 
 
 def survey(shard: Shard, rules: Sequence[Rule], quantile_columns: list[str]) -> Survey:
-    given = shard.given
-    names = given.features.headings()
-    text = {name for name in names if not isinstance(given.features.typed(name), Numbers)}
-    sensitive = sensitive_of([given], columns_of(rules))
+    data = shard.data
+    names = data.features.headings()
+    text = {name for name in names if not isinstance(data.features.typed(name), Numbers)}
+    sensitive = sensitive_of([data], columns_of(rules))
     samples = {name: subsample([required(sensitive).numbers(name)]) for name in quantile_columns}
-    return Survey(
-        names, text, distinct(given.labels, "y"), samples, len(given.labels), fingerprint([given])
-    )
+    classes = distinct(data.labels, "y")
+    return Survey(names, text, classes, samples, len(data.labels), fingerprint([data]))
 
 
 def count_categories(shard: Shard, names: list[str]) -> list[dict[str, int]]:
-    training = shard.given.features.take(np.flatnonzero(shard.role == Part.TRAIN))
+    """For each of these text features, how many training rows have each value."""
+    training = shard.data.features.take(np.flatnonzero(shard.part == Part.TRAIN))
     columns = (training.column(name).as_text() for name in names)
     return [dict(zip(text.levels, text.counts().tolist(), strict=True)) for text in columns]
 
 
 def _unmerged(shard: Shard, binner: Binner, *keys: Array) -> AggregatedRows:
-    given = shard.given
-    columns = [*binner.of(given.sensitive), *(Numbers(1.0 * key) for key in keys)]
-    return AggregatedRows.of(columns, given.weights, np.arange(len(given.weights)))
+    data = shard.data
+    columns = [*binner.of(data.sensitive), *(Numbers(1.0 * key) for key in keys)]
+    return AggregatedRows.of(columns, data.weights, np.arange(len(data.weights)))
 
 
-def divide(
-    shard: Shard, seed: int, binner: Binner, classes: Classes, aside: float, holdout: float
+def assign_parts(
+    shard: Shard, seed: int, binner: Binner, classes: Classes, shares: tuple[float, float]
 ) -> Shard:
-    """Give each row its role. The keys of the totals end with the label and the role."""
-    labels, role = classes.encode(shard.given.labels, "y"), shard.role.copy()
-    role[(role == Part.TRAIN) & (np.random.default_rng([seed, 1]).random(len(role)) < aside)] = (
-        Part.CERTIFICATION
-    )
-    free = np.flatnonzero(role == Part.TRAIN)
-    strata = _unmerged(shard, binner, labels).with_places()[1]
-    role[free[hold_out(strata[free], None, holdout, seed)]] = Part.VALIDATION
-    totals, place = _unmerged(shard, binner, labels, role).with_places()
-    return Shard(replace(shard.given, labels=labels), role, totals, place)
+    """Move the `shares` of the training rows to the certification and the validation part.
+
+    The keys of the resulting totals end with the label and the part.
+    """
+    labels, part = classes.encode(shard.data.labels, "y"), shard.part.copy()
+    certifying = np.random.default_rng([seed, 1]).random(len(part)) < shares[0]
+    part[(part == Part.TRAIN) & certifying] = Part.CERTIFICATION
+    train = np.flatnonzero(part == Part.TRAIN)
+    strata = _unmerged(shard, binner, labels).merged_with_positions()[1]
+    part[train[hold_out(strata[train], None, shares[1], seed)]] = Part.VALIDATION
+    totals, position = _unmerged(shard, binner, labels, part).merged_with_positions()
+    return Shard(replace(shard.data, labels=labels), part, totals, position)
 
 
-def totals_of(shard: Shard) -> AggregatedRows | None:
-    return shard.totals
-
-
-def decided(shard: Shard, binner: Binner, predictor: Predictor, role: int) -> AggregatedRows:
-    """Totals of the rows in one role, whose keys end with the label and the finished model's decision."""
-    rows, decisions = np.flatnonzero(shard.role == role), np.zeros(len(shard.role))
-    decisions[rows] = predictor.scores(shard.given.features.take(rows), None) > 0
-    return _unmerged(shard, binner, shard.given.labels, decisions).take(rows).merged()
+def decide(shard: Shard, binner: Binner, predictor: Predictor, part: Part) -> AggregatedRows:
+    """The totals of one part's rows. Their keys end with the label and the model's decision."""
+    rows, decisions = np.flatnonzero(shard.part == part), np.zeros(len(shard.part))
+    decisions[rows] = predictor.scores(shard.data.features.take(rows), None) > 0
+    return _unmerged(shard, binner, shard.data.labels, decisions).take(rows).merged()

@@ -7,9 +7,9 @@ from typing import Any
 
 import distributed
 
-PATIENCE = 30.0
-"""Seconds to wait for a cluster that has no worker."""
-GRACE = 2.0
+MAX_SECONDS_WITHOUT_WORKERS = 30.0
+
+GRACE_SECONDS = 2.0
 """Seconds that a failure waits for the scheduler to tell what caused it."""
 
 
@@ -26,7 +26,7 @@ def current_client() -> Any:
 def from_any_worker(client: Any, futures: list[Any]) -> list[Any]:
     """The results of tasks that Dask can run again elsewhere, so long as there is a worker."""
     seen = time.monotonic()
-    while time.monotonic() - seen < PATIENCE:
+    while time.monotonic() - seen < MAX_SECONDS_WITHOUT_WORKERS:
         with suppress(TimeoutError):
             distributed.wait(futures, 1)
             try:
@@ -40,13 +40,19 @@ def from_any_worker(client: Any, futures: list[Any]) -> list[Any]:
 
 
 class WorkerGroup:
-    """Workers that each hold a shard. Dask would wait for ever for a task that is tied to a dead one."""
+    """Workers that each hold a shard.
+
+    Dask would wait for ever for a task that is tied to a dead worker, so every wait checks on them.
+    """
 
     def __init__(self, client: Any, workers: Sequence[str]) -> None:
         self.client, self.workers = client, workers
 
     def start(self, task: Callable[..., Any], *each: Sequence[Any], **shared: Any) -> list[Any]:
-        """Run `task` on every worker to its end, and leave the results there."""
+        """Run `task` to its end on every worker, and return futures of the results.
+
+        Each sequence in `each` has an argument per worker, and all workers get those in `shared`.
+        """
         futures = [
             self.client.submit(task, *own, **shared, workers=[worker], pure=False)
             for worker, *own in zip(self.workers, *each, strict=True)
@@ -60,6 +66,7 @@ class WorkerGroup:
         return futures
 
     def run(self, task: Callable[..., Any], *each: Sequence[Any], **shared: Any) -> list[Any]:
+        """As `start`, but fetch the results."""
         results: list[Any] = []
         for future in self.start(task, *each, **shared):
             while True:
@@ -70,6 +77,7 @@ class WorkerGroup:
         return results
 
     def _watch(self, futures: list[Any]) -> None:
+        """Wait briefly for the tasks, and raise the first cause of any failure."""
         with suppress(TimeoutError, distributed.client.FuturesCancelledError):
             distributed.wait([f for f in futures if f.status != "finished"], 0.5, "FIRST_COMPLETED")
         self._check_workers()
@@ -77,11 +85,11 @@ class WorkerGroup:
             return
         # When one worker fails or dies, its peers fail on the closed socket. Report the cause.
         with suppress(TimeoutError, distributed.client.FuturesCancelledError):
-            distributed.wait(futures, GRACE)
+            distributed.wait(futures, GRACE_SECONDS)
         failed = [future for future in futures if future.status == "error"]
         causes = [future for future in failed if "/collective/" not in str(future.exception())]
         if not causes:
-            time.sleep(GRACE)
+            time.sleep(GRACE_SECONDS)
         self._check_workers()
         self.client.gather(causes or failed or futures)
 

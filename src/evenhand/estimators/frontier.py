@@ -24,7 +24,7 @@ from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.utils.checks import check_count
 from evenhand.utils.warnings import DataWarning
 
-STRICTEST = 1.8
+MAX_STRICTNESS = 1.8
 
 
 def frontier(
@@ -36,17 +36,51 @@ def frontier(
     n_jobs: int | None = None,
     **fit_params: Any,
 ) -> Frontier:
-    """Fit `model` at several strictnesses, all on one split of the rows.
+    """Fit a classifier under bounds of rising strictness, all on one split of the rows.
 
-    The bounds go from what the plain model reaches (0), through those declared (1), towards
-    perfect parity (2). `confidence` is not used: certify the point that you choose by fitting it again.
+    Strictness 0 is what the model without rules reaches, 1 is the declared bounds, and 2 would be
+    perfect parity.
+
+    Parameters
+    ----------
+    model : FairClassifier
+        The classifier with its rules. It is cloned, and its `confidence` is not used: certify the
+        point that you choose by fitting it again.
+    X : table or sparse matrix of shape (n_samples, n_features)
+        The features. A Dask DataFrame is refused.
+    y : array-like of shape (n_samples,)
+        The labels.
+    points : int, default=10
+        The number of models, at least 2. The first has no rules.
+    n_jobs : int, optional
+        The number of models to fit at a time, each in a process of its own.
+    **fit_params
+        The other arguments of `FairClassifier.fit`, such as `sensitive_features`.
+
+    Returns
+    -------
+    frontier : Frontier
+        The fitted models, with their accuracy and violations on the validation rows.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from lightgbm import LGBMClassifier
+    >>> import evenhand as eh
+    >>> random = np.random.default_rng(0)
+    >>> sex = random.integers(2, size=2000)
+    >>> X = random.normal(size=(2000, 2)) + sex[:, None]
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.1)
+    >>> model = eh.FairClassifier(LGBMClassifier(n_estimators=20), rules=[rule])
+    >>> found = eh.frontier(model, X, X[:, 0] > 0.5, points=2, sensitive_features=sex)
+    >>> [point.strictness for point in found.points]
+    [0.0, 1.0]
     """
     check_count("points", points, least=2)
     if is_dask(X):
         raise TypeError("The frontier trains on one machine. Call compute() on the Dask DataFrame.")
-    return search_frontier(
-        model, MemoryBackend(*Arguments.pair(X, y, **fit_params)), points, n_jobs
-    )
+    backend = MemoryBackend(*Arguments.pair(X, y, **fit_params))
+    return search_frontier(model, backend, points, n_jobs)
 
 
 def search_frontier(
@@ -56,7 +90,7 @@ def search_frontier(
     n_jobs: int | None,
     progress: Progress = no_progress,
 ) -> Frontier:
-    """All fits are on one backend, and so on one split. The frame says which points are unmet."""
+    """Fit the frontier on one backend, and so on one split. An unmet point gives no warning."""
     if not isinstance(model, FairClassifier):
         raise TypeError(f"The frontier is for a FairClassifier, not a {type(model).__name__}.")
     rules, seed = as_rules(model.rules), model.random_state
@@ -66,67 +100,57 @@ def search_frontier(
     base = clone(model).set_params(random_state=seed, confidence=None, baseline=False)
     first = clone(base).set_params(solver=Unconstrained())
     models = [first.set_fitted(fit_model(first, backend))]
-    plain = replace(first.result_.audit, role=Role.HELD_OUT)  # no rule has shaped that fit
-    levels = _levels(
-        points, binding=not plain.met, parity=any(not isinstance(r, Bound) for r in rules)
-    )
-    variants = [
-        clone(base).set_params(
-            rules=[_at(level, *pair) for pair in zip(rules, plain.evidence, strict=True)]
-        )
-        for level in levels[1:]
-    ]
+    plain = replace(first.result_.audit, role=Role.HELD_OUT)  # no rule was tuned on these rows
+    levels = _levels(points, not plain.met, any(isinstance(rule, Parity) for rule in rules))
+    pairs = list(zip(rules, plain.evidence, strict=True))
+    rule_sets = [[_with_strictness(level, *pair) for pair in pairs] for level in levels[1:]]
+    variants = [clone(base).set_params(rules=rule_set) for rule_set in rule_sets]
     parallel = n_jobs and effective_n_jobs(n_jobs) > 1
     with parallel_config(**({"backend": "loky", "inner_max_num_threads": 1} if parallel else {})):
-        fits = Parallel(n_jobs, return_as="generator")(
-            delayed(_refit)(v, backend) for v in variants
-        )
+        tasks = (delayed(_refit)(variant, backend) for variant in variants)
+        fits = Parallel(n_jobs, return_as="generator")(tasks)
         for variant, fitted in zip(variants, fits, strict=True):
-            models.append(
-                variant.set_fitted(replace(fitted, result=replace(fitted.result, plain=plain)))
-            )
+            result = replace(fitted.result, plain=plain)
+            models.append(variant.set_fitted(replace(fitted, result=result)))
             progress(len(models), points)
     return Frontier(rules, levels, models)
 
 
 def _refit(model: FairClassifier, backend: Backend) -> Fitted:
-    """The plain fit has warned about the data already."""
+    """Fit without the warnings about the data, which the fit without rules has already given."""
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         return fit_model(model, backend)
 
 
 def _levels(points: int, binding: bool, parity: bool) -> list[float]:
-    """Most points go where the bounds bind and differ."""
-    beyond = 0 if not parity else (points - 1) // 3 if binding else points - 2
-    return [
-        *np.linspace(0, 1, points - beyond).tolist(),
-        *np.linspace(1, STRICTEST, beyond + 1)[1:].tolist(),
-    ]
+    """The strictness of each point.
+
+    Most points lie below 1 if the declared bounds are `binding`, and above 1 if they are not.
+    Only a `parity` rule can be made stricter than it was declared.
+    """
+    stricter = 0 if not parity else (points - 1) // 3 if binding else points - 2
+    up_to_declared = np.linspace(0, 1, points - stricter).tolist()
+    return up_to_declared + np.linspace(1, MAX_STRICTNESS, stricter + 1)[1:].tolist()
 
 
-def _at(strictness: float, rule: Rule, plain: Evidence) -> Rule:
-    def between(
-        declared: float | None, observed: float, sign: int, perfect: float | None
-    ) -> float | None:
-        """`sign` is 1 where a larger bound is looser."""
-        if declared is None or strictness == 1:
+def _with_strictness(strictness: float, rule: Rule, plain: Evidence) -> Rule:
+    """The rule with its bounds moved. `plain` is the evidence of the model without rules."""
+
+    def moved(declared: float | None, observed: float, sign: int, perfect: float | None) -> Any:
+        """One bound at this strictness. `sign` is 1 where a larger bound is looser."""
+        if declared is None or strictness == 1 or (strictness > 1 and perfect is None):
             return declared
-        slack = float(np.nan_to_num(sign * (observed - declared)))
-        if strictness < 1:
-            return round(declared + sign * max(slack, 0) * (1 - strictness), 6)
-        start = declared + sign * min(slack, 0)
-        return (
-            declared if perfect is None else round(start + (perfect - start) * (strictness - 1), 6)
-        )
+        violation = float(np.nan_to_num(sign * (observed - declared)))
+        if strictness < 1 or perfect is None:
+            return round(declared + sign * max(violation, 0) * (1 - strictness), 6)
+        start = declared + sign * min(violation, 0)
+        return round(start + (perfect - start) * (strictness - 1), 6)
 
     if isinstance(rule, Bound):
         rates = plain.rates.values[:-1]
-        return rule.amended(
-            at_least=between(rule.at_least, np.fmin.reduce(rates), -1, None),
-            at_most=between(rule.at_most, np.fmax.reduce(rates), 1, None),
-        )
+        lower = moved(rule.at_least, np.fmin.reduce(rates), -1, None)
+        upper = moved(rule.at_most, np.fmax.reduce(rates), 1, None)
+        return rule.amended(at_least=lower, at_most=upper)
     assert isinstance(rule, Parity)
-    observed = plain.attained
-    return rule.amended(
-        gap=between(rule.gap, observed, 1, 0.0), ratio=between(rule.ratio, observed, -1, 1.0)
-    )
+    gap, ratio = moved(rule.gap, plain.attained, 1, 0.0), moved(rule.ratio, plain.attained, -1, 1.0)
+    return rule.amended(gap=gap, ratio=ratio)

@@ -24,10 +24,8 @@ class Point:
     @classmethod
     def of(cls, strictness: float, rules: Sequence[Rule], audit: AuditRecord) -> "Point":
         """From the audit of a model that was trained under other bounds."""
-        accuracy, attained = (
-            audit.totals.figures()["accuracy"],
-            [e.attained for e in audit.evidence],
-        )
+        accuracy = audit.totals.figures()["accuracy"]
+        attained = [evidence.attained for evidence in audit.evidence]
         worst = max(map(_violation, rules, audit.evidence))
         return cls(strictness, accuracy or 0.0, worst, audit.totals.constant, attained)
 

@@ -10,14 +10,7 @@ import numpy as np
 
 from evenhand.evidence.rule import Evidence
 from evenhand.evidence.totals import Totals
-from evenhand.evidence.verdicts import (
-    CONFIRMED,
-    INCONCLUSIVE,
-    UNDEFINED,
-    VERDICTS,
-    count_tests,
-    judge,
-)
+from evenhand.evidence.verdicts import CONFIRMED, INCONCLUSIVE, UNDEFINED, VERDICTS, judge_all
 from evenhand.rates.metrics import span
 from evenhand.utils.checks import Array
 
@@ -43,6 +36,7 @@ class Finding:
     interval: tuple[Array, Array] | None
 
     def columns(self, groups: Array | slice = slice(None)) -> dict[str, Array]:
+        """The columns of `Audit.to_frame` for these groups."""
         evidence = self.evidence
         names = evidence.groups.names(groups)
         low, high = self.interval or np.full((2, len(evidence.groups)), np.nan)
@@ -83,12 +77,11 @@ class AuditRecord:
     def findings(self) -> list[Finding]:
         """Intervals and verdicts, each holding jointly over all rules and groups (Bonferroni)."""
         alpha = 1 - self.confidence
-        tested = [evidence for evidence in self.evidence if evidence.strata is None]
-        tests = 1 if self.role == Role.CERTIFICATION else max(sum(map(count_tests, tested)), 1)
-        limits = 2 * sum(len(evidence.groups) for evidence in tested)
+        limits = 2 * sum(len(one.groups) for one in self.evidence if one.strata is None)
+        judgements = judge_all(self.evidence, alpha, jointly=self.role != Role.CERTIFICATION)
         findings = []
-        for evidence in self.evidence:
-            (verdicts, needed), interval = judge(evidence, alpha / tests), None
+        for evidence, (verdicts, needed) in zip(self.evidence, judgements, strict=True):
+            interval = None
             if self.role == Role.IN_SAMPLE:
                 verdicts = np.where(verdicts == CONFIRMED, INCONCLUSIVE, verdicts)
                 needed = np.full(len(needed), np.nan)
@@ -108,8 +101,8 @@ class FitRecord(Generic[A]):
     """What a fit came to. `evenhand.Result` describes the public fields.
 
     `held_out` says whether the validation rows are other than the training rows. `provenance` is
-    text for a reader. `n_rows` counts the rows that `fit` was given, and `label_fingerprint` tells
-    the training labels again, where they had an order.
+    text for a reader. `n_rows` counts the rows that `fit` was given, and `label_fingerprint` is a
+    digest by which to recognise the training labels, if their rows had an order.
     """
 
     audit: A
@@ -130,7 +123,7 @@ class FitRecord(Generic[A]):
 
     @property
     def certified(self) -> bool:
-        """Whether, besides, every constraint passed its test on rows that training never touched."""
+        """Whether the rules are met, and every constraint passed its test on the certification rows."""
         return self.met and self.certificate is not None and self.certificate.verdict == "confirmed"
 
     @property
@@ -140,6 +133,6 @@ class FitRecord(Generic[A]):
 
     @property
     def binding(self) -> list[bool]:
-        """For each rule, whether it has a price or is not met."""
+        """For each rule, whether it has a positive shadow price or is not met."""
         pairs = zip(self.audit.evidence, self.prices, strict=True)
         return [price > 0 or not evidence.status.met for evidence, price in pairs]

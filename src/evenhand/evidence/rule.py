@@ -48,9 +48,8 @@ class Evidence:
         worst = int(np.nanargmax(violation))
         if not isinstance(rule, Parity):
             return float(self.rates.values[worst])
-        return float(
-            violation[worst] + rule.gap if rule.ratio is None else rule.ratio - violation[worst]
-        )
+        largest = float(violation[worst])
+        return largest + (rule.gap or 0.0) if rule.ratio is None else rule.ratio - largest
 
     def worst_by_stratum(self) -> Array:
         """The worst violation in each stratum that defines one."""
@@ -64,23 +63,19 @@ def gather(bound: RuleConstraints, outcomes: Array) -> Evidence:
     """The evidence of these outcomes about a rule."""
     rates, comparison = bound.rates, bound.form.comparison
     point, strata = rates.linearize(outcomes), comparison.groups if comparison.stratified else None
-    summary = rates.summarize(
-        outcomes, point.values, bound.rule.against == "overall" and strata is None
-    )
+    with_rest = bound.rule.against == "overall" and strata is None
+    summary = rates.summarize(outcomes, point.values, with_rest)
     evidence = Evidence(bound.rule, status=comparison.status(point), strata=strata, **vars(summary))
     return evidence if rates.strata_present is None else _within(evidence, rates.strata_present)
 
 
 def _within(evidence: Evidence, present: Array) -> Evidence:
-    """Training binds a rule for each query to all queries. Keep those that are in these rows."""
+    """Keep only the strata that are `present`. In training, a rule is bound to the queries of all parts."""
     strata, rates, status = evidence.groups, evidence.rates, evidence.status
     names, groups = strata.levels
     kept = np.flatnonzero(np.isin(strata.codes[:, 0], present))
     levels = tuple(names[stratum] for stratum in present), groups
-    return Evidence(
-        evidence.rule,
-        evidence.rows[kept],
-        replace(rates, **{name: part[np.append(kept, -1)] for name, part in vars(rates).items()}),
-        replace(status, violation=status.violation[kept]),
-        strata=replace(strata, levels=levels, codes=strata.codes[: len(kept)]),
-    )
+    rates = replace(rates, **{key: part[np.append(kept, -1)] for key, part in vars(rates).items()})
+    status = replace(status, violation=status.violation[kept])
+    strata = replace(strata, levels=levels, codes=strata.codes[: len(kept)])
+    return Evidence(evidence.rule, evidence.rows[kept], rates, status, strata=strata)

@@ -11,6 +11,8 @@ from evenhand.utils.checks import Array
 
 
 class Totals(Protocol):
+    """The figures of all the audited rows that frames, text and reports read."""
+
     @property
     def rows(self) -> int: ...
 
@@ -79,6 +81,7 @@ class RankingTotals:
 
 
 def audit_fingerprint(constraints: Constraints, *columns: Array | None) -> str:
+    """A digest of the audited data: these columns, the weights and the rows' groups."""
     digest = hashlib.sha256()
     cells = (rule.rates.groups.cell for rule in constraints.rules)
     for column in (*columns, constraints.row_weights.weights, *cells):

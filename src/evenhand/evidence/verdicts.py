@@ -1,11 +1,15 @@
 """From rates and their errors to a verdict per group, in time linear in the groups.
 
-Every constraint is a weighted difference of two independent rates. Its limits combine those of the
-rates in quadrature (Zou and Donner's method of variance estimates recovery). Rates of overlapping
-groups rise and fall together, so taking them as independent only widens the limits.
+Every constraint is h = coef * rate + reference_coef * reference + offset, with two independent rates.
+The distance from h to each of its confidence limits is the hypotenuse of the two terms' coef distances
+(Zou and Donner's method of variance estimates recovery). Rates of overlapping groups are positively
+correlated, so taking them as independent only widens the limits.
+
+A group is violated if the lower limit of any of its constraints is above 0, and confirmed if the
+upper limits of all of them are at most 0.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +33,14 @@ class Judgement(NamedTuple):
     rows_needed: Array
 
 
+def judge_all(rules: Sequence[Evidence], alpha: float, jointly: bool) -> list[Judgement]:
+    """Test every rule. If the verdicts must hold `jointly`, all tests share `alpha` (Bonferroni)."""
+    tests = sum(count_tests(one) for one in rules if one.strata is None) if jointly else 1
+    return [judge(evidence, alpha / max(tests, 1)) for evidence in rules]
+
+
 def count_tests(evidence: Evidence) -> int:
-    """The one-sided tests that a rule takes. Each can err in one way only, so they share alpha."""
+    """The number of one-sided tests that a rule takes."""
     comparison = Comparison(evidence.rule)
     groups = int(np.count_nonzero(~np.isnan(evidence.rates.values[:-1])))
     return groups * (groups - 1) if comparison.pairwise else groups * len(comparison.sides)
@@ -58,11 +68,14 @@ def judge(evidence: Evidence, alpha: float) -> Judgement:
 
 
 def _in_strata(evidence: Evidence) -> Array:
-    """One query past the bound refutes "in each query", and no number of others confirms it.
-    Drawn memberships are guesses, which do neither."""
-    excess = evidence.status.violation
-    refuted = (excess > 0) & evidence.rule.per_query
-    return np.select([np.isnan(excess), refuted], [UNDEFINED, VIOLATED], INCONCLUSIVE)
+    """Verdicts without intervals, for a rule with strata.
+
+    One query past the bound refutes a rule for each query, and no number of others confirms it.
+    Drawn memberships are guesses, so they neither refute nor confirm.
+    """
+    violation = evidence.status.violation
+    refuted = (violation > 0) & evidence.rule.per_query
+    return np.select([np.isnan(violation), refuted], [UNDEFINED, VIOLATED], INCONCLUSIVE)
 
 
 Term = tuple[Array, Array, Array]
@@ -75,12 +88,10 @@ def _scaled(factor: Array | float, term: Term) -> Term:
     return factor * value, size * np.where(flip, up, down), size * np.where(flip, down, up)
 
 
-def _added(const: float, first: Term, second: Term) -> Term:
-    return (
-        const + first[0] + second[0],
-        np.hypot(first[1], second[1]),
-        np.hypot(first[2], second[2]),
-    )
+def _added(offset: float, first: Term, second: Term) -> Term:
+    """The sum of a constant and two independent terms."""
+    down, up = np.hypot(first[1], second[1]), np.hypot(first[2], second[2])
+    return offset + first[0] + second[0], down, up
 
 
 def _tests(evidence: Evidence, alpha: float) -> Iterator[Term]:
@@ -90,33 +101,35 @@ def _tests(evidence: Evidence, alpha: float) -> Iterator[Term]:
     rates = values[:-1], down[:-1], up[:-1]
     reference = values[comparison.reference], down[comparison.reference], up[comparison.reference]
     rest = None if evidence.rest is None else (evidence.rest.values, *evidence.rest.widths(alpha))
-    for own, other, const in comparison.sides:
+    for side in comparison.sides:
+        coef, reference_coef, offset = side
+        own = _scaled(coef, rates)
         if comparison.pairwise:
-            for partner in _partners(_scaled(other, rates)):
-                yield _added(const, _scaled(own, rates), partner)
-        elif other == 0:
-            value, below, above = _scaled(own, rates)
-            yield value + const, below, above
+            for partner in _partners(_scaled(reference_coef, rates)):
+                yield _added(offset, own, partner)
+        elif reference_coef == 0:
+            yield own[0] + offset, own[1], own[2]
         elif rest is not None:
-            yield _against_everyone(evidence, (own, other, const), rates, rest, alpha)
+            yield _against_overall(evidence, side, rates, rest, alpha)
         else:
-            value, below, above = _added(const, _scaled(own, rates), _scaled(other, reference))
+            value, below, above = _added(offset, own, _scaled(reference_coef, reference))
             others = np.arange(len(value)) != comparison.reference  # no rate differs from itself
             yield value, below * others, above * others
 
 
-def _against_everyone(
-    evidence: Evidence, side: tuple[float, float, float], rates: Term, rest: Term, alpha: float
-) -> Term:
-    """Everyone's rate is share * the group's + (1 - share) * the rest's, and the share varies too."""
-    own, other, const = side
-    share = evidence.share
+def _against_overall(evidence: Evidence, side: Array, own: Term, rest: Term, alpha: float) -> Term:
+    """One side against the overall rate, which is not independent of the group's `own`.
+
+    It is share * own + (1 - share) * rest, and those two are. The share's own sampling error is a
+    third term.
+    """
+    (coef, reference_coef, offset), share = side, evidence.share
     assert share is not None
     rest = np.nan_to_num(rest[0]), np.nan_to_num(rest[1]), np.nan_to_num(rest[2])
-    parts = _scaled(own + other * share, rates), _scaled(other * (1 - share), rest)
-    value, below, above = _added(const, *parts)
+    parts = _scaled(coef + reference_coef * share, own), _scaled(reference_coef * (1 - share), rest)
+    value, below, above = _added(offset, *parts)
     of_share = np.sqrt(share**2 * np.maximum(1 - share, 0) / np.maximum(evidence.rows, 1))
-    extra = ndtri(alpha) * other * (rates[0] - rest[0]) * of_share
+    extra = ndtri(alpha) * reference_coef * (own[0] - rest[0]) * of_share
     return value, np.hypot(below, extra), np.hypot(above, extra)
 
 

@@ -20,7 +20,25 @@ Levels = tuple[tuple[Any, ...], ...]
 
 @dataclass(frozen=True, init=False)
 class Bins:
-    """Ranges of a numeric column: closed on the left, and open-ended at both extremes."""
+    """Ranges of a numeric column, for use wherever a rule takes the name of a column.
+
+    Each range includes its lower edge. The first and the last range are open-ended.
+
+    Parameters
+    ----------
+    column : str
+        The numeric sensitive column.
+    edges : iterable of float
+        The rising edges between the ranges.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> rule = eh.Parity("selection_rate", by=eh.Bins("age", [25, 45]), gap=0.1)
+    >>> audit = eh.audit(rule, [0, 1, 0], [0, 1, 1], sensitive_features=[20, 25, 60])
+    >>> list(audit.to_frame()["group"])
+    ['age<25', '25<=age<45', 'age>=45']
+    """
 
     column: str
     edges: tuple[float, ...]
@@ -77,6 +95,7 @@ def rising_numbers(argument: str, given: Any) -> tuple[float, ...]:
 
 
 def categories_of(axis: Axis, sensitive: Sensitive) -> Text:
+    """Each row's value or range in this column, with the missing values as a group of their own."""
     if not isinstance(axis, Bins):
         return sensitive.categories(axis)
     values = sensitive.numbers(axis.column)
@@ -84,9 +103,7 @@ def categories_of(axis: Axis, sensitive: Sensitive) -> Text:
     return sensitive.with_missing_group(axis.column, Text(codes, bin_names(axis)))
 
 
-def coded(
-    axes: tuple[Axis, ...], known: Levels | None, sensitive: Sensitive
-) -> tuple[Levels, Array]:
+def coded(axes: Sequence[Axis], known: Levels | None, sensitive: Sensitive) -> tuple[Levels, Array]:
     """Each column's values, the known ones first, and each row's position in them."""
     levels, codes = [], np.empty((len(sensitive), len(axes)), np.int32, order="F")
     for position, axis in enumerate(axes):
@@ -96,10 +113,8 @@ def coded(
         values = {normalize_text(level): level for level in (known[position] if known else ())}
         new = [level for level in text.levels if normalize_text(level) not in values]
         if known and new:
-            warn(
-                f"Column {column_of(axis)!r} holds {listing(new)}, not seen when the rule's groups "
-                "were fixed."
-            )
+            found = f"Column {column_of(axis)!r} holds {listing(new)}"
+            warn(f"{found}, not seen when the rule's groups were fixed.")
         values.update((normalize_text(level), level) for level in new)
         code = {key: index for index, key in enumerate(values)}
         codes[:, position] = text.map([code[normalize_text(level)] for level in text.levels], -1)
@@ -118,22 +133,23 @@ def known_codes(axes: tuple[Axis, ...], known: Levels, sensitive: Sensitive) -> 
     """Each row's position in the known values of each column. New values are refused."""
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         levels, codes = coded(axes, known, sensitive)
-    for axis, now, before in zip(axes, levels, known, strict=True):
-        if len(now) > len(before):
+    for axis, found, before in zip(axes, levels, known, strict=True):
+        if len(found) > len(before):
             raise ValueError(
-                f"Column {column_of(axis)!r} holds {listing(now[len(before) :])}, not seen in training, "
+                f"Column {column_of(axis)!r} holds {listing(found[len(before) :])}, not seen in training, "
                 "so no cutoff is set for those rows. Map them to a known group, or train again."
             )
     return codes
 
 
 def minimum_size(source: Any, counted: Array) -> float:
+    """The size that a group needs under the `min_size` and `min_share` of a grouping."""
     return max(source.min_size, source.min_share * int(counted.sum()) - 1e-9)
 
 
 def check_any(source: Any, groups: int) -> None:
     if not groups:
         raise ValueError(
-            f"No group of {source!r} has enough judged rows in the metric's denominator. Lower "
-            "min_size or min_share, or judge on more rows."
+            f"No group of {source!r} has enough validation rows in the metric's denominator. Lower "
+            "min_size or min_share, or validate on more rows."
         )

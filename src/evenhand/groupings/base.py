@@ -25,6 +25,10 @@ ANY = -1
 
 Reference = tuple[tuple[str, str], ...]
 """A reference group, as pairs of a column and its value."""
+Located = tuple["FixedGroups", Groups]
+"""The groups that a grouping has found, and the rows' places in them."""
+CutPoints = list[tuple[str, tuple[float, ...]]]
+"""Columns, each with its cut points."""
 
 
 class Grouping(ABC):
@@ -56,9 +60,7 @@ class Grouping(ABC):
         """The words that follow "by" in the name of a rule."""
 
     @abstractmethod
-    def locate(
-        self, known: "FixedGroups | None", sensitive: Sensitive, counts: Array
-    ) -> tuple["FixedGroups", Groups]:
+    def locate(self, known: "FixedGroups | None", sensitive: Sensitive, counts: Array) -> Located:
         """Find the groups, or start from the `known` ones, and place every row in them.
 
         `counts` is what each row counts towards the size of a group.
@@ -93,9 +95,7 @@ class Grouping(ABC):
         """The columns of which `cut_points` needs a sample, until the groups are fixed."""
         return []
 
-    def cut_points(
-        self, known: "FixedGroups | None", samples: Mapping[str, Array]
-    ) -> list[tuple[str, tuple[float, ...]]]:
+    def cut_points(self, known: "FixedGroups | None", samples: Mapping[str, Array]) -> CutPoints:
         """The columns that are only compared with cut points, each with those points."""
         return [(axis.column, axis.edges) for axis in self.columns if isinstance(axis, Bins)]
 
@@ -114,12 +114,10 @@ class Grouping(ABC):
             found, groups = self.locate(fixed, sensitive, np.ones(len(sensitive)))
         members = np.column_stack(list(groups.members()))
         names, known = found.names(), fixed.names()
-        if new := [
-            n for n, rows in zip(names, members.T, strict=True) if n not in known and rows.any()
-        ]:
-            raise ValueError(
-                f"The groups {listing(new)} were not there in training: no cutoff is set."
-            )
+        occupied = [names[k] for k in np.flatnonzero(members.any(axis=0))]
+        if new := [name for name in occupied if name not in known]:
+            shown = listing(new)
+            raise ValueError(f"The groups {shown} were not there in training: no cutoff is set.")
         return members[:, list(map(names.index, known))]
 
     def check_reference(self, reference: Reference) -> None:
@@ -127,10 +125,8 @@ class Grouping(ABC):
         columns = [column_of(axis) for axis in self.discrete_axes]
         for column, _ in reference:
             if columns and column not in columns:
-                raise ValueError(
-                    f"against names {column!r}, which the rule does not group by. "
-                    f"{nearest(column, columns)}"
-                )
+                problem = f"against names {column!r}, which the rule does not group by."
+                raise ValueError(f"{problem} {nearest(column, columns)}")
 
     def check_metric(self, metric: Metric) -> None:  # noqa: B027
         """Refuse a metric that has no rates in these groups."""
@@ -153,8 +149,9 @@ class Grouping(ABC):
 class FixedGroups:
     """A grouping with its groups and cut points settled.
 
-    `levels` holds each column's values (or cut points), and `codes` a row per group of positions
-    in them. A function's groups have one column, their names.
+    `levels` holds each column's values or cut points. `codes` is groups x columns, and has positions
+    in those levels or `ANY`. A function's groups have one column, their names. `undersized` and
+    `duplicates` count the groups that were left out.
     """
 
     grouping: Grouping
@@ -181,16 +178,15 @@ class FixedGroups:
         return f"<{len(self):,} fixed groups of {self.source!r}>"
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, FixedGroups)
-            and (self.grouping, self.levels) == (other.grouping, other.levels)
-            and np.array_equal(self.codes, other.codes)
-        )
+        if not isinstance(other, FixedGroups) or self.grouping != other.grouping:
+            return False
+        return self.levels == other.levels and np.array_equal(self.codes, other.codes)
 
     def __hash__(self) -> int:
         return hash(self.levels)
 
     def names(self, groups: Array | slice = slice(None)) -> list[str]:
+        """The names of these groups, by default of all."""
         terms = self.grouping.terms(self.levels)
         return [
             ", ".join(terms[axis][code] for axis, code in enumerate(codes) if code != ANY) or "all"
@@ -204,14 +200,11 @@ class FixedGroups:
             axis = self.grouping.column_names.index(column) if axes else 0
             levels = self.levels[axis]
             name = level_holding(axes[axis], value) if axes else value
-            normal = [normalize_text(level) for level in levels]
-            if name not in levels and normalize_text(name) not in normal:
-                raise ValueError(
-                    f"against names {column}={value!r}, which no row has. {nearest(value, levels)}"
-                )
-            wanted[axis] = (
-                levels.index(name) if name in levels else normal.index(normalize_text(name))
-            )
+            same = [k for k, v in enumerate(levels) if normalize_text(v) == normalize_text(name)]
+            if not same:
+                hint = nearest(value, levels)
+                raise ValueError(f"against names {column}={value!r}, which no row has. {hint}")
+            wanted[axis] = levels.index(name) if name in levels else same[0]
         found = np.flatnonzero((self.codes == wanted).all(axis=1))
         if not found.size:
             raise ValueError(
@@ -238,10 +231,10 @@ class GroupedRows(NamedTuple):
 class Strata:
     """The strata within each of which a rule must hold, such as queries or drawn memberships.
 
-    `groups` has a group for each stratum and group, stratum by stratum. Strata that are too small
-    or too many to have a centre each also give `features`, a function that returns strata x
-    features, and are then trained pair by pair. For those, `share` has each group's multiplier that
-    is worth one unit of cost, and no multiplier passes `max_multiplier` shares.
+    `groups` has a group for each stratum and group, stratum by stratum. Strata that are too small or
+    too many to have a centre each are trained pair by pair, and set the other fields. `features`
+    returns strata x features for a multiplier model. `share` has, for each group, the multiplier
+    that puts a cost of 1 on its rows. No multiplier exceeds `max_multiplier` times its share.
     """
 
     groups: FixedGroups

@@ -12,11 +12,12 @@ MAX_PATTERNS = 5_000
 """The limit on the sets of columns that hold a group, each of which takes a pass over the cells."""
 
 
-def find_conjunctions(cells: Array, size: Array, least: float, depth: int) -> tuple[Array, int]:
-    """The codes of the conjunctions of at least `least` in size, simplest first.
+def find_conjunctions(cells: Array, size: Array, min_size: float, depth: int) -> tuple[Array, int]:
+    """The codes of the conjunctions of at least `min_size`, simplest first, as groups x columns.
 
-    Only groups that are large enough are refined further. Also returns how many of the
-    refinements tried were occupied but too small.
+    `cells` is cells x columns of codes, and `size` has the size of each cell. The search refines only
+    groups that are large enough. It also returns how many of the refinements that it tried were
+    occupied but too small.
     """
     columns = np.ascontiguousarray(cells.T)
     levels = columns.max(axis=1) + 1
@@ -28,7 +29,7 @@ def find_conjunctions(cells: Array, size: Array, least: float, depth: int) -> tu
         start, used, parents, alive, parent = pending.pop()
         for axis in range(start, len(columns)):
             child, pairs = joint_codes(np.column_stack([parent, columns[axis, alive]]))
-            large = np.bincount(child, size[alive], len(pairs)) >= least
+            large = np.bincount(child, size[alive], len(pairs)) >= min_size
             undersized += int((~large).sum())
             if not large.any():
                 continue
@@ -62,7 +63,7 @@ def lay_out_conjunctions(cells: Array, groups: Array, levels: list[int]) -> Layo
     would be too large is a sparse matrix on the occupied cells.
     """
     slots = np.array(levels) + 1
-    room = np.log(max(2 * len(cells), 1 << 14))
+    budget = np.log(max(2 * len(cells), 1 << 14))  # for the logarithm of a cube's size
     pattern_of, patterns = joint_codes((groups != ANY).astype(np.int8))
     patterns = patterns.astype(bool)
     waiting = np.ones(len(patterns), bool)
@@ -71,9 +72,9 @@ def lay_out_conjunctions(cells: Array, groups: Array, levels: list[int]) -> Layo
         if not waiting[pattern]:
             continue
         axes = patterns[pattern]
-        dense = np.log(slots) @ axes <= room
+        dense = np.log(slots) @ axes <= budget
         if dense:
-            axes = _widened(axes, patterns[waiting], np.log(slots), room)
+            axes = _widened(axes, patterns[waiting], np.log(slots), budget)
             served = waiting & ~(patterns & ~axes).any(axis=1)
         else:
             served = np.arange(len(patterns)) == pattern
@@ -84,10 +85,13 @@ def lay_out_conjunctions(cells: Array, groups: Array, levels: list[int]) -> Layo
     return Union(len(cells), parts)
 
 
-def _widened(axes: Array, waiting: Array, cost: Array, room: float) -> Array:
-    """Add columns while the cube has room, each time the one that serves most waiting patterns."""
+def _widened(axes: Array, waiting: Array, cost: Array, budget: float) -> Array:
+    """Add columns while the cube stays small enough, each time the one that serves most patterns.
+
+    A pattern is a mask of the columns that some groups look at. `waiting` has those not yet served.
+    """
     axes = axes.copy()
-    while (options := np.flatnonzero(~axes & (cost @ axes + cost <= room))).size:
+    while (options := np.flatnonzero(~axes & (cost @ axes + cost <= budget))).size:
         outside = waiting & ~axes
         gain = outside[outside.sum(axis=1) == 1][:, options].sum(axis=0)
         if not gain.any():
@@ -97,16 +101,14 @@ def _widened(axes: Array, waiting: Array, cost: Array, room: float) -> Array:
 
 
 def _cube(cells: Array, groups: Array, slots: Array) -> Marginals:
+    """A dense layout. The remainder puts the code `ANY` in the last slot, which holds the total."""
     shape = tuple(slots.tolist())
-    totals_last = groups % slots
-    return Marginals(
-        shape,
-        np.ravel_multi_index(tuple(cells.T), shape),
-        np.ravel_multi_index(tuple(totals_last.T), shape),
-    )
+    slot_of_cell = np.ravel_multi_index(tuple(cells.T), shape)
+    return Marginals(shape, slot_of_cell, np.ravel_multi_index(tuple((groups % slots).T), shape))
 
 
 def _matched(cells: Array, groups: Array) -> Matrix:
+    """A sparse layout, in which a group holds the cells that have exactly its codes."""
     key, distinct = joint_codes(np.concatenate([groups, cells]))
     group_of_key = np.full(len(distinct), -1)
     group_of_key[key[: len(groups)]] = np.arange(len(groups))

@@ -1,4 +1,9 @@
-"""Memberships that are drawn at random from their probabilities."""
+"""Group memberships that are drawn at random from their probabilities.
+
+The rule must hold in every draw, as in Narasimhan, Cotter, Zhou, Wang and Guo, "Approximate
+Heavily-Constrained Learning with Lagrange Multiplier Models" (2020), Section 6.2 and Equation 6. The
+paper draws afresh at each step, whereas these draws are fixed.
+"""
 
 from functools import partial
 
@@ -14,9 +19,9 @@ from evenhand.rates.metrics import Metric
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
-CANDIDATES = 20
+DRAWS = 20
 SEED = 0xE7E2_4A2D
-"""Not a small number: data that were simulated from the same seed would follow the draws."""
+"""An unusual seed, because data simulated from the same one would be correlated with the draws."""
 
 
 def drawn_memberships(
@@ -25,30 +30,26 @@ def drawn_memberships(
     """Rates in strata, each of which draws every row's group from its probabilities."""
     count, groups = len(rows.labels), len(fixed)
     steps = proba.table.cumsum(axis=1)[proba.cell, :-1]
-    generator = np.random.default_rng(SEED)
-    drawn = np.array(
-        [(generator.random((count, 1)) >= steps).sum(axis=1) for _ in range(CANDIDATES)]
-    )
+    random = np.random.default_rng(SEED).random
+    drawn = np.array([(random((count, 1)) >= steps).sum(axis=1) for _ in range(DRAWS)])
     counted = rows.row_weights.weights * eligible(metric, rows.labels)
-    shares = divide(counted @ proba.table[proba.cell], np.array(counted.sum())) / CANDIDATES
-    names = [f"draw {number + 1}" for number in range(CANDIDATES)]
-    width, stratified = (
-        groups + rows.with_overall,
-        groups_in_strata(names, fixed, rows.with_overall),
-    )
+    shares = divide(counted @ proba.table[proba.cell], np.array(counted.sum())) / DRAWS
+    names = [f"draw {number + 1}" for number in range(DRAWS)]
+    stratified = groups_in_strata(names, fixed, rows.with_overall)
+    width = groups + rows.with_overall
     places = [drawn, np.full_like(drawn, groups)] if rows.with_overall else [drawn]
-    group = (np.array(places) + width * np.arange(CANDIDATES)[:, None]).ravel()
+    group = (np.array(places) + width * np.arange(DRAWS)[:, None]).ravel()
     layout = Matrix.of_pairs(group, np.arange(len(group)) % count, (len(stratified), count))
-    rates = rates_of(
-        metric, Groups(layout, np.arange(count), len(stratified)), rows.labels, rows.row_weights
-    )
-    return Binding(
-        fixed, rates, Strata(stratified, partial(_coordinates, drawn), np.append(shares, 1)[:width])
-    )
+    members = Groups(layout, np.arange(count), len(stratified))
+    strata = Strata(stratified, partial(_coordinates, drawn), np.append(shares, 1)[:width])
+    return Binding(fixed, rates_of(metric, members, rows.labels, rows.row_weights), strata)
 
 
 def _coordinates(drawn: Array) -> Array:
-    """The one-hot membership vectors, in a basis of their span: all that a linear model sees of them."""
+    """Draws x draws: each draw's one-hot membership vector, in a basis of the span of them all.
+
+    That is all that a linear model can see of those vectors. `drawn` is draws x rows.
+    """
     agreement = np.array([(drawn == one).mean(axis=1) for one in drawn])
     values, vectors = np.linalg.eigh(agreement)
-    return np.asarray(vectors * np.sqrt(np.maximum(values, 0)))
+    return vectors * np.sqrt(np.maximum(values, 0))

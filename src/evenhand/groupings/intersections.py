@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evenhand.groupings.axes import Axis, as_axes, check_any, coded, known_codes, minimum_size
-from evenhand.groupings.base import ANY, FixedGroups, Grouping
+from evenhand.groupings.base import ANY, FixedGroups, Grouping, Located
 from evenhand.groupings.conjunctions import find_conjunctions, lay_out_conjunctions
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.rates.layouts import Groups, first_of_each, joint_codes
@@ -14,10 +14,29 @@ from evenhand.utils.checks import Array, check_count, check_number
 
 @dataclass(frozen=True, init=False)
 class Intersections(Grouping):
-    """Every conjunction of values of one or more of the columns, up to `depth` columns at a time.
+    """A group for every conjunction of values of one or more of the columns.
 
-    Groups with fewer than `min_size` judged rows, or `min_share` of them, are left out, and so are
-    groups that hold the same rows as a simpler one.
+    Small groups are left out, and so are groups that hold the same rows as a simpler one.
+
+    Parameters
+    ----------
+    *columns : str or Bins
+        The sensitive columns.
+    min_size : int, default=1
+        The fewest validation rows that a group needs in the metric's denominator.
+    min_share : float, default=0
+        The same limit, as a share of all such rows.
+    depth : int, optional
+        The most columns that one group may combine. By default, all of them.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> table = {"sex": ["f", "f", "m", "m"], "city": ["a", "b", "a", "b"]}
+    >>> rule = eh.Bound("selection_rate", by=eh.Intersections("sex", "city"), at_most=0.9)
+    >>> audit = eh.audit(rule, [0, 1, 0, 1], [0, 1, 1, 0], sensitive_features=table)
+    >>> list(audit.to_frame()["group"])[:5]
+    ['sex=f', 'sex=m', 'city=a', 'city=b', 'sex=f, city=a']
     """
 
     columns: tuple[Axis, ...]
@@ -38,9 +57,7 @@ class Intersections(Grouping):
     def describe(self) -> str:
         return f"intersections of {', '.join(self.column_names)}"
 
-    def locate(
-        self, known: FixedGroups | None, sensitive: Sensitive, counts: Array
-    ) -> tuple[FixedGroups, Groups]:
+    def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
         levels, codes = coded(self.columns, known.levels if known else None, sensitive)
         cell, cells = joint_codes(codes)
         sizes, smallest = [len(values) for values in levels], minimum_size(self, counts)
@@ -51,15 +68,12 @@ class Intersections(Grouping):
             kept = first_of_each(lay_out_conjunctions(cells, groups, sizes), np.ones(len(cells)))
             known = FixedGroups(self, levels, groups[kept], undersized, len(groups) - len(kept))
         found = [known.codes]
-        for axis, values in enumerate(
-            known.levels
-        ):  # a value not seen before must not escape the rule
+        # A value that was not seen before forms a group, so that it cannot escape the rule.
+        for axis, values in enumerate(known.levels):
             size = np.bincount(codes[:, axis], counts, sizes[axis])
             new = len(values) + np.flatnonzero(size[len(values) :] >= smallest)
-            found.append(
-                np.where(np.arange(len(sizes)) == axis, new[:, None], ANY).astype(np.int32)
-            )
-        fixed = replace(known, levels=levels, codes=np.concatenate(found))
+            found.append(np.where(np.arange(len(sizes)) == axis, new[:, None], ANY))
+        fixed = replace(known, levels=levels, codes=np.concatenate(found, dtype=np.int32))
         return fixed, Groups(lay_out_conjunctions(cells, fixed.codes, sizes), cell, len(fixed))
 
     def cell_codes(self, fixed: FixedGroups, sensitive: Sensitive) -> Array:

@@ -1,4 +1,7 @@
-"""Inverting the noise of a group is right only if the model cannot read what was observed."""
+"""Finding features that reveal a noisy group's observed value.
+
+Inverting the noise gives the true groups' rates only if the model cannot read what was observed.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -13,38 +16,45 @@ from evenhand.utils.checks import Array
 
 RANGES, MAX_SPARSE_COLUMNS = 20, 2_000
 LEEWAY = 0.25
-"""A feature may look this much like an exact copy, since tables are rounded and rough."""
+"""How negative a mean membership may be, as a share of what an exact copy of the observed column
+would give. Some is allowed, because transition tables are rounded and approximate."""
 
 
 class ProxyTest:
-    """Under the assumption, the true groups' estimated shares are right among the rows with any
-    values of a feature. So a share that is plainly negative refutes it."""
+    """A test of whether one feature tells more about the observed value than the true group could.
+
+    If it does not, the estimated memberships are unbiased among the rows with any values of the
+    feature. A mean membership that is significantly negative among such rows therefore refutes it.
+    """
 
     def __init__(self, observed: list[Array], memberships: Array, labelled: float) -> None:
         """`memberships` is groups x rows. `labelled` is the smallest sample behind the probabilities."""
-        self._observed, self._shares = list(map(_codes, observed)), memberships
+        self._observed, self._memberships = list(map(_codes, observed)), memberships
         self._first = np.random.default_rng(SEED).random(memberships.shape[1]) < 0.5
-        self._counting = 1.5 / np.sqrt(labelled)
+        self._table_error = 1.5 / np.sqrt(labelled)
 
     def reveals(self, column: Column) -> bool:
-        ordered = isinstance(column, Numbers)
         codes = _codes(column.values if isinstance(column, Numbers) else column.codes)
-        if any(_settles(codes, other) or _settles(other, codes) for other in self._observed):
+        if any(_determines(codes, other) or _determines(other, codes) for other in self._observed):
             return True
-        forms = [codes, codes * RANGES // (codes.max() + 1)][: 1 + ordered]
-        return any(self._refutes(form, shares) for form in forms for shares in self._shares)
+        ranges = codes * RANGES // (codes.max() + 1)
+        forms = [codes, ranges] if isinstance(column, Numbers) else [codes]
+        return any(self._refutes(form, row) for form in forms for row in self._memberships)
 
-    def _refutes(self, codes: Array, shares: Array) -> bool:
-        """One half of the rows picks the suspect values, and the other half tests them."""
-        if shares.min() > -1e-6:
+    def _refutes(self, codes: Array, members: Array) -> bool:
+        """One half of the rows picks the suspect values, and the other half tests them.
+
+        The test is one-sided at four standard errors, plus an allowance for the error of the table.
+        """
+        if members.min() > -1e-6:
             return False
-        first, enough = self._first, LEEWAY * shares[shares < 0].mean()
-        suspect = np.bincount(codes, (shares - enough) * first) < 0
-        tested = shares[suspect[codes] & ~first]
+        first, limit = self._first, LEEWAY * members[members < 0].mean()
+        suspect = np.bincount(codes, (members - limit) * first) < 0
+        tested = members[suspect[codes] & ~first]
         if len(tested) < 30:
             return False
-        error = np.sqrt((tested.var() + np.ptp(shares) ** 2 / len(tested)) / len(tested))
-        return bool(tested.mean() + 4 * error + self._counting * np.ptp(shares) < enough)
+        error = np.sqrt((tested.var() + np.ptp(members) ** 2 / len(tested)) / len(tested))
+        return bool(tested.mean() + 4 * error + self._table_error * np.ptp(members) < limit)
 
 
 def check_no_proxy(features: Table, columns: Sequence[str], test: ProxyTest) -> None:
@@ -66,17 +76,18 @@ def _codes(values: Array) -> Array:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _settles(known: Array, other: Array) -> bool:
-    """Whether one column's value fixes another's. Values that hardly repeat would fix anything."""
+def _determines(known: Array, other: Array) -> bool:
+    """Whether one column's value fixes another's.
+
+    That means nothing, and so is false, if `known` hardly repeats or `other` hardly varies.
+    """
     values, varied = known.max() + 1, len(other) - np.bincount(other).max() > 10
-    return bool(
-        varied
-        and values <= len(known) / 10
-        and len(np.unique(known * len(other) + other)) == values
-    )
+    informative = varied and values <= len(known) / 10
+    return bool(informative and len(np.unique(known * len(other) + other)) == values)
 
 
 def _columns(features: Table) -> Iterator[tuple[str, Column]]:
+    """The features that can be read. Of a sparse matrix, only the fullest columns."""
     if features.names is None and sparse.issparse(matrix := features.native()):
         matrix = sparse.csc_array(matrix)
         for column in np.argsort(-np.diff(matrix.indptr))[:MAX_SPARSE_COLUMNS]:

@@ -7,23 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.groupings.base import Binding, FixedGroups, GroupedRows, Grouping
+from evenhand.groupings import transitions
+from evenhand.groupings.base import Binding, FixedGroups, GroupedRows, Grouping, Located
 from evenhand.groupings.draws import drawn_memberships
 from evenhand.groupings.leaks import ProxyTest, check_no_proxy
-from evenhand.groupings.transitions import (
-    LABELS,
-    Names,
-    check_stochastic,
-    distinct_names,
-    read_transitions,
-)
+from evenhand.groupings.transitions import LABELS, Names, Transitions, check_stochastic
 from evenhand.inputs.columns import Text, normalize_text
 from evenhand.inputs.labels import find_classes, read_labels
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.inputs.weights import RowWeights
 from evenhand.rates.inverted import InvertedRates, MembershipProbabilities, check_invertible
-from evenhand.rates.layouts import Groups
 from evenhand.rates.metrics import BUILT_IN, Metric, conditions_on_label, reads_labels
 from evenhand.utils.checks import Array, check_choice, listing
 
@@ -32,16 +26,38 @@ FrozenTable = tuple[tuple[float, ...], ...]
 
 @dataclass(frozen=True, init=False, repr=False)
 class Noisy(Grouping):
-    """The true groups behind a `column` that is observed with error.
+    """The true groups behind a sensitive column that is observed with error.
 
-    `transition` is P(true | observed), a row per observed value: `{observed: {true: p}}`, a pandas
-    frame, or a square matrix in the sorted order of the values. Rates that condition on the label
-    need one for each, as `{"positive": table, "negative": table}`.
+    Parameters
+    ----------
+    column : str, list or mapping
+        With `transition`, the name of the observed column. Without it, the columns that hold each
+        row's probabilities of the true groups, as a list or as `{group: column}`.
+    transition : mapping, DataFrame or array-like, optional
+        P(true | observed), with a row per observed value: `{observed: {true: p}}`, a pandas frame,
+        or a square matrix in the sorted order of the values. A rate that conditions on the label
+        needs a table for each label, as `{"positive": table, "negative": table}`.
+    method : {"invert", "sample"}, default="invert"
+        "invert" recovers the true groups' rates by least squares. It assumes that what is observed
+        tells nothing more about the decision once the true group is known. "sample" assumes the
+        reverse, and keeps the rule on each of 20 drawn memberships (Narasimhan et al. 2020,
+        Section 6.2).
 
-    Without a table, `column` names columns of each row's probabilities: a list, or `{group: column}`.
+    Attributes
+    ----------
+    columns : tuple of str
+        The sensitive columns that are read.
+    observed_values, groups : tuple of str
+        The names of a table's rows and of the true groups. They are empty for a bare matrix.
+    tables : tuple
+        No table, one, or one for the negative and one for the positive label.
 
-    `method="invert"` assumes that what is observed tells nothing more about the decision once the
-    true group is known. `"sample"` assumes the reverse, and keeps the rule on 20 drawn memberships.
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> by = eh.Noisy("guess", {"f": {"f": 0.8, "m": 0.2}, "m": {"f": 0.1, "m": 0.9}})
+    >>> print(eh.Parity("selection_rate", by, gap=0.05))
+    selection_rate by true guess: gap <= 0.05
     """
 
     columns: Names
@@ -57,33 +73,20 @@ class Noisy(Grouping):
     def __init__(self, column: Any, transition: Any = None, *, method: str = "invert") -> None:
         if transition is None:
             columns, groups = _probability_columns(column)
-            self._declare(columns, (), groups, [], method)
+            self._declare(columns, ((), groups, []), method)
             return
-        observed, groups, tables = read_transitions(transition)
+        observed, groups, tables = transitions.read(transition)
         names = [repr(name) for name in observed] or range(len(tables[0]))
         tables = [check_stochastic(table, "transition", names) for table in tables]
-        self._declare(_one_column(column), observed, groups, tables, method)
+        self._declare(_one_column(column), (observed, groups, tables), method)
 
-    def _declare(
-        self,
-        columns: Names,
-        observed: Names,
-        groups: Names,
-        tables: list[Array],
-        method: str,
-        labelled: FrozenTable = (),
-    ) -> None:
+    def _declare(self, columns: Names, given: Transitions, method: str, sizes: Any = ()) -> None:
+        observed, groups, tables = given
         check_choice("method", method, ("invert", "sample"))
         for table in tables if method == "invert" else []:
             check_invertible(table.T @ table, "transition")
-        vars(self).update(
-            columns=columns,
-            observed_values=observed,
-            groups=groups,
-            tables=tuple(_frozen(table) for table in tables),
-            labelled=labelled,
-            method=method,
-        )
+        vars(self).update(columns=columns, observed_values=observed, groups=groups)
+        vars(self).update(tables=tuple(map(_frozen, tables)), labelled=sizes, method=method)
 
     @staticmethod
     def estimate(
@@ -95,9 +98,35 @@ class Noisy(Grouping):
         pos_label: Any = None,
         method: str = "invert",
     ) -> "Noisy":
-        """Count the table on a random sample whose `true` groups are known; with `y`, one per label.
+        """Count the transition table on a random sample whose true groups are known.
 
-        Rows without a true group are passed over. Audits allow for the error of the count.
+        Audits allow for the sampling error of the counts.
+
+        Parameters
+        ----------
+        column : str
+            The name of the observed column.
+        observed : array-like of shape (n_samples,)
+            The observed value of each row in the sample.
+        true : array-like of shape (n_samples,)
+            The true group of each row. Rows where it is missing are skipped.
+        y : array-like of shape (n_samples,), optional
+            The labels. With them, a table is counted for each label.
+        pos_label : label, optional
+            The positive class, needed unless the labels are 0/1, -1/1 or booleans.
+        method : {"invert", "sample"}, default="invert"
+            As for `Noisy`.
+
+        Returns
+        -------
+        by : Noisy
+            The grouping.
+
+        Examples
+        --------
+        >>> import evenhand as eh
+        >>> eh.Noisy.estimate("guess", list("ffffmmmm"), list("fffmmmmm")).tables
+        (((0.75, 0.25), (0.0, 1.0)),)
         """
         check_aligned(observed=observed, true=true, y=y)
         known = _table("true", true)
@@ -109,13 +138,10 @@ class Noisy(Grouping):
             labels = read_labels(y, "y")
             label += find_classes(labels, "y", pos_label, matters=True).encode(labels, "y")[asked]
         np.add.at(counts, (label, seen.codes, real.codes), 1)
-        tables = [
-            {name: dict(zip(real.levels, row, strict=True)) for name, row in rows}
-            for rows in (zip(seen.levels, part, strict=True) for part in counts)
-        ]
-        return from_counts(
-            column, tables[0] if y is None else dict(zip(LABELS, tables, strict=True)), method
-        )
+        rows = ([dict(zip(real.levels, row, strict=True)) for row in table] for table in counts)
+        tables = [dict(zip(seen.levels, table, strict=True)) for table in rows]
+        given = tables[0] if y is None else dict(zip(LABELS, tables, strict=True))
+        return from_counts(column, given, method)
 
     def __repr__(self) -> str:
         given = ("probabilities", "a table", "a table per label")[len(self.tables)]
@@ -138,9 +164,7 @@ class Noisy(Grouping):
     def describe(self) -> str:
         return f"true {', '.join(self.columns)}{' (sampled)' if self.method == 'sample' else ''}"
 
-    def locate(
-        self, known: FixedGroups | None, sensitive: Sensitive, counts: Array
-    ) -> tuple[FixedGroups, Groups]:
+    def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
         raise TypeError("No row can be placed in a noisy group. Only its rates can be estimated.")
 
     def bind(self, metric: Metric, known: FixedGroups | None, rows: GroupedRows) -> Binding:
@@ -152,6 +176,7 @@ class Noisy(Grouping):
     def _memberships(
         self, known: FixedGroups | None, sensitive: Sensitive, labels: Array
     ) -> tuple[FixedGroups, MembershipProbabilities]:
+        """The true groups, and the probabilities that each row is in them."""
         if not self.tables:
             rows = np.arange(len(sensitive))
             given = np.column_stack([sensitive.numbers(column) for column in self.columns])
@@ -166,22 +191,21 @@ class Noisy(Grouping):
                 f"Column {column!r} holds {listing(observed)}, but transition has {values} rows. "
                 "Name them, as {observed: {true: p}}."
             )
-        position = {normalize_text(name): at for at, name in enumerate(observed)}
+        position = {normalize_text(name): k for k, name in enumerate(observed)}
         if absent := [level for level in text.levels if normalize_text(level) not in position]:
             raise ValueError(
                 f"Column {column!r} holds {listing(absent)}, for which transition has no row. It has "
                 f"{listing(observed)}."
             )
         cell = text.map([position[normalize_text(level)] for level in text.levels], -1)
-        return FixedGroups.named(self, self.groups or observed), MembershipProbabilities(
-            cell + values * labels * (len(tables) - 1),
-            np.concatenate(tables),
-            np.repeat(np.arange(len(tables)), values),
-            np.ravel(self.labelled) if self.labelled else np.full(len(tables) * values, np.inf),
-        )
+        cell = cell + values * labels * (len(tables) - 1)
+        stratum = np.repeat(np.arange(len(tables)), values)
+        labelled = np.ravel(self.labelled) if self.labelled else np.full(len(stratum), np.inf)
+        proba = MembershipProbabilities(cell, np.concatenate(tables), stratum, labelled)
+        return FixedGroups.named(self, self.groups or observed), proba
 
     def check_metric(self, metric: Metric) -> None:
-        if metric.task != Metric.task:
+        if metric.has_queries:
             raise ValueError(f"{metric.name} is {metric.kind}, and those take no noisy groups.")
         if self.method == "invert" and metric.coefficients is not None:
             raise ValueError(
@@ -207,16 +231,15 @@ class Noisy(Grouping):
                 proba, ones = self._memberships(known, sensitive, labels)[1], np.ones(len(labels))
                 rates = InvertedRates(BUILT_IN["selection_rate"], proba, labels, RowWeights(ones))
                 memberships = rates.memberships()
-            except ValueError:  # these few rows lack a value; if all rows do, binding them says so
+            except ValueError:  # the sample lacks a value; if all rows do, `bind` reports it
                 memberships = np.empty((0, len(labels)))
         labelled = np.min(self.labelled) if self.labelled else np.inf
         check_no_proxy(features, self.columns, ProxyTest(observed, memberships, labelled))
 
     def assumptions(self, metric: Metric) -> list[str]:
         observed = listing(self.columns)
-        outcome = (
-            "decision or the label" if reads_labels(metric) and len(self.tables) < 2 else "decision"
-        )
+        with_label = reads_labels(metric) and len(self.tables) < 2
+        outcome = "decision or the label" if with_label else "decision"
         if self.method == "invert":
             return [
                 f"The true groups' rates are estimates. They assume that {observed} tells nothing more "
@@ -229,18 +252,18 @@ class Noisy(Grouping):
 
 
 def from_counts(column: str, counts: Any, method: str = "invert") -> Noisy:
-    """From how many labelled rows had each pair of values, in any form that a transition takes."""
-    observed, groups, tables = read_transitions(counts)
+    """A `Noisy` from how many labelled rows had each pair of values, in any form of a transition."""
+    observed, groups, tables = transitions.read(counts)
     sizes = np.sum(tables, axis=2)
     for table, row in np.argwhere(~(sizes >= 1) | ~(np.min(tables, axis=2) >= 0) | np.isinf(sizes)):
-        label = f" with the {LABELS[table]} label" * (len(tables) > 1)
+        label = f" with the {LABELS[table]} label" if len(tables) > 1 else ""
         raise ValueError(
             f"The observed value {observed[row] if observed else row!r}{label} needs one or more "
             f"labelled rows, but its counts are {tables[table][row].tolist()}."
         )
     shares = [table / table.sum(axis=1, keepdims=True) for table in tables]
     noisy = object.__new__(Noisy)
-    noisy._declare(_one_column(column), observed, groups, shares, method, _frozen(sizes))
+    noisy._declare(_one_column(column), (observed, groups, shares), method, _frozen(sizes))
     return noisy
 
 
@@ -261,6 +284,7 @@ def _values(argument: str, given: Any, rows: Array) -> Text:
 
 
 def _probability_columns(given: Any) -> tuple[Names, Names]:
+    """The columns of probabilities, and the true groups that they stand for."""
     if not isinstance(given, Mapping | list | tuple) or len(given) < 2:
         raise TypeError(
             f"The noisy column {given!r} needs a transition, P(true | observed); or else name two "
@@ -269,7 +293,7 @@ def _probability_columns(given: Any) -> tuple[Names, Names]:
     columns = list(given.values() if isinstance(given, Mapping) else given)
     if not all(isinstance(column, str | int) for column in columns):
         raise TypeError("Rules hold no data: name the columns that hold the probabilities.")
-    return distinct_names(columns), distinct_names(given)
+    return transitions.distinct_names(columns), transitions.distinct_names(given)
 
 
 def _one_column(column: Any) -> Names:
@@ -279,6 +303,7 @@ def _one_column(column: Any) -> Names:
 
 
 def _in_order(levels: list[str]) -> tuple[str, ...]:
+    """The order of a bare matrix's rows: numeric if all values are numbers, and else alphabetical."""
     try:
         return tuple(sorted(levels, key=float))
     except ValueError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.groupings.axes import Axis, as_axes, coded, known_codes
-from evenhand.groupings.base import FixedGroups, Grouping
+from evenhand.groupings.base import FixedGroups, Grouping, Located
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.rates.layouts import Groups, Matrix, Partition, check_groups, joint_codes
 from evenhand.rates.metrics import function_name
@@ -27,9 +27,7 @@ class Everyone(Grouping):
     def describe(self) -> str:
         return ""
 
-    def locate(
-        self, known: FixedGroups | None, sensitive: Sensitive, counts: Array
-    ) -> tuple[FixedGroups, Groups]:
+    def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
         fixed = FixedGroups(self, (), np.zeros((1, 0), np.int32))
         return fixed, Groups(Partition(1), np.zeros(len(counts), np.intp), 1)
 
@@ -50,18 +48,14 @@ class Cross(Grouping):
     def describe(self) -> str:
         return " x ".join(self.column_names)
 
-    def locate(
-        self, known: FixedGroups | None, sensitive: Sensitive, counts: Array
-    ) -> tuple[FixedGroups, Groups]:
+    def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
         """Known combinations stay even if they are empty, and new ones join them."""
         levels, codes = coded(self.columns, known.levels if known else None, sensitive)
         earlier = known.codes if known else codes[:0]
         cell, groups = joint_codes(np.concatenate([earlier, codes]))
         check_groups(len(groups), "The columns make", "Name fewer, or merge their values.")
-        count = len(groups)
-        return FixedGroups(self, levels, groups), Groups(
-            Partition(count), cell[len(earlier) :], count
-        )
+        rows = Groups(Partition(len(groups)), cell[len(earlier) :], len(groups))
+        return FixedGroups(self, levels, groups), rows
 
     def cell_codes(self, fixed: FixedGroups, sensitive: Sensitive) -> Array:
         return known_codes(self.columns, fixed.levels, sensitive)
@@ -83,9 +77,7 @@ class ByFunction(Grouping):
     def describe(self) -> str:
         return function_name(self.function)
 
-    def locate(
-        self, known: FixedGroups | None, sensitive: Sensitive, counts: Array
-    ) -> tuple[FixedGroups, Groups]:
+    def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
         members = {name: np.empty(0, np.intp) for name in (known.levels[0] if known else ())}
         members.update(sensitive.members(self.function))
         group = np.repeat(np.arange(len(members)), [len(rows) for rows in members.values()])

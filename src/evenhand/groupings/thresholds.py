@@ -6,15 +6,9 @@ from math import prod
 
 import numpy as np
 
-from evenhand.groupings.axes import (
-    Levels,
-    as_axes,
-    check_any,
-    column_name,
-    minimum_size,
-    rising_numbers,
-)
-from evenhand.groupings.base import FixedGroups, Grouping, Reference
+from evenhand.groupings import axes
+from evenhand.groupings.axes import Levels, check_any, minimum_size, rising_numbers
+from evenhand.groupings.base import CutPoints, FixedGroups, Grouping, Located, Reference
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.rates.layouts import Groups, Orthants, check_groups, first_of_each
 from evenhand.utils.checks import Array, check_count, check_number
@@ -23,10 +17,30 @@ from evenhand.utils.warnings import warn
 
 @dataclass(frozen=True, init=False)
 class Thresholds(Grouping):
-    """For each combination of cut points, the rows at or above it in every column.
+    """A group for each combination of cut points: the rows at or above it in every column.
 
-    `levels` is the number of cut points a column, at the quantiles (k + 0.5) / levels, or else the
-    cut points themselves. Small and duplicate groups are left out as in `Intersections`.
+    These are the groups of Narasimhan et al. (2020), Section 6.1. Small groups are left out, and so
+    are groups that hold the same rows as an earlier one.
+
+    Parameters
+    ----------
+    *columns : str
+        The numeric sensitive columns.
+    levels : int or iterable of float, default=10
+        The number of cut points in each column, at its quantiles (k + 0.5) / levels, or else the
+        rising cut points themselves.
+    min_size : int, default=1
+        The fewest validation rows that a group needs in the metric's denominator.
+    min_share : float, default=0
+        The same limit, as a share of all such rows.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> rule = eh.Bound("error_rate", by=eh.Thresholds("age", levels=[30, 50]), at_most=0.5)
+    >>> audit = eh.audit(rule, [0, 1, 0, 1], [0, 1, 1, 1], sensitive_features=[20, 35, 55, 60])
+    >>> list(audit.to_frame()["group"])
+    ['age>=30', 'age>=50']
     """
 
     columns: tuple[str, ...]
@@ -45,7 +59,7 @@ class Thresholds(Grouping):
     ) -> None:
         listed = isinstance(levels, Iterable)
         vars(self).update(
-            columns=as_axes([column_name(column) for column in columns]),
+            columns=axes.as_axes([axes.column_name(column) for column in columns]),
             levels=rising_numbers("levels", levels) if listed else check_count("levels", levels),
             min_size=check_count("min_size", min_size),
             min_share=check_number("min_share", min_share, 0, 1),
@@ -54,9 +68,7 @@ class Thresholds(Grouping):
     def describe(self) -> str:
         return f"thresholds of {', '.join(self.columns)}"
 
-    def locate(
-        self, known: FixedGroups | None, sensitive: Sensitive, counts: Array
-    ) -> tuple[FixedGroups, Groups]:
+    def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
         columns = {name: sensitive.numbers(name) for name in self.columns}
         for name, values in columns.items():
             if (missing := np.isnan(values)).any():
@@ -64,9 +76,8 @@ class Thresholds(Grouping):
                     f"Column {name!r} has no value in {sensitive.share(missing)}. They are "
                     "at or above no cut point, so they count only towards the overall rate."
                 )
-        cuts = tuple(
-            points for _, points in self.cut_points(known, {**columns, **sensitive.samples})
-        )
+        samples = {**columns, **sensitive.samples}
+        cuts = tuple(points for _, points in self.cut_points(known, samples))
         shape = tuple(len(points) for points in cuts)
         check_groups(prod(shape), "Thresholds makes", "Lower levels, or name fewer columns.")
         cell, outside = np.zeros(len(counts), np.intp), np.zeros(len(counts), bool)
@@ -82,9 +93,7 @@ class Thresholds(Grouping):
     def quantile_columns(self) -> list[str]:
         return self.column_names if isinstance(self.levels, int) else []
 
-    def cut_points(
-        self, known: FixedGroups | None, samples: Mapping[str, Array]
-    ) -> list[tuple[str, tuple[float, ...]]]:
+    def cut_points(self, known: FixedGroups | None, samples: Mapping[str, Array]) -> CutPoints:
         if known:
             return list(zip(self.columns, known.levels, strict=True))
         return [(name, _cuts_of(self, samples.get(name, np.empty(0)))) for name in self.columns]
@@ -95,9 +104,8 @@ class Thresholds(Grouping):
 
     def cell_codes(self, fixed: FixedGroups, sensitive: Sensitive) -> Array:
         columns = zip(fixed.levels, map(sensitive.numbers, self.columns), strict=True)
-        return np.column_stack(
-            [np.digitize(values, cuts) * ~np.isnan(values) for cuts, values in columns]
-        )
+        codes = [np.digitize(values, cuts) * ~np.isnan(values) for cuts, values in columns]
+        return np.column_stack(codes)
 
     def check_reference(self, reference: Reference) -> None:
         raise ValueError("Thresholds have no reference group. Use against='overall' or 'each'.")
@@ -114,11 +122,11 @@ def _cuts_of(source: Thresholds, values: Array) -> tuple[float, ...]:
 
 
 def _prune_corners(source: Thresholds, cuts: Levels, cell: Array, counted: Array) -> FixedGroups:
+    """Fix the groups: those corners of the grid that are large enough and duplicate no other."""
     shape = tuple(len(points) for points in cuts)
     full = Orthants(shape, np.arange(prod(shape)))
-    large = np.flatnonzero(
-        full.sum(np.bincount(cell, counted, full.cells)) >= minimum_size(source, counted)
-    )
+    sizes = full.sum(np.bincount(cell, counted, full.cells))
+    large = np.flatnonzero(sizes >= minimum_size(source, counted))
     check_any(source, len(large))
     kept = large[first_of_each(Orthants(shape, large), np.bincount(cell, None, full.cells) > 0)]
     codes = np.column_stack(np.unravel_index(kept, shape)).astype(np.int32)

@@ -9,22 +9,24 @@ from evenhand.inputs.columns import normalize_text, to_text
 from evenhand.utils.checks import Array, listing
 
 LABELS = ("negative", "positive")
-SLACK = 0.011
+SUM_TOLERANCE = 0.011
 """How far from 1 probabilities may sum: they come rounded, as 0.33, 0.33, 0.33."""
 Names = tuple[str, ...]
+Transitions = tuple[Names, Names, list[Array]]
+"""The observed values, the true groups (neither for a bare matrix), and a table or one per label."""
 
 
 def check_stochastic(rows: Array, what: str, names: Sequence[object] | Array) -> Array:
-    """Rows of probabilities, with their rounding taken out."""
+    """Check that each row is a distribution, and return the rows rescaled to sum to exactly 1."""
     with np.errstate(invalid="ignore"):
-        bad = ~((rows >= 0).all(axis=1) & (np.abs(rows.sum(axis=1) - 1) <= SLACK))
+        bad = ~((rows >= 0).all(axis=1) & (np.abs(rows.sum(axis=1) - 1) <= SUM_TOLERANCE))
     if bad.any():
-        at = int(bad.argmax())
+        row = int(bad.argmax())
         raise ValueError(
-            f"{what} is not stochastic: row {names[at]} is {rows[at].tolist()}. Each row holds the "
+            f"{what} is not stochastic: row {names[row]} is {rows[row].tolist()}. Each row holds the "
             "probabilities of the true groups, which are not negative and sum to 1."
         )
-    return np.asarray(rows / rows.sum(axis=1, keepdims=True))
+    return rows / rows.sum(axis=1, keepdims=True)
 
 
 def distinct_names(given: Any) -> Names:
@@ -34,29 +36,21 @@ def distinct_names(given: Any) -> Names:
     return names
 
 
-def read_transitions(given: Any) -> tuple[Names, Names, list[Array]]:
-    """The observed values and the true groups (none for a bare matrix), and a table or one per label."""
+def read(given: Any) -> Transitions:
+    """Read one table, or one for each label. All get the order of the first one's names."""
     nested = isinstance(given, Mapping) and any(map(_is_table, given.values()))
     if nested and set(given) != set(LABELS):
-        raise ValueError(
-            f"Tables per label must be keyed 'positive' and 'negative', got {listing(list(given))}."
-        )
-    parts = [_read_table(part) for part in ([given[k] for k in LABELS] if nested else [given])]
-    observed, groups, first = parts[0]
-    if any(
-        (set(o), set(g), t.shape) != (set(observed), set(groups), first.shape) for o, g, t in parts
-    ):
+        keys = listing(list(given))
+        raise ValueError(f"Tables per label must be keyed 'positive' and 'negative', got {keys}.")
+    observed, groups, first = _read_table(given[LABELS[0]] if nested else given)
+    if not nested:
+        return observed, groups, [first]
+    rows, columns, second = _read_table(given[LABELS[1]])
+    if (set(rows), set(columns), second.shape) != (set(observed), set(groups), first.shape):
         raise ValueError("The tables of the two labels must name the same values and groups.")
-    return (
-        observed,
-        groups,
-        [
-            table[np.ix_([o.index(name) for name in observed], [g.index(name) for name in groups])]
-            if observed
-            else table
-            for o, g, table in parts
-        ],
-    )
+    if observed:
+        second = second[np.ix_(list(map(rows.index, observed)), list(map(columns.index, groups)))]
+    return observed, groups, [first, second]
 
 
 def _is_table(value: Any) -> bool:

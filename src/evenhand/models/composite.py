@@ -1,4 +1,4 @@
-"""A constant, and the models that are made of others without drawing among them."""
+"""A constant model, and the deterministic models that are made of others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ SURE = 1e-6
 
 @dataclass(frozen=True)
 class ConstantModel(Model):
+    """A model that gives every row the same decision."""
+
     decision: bool
 
     def scores(self, features: Table) -> Array:
@@ -26,8 +28,8 @@ class ConstantModel(Model):
 
 
 @dataclass(frozen=True)
-class BlendedModel(Model):
-    """A weighted mean of several models' scores."""
+class Ensemble(Model):
+    """Several models, each with a weight."""
 
     models: list[Model]
     weights: Array
@@ -35,6 +37,10 @@ class BlendedModel(Model):
     @property
     def parts(self) -> Sequence[Model]:
         return self.models
+
+
+class BlendedModel(Ensemble):
+    """A weighted mean of several models' scores."""
 
     def scores(self, features: Table) -> Array:
         parts = zip(self.weights, self.models, strict=True)

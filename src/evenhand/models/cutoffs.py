@@ -23,11 +23,11 @@ class CellCutoffs:
 
     @property
     def columns(self) -> list[str]:
-        return list(
-            dict.fromkeys(name for by in self.groupings for name in by.grouping.column_names)
-        )
+        names = (name for by in self.groupings for name in by.grouping.column_names)
+        return list(dict.fromkeys(names))
 
     def of(self, table: Table | None, rows: int) -> Array:
+        """The cutoff of each of the `rows` rows of a sensitive table, or 0 where none was set."""
         codes = joint_cell_codes(self.groupings, table, rows)
         cell, distinct = joint_codes(np.concatenate([self.cells, codes]))
         cutoffs = np.full(len(distinct), np.nan)
@@ -35,13 +35,14 @@ class CellCutoffs:
         found = cutoffs[cell[len(self.cells) :]]
         if unknown := int(np.isnan(found).sum()):
             warn(
-                f"{unknown:,} rows combine groups in a way that no judged row did, so no cutoff was "
+                f"{unknown:,} rows combine groups in a way that no validation row did, so no cutoff was "
                 "set for them. The model's own decision stands for these rows."
             )
         return np.nan_to_num(found)
 
 
 def joint_cell_codes(groupings: Sequence[FixedGroups], table: Table | None, rows: int) -> Array:
+    """Rows x codes that together settle which groups of all the groupings each row is in."""
     if groupings and table is None:
         raise ValueError(
             "This model's cutoffs differ by group: call predict(X, sensitive_features=...). In "
@@ -50,9 +51,5 @@ def joint_cell_codes(groupings: Sequence[FixedGroups], table: Table | None, rows
         )
     wanted = [name for by in groupings for name in by.grouping.column_names]
     sensitive = Sensitive([] if table is None else [table], wanted)
-    return np.hstack(
-        [
-            np.zeros((rows, 0), np.int32),
-            *(by.grouping.cell_codes(by, sensitive) for by in groupings),
-        ]
-    )
+    codes = (by.grouping.cell_codes(by, sensitive) for by in groupings)
+    return np.hstack([np.zeros((rows, 0), np.int32), *codes])

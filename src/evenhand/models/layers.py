@@ -21,6 +21,7 @@ ACTIVATIONS: dict[str, Any] = {
 
 
 def network_input(encoder: TableEncoder | None, features: Table) -> Array:
+    """The dense matrix that a network reads."""
     X = features.native()
     if encoder is not None:
         return encoder.transform(X)
@@ -41,9 +42,8 @@ class LayeredModel(Model):
     def scores(self, features: Table) -> Array:
         values = network_input(self.encoder, features)
         for layer in self.layers:
-            values = (
-                ACTIVATIONS[layer](values)
-                if isinstance(layer, str)
-                else values @ layer[0].T + layer[1]
-            )
+            if isinstance(layer, str):
+                values = ACTIVATIONS[layer](values)
+            else:
+                values = values @ layer[0].T + layer[1]
         return values.reshape(-1)

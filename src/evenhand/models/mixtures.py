@@ -1,6 +1,9 @@
-"""Mixtures of models, which decide by a hash of the row where others would toss a coin."""
+"""Mixtures of models. They draw a member by a hash of the row, so that a row's decision never varies.
 
-from collections.abc import Sequence
+A mixture is the stochastic classifier of Narasimhan, Cotter, Zhou, Wang and Guo, "Approximate
+Heavily-Constrained Learning with Lagrange Multiplier Models" (2020), Theorem 1 and Section 5.1.
+"""
+
 from dataclasses import dataclass
 from hashlib import blake2b
 
@@ -10,29 +13,22 @@ from scipy.special import logit
 
 from evenhand.inputs.columns import MISSING_WORDS, Numbers, normalize_text
 from evenhand.inputs.tables import Table
-from evenhand.models.base import Model
+from evenhand.models.composite import Ensemble
 from evenhand.utils.checks import Array
 
 CERTAIN = 50.0
-"""The score where all members agree: beyond any coin's."""
+"""The score where all members agree. No row's hash reaches it."""
 
 
-@dataclass(frozen=True)
-class MixtureModel(Model):
+class MixtureModel(Ensemble):
     """Scores are the log-odds that a member, drawn by `weights`, decides 1."""
-
-    models: list[Model]
-    weights: Array
-
-    @property
-    def parts(self) -> Sequence[Model]:
-        return self.models
 
     def scores(self, features: Table) -> Array:
         return mixed(self.weights, np.array([model.scores(features) > 0 for model in self.models]))
 
 
 def mixed(weights: Array, decisions: Array) -> Array:
+    """Per row, the log-odds of the weight that decides 1. `decisions` is members x rows."""
     votes = [np.sum(weights[:, None] * side, axis=0) for side in (decisions, ~decisions)]
     with np.errstate(divide="ignore"):
         return np.clip(np.log(votes[0]) - np.log(votes[1]), -CERTAIN, CERTAIN)
@@ -44,7 +40,8 @@ class RowHash:
 
     Version 1: each cell that is not zero adds mix(its bits xor mix(seed + column)), where mix is
     SplitMix64's finaliser. A number's bits are its float32's, a text's are from BLAKE2b of its
-    folded form, and all gaps are alike. The top 53 bits of mix(sum + seed) give the number.
+    normalised form, and all missing values are alike. The number is the top 53 bits of
+    mix(sum + seed).
     """
 
     seed: int
@@ -56,7 +53,7 @@ class RowHash:
     @classmethod
     def for_rows(cls, features: Table, seed: int) -> "RowHash":
         keys = [] if sparse.issparse(features.native()) else features.headings()
-        text = [at for at, key in enumerate(keys) if not isinstance(features.typed(key), Numbers)]
+        text = [k for k, key in enumerate(keys) if not isinstance(features.typed(key), Numbers)]
         return cls(seed, features.names, text)
 
     def of(self, features: Table) -> Array:
@@ -68,41 +65,36 @@ class RowHash:
             cells = features.native().tocoo()
             np.add.at(total, cells.row, self._added(_bits(cells.data), cells.col))
         else:
-            for position, key in enumerate(
-                self.names if self.names and features.names else features.headings()
-            ):
-                bits = (
-                    _text_bits(features, key)
-                    if position in self.text
-                    else _bits(features.numbers(key))
-                )
+            keys = self.names if self.names and features.names else features.headings()
+            for position, key in enumerate(keys):
+                is_text = position in self.text
+                bits = _text_bits(features, key) if is_text else _bits(features.numbers(key))
                 total += self._added(bits, np.array([position]))
-        return logit(((_mix(total + np.uint64(self.seed)) >> np.uint64(11)) + 0.5) / 2.0**53).clip(
-            -40, 40
-        )
+        uniform = ((_mix(total + np.uint64(self.seed)) >> np.uint64(11)) + 0.5) / 2.0**53
+        return logit(uniform).clip(-40, 40)
 
     def _added(self, bits: Array, column: Array) -> Array:
         return _mix(bits ^ _mix(column.astype(np.uint64) + np.uint64(self.seed))) * (bits != 0)
 
 
-_GAP = 0x7FC00000
+_MISSING = 0x7FC00000
 
 
 def _bits(values: Array) -> Array:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
-    return np.where(np.isnan(single), _GAP, single.view(np.uint32)).astype(np.uint64)
+    return np.where(np.isnan(single), _MISSING, single.view(np.uint32)).astype(np.uint64)
 
 
 def _text_bits(features: Table, key: str) -> Array:
     column = features.column(key).as_text()
-    digests = [
-        _GAP
-        if text in MISSING_WORDS
-        else int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
-        for text in map(normalize_text, column.levels)
-    ]
-    return column.map(digests, _GAP).astype(np.uint64)
+    texts = map(normalize_text, column.levels)
+    digests = [_MISSING if text in MISSING_WORDS else _digest(text) for text in texts]
+    return column.map(digests, _MISSING).astype(np.uint64)
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
 
 
 def _mix(bits: Array) -> Array:

@@ -15,6 +15,8 @@ from evenhand.utils.checks import Array
 
 @dataclass(frozen=True)
 class Predictor:
+    """A model, with the cutoffs of its groups or the hash by which a mixture draws, if it has them."""
+
     model: Model
     cutoffs: CellCutoffs | None = None
     row_hash: RowHash | None = None
@@ -25,7 +27,10 @@ class Predictor:
         return [encoder.names[column] for column in encoder.categorical] if encoder else []
 
     def scores(self, features: Table, sensitive: Table | None, draw: Any = None) -> Array:
-        """Positive where the decision is. With `draw`, a mixture tosses real coins from that seed."""
+        """Scores that are positive where the decision is 1.
+
+        With `draw`, a mixture draws at random from that seed, and does not hash the rows.
+        """
         scores = self.model.scores(features)
         if self.cutoffs is not None:
             scores = scores - self.cutoffs.of(sensitive, len(scores))

@@ -1,4 +1,4 @@
-"""How violations become prices."""
+"""Lagrange multiplier models, which say how the constraints' multipliers may vary."""
 
 from evenhand.multipliers.models import Common, Linear, Network, Shared, Table
 

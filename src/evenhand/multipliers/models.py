@@ -1,7 +1,9 @@
-"""Multiplier models: which vectors of multipliers can be had.
+"""Lagrange multiplier models: which vectors of multipliers training can reach.
 
-Solvers that refit or boost ask a model for a projection onto those vectors. Solvers that take
-gradient steps ask it for a torch module.
+A model replaces the m free multipliers by a function lambda(gamma) of a few parameters, as in
+Narasimhan, Cotter, Zhou, Wang and Guo, "Approximate Heavily-Constrained Learning with Lagrange
+Multiplier Models" (2020), Section 3. Solvers that refit or boost ask a model for a projection onto
+its vectors. Solvers that take gradient steps ask it for a torch module.
 """
 
 import sys
@@ -12,39 +14,37 @@ import numpy as np
 from scipy.optimize import nnls
 from sklearn.base import BaseEstimator
 
-from evenhand.constraints.features import (
-    blocks,
-    column_codes,
-    default_features,
-    describe_constraints,
-    shares,
-)
+from evenhand.constraints import features as described
 from evenhand.constraints.system import Constraints
 from evenhand.utils.checks import Array, check_count, check_number, import_extra
 from evenhand.utils.numeric import inverse
 
 Projection = Callable[[Array, Array], Array]
-"""From wanted multipliers, and a gain for each, to the nearest that can be had: the least sum of
-squared differences over gains. With wanted = now + gain * violations, that is a step of ascent."""
+"""Maps `wanted` and `gain`, both of shape (constraints,), to the model's multipliers m with the least
+sum((m - wanted)^2 / gain). With wanted = current + gain * violations, that is a step of ascent."""
 
 
 class Multipliers(BaseEstimator):
+    """The interface of a multiplier model. Its methods are for solvers to call."""
+
     radius: float | None
     free = False
     """Whether every constraint has a multiplier of its own, which no other one's affects."""
 
     def projection(self, constraints: Constraints, seed: int) -> Projection:
+        """Return the `Projection` onto this model's multipliers for these constraints."""
         raise NotImplementedError
 
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
-        """A `MultiplierModule` for these constraints or, without them, for features of this width."""
+        """Return a `MultiplierModule` for these constraints or, if None, for features of this width."""
         raise NotImplementedError
 
     def active(self, constraints: Constraints, violations: Array) -> Array | None:
-        """Which constraints this step prices, if not all."""
+        """Return the mask of the constraints that get a multiplier in this step, or None for all."""
         return None
 
     def within_radius(self, multipliers: Array) -> Array:
+        """Return the multipliers, scaled down to a Euclidean norm of `radius` if they exceed it."""
         if self.radius is None:
             return multipliers
         return multipliers * (self.radius / max(float(np.linalg.norm(multipliers)), self.radius))
@@ -57,7 +57,7 @@ def _modules() -> Any:
     return modules
 
 
-def _bound(model: Multipliers, constraints: Constraints | None) -> Constraints:
+def _required(model: Multipliers, constraints: Constraints | None) -> Constraints:
     if constraints is None:
         raise ValueError(
             f"{type(model).__name__} multipliers need a fixed set of constraints, and a stream has "
@@ -67,7 +67,20 @@ def _bound(model: Multipliers, constraints: Constraints | None) -> Constraints:
 
 
 class Table(Multipliers):
-    """A free multiplier for every constraint. `radius` limits their Euclidean norm, in all models."""
+    """A free Lagrange multiplier for every constraint: the ordinary Lagrangian, and the default.
+
+    Parameters
+    ----------
+    radius : float, optional
+        A limit on the Euclidean norm of the multipliers, and so on the accuracy that the rules can
+        cost. By default there is none.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> eh.solvers.Boosting(multipliers=eh.multipliers.Table(radius=2.0))
+    Boosting(multipliers=Table(radius=2.0))
+    """
 
     free = True
 
@@ -78,16 +91,29 @@ class Table(Multipliers):
         return constraints.project
 
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
-        constraints = _bound(self, constraints)
+        constraints = _required(self, constraints)
         return _modules().Lookup(np.arange(len(constraints)), _units(constraints, 0.5))
 
 
 class Shared(Multipliers):
-    """One multiplier for each part of the constraints, which then hold on average within it.
+    """One Lagrange multiplier for each part of the constraints, which then hold on average in it.
 
-    `partition` is a sensitive column (a part for each of its values), "rule", a key for each
-    constraint, or a function from the table of constraints to such keys. Rules, and their two
-    sides, never share.
+    These are the shared multipliers of Narasimhan et al. (2020), Section 4. Different rules, and
+    the two sides of one rule, never share a multiplier.
+
+    Parameters
+    ----------
+    partition : str, array-like or callable
+        A sensitive column, for a part per value; "rule"; a key for each constraint; or a function
+        that returns such keys from a dict of the lists "rule", "group" and "side".
+    radius : float, optional
+        A limit on the Euclidean norm of the multipliers.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> eh.solvers.Boosting(multipliers=eh.multipliers.Shared("race"))
+    Boosting(multipliers=Shared(partition='race'))
     """
 
     def __init__(self, partition: Any, *, radius: float | None = None) -> None:
@@ -95,37 +121,47 @@ class Shared(Multipliers):
         self.radius = radius
 
     def _parts(self, constraints: Constraints) -> Array:
+        """For each constraint, the number of its part."""
         if isinstance(self.partition, str):
-            keys = column_codes(constraints, self.partition)
+            keys = described.column_codes(constraints, self.partition)
         else:
-            keys = np.unique(
-                _per_constraint("partition", self.partition, constraints), return_inverse=True
-            )[1]
-        return np.unique(
-            blocks(constraints) * (keys.max(initial=0) + 2) + keys + 1, return_inverse=True
-        )[1]
+            given = _per_constraint("partition", self.partition, constraints)
+            keys = np.unique(given, return_inverse=True)[1]
+        joint = described.rule_sides(constraints) * (keys.max(initial=0) + 2) + keys + 1
+        return np.unique(joint, return_inverse=True)[1]
 
     def projection(self, constraints: Constraints, seed: int) -> Projection:
+        """Return the projection that gives each part its mean, weighted by 1 / gain and at least 0."""
         parts = self._parts(constraints)
 
         def project(wanted: Array, gain: Array) -> Array:
             weights = inverse(gain)
-            means = np.bincount(parts, weights * wanted) / np.maximum(
-                np.bincount(parts, weights), 1e-300
-            )
-            return np.maximum(means, 0)[parts]
+            totals = np.maximum(np.bincount(parts, weights), 1e-300)
+            return np.maximum(np.bincount(parts, weights * wanted) / totals, 0)[parts]
 
         return project
 
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
-        parts = self._parts(_bound(self, constraints))
+        parts = self._parts(_required(self, constraints))
         return _modules().Lookup(parts, 1 / np.bincount(parts)[parts])
 
 
 class Common(Shared):
-    """One multiplier for all constraints, which then hold on average.
+    """One Lagrange multiplier for all constraints, which then hold on average.
 
-    A group's two sides would cancel in that average, so only its more violated side counts.
+    This is the common multiplier of Narasimhan et al. (2020), Section 6.1. A group's two sides
+    would cancel in the average, so only its more violated side counts.
+
+    Parameters
+    ----------
+    radius : float, optional
+        A limit on the Euclidean norm of the multipliers.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> eh.solvers.Gradient(multipliers=eh.multipliers.Common())
+    Gradient(multipliers=Common())
     """
 
     def __init__(self, *, radius: float | None = None) -> None:
@@ -135,38 +171,51 @@ class Common(Shared):
         return np.zeros(len(constraints), np.intp)
 
     def active(self, constraints: Constraints, violations: Array) -> Array:
-        sides = [
-            np.arange(len(part))[:, None] == part.argmax(axis=0)
-            for part in constraints.split(violations)
-        ]
-        return np.concatenate([side.ravel() for side in sides])
+        """Return the mask of each group's more violated side."""
+        parts = constraints.split(violations)
+        masks = (np.arange(len(part))[:, None] == part.argmax(axis=0) for part in parts)
+        return np.concatenate([mask.ravel() for mask in masks])
 
     def projection(self, constraints: Constraints, seed: int) -> Projection:
-        now = np.zeros(len(constraints))
+        current = np.zeros(len(constraints))
 
         def project(wanted: Array, gain: Array) -> Array:
-            nonlocal now
-            violations = (wanted - now) * inverse(gain)
-            priced = self.active(constraints, violations)
-            step = violations[priced].sum() / max(inverse(gain)[priced].sum(), 1e-300)
-            now = self.within_radius(max(now.max() + step, 0) * priced)
-            return now
+            nonlocal current
+            violations = (wanted - current) * inverse(gain)
+            active = self.active(constraints, violations)
+            step = violations[active].sum() / max(inverse(gain)[active].sum(), 1e-300)
+            current = self.within_radius(max(current.max() + step, 0) * active)
+            return current
 
         return project
 
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
-        return (
-            _modules().Lookup(None, None)
-            if constraints is None
-            else super().build_module(constraints)
-        )
+        if constraints is None:
+            return _modules().Lookup(None, None)
+        return super().build_module(constraints)
 
 
 class Linear(Multipliers):
-    """Multipliers that are a linear function of each constraint's features.
+    """Lagrange multipliers that are a linear function of each constraint's features.
 
-    `features` is a matrix with a row per constraint, or a function from the table of constraints
-    (a dict of the lists rule, group and side) to one. The default describes each group.
+    The constraints then hold in weighted averages (Narasimhan et al. 2020, Section 4). Solvers
+    that refit or boost keep the multipliers non-negative by non-negative weights. Solvers that
+    take gradient steps use the absolute value of an unrestricted linear function.
+
+    Parameters
+    ----------
+    features : array-like of shape (n_constraints, n_features) or callable, optional
+        The features, or a function that returns them from a dict of the lists "rule", "group" and
+        "side". The default is each group's size, and its values or the ranks of its cut points.
+    radius : float, optional
+        A limit on the Euclidean norm of the multipliers.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> def features(table):
+    ...     return [[1.0, "sex=f" in group] for group in table["group"]]
+    >>> solver = eh.solvers.Boosting(multipliers=eh.multipliers.Linear(features=features))
     """
 
     def __init__(self, *, features: Any = None, radius: float | None = None) -> None:
@@ -174,15 +223,19 @@ class Linear(Multipliers):
         self.radius = radius
 
     def projection(self, constraints: Constraints, seed: int) -> Projection:
-        """Non-negative weights on non-negative features and their complements."""
+        """Return the projection onto {D w : w >= 0}, by non-negative least squares.
+
+        The design D is constraints x columns: the features scaled to [0, 1], their complements, and
+        an intercept for each side of each rule. With W = diag(1 / gain) and D' W D = R R', the
+        weights minimise |R' w - inverse(R) D' W wanted|, a problem with only as many rows as columns.
+        """
         features = _features(self.features, constraints).astype(np.float64)
         features = (features - features.min(axis=0)) / np.maximum(np.ptp(features, axis=0), 1e-12)
-        block = blocks(constraints)[:, None] == np.arange(blocks(constraints).max(initial=0) + 1)
-        present = block @ (block.T @ features > 0)
-        design = (
-            np.hstack([features, (1 - features) * present, block])
-            * _units(constraints, 0.5)[:, None]
-        )
+        sides = described.rule_sides(constraints)
+        intercepts = sides[:, None] == np.arange(sides.max(initial=0) + 1)
+        present = intercepts @ (intercepts.T @ features > 0)
+        design = np.hstack([features, (1 - features) * present, intercepts])
+        design *= _units(constraints, 0.5)[:, None]
 
         def project(wanted: Array, gain: Array) -> Array:
             weighted = design.T * inverse(gain)
@@ -198,9 +251,26 @@ class Linear(Multipliers):
 
 
 class Network(Multipliers):
-    """Multipliers that are the absolute output of a ReLU network, or of your own torch `module`.
+    """Lagrange multipliers that are the absolute output of a network on each constraint's features.
 
-    It reads each constraint's `features`, as for `Linear`. Needs the torch extra.
+    This is the model of Narasimhan et al. (2020), Sections 3 and 6. It needs the torch extra.
+
+    Parameters
+    ----------
+    hidden : sequence of int, default=(50, 50, 50)
+        The widths of the hidden ReLU layers.
+    module : torch.nn.Module, optional
+        Your own network, in the place of `hidden`. It gives one number for each row of features.
+    features : array-like of shape (n_constraints, n_features) or callable, optional
+        The features of the constraints, as for `Linear`.
+    radius : float, optional
+        A limit on the Euclidean norm of the multipliers.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> eh.solvers.Gradient(multipliers=eh.multipliers.Network((16,)))
+    Gradient(multipliers=Network(hidden=(16,)))
     """
 
     def __init__(
@@ -223,16 +293,15 @@ class Network(Multipliers):
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         hidden = [check_count("Each of hidden", size) for size in self.hidden]
         if constraints is None:
-            return _modules().Function(self.module, hidden, width)
+            return _modules().NetworkModule(self.module, hidden, width, None)
         features = _features(self.features, constraints)
         if self.module is None:  # at this scale a fresh network already tells neighbours apart
             features = 2 * (features - features.mean(axis=0)) / (features.std(axis=0) + 1e-6)
-        return _modules().Function(
-            self.module, hidden, features.shape[1], features, _units(constraints, 1)
-        )
+        return _modules().NetworkModule(self.module, hidden, features, _units(constraints, 1))
 
 
 def as_multipliers(given: Any) -> Multipliers:
+    """The multiplier model that a solver's `multipliers` parameter stands for."""
     torch = sys.modules.get("torch")
     if torch and isinstance(given, torch.nn.Module):
         return Network(module=given)
@@ -253,13 +322,13 @@ def _units(constraints: Constraints, power: float) -> Array:
     A multiplier as large as its group's share puts a cost of 1 on each of the group's rows. Where
     each row lies in many groups, that is divided by their number, to this power.
     """
-    share, block = shares(constraints), blocks(constraints)
-    return share / np.maximum(np.bincount(block, share), 1)[block] ** power
+    share, side = described.shares(constraints), described.rule_sides(constraints)
+    return share / np.maximum(np.bincount(side, share), 1)[side] ** power
 
 
 def _features(given: Any, constraints: Constraints) -> Array:
     if given is None:
-        return default_features(constraints)
+        return described.default_features(constraints)
     features = _per_constraint("features", given, constraints).astype(np.float32)
     if not np.isfinite(features).all():
         raise ValueError("The multipliers' features must be finite numbers.")
@@ -267,7 +336,7 @@ def _features(given: Any, constraints: Constraints) -> Array:
 
 
 def _per_constraint(argument: str, given: Any, constraints: Constraints) -> Array:
-    values = np.atleast_1d(given(describe_constraints(constraints)) if callable(given) else given)
+    values = np.atleast_1d(given(described.as_table(constraints)) if callable(given) else given)
     if len(values) != len(constraints):
         raise ValueError(
             f"{argument} has {len(values):,} entries for {len(constraints):,} constraints (one for "

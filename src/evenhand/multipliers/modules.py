@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,14 +20,14 @@ CHUNK = 1 << 16
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Draw from this seed, and leave the user's own random state as it was."""
-    with torch.random.fork_rng(
-        devices=range(torch.cuda.device_count() * torch.cuda.is_initialized())
-    ):
+    devices = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(devices=devices):
         torch.manual_seed(seed)
         yield
 
 
 def perceptron(width: int, hidden: Sequence[int]) -> nn.Sequential:
+    """A ReLU network from `width` inputs to one output."""
     sizes = [width, *hidden]
     layers = [part for pair in pairwise(sizes) for part in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers, nn.Linear(sizes[-1], 1))
@@ -37,7 +38,10 @@ def _floats(values: Array | None) -> Tensor | None:
 
 
 class MultiplierModule(nn.Module):
-    """Non-negative multipliers: of the fixed constraints at `index`, or of those with `features`."""
+    """Non-negative multipliers: of the fixed constraints at `index`, or of those with `features`.
+
+    `units` has, for each constraint, the multiplier that a raw output of 1 stands for.
+    """
 
     units: Tensor | None
     step: float
@@ -55,7 +59,7 @@ class MultiplierModule(nn.Module):
         raise NotImplementedError
 
     def correct(self, multipliers: Tensor) -> None:
-        """Take on these multipliers, if the model is able to."""
+        """Set the parameters to give these multipliers, if the model is able to."""
 
 
 class Lookup(MultiplierModule):
@@ -66,12 +70,10 @@ class Lookup(MultiplierModule):
 
     def __init__(self, parts: Array | None, units: Array | None) -> None:
         super().__init__(units)
-        self.register_buffer(
-            "parts", None if parts is None else torch.as_tensor(parts), persistent=False
-        )
-        self.values = nn.Parameter(
-            torch.zeros(1 if parts is None else int(parts.max(initial=-1)) + 1)
-        )
+        index = None if parts is None else torch.as_tensor(parts)
+        self.register_buffer("parts", index, persistent=False)
+        count = 1 if parts is None else int(parts.max(initial=-1)) + 1
+        self.values = nn.Parameter(torch.zeros(count))
 
     def raw(self, index: Index, features: Tensor | None) -> Tensor:
         self.values.data.clamp_(min=0)  # the projection that follows the optimiser's last step
@@ -84,23 +86,19 @@ class Lookup(MultiplierModule):
             self.values.data.copy_(totals[0] / totals[1].clamp(min=1e-30))
 
 
-class Function(MultiplierModule):
+class NetworkModule(MultiplierModule):
     """The absolute output of a network. Clipping would leave a negative output with no gradient."""
 
     features: Tensor | None
 
     def __init__(
-        self,
-        module: nn.Module | None,
-        hidden: Sequence[int],
-        width: int | None,
-        features: Array | None = None,
-        units: Array | None = None,
+        self, module: nn.Module | None, hidden: Sequence[int], inputs: Any, units: Array | None
     ) -> None:
+        """`inputs` is the fixed constraints' features or, for a stream, the width of its features."""
         super().__init__(units)
+        features, width = (None, inputs) if units is None else (inputs, inputs.shape[1])
         self.register_buffer("features", _floats(features), persistent=False)
-        self.step = 0.1 if module is None and not hidden else 0.03
-        self.base_step = self.step
+        self.base_step = self.step = 0.1 if module is None and not hidden else 0.03
         if module is None and hidden and features is not None:
             # A step moves a network's outputs together, the more the larger it is. Over few
             # constraints that overshoots.
@@ -133,26 +131,29 @@ class Function(MultiplierModule):
 
 
 class NetworkProjection:
-    """A projection onto what a network can put out: a few steps towards the wanted multipliers."""
+    """An approximate projection onto a network's outputs.
+
+    Each call takes a few steps of Adam on sum((output - wanted)^2 / gain), from the weights that the
+    last call left. Past `BATCH` constraints, each step reads a random sample of them.
+    """
 
     STEPS, BATCH = 15, 4096
 
-    def __init__(self, pricer: Function, seed: int) -> None:
-        self._pricer, self._random = pricer, np.random.default_rng(seed)
-        self._optimizer = torch.optim.Adam(pricer.parameters(), lr=0.1 * pricer.base_step)
+    def __init__(self, module: NetworkModule, seed: int) -> None:
+        self._module, self._random = module, np.random.default_rng(seed)
+        self._optimizer = torch.optim.Adam(module.parameters(), lr=0.1 * module.base_step)
 
     def __call__(self, wanted: Array, gain: Array) -> Array:
         weights = inverse(gain)
-        target, weight = torch.as_tensor(
-            np.array([wanted, weights / (weights.mean() or 1)], np.float32)
-        )
+        stacked = np.array([wanted, weights / (weights.mean() or 1)], np.float32)
+        target, weight = torch.as_tensor(stacked)
         for _ in range(self.STEPS):
             index: Index = slice(None)
             if len(wanted) > self.BATCH:
                 index = torch.as_tensor(self._random.integers(len(wanted), size=self.BATCH))
             self._optimizer.zero_grad()
-            (1e6 * weight[index] * (self._pricer(index) - target[index]) ** 2).sum().backward()
+            (1e6 * weight[index] * (self._module(index) - target[index]) ** 2).sum().backward()
             self._optimizer.step()
         with torch.no_grad():
-            chunks = [self._pricer(slice(at, at + CHUNK)) for at in range(0, len(wanted), CHUNK)]
+            chunks = [self._module(slice(k, k + CHUNK)) for k in range(0, len(wanted), CHUNK)]
         return torch.cat(chunks).double().numpy()

@@ -1,11 +1,16 @@
-"""A metric over groups of rows: its values, and how they answer a change of decisions.
+"""The rates of a metric in groups of rows, and their derivatives in the decisions.
 
-Arrays "per rate" have an entry for each group and a last one for all rows together.
-Decisions are booleans or, where a row stands for many, the share of its weight that is decided 1.
+An array "per rate" has an entry for each group and a last one for all rows together. Decisions are
+booleans or, where a row stands for many, the share of its weight that is decided 1. The four
+outcomes are tn, fp, fn and tp, in that order.
+
+The derivatives turn Lagrange multipliers into a cost for each row, and so a constrained problem into
+a weighted one. That is the reduction of Zhang, Chu, Asudeh and Navathe, "OmniFair: A Declarative
+System for Model-Agnostic Group Fairness in Machine Learning" (2021).
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import combinations_with_replacement
 
@@ -28,10 +33,13 @@ def eligible(metric: Metric, labels: Array) -> Array:
 
 @dataclass(frozen=True)
 class Linearization:
-    """Per rate, the value (NaN if undefined) and one factor for each of `Rates.directions`.
+    """Rates and their derivatives at some decisions. Every array is per rate.
 
-    d rate_g / d decision_i = sum_t factors[t][g] * directions[t][i] for row i in group g.
-    `size` is the weight of the eligible rows that the reading was taken on.
+    `values` is NaN where a rate is undefined. For row i in group g,
+
+        d rate_g / d decision_i = sum_t factors[t][g] * Rates.directions[t][i].
+
+    `size` is the weight of each group's eligible rows, among the rows that were linearised.
     """
 
     values: Array
@@ -39,26 +47,35 @@ class Linearization:
     size: Array
 
 
+@dataclass(eq=False, repr=False)
 class Rates(ABC):
-    slopes: list[tuple[float, float]]
-    """Per direction, its value on a unit of weight with label 0 and with label 1."""
+    """A metric in the groups of some rows, as a function of the decisions on those rows."""
 
-    strata_present: Array | None = None
+    metric: Metric
+    groups: Groups
+    labels: Array
+    row_weights: RowWeights
+
+    slopes: list[tuple[float, float]] = field(init=False)
+    """For each direction, its value on a unit of weight with label 0 and with label 1."""
+    strata_present: Array | None = field(init=False, default=None)
     """The strata that have rows here, if the rates also cover strata that have none."""
 
-    def __init__(
-        self, metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights
-    ) -> None:
-        self.metric, self.groups, self.labels = metric, groups, labels
-        self.row_weights, self.weights = row_weights, row_weights.weights
+    @abstractmethod
+    def __post_init__(self) -> None:
+        """Check the metric against these rows, and set `slopes`."""
+
+    @property
+    def weights(self) -> Array:
+        return self.row_weights.weights
 
     def take(self, rows: Array) -> "Rates":
-        return type(self)(
-            self.metric, self.groups.take(rows), self.labels[rows], self.row_weights.take(rows)
-        )
+        groups, row_weights = self.groups.take(rows), self.row_weights.take(rows)
+        return type(self)(self.metric, groups, self.labels[rows], row_weights)
 
     @abstractmethod
-    def linearize(self, decisions: Array) -> Linearization: ...
+    def linearize(self, decisions: Array) -> Linearization:
+        """The rates at these decisions, with their derivatives."""
 
     @abstractmethod
     def influence(self, decisions: Array) -> Array:
@@ -76,9 +93,9 @@ class Rates(ABC):
         squares = self.tally(decisions, of_rows.squares)
         return weights, squares, self.tally(decisions, 1.0 * of_rows.row_counts)
 
-    def moved(self, at: Linearization, values: Array) -> Linearization:
-        """The slopes as they would be at other rates with the same denominators."""
-        return at
+    def moved(self, point: Linearization, values: Array) -> Linearization:
+        """The derivatives as they would be at the rates `values`, with the same denominators."""
+        return point
 
     @property
     def linear(self) -> bool:
@@ -86,15 +103,18 @@ class Rates(ABC):
         return len(self.slopes) == 1
 
     def _by_label(self, negative: float, positive: float, labels: Array | None = None) -> Array:
+        """Each row's weight, times `negative` or `positive` according to its label."""
         labels = self.labels if labels is None else labels
         return self.weights * (negative + (positive - negative) * labels)
 
     @cached_property
     def directions(self) -> list[Array]:
+        """The arrays per row of which every derivative is a combination. See `Linearization`."""
         return [self._by_label(*slope) for slope in self.slopes]
 
     @cached_property
     def size(self) -> Array:
+        """Per rate, the weight of its eligible rows."""
         return self.groups.sum(self.weights * eligible(self.metric, self.labels))
 
     def tally(self, decisions: Array, per_row: Array) -> Array:
@@ -109,31 +129,35 @@ class Rates(ABC):
         return np.array([np.append(layout.sum(part), part.sum()) for part in cells.reshape(4, -1)])
 
     def variance(self, decisions: Array) -> Array:
-        """Per rate, its sampling variance; half a row of each outcome keeps it from being 0."""
-        squares = self.tally(decisions, self.row_weights.squares) + 0.5
-        return np.asarray((squares * self.influence(decisions) ** 2).sum(axis=0))
+        """Per rate, its sampling variance by the delta method: sum_k squares[k] * influence[k]^2.
 
-    def costs(self, prices: Array, at: Linearization, proba: Array | None = None) -> Array:
-        """Per row, what deciding 1 instead of 0 adds to prices . rates.
-
-        `at` may be a reading of other rows: its rates are kept, and its sizes exchanged for ours.
-        With `proba` of a positive label, the costs are averaged over the label.
+        The sum is over the outcomes. Half a row of each is added, so that the variance is never 0.
         """
-        if at.size is not self.size:
-            prices = prices * divide(at.size, self.size)
+        squares = self.tally(decisions, self.row_weights.squares) + 0.5
+        return (squares * self.influence(decisions) ** 2).sum(axis=0)
+
+    def costs(self, coefficients: Array, point: Linearization, proba: Array | None = None) -> Array:
+        """Per row i, the cost of deciding 1: sum_g coefficients[g] * d rate_g / d decision_i.
+
+        `point` may come from other rows, such as the validation rows. Its rates are then kept, and
+        its derivatives are rescaled to the sizes of the groups here. With each row's `proba` of a
+        positive label, the costs are expected values over the label.
+        """
+        if point.size is not self.size:
+            coefficients = coefficients * divide(point.size, self.size)
         terms, directions = [], self.directions
         if proba is not None:
             directions = [self._by_label(*slope, proba) for slope in self.slopes]
-        for direction, factor in zip(directions, at.factors, strict=True):
-            priced = prices * factor
-            terms.append((self.groups.layout.spread(priced[:-1]) + priced[-1])[self.groups.cell])
+        for direction, factor in zip(directions, point.factors, strict=True):
+            scaled = coefficients * factor
+            terms.append((self.groups.layout.spread(scaled[:-1]) + scaled[-1])[self.groups.cell])
             terms[-1] *= direction
         return sum(terms[1:], terms[0])
 
-    def squared_slopes(self, per_row: Array, at: Linearization) -> Array:
+    def squared_slopes(self, per_row: Array, point: Linearization) -> Array:
         """Per rate, the total of per_row_i * (d rate / d decision_i) ** 2."""
-        total = np.zeros(len(at.values))
+        total = np.zeros(len(point.values))
         for t, u in combinations_with_replacement(range(len(self.directions)), 2):
             both = self.groups.sum(self.directions[t] * self.directions[u] * per_row)
-            total += (1 if t == u else 2) * at.factors[t] * at.factors[u] * both
+            total += (1 if t == u else 2) * point.factors[t] * point.factors[u] * both
         return total

@@ -6,92 +6,91 @@ from functools import cached_property
 
 import numpy as np
 
-from evenhand.inputs.weights import RowWeights
 from evenhand.rates.base import Linearization, Rates
-from evenhand.rates.estimates import NormalEstimate, Summary, from_counts
-from evenhand.rates.layouts import Groups, Matrix
-from evenhand.rates.metrics import Metric, denominator_moves
+from evenhand.rates.estimates import NormalEstimate, Summary, estimate_from_counts
+from evenhand.rates.layouts import Matrix
+from evenhand.rates.metrics import denominator_moves
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 
 class CountRates(Rates):
-    """A ratio of weighted confusion counts, each of which is linear in the decisions."""
+    """A ratio N / D of weighted confusion counts, each of which is linear in the decisions.
 
-    def __init__(
-        self, metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights
-    ) -> None:
-        super().__init__(metric, groups, labels, row_weights)
-        top, bottom = metric.numerator, metric.denominator
-        self._moves = denominator_moves(metric)
+    Its derivative in a decision is (dN - rate * dD) / D. The directions are thus dN and, only if the
+    denominator depends on the decisions, dD. Their factors are 1 / D and -rate / D.
+    """
+
+    def __post_init__(self) -> None:
+        top, bottom = self.metric.numerator, self.metric.denominator
+        self._moves = denominator_moves(self.metric)
         self.slopes = [(fp - tn, tp - fn) for tn, fp, fn, tp in (top, bottom)[: 1 + self._moves]]
 
     @cached_property
-    def _none_chosen(self) -> list[Array]:
+    def _none_selected(self) -> list[Array]:
+        """N and D when every decision is 0."""
         parts = (self.metric.numerator, self.metric.denominator)
         return [self.groups.sum(self._by_label(tn, fn)) for tn, _, fn, _ in parts]
 
     @cached_property
     def _fixed_scale(self) -> Array:
-        return divide(1.0, self._none_chosen[1])
+        return divide(1.0, self._none_selected[1])
 
     def _fraction(self, decisions: Array) -> tuple[Array, Array]:
         """The values, and one over their denominators (0 where those are empty)."""
-        top = self._none_chosen[0] + self.groups.sum(self.directions[0] * decisions)
+        top = self._none_selected[0] + self.groups.sum(self.directions[0] * decisions)
         if not self._moves:
-            return divide(top, self._none_chosen[1], np.nan), self._fixed_scale
+            return divide(top, self._none_selected[1], np.nan), self._fixed_scale
         # Summed afresh, not as a difference, so that an emptied denominator is exactly 0.
         tn, fp, fn, tp = self.metric.denominator
-        chosen, passed = self._by_label(fp, tp), self._by_label(tn, fn)
-        bottom = self.groups.sum(chosen * decisions + passed * (1.0 - decisions))
+        selected, rejected = self._by_label(fp, tp), self._by_label(tn, fn)
+        bottom = self.groups.sum(selected * decisions + rejected * (1.0 - decisions))
         return divide(top, bottom, np.nan), divide(1.0, bottom)
 
     def linearize(self, decisions: Array) -> Linearization:
         values, scale = self._fraction(decisions)
-        factors = [scale, -np.nan_to_num(values) * scale] if self._moves else [scale]
-        return Linearization(values, factors, self.size)
+        return self.moved(Linearization(values, [scale], self.size), values)
 
-    def moved(self, at: Linearization, values: Array) -> Linearization:
-        scale = at.factors[0]
-        return (
-            Linearization(values, [scale, -np.nan_to_num(values) * scale], at.size)
-            if self._moves
-            else at
-        )
+    def moved(self, point: Linearization, values: Array) -> Linearization:
+        if not self._moves:
+            return point
+        scale = point.factors[0]
+        return Linearization(values, [scale, -np.nan_to_num(values) * scale], point.size)
 
     def influence(self, decisions: Array) -> Array:
         values, scale = self._fraction(decisions)
         top, bottom = np.array([self.metric.numerator, self.metric.denominator])[:, :, None]
-        return np.asarray((top - bottom * np.nan_to_num(values)) * scale)
+        return (top - bottom * np.nan_to_num(values)) * scale
 
     def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
         weights, squares, rows = self._tallies(decisions)
         denominator = np.array(self.metric.denominator)
         counted = np.rint((denominator > 0) @ rows)[:-1].astype(int)
-        estimate = from_counts(self.metric, weights, squares)
+        estimate = estimate_from_counts(self.metric, weights, squares)
         if not with_rest:
             return Summary(counted, estimate)
         outside = (np.maximum(part[:, -1:] - part[:, :-1], 0) for part in (weights, squares))
         sizes = denominator @ weights
-        rest = from_counts(self.metric, *outside)
+        rest = estimate_from_counts(self.metric, *outside)
         return Summary(counted, estimate, rest, divide(sizes[:-1], sizes[-1:]))
 
 
 class WeightedRates(CountRates):
-    """Rows count towards a group by any real factor: the entries of a `Matrix` layout.
+    """Rates in which a row counts towards a group by any real factor, an entry of a `Matrix` layout.
 
-    Such groups' rates can err in opposite directions, and audits combine errors as if they were
-    independent. Variances are therefore doubled, which covers any correlation.
+    The errors of such groups can be negatively correlated, whereas audits combine errors as if they
+    were independent. Subclasses therefore double their variances, which covers any correlation.
     """
 
     @cached_property
     def _squared(self) -> CountRates:
+        """The same rates with every factor squared, for sums of squares."""
         assert isinstance(self.groups.layout, Matrix)
         groups = replace(self.groups, layout=Matrix(self.groups.layout.members**2))
         return CountRates(self.metric, groups, self.labels, self.row_weights)
 
-    def squared_slopes(self, per_row: Array, at: Linearization) -> Array:
-        return self._squared.squared_slopes(per_row, at)
+    def squared_slopes(self, per_row: Array, point: Linearization) -> Array:
+        return self._squared.squared_slopes(per_row, point)
 
     @abstractmethod
     def variances(self, decisions: Array) -> tuple[Array, Array]:

@@ -30,8 +30,9 @@ class NormalEstimate(Estimate):
     row_variance: Array
 
     def widths(self, alpha: float) -> tuple[Array, Array]:
-        """Normal limits. z^2 / 2 rows of each outcome are added, so that a group whose rows all
-        agree is not taken as certain."""
+        """Normal limits. They add z^2 / 2 rows of each outcome, so that a group whose rows all agree
+        is not taken as certain.
+        """
         z = -ndtri(alpha)
         width = z * np.sqrt(self.variance + z * z / 2 * self.row_variance)
         return width, width
@@ -57,7 +58,7 @@ class BoundedEstimate(Estimate):
 
 @dataclass(frozen=True)
 class Summary:
-    """Some fields of `Evidence`, which describes them."""
+    """The fields of an `Evidence` that depend on the kind of rates. That class describes them."""
 
     rows: Array
     rates: Estimate
@@ -66,27 +67,30 @@ class Summary:
 
 
 def _lower_limit(share: Array, rows: Array, alpha: float) -> Array:
+    """The Clopper-Pearson lower limit: the alpha quantile of Beta(hits, rows - hits + 1)."""
     hits = share * rows
     return np.where(hits > 1e-9, betaincinv(np.maximum(hits, 1e-9), rows - hits + 1, alpha), 0.0)
 
 
-def from_influence(values: Array, influence: Array, weights: Array, squares: Array) -> Estimate:
-    """For a metric of unknown range. The other arguments are outcomes x groups."""
-    typical = divide(squares.sum(axis=0), weights.sum(axis=0)) ** 2
-    return NormalEstimate(
-        values, (squares * influence**2).sum(axis=0), typical * (influence**2).sum(axis=0)
-    )
+def from_influence(values: Array, influence: Array, sums: Array, squares: Array) -> Estimate:
+    """For a metric of unknown range: the variance is sum_k squares[k] * influence[k]^2.
+
+    `influence`, and the `sums` of the weights and of their `squares`, are outcomes x rates.
+    """
+    typical = divide(squares.sum(axis=0), sums.sum(axis=0)) ** 2
+    variance = (squares * influence**2).sum(axis=0)
+    return NormalEstimate(values, variance, typical * (influence**2).sum(axis=0))
 
 
-def from_counts(metric: Metric, weights: Array, squares: Array) -> Estimate:
-    """From outcomes x groups of the sums of weights and of squared weights."""
+def estimate_from_counts(metric: Metric, weights: Array, squares: Array) -> Estimate:
+    """For a ratio of counts, from the sums of the weights and of their squares, outcomes x rates."""
     top, bottom = np.array(metric.numerator), np.array(metric.denominator)
     denominator = bottom @ weights
     values = divide(top @ weights, denominator, np.nan)
     influence = divide(top[:, None] - bottom[:, None] * values, denominator, np.nan)
     estimate = from_influence(values, influence, weights, squares)
-    least, most = span(metric)
-    if not np.isfinite(most - least):
+    lower, upper = span(metric)
+    if not np.isfinite(upper - lower):
         return estimate
     inverse_n = divide(divide(bottom**2 @ squares, denominator), denominator)
-    return BoundedEstimate(values, estimate.variance, inverse_n, least, most)
+    return BoundedEstimate(values, estimate.variance, inverse_n, lower, upper)

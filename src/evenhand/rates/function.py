@@ -18,16 +18,16 @@ MAX_FUNCTION_GROUPS = 2_000
 
 
 class FunctionRates(Rates):
-    """A metric in OmniFair's form, called group by group.
+    """A metric in the form of OmniFair (Zhang, Chu, Asudeh and Navathe 2021), called group by group.
 
-    Slopes come from adding a row of each outcome and calling again, not from the coefficients:
-    where those depend on the decisions (FOR, FDR), holding them fixed points the wrong way.
+    The function returns (c, c0), and the rate is sum_i c_i * [decision_i == label_i] + c0.
+
+    Derivatives come from adding a row of each outcome and calling again, and not from c. Where c
+    depends on the decisions, as for the false omission rate, holding it fixed gives the wrong sign.
     """
 
-    def __init__(
-        self, metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights
-    ) -> None:
-        super().__init__(metric, groups, labels, row_weights)
+    def __post_init__(self) -> None:
+        metric, count = self.metric, len(self.groups)
         assert metric.coefficients is not None
         self._function = metric.coefficients
         self._weighted = "sample_weight" in inspect.signature(self._function).parameters
@@ -36,9 +36,9 @@ class FunctionRates(Rates):
                 f"The rows are weighted, but the function of {metric.name} takes no sample_weight. "
                 "Add that parameter to it, or declare the metric by its numerator."
             )
-        if len(groups) > MAX_FUNCTION_GROUPS:
+        if count > MAX_FUNCTION_GROUPS:
             raise ValueError(
-                f"{metric.name} is a function, called once a group, and {len(groups):,} groups is "
+                f"{metric.name} is a function, called once a group, and {count:,} groups is "
                 f"past the limit of {MAX_FUNCTION_GROUPS:,}. Declare it by its numerator."
             )
         self.slopes = [(1.0, 0.0), (0.0, 1.0)]
@@ -58,6 +58,11 @@ class FunctionRates(Rates):
         return value if len(labels) and np.isfinite(value) else np.nan
 
     def _probe(self, decisions: Array) -> tuple[Array, Array]:
+        """The rates and their influence, outcomes x rates, by finite differences.
+
+        One more row in a group of size n moves a mean by 1 / (n + 1), where the derivative is 1 / n.
+        The factor 1 + 1 / n corrects for that.
+        """
         values, influence = np.empty(len(self._members)), np.empty((4, len(self._members)))
         for group, rows in enumerate(self._members):
             columns = self.labels[rows], decisions[rows], self.weights[rows]
@@ -81,5 +86,6 @@ class FunctionRates(Rates):
 
 
 def rates_of(metric: Metric, groups: Groups, labels: Array, row_weights: RowWeights) -> Rates:
+    """The rates of a metric in groups whose rows are known."""
     kind = CountRates if metric.coefficients is None else FunctionRates
     return kind(metric, groups, labels, row_weights)

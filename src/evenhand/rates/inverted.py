@@ -18,8 +18,12 @@ WORST_CONDITION = 20
 
 @dataclass(frozen=True)
 class MembershipProbabilities:
-    """Rows fall into cells. Each cell has its probabilities of the true groups, the stratum (a
-    label) within which they hold, and the number of labelled rows that they were counted on."""
+    """The probabilities of the true groups, for cells of rows that were observed alike.
+
+    `cell` has each row's cell, and `table` is cells x true groups. For each cell, `stratum` is the
+    label within which its probabilities hold, and `labelled` is the number of rows that they were
+    counted on, or infinity if they are exact.
+    """
 
     cell: Array
     table: Array
@@ -28,68 +32,75 @@ class MembershipProbabilities:
 
 
 class InvertedRates(WeightedRates):
-    """If the decision depends on the true group alone, a cell's mean outcome is its probabilities
-    times the true groups' means. Least squares recovers those; for a square table, that is its
-    inverse. The recovered counts are linear in the rows, with factors of either sign."""
+    """The rates of true groups, recovered by weighted least squares.
+
+    If the decision depends on the true group alone, the cells' mean outcomes are T @ mu, where T is
+    the table (cells x groups) and mu has the groups' mean outcomes. With the cells' weights
+    W = diag(w), the groups' sizes are s = T' w, and their totals s * mu are estimated by
+
+        M @ (the cells' totals),  where  M = diag(s) @ inverse(T' W T) @ T'.
+
+    M is groups x cells, has entries of either sign, and serves as the layout. Each stratum is solved
+    by itself.
+    """
 
     def __init__(
         self, metric: Metric, proba: MembershipProbabilities, labels: Array, row_weights: RowWeights
     ) -> None:
-        self._chances, table = proba, proba.table
+        self._proba, table = proba, proba.table
         self._cell_weights = np.bincount(proba.cell, row_weights.weights, len(table))
-        members = np.zeros(table.T.shape)
+        self._members = members = np.zeros(table.T.shape)
         by_label = np.abs([metric.numerator, metric.denominator]).reshape(2, 2, 2).sum(axis=(0, 2))
         read = by_label[1 * labels] * row_weights.weights > 0
         for stratum in np.unique(proba.stratum[proba.cell[read]]):
             inside = proba.stratum == stratum
             weighted = table[inside].T * self._cell_weights[inside]
             gram = weighted @ table[inside]
-            # Taken over the cells that occur, not their rows: a rare observed value is no flaw.
+            # The check leaves out the cells' weights, so that a rare observed value does not fail it.
             occurring = table[inside & (self._cell_weights > 0)]
             check_invertible(occurring.T @ occurring, "On these rows, the table of probabilities")
             sizes = weighted.sum(axis=1, keepdims=True)
             members[:, inside] = sizes * np.linalg.solve(gram, table[inside].T)
-        super().__init__(
-            metric, Groups(Matrix(members), proba.cell, len(members)), labels, row_weights
-        )
-        self._members = members
+        groups = Groups(Matrix(members), proba.cell, len(members))
+        super().__init__(metric, groups, labels, row_weights)
 
     def memberships(self) -> Array:
         """Groups x rows: unbiased estimates of the rows' true 0/1 memberships."""
-        return self._members[:, self._chances.cell]
+        return self._members[:, self._proba.cell]
 
     def take(self, rows: Array) -> Rates:
-        proba = replace(self._chances, cell=self._chances.cell[rows])
+        proba = replace(self._proba, cell=self._proba.cell[rows])
         return InvertedRates(self.metric, proba, self.labels[rows], self.row_weights.take(rows))
 
     def linearize(self, decisions: Array) -> Linearization:
-        """An estimate can leave the metric's range, and the true rate cannot."""
-        reading = super().linearize(decisions)
-        return replace(reading, values=np.clip(reading.values, *span(self.metric)))
+        """The estimates are clipped to the metric's range, which the true rates cannot leave."""
+        point = super().linearize(decisions)
+        return replace(point, values=np.clip(point.values, *span(self.metric)))
 
     def counted(self, decisions: Array) -> Array:
         """The expected number of rows."""
-        inside = (np.array(self.metric.denominator) > 0) @ self.tally(
-            decisions, 1.0 * self.row_weights.row_counts
-        )
+        rows = self.tally(decisions, 1.0 * self.row_weights.row_counts)
+        inside = (np.array(self.metric.denominator) > 0) @ rows
         return np.rint(np.maximum(inside[:-1], 0)).astype(int)
 
     def variances(self, decisions: Array) -> tuple[Array, Array]:
-        influence = self.influence(decisions)
-        squares = self._squared.tally(decisions, self.row_weights.squares)
-        variance = (squares * influence**2).sum(axis=0)
-        variance[:-1] += self._of_counting(decisions, influence[:, :-1])
+        influence, squares = self.influence(decisions), self.row_weights.squares
+        variance = (self._squared.tally(decisions, squares) * influence**2).sum(axis=0)
+        variance[:-1] += self._table_variance(decisions, influence[:, :-1])
         # One more row moves a rate by its factor, which for a rare group can be large.
-        cell_squares = np.bincount(
-            self.groups.cell, self.row_weights.squares, len(self._cell_weights)
-        )
+        cell_squares = np.bincount(self.groups.cell, squares, len(self._cell_weights))
         factors = self._members**2
         typical = divide(factors**2 @ cell_squares, factors @ self._cell_weights)
         return 2 * variance, 2 * np.append(typical, 1) * (influence**2).sum(axis=0)
 
-    def _of_counting(self, decisions: Array, influence: Array) -> Array:
-        """The variance that comes of having counted the table on a sample, by the delta method."""
-        proba, variance = self._chances, np.zeros(len(self.groups))
+    def _table_variance(self, decisions: Array, influence: Array) -> Array:
+        """Per group, the variance that comes of having counted the table on a sample.
+
+        Row c of the table is a multinomial mean p over n_c labelled rows. By the delta method it adds
+        w_c^2 * (E^2 @ p - (E @ p)^2) / n_c, where `effects` E[g, k] is the derivative of rate g in
+        p[k] per unit of the cell's weight w_c. `influence` is outcomes x groups.
+        """
+        proba, variance = self._proba, np.zeros(len(self.groups))
         counted = np.isfinite(proba.labelled)
         for stratum in np.unique(proba.stratum[counted]):
             inside = proba.stratum == stratum
@@ -97,13 +108,16 @@ class InvertedRates(WeightedRates):
             means = influence.T @ divide(counts, counts.sum(axis=0))  # rates x true groups
             for cell in np.flatnonzero(inside & counted):
                 effects = np.diag(np.diag(means)) - self._members[:, [cell]] * means
-                spread = effects**2 @ proba.table[cell] - (effects @ proba.table[cell]) ** 2
-                variance += self._cell_weights[cell] ** 2 * spread / proba.labelled[cell]
+                of_row = effects**2 @ proba.table[cell] - (effects @ proba.table[cell]) ** 2
+                variance += self._cell_weights[cell] ** 2 * of_row / proba.labelled[cell]
         return variance
 
 
 def check_invertible(gram: Array, what: str) -> None:
-    """`gram` is the probabilities' cross product. Its scale does not count: a group may be rare."""
+    """Refuse a table T of probabilities that is nearly singular, given `gram` = T' T.
+
+    The columns are scaled alike first, because a rare group is no reason to refuse.
+    """
     scale = np.sqrt(np.diag(gram))
     if not scale.all() or np.linalg.cond(gram / np.outer(scale, scale)) > WORST_CONDITION**2:
         raise ValueError(

@@ -1,4 +1,9 @@
-"""How cells make up groups. Each layout is a linear map (sum) with its transpose (spread)."""
+"""How cells make up groups.
+
+A cell is a set of rows that are in exactly the same groups. A layout is a matrix M of groups x cells
+that is seldom stored: `sum(x)` computes M @ x, and its transpose `spread(y)` computes M.T @ y. Both
+take time linear in cells plus groups, which is what lets a rule have a million groups.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +20,8 @@ MAX_GROUPS = 2_000_000
 
 
 class Layout(Protocol):
+    """A linear map from an entry per cell to an entry per group, with its transpose."""
+
     @property
     def cells(self) -> int: ...
 
@@ -46,6 +53,7 @@ class Matrix:
 
     @classmethod
     def of_pairs(cls, group: Array, cell: Array, shape: tuple[int, int]) -> "Matrix":
+        """The layout in which `group[k]` holds `cell[k]`, for every k."""
         return cls(sparse.csr_array((np.ones(len(cell)), (group, cell)), shape=shape))
 
     @property
@@ -53,15 +61,19 @@ class Matrix:
         return int(self.members.shape[1])
 
     def sum(self, per_cell: Array) -> Array:
-        return np.asarray(self.members @ per_cell)
+        return self.members @ per_cell
 
     def spread(self, per_group: Array) -> Array:
-        return np.asarray(self.members.T @ per_group)
+        return self.members.T @ per_group
 
 
 @dataclass(frozen=True)
 class Orthants:
-    """Cells on a grid, and one more for rows below it. A group is the cells at or above a corner."""
+    """Cells on a grid, and a last one for rows below it. A group is the cells at or above a corner.
+
+    `corners` has each group's position in the flattened grid of this `shape`. `sum` is a cumulative
+    sum down every axis, and `spread` is a cumulative sum up every axis.
+    """
 
     shape: tuple[int, ...]
     corners: Array
@@ -95,7 +107,11 @@ def _accumulate(grid: Array) -> None:
 
 @dataclass(frozen=True)
 class Marginals:
-    """Cells placed in a cube whose last slot on each axis holds the total along that axis."""
+    """Groups that fix some columns and ignore the others: the marginal totals of a cube of cells.
+
+    The last slot on each axis of `shape` holds the total along that axis. `slot_of_cell` and
+    `slot_of_group` are positions in the flattened cube.
+    """
 
     shape: tuple[int, ...]
     slot_of_cell: Array
@@ -119,6 +135,7 @@ class Marginals:
         return cube[self.slot_of_cell]
 
     def _axes(self, cube: Array) -> list[Array]:
+        """For each axis, a view of the cube as (earlier axes, that axis, later axes)."""
         shape = self.shape
         return [cube.reshape(prod(shape[:axis]), shape[axis], -1) for axis in range(len(shape))]
 
@@ -160,7 +177,7 @@ class Groups:
         return np.concatenate([self.layout.sum(cells), cells.sum(keepdims=True)])
 
     def spread(self, per_group: Array) -> Array:
-        """For each row, the total over the groups that hold it. This is the transpose of `sum`."""
+        """For each row, the total over the groups that hold it: the transpose of the groups' `sum`."""
         return self.layout.spread(per_group)[self.cell]
 
     def members(self) -> Iterator[Array]:
@@ -173,12 +190,17 @@ class Groups:
 
 
 def check_groups(count: int, cause: str, remedy: str) -> None:
+    """Refuse more than `MAX_GROUPS` groups."""
     if count > MAX_GROUPS:
         raise ValueError(f"{cause} {count:,} groups, past the limit of {MAX_GROUPS:,}. {remedy}")
 
 
 def joint_codes(codes: Array) -> tuple[Array, Array]:
-    """Number the distinct rows of a matrix of codes in sorted order: (number per row, those rows)."""
+    """Number the distinct rows of a matrix of codes, in sorted order.
+
+    Returns each row's number and the distinct rows, as `np.unique(axis=0)` would, but faster: the
+    columns are packed into one integer key, which is renumbered whenever it could overflow.
+    """
     key, size = np.zeros(len(codes), np.int64), 1
     for column in codes.T:
         levels = int(column.max(initial=0)) + 2  # codes start at -1
@@ -192,6 +214,7 @@ def joint_codes(codes: Array) -> tuple[Array, Array]:
 
 
 def _compact(key: Array, size: int) -> tuple[Array, int]:
+    """Renumber keys below `size` without holes, and count the distinct ones."""
     if size > 4 * len(key):
         used, key = np.unique(key, return_inverse=True)
         return key, len(used)
@@ -200,9 +223,9 @@ def _compact(key: Array, size: int) -> tuple[Array, int]:
 
 
 def first_of_each(layout: Layout, occupied: Array) -> Array:
-    """Positions of the groups that hold other occupied cells than every earlier group.
+    """The positions of the groups whose occupied cells differ from those of every earlier group.
 
-    Groups are compared by two sums of random whole numbers, which floats hold exactly.
+    Groups are compared by a hash: two sums of random whole numbers, which floats hold exactly.
     """
     draws = np.random.default_rng(0).integers(1, 2**53 // len(occupied), (2, len(occupied)))
     first, second = (layout.sum((draw * occupied).astype(np.float64)) for draw in draws)

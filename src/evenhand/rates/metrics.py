@@ -36,13 +36,38 @@ def function_name(function: Callable[..., Any]) -> str:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Metric:
-    """A rate of a group: sum(numerator[k] * count[k]) / sum(denominator[k] * count[k]).
+    """A rate of a group, declared by weights on its confusion counts or by a function.
 
-    The counts k are "tp", "fp", "tn" and "fn"; the denominator defaults to all of the group's rows.
+    By weights, the rate is `sum(numerator[k] * count[k]) / sum(denominator[k] * count[k])` over the
+    counts k in "tp", "fp", "tn" and "fn".
 
-    Or, in OmniFair's form, `coefficients(y_true, y_pred)` takes a group's 0/1 labels and decisions
-    and returns `(c, c0)`, and the rate is sum(c * (y_pred == y_true)) + c0. To be used with sample
-    weights, the function must also take `sample_weight`.
+    Parameters
+    ----------
+    name : str
+        What audits and reports call the metric.
+    numerator : mapping, optional
+        The weight of each count. A count that is left out weighs 0.
+    denominator : mapping, optional
+        Weights that are not negative. The default counts all of the group's rows.
+    coefficients : callable, optional
+        In the place of weights, the declarative metric function of OmniFair (Zhang, Chu, Asudeh and
+        Navathe 2021). `coefficients(y_true, y_pred)` takes one group's 0/1 labels and decisions and
+        returns `(c, c0)`, for the rate `sum(c * (y_pred == y_true)) + c0`. With weighted rows it
+        must also take `sample_weight`. A function is much slower than weights.
+
+    Attributes
+    ----------
+    numerator, denominator : tuple of float
+        The weights in the order tn, fp, fn, tp. They are empty for a function.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> cost = eh.Metric("error_cost", numerator={"fp": 1, "fn": 5})
+    >>> cost.numerator
+    (0.0, 1.0, 5.0, 0.0)
+    >>> print(eh.Parity(cost, by="sex", gap=0.1))
+    error_cost by sex: gap <= 0.1
     """
 
     name: str
@@ -57,6 +82,8 @@ class Metric:
     """What the size of a group is counted in."""
     counted: ClassVar = "rows in the denominator"
     """What a group needs in order to have a rate."""
+    has_queries: ClassVar = False
+    """Whether the rows come in queries, within each of which a rule can hold."""
 
     def __init__(
         self,
@@ -82,9 +109,8 @@ class Metric:
             return repr(self.name)
         if self.coefficients is not None:
             return f"Metric({self.name!r}, coefficients={function_name(self.coefficients)})"
-        return (
-            f"Metric({self.name!r}, {by_outcome(self.numerator)}, {by_outcome(self.denominator)})"
-        )
+        numerator, denominator = by_outcome(self.numerator), by_outcome(self.denominator)
+        return f"Metric({self.name!r}, {numerator}, {denominator})"
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -98,7 +124,7 @@ class PairMetric(Metric):
 
     cross: bool
 
-    task, kind, unit, counted = "ranking", "a ranking metric", "queries", "pairs"
+    task, kind, unit, counted, has_queries = "ranking", "a ranking metric", "queries", "pairs", True
 
     def __init__(self, name: str, cross: bool) -> None:
         super().__init__(name, {"fn": 1}, {"tp": 1, "fn": 1})
@@ -109,12 +135,12 @@ def by_outcome(weights: tuple[float, ...]) -> dict[str, float]:
     return {outcome: weight for outcome, weight in zip(OUTCOMES, weights, strict=True) if weight}
 
 
-def _weights(argument: str, given: Any, least: float) -> tuple[float, ...]:
+def _weights(argument: str, given: Any, lower: float) -> tuple[float, ...]:
     if not isinstance(given, Mapping):
         raise TypeError(f"{argument} must be a dict such as {{'fp': 1, 'fn': 5}}, got {given!r}.")
     for key in given:
         check_choice(f"{argument} key", key, OUTCOMES)
-    weights = tuple(check_number(f"{argument}[{k!r}]", given.get(k, 0), least) for k in OUTCOMES)
+    weights = tuple(check_number(f"{argument}[{k!r}]", given.get(k, 0), lower) for k in OUTCOMES)
     if not any(weights):
         raise ValueError(f"{argument} needs at least one weight that is not 0, got {given!r}.")
     return weights
@@ -140,6 +166,7 @@ def conditions_on_label(metric: Metric) -> bool:
 
 
 def reads_labels(metric: Metric) -> bool:
+    """Whether the metric depends on the true labels."""
     parts = (metric.numerator, metric.denominator)
     return metric.coefficients is not None or any(part[:2] != part[2:] for part in parts)
 
@@ -172,6 +199,7 @@ BUILT_IN = {
 
 
 def as_metric(metric: Any) -> Metric:
+    """The metric that a name, a function or a `Metric` stands for."""
     if isinstance(metric, Metric):
         return metric
     if callable(metric):

@@ -1,7 +1,9 @@
-"""Sums over the pairs of documents within queries, by sorting: no pair is ever listed.
+"""Sums over the pairs of documents within queries, by sorting. No pair is ever listed.
 
-A pair is a better and a worse document of one query, and weighs the product of their weights.
-Pairs fall into classes by their query and their two documents' cells.
+A pair is a better and a worse document of one query, and weighs the product of their weights. Pairs
+fall into classes by their query and the cells of their two documents. With a query's documents sorted
+by score, the partners that a document beats, or that lie within the hinge's margin of it, are a range
+of positions. A sum over them is a difference of two running totals, so d documents take O(d log d).
 """
 
 from dataclasses import dataclass
@@ -15,27 +17,27 @@ BATCH = 4096
 """Documents at a time, in whole queries. Their running totals then stay in the processor's cache."""
 RADIX = 8
 MARGIN = 2.0
-"""The lead in score that a pair needs to cost nothing. (2 - lead)^2 / 8 starts as the log loss does."""
+"""The hinge's margin: the lead in score at which a pair costs nothing. With 2, the squared hinge
+(2 - lead)^2 / 8 has the slope and curvature of the log loss at a lead of 0."""
 
 
 class Pairs:
-    """`query`, `better`, `worse`, `weight` and `count` describe the classes that hold a pair."""
+    """The pairs of some documents, by class.
+
+    For each class that holds a pair, `query` is its query, `better` and `worse` are the cells of its
+    documents, and `weight` and `count` are the total weight and the number of its pairs.
+    """
 
     def __init__(
-        self,
-        query: Array,
-        labels: Array,
-        weights: Array,
-        cell: Array,
-        cells: int,
-        batch: int = BATCH,
+        self, query: Array, label: Array, weight: Array, cell: Array, cells: int, batch: int = BATCH
     ) -> None:
+        """The arrays have an entry per document. A batch has about `batch` documents."""
         order = np.argsort(query, kind="stable")
         starts = np.flatnonzero(np.diff(query[order], prepend=-1))
         cuts = starts[np.diff(starts // batch, prepend=-1) > 0]
         self.documents = len(query)
         self.batches = [
-            Batch(rows, query[rows], labels[rows], weights[rows], cell[rows], cells)
+            QueryBatch(rows, query[rows], label[rows], weight[rows], cell[rows], cells)
             for rows in np.split(order, cuts[1:])
         ]
         self.query, self.better, self.worse = np.hstack([part.classes for part in self.batches])
@@ -53,9 +55,8 @@ class Pairs:
         """Per document, the gradient and hessian of the classes' loss."""
         gradient, hessian = np.empty((2, self.documents), np.float32)
         for part, span in zip(self.batches, self.spans, strict=True):
-            gradient[part.rows], hessian[part.rows] = part.slopes(
-                signed[span], scores[part.rows], squared
-            )
+            rows = part.rows
+            gradient[rows], hessian[rows] = part.slopes(signed[span], scores[rows], squared)
         return gradient, hessian + np.float32(1e-16)
 
 
@@ -70,8 +71,8 @@ class _Sorted:
     cell: Array
 
 
-class Batch:
-    """Whole queries.
+class QueryBatch:
+    """The pairs of some whole queries, whose documents are `rows`.
 
     Labels are ranked and written in base 8. Each place of those digits gives every document an
     entry, in a segment with those of its query that share the higher digits. A pair then shows
@@ -98,10 +99,8 @@ class Batch:
         self._query = query[self._document][np.argsort(segment)]
         self._ends = np.append(0, np.cumsum(np.bincount(segment)))
 
-        pairs, counts = (
-            self._by_class(segment, values, len(queries))
-            for values in (self._weight, self._weight > 0)
-        )
+        pairs = self._by_class(segment, self._weight, len(queries))
+        counts = self._by_class(segment, self._weight > 0, len(queries))
         self._size, self._held = pairs.size, np.flatnonzero(pairs)
         local, better, worse = np.unravel_index(self._held, pairs.shape)
         self.classes = np.array([queries[local], better, worse])
@@ -135,15 +134,19 @@ class Batch:
     def _row(self, digit: Array | int) -> Array:
         """Cells x entries: where that digit's totals start in the flattened running table."""
         length = len(self._document) + 1
-        return np.asarray(digit * (self._cells * length) + length * np.arange(self._cells)[:, None])
+        return digit * (self._cells * length) + length * np.arange(self._cells)[:, None]
 
     def in_order(self, scores: Array) -> Array:
+        """Per class, the share of its weight that is in order.
+
+        `beaten` is cells x entries: the weight of the less relevant entries of that cell and the same
+        segment that score lower, plus half the weight of those that tie.
+        """
         entries, cells = self._sorted(scores), self._cells
         table, row = self._running(entries, entries.weight).ravel(), self._row(entries.digit)
         new = np.ones(len(entries.score) + 1, bool)
-        new[1:-1] = (entries.score[1:] != entries.score[:-1]) | (
-            self._segment[1:] != self._segment[:-1]
-        )
+        score, segment = entries.score, self._segment
+        new[1:-1] = (score[1:] != score[:-1]) | (segment[1:] != segment[:-1])
         ties, tie = np.flatnonzero(new), np.cumsum(new[:-1])
         beaten = (table[row + ties[tie - 1]] + table[row + ties[tie]]) / 2
         beaten -= table[row + self._ends[self._segment]]
@@ -152,9 +155,13 @@ class Batch:
         return np.clip(right[self._held] / self.weight, 0, 1)
 
     def slopes(self, signed: Array, scores: Array, squared: bool) -> tuple[Array, Array]:
-        """Gradient and hessian of the classes' loss, as a hinge or a squared hinge.
+        """Per document, the gradient and hessian of the pairs' loss. `signed` has an entry per class.
 
-        A class weighs |signed|. It wants its pairs in order if signed < 0, and otherwise reversed.
+        A class weighs |signed|, and wants its pairs in order if signed < 0 and reversed otherwise.
+        With `lead` the difference of a pair's scores in the wanted direction, its loss is
+        max(MARGIN - lead, 0)^2 / 8 if `squared`, and max(MARGIN - lead, 0) / 2 if not. The hessian is
+        always that of the squared hinge. `near` is cells x entries, and sums the partners within the
+        margin: their weights in its real part, and their weighted scores in its imaginary part.
         """
         entries, cells, segment = self._sorted(scores), self._cells, self._segment.astype(np.intp)
         score = entries.score.astype(np.float64)
@@ -163,14 +170,14 @@ class Batch:
         key = score + segment * (np.ptp(score) + 2 * MARGIN)
         low, high = np.searchsorted(key, key - MARGIN), np.searchsorted(key, key + MARGIN)
         first, last = self._ends[segment], self._ends[segment + 1]
-        wish = np.zeros(self._size)
-        wish[self._held] = -signed / self.weight
-        other, block = np.arange(cells)[:, None], self._query * cells**2
+        pair_weight = np.zeros(self._size)
+        pair_weight[self._held] = -signed / self.weight
+        other, offset = np.arange(cells)[:, None], self._query * cells**2
         gradient, hessian = np.zeros((2, len(score)))
         for better in (True, False):
             # Positive where this entry should lead its partners in the other cell.
             first_cell, second_cell = (entries.cell, other) if better else (other, entries.cell)
-            lead = wish[block + first_cell * cells + second_cell] * (1 if better else -1)
+            lead = pair_weight[offset + first_cell * cells + second_cell] * (1 if better else -1)
             start, end = np.where(lead > 0, low, first), np.where(lead > 0, last, high)
             row = self._row(entries.digit + (not better))
             near = table[row + end] - table[row + start]
@@ -182,8 +189,6 @@ class Batch:
             gradient -= MARGIN * (lead * near.real).sum(axis=0)
             if squared:
                 gradient += curved * score - (np.abs(lead) * near.imag).sum(axis=0)
-        scale = entries.weight / 4
-        return (
-            np.bincount(entries.document, gradient * scale),
-            np.bincount(entries.document, np.maximum(hessian, 0) * scale),
-        )
+        document, scale = entries.document, entries.weight / 4
+        hessian = np.maximum(hessian, 0) * scale
+        return np.bincount(document, gradient * scale), np.bincount(document, hessian)

@@ -1,4 +1,8 @@
-"""Rankings. The rows of the constraints are classes of pairs, and an outcome is being in order."""
+"""The ranking task: the constraints' rows are classes of pairs, and their outcome is being in order.
+
+Rules on pairwise errors within each query follow Narasimhan, Cotter, Zhou, Wang and Guo,
+"Approximate Heavily-Constrained Learning with Lagrange Multiplier Models" (2020), Section 6.3.
+"""
 
 import sys
 from collections.abc import Callable
@@ -22,7 +26,6 @@ from evenhand.inputs.dataset import Arguments, Dataset, Part, sensitive_of
 from evenhand.inputs.encoding import TableEncoder
 from evenhand.inputs.labels import Classes
 from evenhand.inputs.rankings import read_grades, read_query_ids
-from evenhand.inputs.tables import Table
 from evenhand.learners.base import NetworkLearner, Objective
 from evenhand.learners.boosters import adapter_of
 from evenhand.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
@@ -55,7 +58,7 @@ class RankingData(ConstrainedData):
         return self.ranking.pairs.in_order(scores)
 
     def density(self, scores: Array) -> ThresholdDensity:
-        """As if the pairs' differences in score were normal."""
+        """The density of the pairs' score differences at 0, taking the scores to be normal."""
         level = 1 / (np.sqrt(np.pi) * max(float(scores[:: 1 + len(scores) // 1024].std()), 1e-3))
         return ThresholdDensity(level, lambda: np.full(self.constraints.rows, level))
 
@@ -66,14 +69,17 @@ class RankingData(ConstrainedData):
         return bool(np.allclose(outcomes, 0.5))
 
     def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
-        """The worst of many queries says little, and is least for a model that ties everything.
-        What training itself lowers is the loss plus the mean violation times the largest multiplier."""
-        if not any(rule.rule.per_query for rule in self.constraints.rules):
+        """Under rules for each query, the loss plus the mean violation times the largest multiplier.
+
+        That is what training lowers. The worst query's violation would be a poor guide, because
+        a model that ties all documents has the least.
+        """
+        if not any(bound.rule.per_query for bound in self.constraints.rules):
             return None
         return loss + MAX_QUERY_MULTIPLIER * sum(
-            np.fmax(rule.form.comparison.violation(now.values), 0).sum()
-            / max(np.count_nonzero(now.size[:-1]), 1)
-            for rule, now in zip(self.constraints.rules, point, strict=True)
+            np.fmax(bound.form.comparison.violation(of_rule.values), 0).sum()
+            / max(np.count_nonzero(of_rule.size[:-1]), 1)
+            for bound, of_rule in zip(self.constraints.rules, point, strict=True)
         )
 
     def plain_weights(self, weights: Array) -> Array:
@@ -89,14 +95,16 @@ class RankingData(ConstrainedData):
             if loop.batch_size == pairs.documents:
                 loop.follow(slice(None), lambda scores: pairs.slopes(signed, scores, squared)[0])
                 return
-            turn = loop.turn(number, len(pairs.batches))
-            batch, own = pairs.batches[turn], signed[pairs.spans[turn]]
+            index = loop.batch_index(number, len(pairs.batches))
+            batch, own = pairs.batches[index], signed[pairs.spans[index]]
             loop.follow(batch.rows, lambda scores: batch.slopes(own, scores, squared)[0])
 
         return step
 
 
 class RankingTask(Task):
+    """Scores that order the documents of each query. Whole queries are held out."""
+
     name, remedy = PairMetric.task, "Use pairwise_error, or train a FairClassifier."
 
     def prepare(self, estimator: Any) -> Any:
@@ -140,11 +148,12 @@ class RankingTask(Task):
         # A validation query is another query, even under an id that training has too.
         queries = [dataset.query for dataset in datasets if dataset.query is not None]
         counts = [len(query.levels) for query in queries]
-        codes = np.concatenate([query.codes + at * counts[0] for at, query in enumerate(queries)])
+        codes = np.concatenate([query.codes + k * counts[0] for k, query in enumerate(queries)])
         ids = Text(codes, [level for query in queries for level in query.levels])
         part = assign_queries(job, counts)[codes]
         validating = Part.VALIDATION if (part == Part.VALIDATION).any() else Part.TRAIN
-        # A table has no multiplier for a query that it has not seen, so the training queries steer it.
+        # A `Table` has one multiplier per query, and only those of the training queries affect the
+        # loss. They must therefore be updated on the training queries, not the validation queries.
         by_train = any(rule.per_query for rule in job.rules) and job.solver.multiplier_model.free
         bound = QueryRules(
             job.rules,
@@ -153,15 +162,11 @@ class RankingTask(Task):
             np.concatenate([dataset.weights for dataset in datasets]),
             sensitive_of(datasets, columns_of(job.rules)),
             validation=part == validating,
-            steering=part == (Part.TRAIN if by_train else validating),
-            describe=partial(_query_means, datasets, ids),
+            constrained=part == (Part.TRAIN if by_train else validating),
+            query_features=partial(_query_means, datasets, ids),
         )
-        batches = {Part.TRAIN: getattr(final_estimator(job.estimator), "batch_size", None) or BATCH}
-        parts = {
-            use: _data(bound, datasets, np.flatnonzero(part == use), use, batches.get(use, BATCH))
-            for use in Part
-            if (part == use).any()
-        }
+        batch = getattr(final_estimator(job.estimator), "batch_size", None) or BATCH
+        parts = {p: _part(bound, datasets, part == p, p, batch) for p in Part if (part == p).any()}
         return Split({Part.VALIDATION: parts[Part.TRAIN]} | parts, constrained_on_train=by_train)
 
     def baseline_solver(self, solver: Solver) -> Solver:
@@ -174,10 +179,12 @@ class RankingTask(Task):
         return {"score": scores}
 
 
-def _data(
-    bound: QueryRules, datasets: list[Dataset], rows: Array, part: Part, batch: int
+def _part(
+    bound: QueryRules, datasets: list[Dataset], mask: Array, part: Part, batch: int
 ) -> RankingData:
-    ranking = bound.on(rows, batch)
+    """The documents of one part, which `mask` marks. `batch` is the size of a training batch."""
+    rows = np.flatnonzero(mask)
+    ranking = bound.on(rows, batch if part == Part.TRAIN else BATCH)
     documents, constraints = ranking.documents, ranking.constraints
     if not constraints.rows:
         raise ValueError(
@@ -187,27 +194,25 @@ def _data(
     features = datasets[-1 if rows[0] >= len(datasets[0].labels) else 0].features
     features = features.take(rows) if len(rows) < len(features) else features
     pairs = RowMap(np.ones(constraints.rows, bool), constraints.row_weights.weights)
-    return RankingData(
-        features, documents.labels, documents.weights, constraints, pairs, None, features, ranking
-    )
+    labels, weights = documents.labels, documents.weights
+    return RankingData(features, labels, weights, constraints, pairs, None, features, ranking)
 
 
-def _query_means(parts: list[Dataset], ids: Text) -> Array:
-    """Per query, the mean of its documents' features."""
-    tables: list[Table] = [part.features for part in parts]
-    if sparse.issparse(tables[0].native()):
-        matrix = sparse.vstack([table.native() for table in tables])
-    else:
-        encoder = TableEncoder().fit(tables[0].native())
-        matrix = np.vstack([encoder.transform(table.native()) for table in tables])
+def _query_means(datasets: list[Dataset], ids: Text) -> Array:
+    """Queries x features: the mean of each query's documents, which a multiplier model reads."""
+    tables = [dataset.features.native() for dataset in datasets]
     share = 1 / ids.counts()[ids.codes]
-    means = sparse.csr_array((share, (ids.codes, np.arange(len(share))))) @ matrix
-    return np.asarray(means.toarray() if sparse.issparse(means) else means)
+    averaging = sparse.csr_array((share, (ids.codes, np.arange(len(share)))))
+    if sparse.issparse(tables[0]):
+        return (averaging @ sparse.vstack(tables)).toarray()
+    encoder = TableEncoder().fit(tables[0])
+    return averaging @ np.vstack([encoder.transform(table) for table in tables])
 
 
 def audit_ranking(
     ranking: Ranking, scores: Array, confidence: float = 0.95, role: Role = Role.HELD_OUT
 ) -> Audit:
+    """Audit the documents' scores against the rules that are bound to their queries."""
     documents, constraints = ranking.documents, ranking.constraints
     in_order, weights = ranking.pairs.in_order(scores), constraints.row_weights.weights
     queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)

@@ -1,4 +1,12 @@
-"""Algorithm 2 of the multiplier paper: the model descends while the multipliers ascend."""
+"""Simultaneous gradient descent on a network and gradient ascent on its Lagrange multipliers.
+
+This is Algorithm 2 of Narasimhan, Cotter, Zhou, Wang and Guo, "Approximate Heavily-Constrained
+Learning with Lagrange Multiplier Models" (2020). It seeks a saddle point of their Equation 3,
+
+    L(theta, gamma) = loss(theta) + multipliers(gamma) . violations(theta),
+
+where theta is the network and gamma the multiplier model. `Loop` steps theta, and `Ascent` gamma.
+"""
 
 from collections.abc import Callable
 from numbers import Real
@@ -10,6 +18,7 @@ import torch
 
 from evenhand.constraints.system import Constraints
 from evenhand.multipliers.models import Multipliers
+from evenhand.rates.metrics import function_name
 from evenhand.torch.lagrangian import DualStep
 from evenhand.torch.loop import Loop, make_optimizer
 from evenhand.utils.atomic import replacing
@@ -19,31 +28,27 @@ PLAIN = int | float | str | None
 
 
 class Ascent:
-    """The multipliers' player, with an optimiser of its own."""
+    """The multiplier model with its own optimiser. It also saves and restores both players' state."""
 
     def __init__(
-        self,
-        multipliers: Multipliers,
-        constraints: Constraints,
-        loop: Loop,
-        optimizer: Any,
-        rate: float | None,
+        self, model: Multipliers, constraints: Constraints, loop: Loop, optimizer: Any, rate: Any
     ) -> None:
-        self._prices = DualStep(multipliers, constraints).to(loop.rows.device)
-        self._optimizer = make_optimizer(optimizer, self._prices, rate or self._prices.pricer.step)
-        self._parts: list[Any] = [loop.network, loop.optimizer, self._prices, self._optimizer]
+        """`rate` is the learning rate, or None for the one that suits the multiplier model."""
         self._device = loop.rows.device
+        self._dual = DualStep(model, constraints).to(self._device)
+        self._optimizer = make_optimizer(optimizer, self._dual, rate or self._dual.pricer.step)
+        self._parts: list[Any] = [loop.network, loop.optimizer, self._dual, self._optimizer]
 
     def step(self, violations: Array, sample: Array | None) -> Array:
-        """The multipliers as they stand, after which they move."""
-        multipliers, loss = self._prices(violations, sample)
+        """Return the current multipliers, of shape (constraints,), and then take one step of ascent."""
+        multipliers, loss = self._dual(violations, sample)
         self._optimizer.zero_grad()
         loss.backward()
         self._optimizer.step()
         return multipliers
 
     def signature(self) -> list[Any]:
-        """What tells both players apart from others, short of their weights and state."""
+        """The structure and settings of both players, without their weights and state."""
         network, optimizer, step, own_optimizer = self._parts
         return [
             *(_structure(part) for part in (*network.modules(), *step.pricer.modules())),
@@ -64,13 +69,13 @@ class Ascent:
             torch.save(content | record, draft)
 
     def resume(self, path: Path, fingerprint: str) -> dict[str, Any]:
+        """Restore both players from a checkpoint of this very run, and return its content."""
         try:
             content = torch.load(path, map_location="cpu", weights_only=True)
             same = content["fingerprint"] == fingerprint
         except Exception as error:  # torch reports damage in many ways
-            raise ValueError(
-                f"{path} is damaged or no checkpoint. Delete it to start afresh."
-            ) from error
+            message = f"{path} is damaged or no checkpoint. Delete it to start afresh."
+            raise ValueError(message) from error
         if not same:
             raise ValueError(
                 f"The checkpoint {path} is of other data, rules or settings. Delete it, or name another."
@@ -83,31 +88,25 @@ class Ascent:
 
 def _structure(module: torch.nn.Module) -> list[Any]:
     """A layer's class, code, settings and shapes. Objects among its settings count by their names."""
-    code = getattr(type(module).forward, "__code__", None)
     settings = {
-        name: value
-        if isinstance(value, PLAIN)
-        else getattr(value, "__name__", type(value).__name__)
+        name: value if isinstance(value, PLAIN) else function_name(value)
         for name, value in vars(module).items()
         if name != "training" and not name.startswith("_")
     }
-    steps = code and (
-        code.co_code,
-        code.co_names,
-        [c for c in code.co_consts if isinstance(c, Real)],
-    )
+    if code := getattr(type(module).forward, "__code__", None):
+        code = code.co_code, code.co_names, [c for c in code.co_consts if isinstance(c, Real)]
     shapes = [tuple(parameter.shape) for parameter in module.parameters(recurse=False)]
-    return [type(module).__name__, repr(steps), repr(settings), shapes]
+    return [type(module).__name__, repr(code), repr(settings), shapes]
 
 
 def weights_of(loop: Loop) -> dict[str, torch.Tensor]:
-    return {
-        name: value.detach().to("cpu", copy=True)
-        for name, value in loop.network.state_dict().items()
-    }
+    """A copy of the network's weights on the CPU."""
+    state = loop.network.state_dict()
+    return {name: value.detach().to("cpu", copy=True) for name, value in state.items()}
 
 
 def sampled(count: int, size: int | None, seed: int, step: int) -> Array | None:
+    """The `size` out of `count` constraints that this step reads, or None for all of them."""
     if size is None or size >= count:
         return None
     return np.random.default_rng([seed, step, 1]).choice(count, size, replace=False)

@@ -32,15 +32,13 @@ class Loop:
         size = len(features) if settings.batch_size is None else settings.batch_size
         self.batch_size = min(check_count("batch_size", size), len(features))
         hidden = [check_count("Each of hidden", width) for width in settings.hidden]
-        network = (
-            perceptron(self.rows.shape[1], hidden) if settings.module is None else settings.module
-        )
+        network = settings.module
+        network = perceptron(self.rows.shape[1], hidden) if network is None else network
         self.network = deepcopy(network).to(settings.device)
         self.scores(self.rows[:2])  # lazy layers take their shape here
         usual = 0.002 if hidden or settings.module is not None else 0.02
-        self.optimizer = make_optimizer(
-            settings.optimizer, self.network, settings.learning_rate or usual
-        )
+        learning_rate = settings.learning_rate or usual
+        self.optimizer = make_optimizer(settings.optimizer, self.network, learning_rate)
         self._order: tuple[int, Tensor] | None = None
 
     def tensor(self, values: Array) -> Tensor:
@@ -50,6 +48,7 @@ class Loop:
         return self.tensor(network_input(self._encoder, features))
 
     def step(self, step: int, signed: Tensor) -> None:
+        """Take a step on one batch of the surrogate loss with these signed weights of all rows."""
         rows = self._batch(step)
         self.optimizer.zero_grad()
         scores = self.network(self.rows[rows]).reshape(-1)
@@ -57,14 +56,14 @@ class Loop:
         self.optimizer.step()
 
     def follow(self, rows: Array | slice, slopes: Callable[[Array], Array]) -> None:
-        """A step on a loss that is given by its slopes at the scores of these rows."""
+        """Take a step on a loss whose gradient in the scores of these rows is `slopes(scores)`."""
         self.optimizer.zero_grad()
         scores = self.network(self.rows[rows]).reshape(-1)
         scores.backward(self.tensor(slopes(scores.detach().double().cpu().numpy())) / len(scores))
         self.optimizer.step()
 
-    def turn(self, step: int, batches: int) -> int:
-        """Which of some fixed batches this step takes."""
+    def batch_index(self, step: int, batches: int) -> int:
+        """Which of some fixed batches this step takes. They are shuffled in each epoch."""
         epoch, position = divmod(step, batches)
         return int(np.random.default_rng([self._seed, epoch]).permutation(batches)[position])
 
@@ -83,20 +82,19 @@ class Loop:
         return scores
 
     def model(self, state: dict[str, Tensor]) -> Model:
-        """The network with these weights: as plain arrays where its layers allow, so that it can be
-        archived and can decide without torch."""
+        """The network with these weights.
+
+        It becomes plain arrays where its layers allow, so that it can be archived and can predict
+        without torch.
+        """
         network = deepcopy(self.network).cpu()
         network.load_state_dict(state)
         layers: list[Any] = []
         for layer in network if type(network) is nn.Sequential else [network]:
             if type(layer) is nn.Linear:
                 weight = layer.weight.detach().double().numpy()
-                bias = (
-                    np.zeros(len(weight))
-                    if layer.bias is None
-                    else layer.bias.detach().double().numpy()
-                )
-                layers.append((weight, bias))
+                bias = torch.zeros(len(weight)) if layer.bias is None else layer.bias.detach()
+                layers.append((weight, bias.double().numpy()))
             elif type(layer) in (getattr(nn, name) for name in ACTIVATIONS):
                 layers.append(type(layer).__name__)
             elif type(layer) not in (nn.Dropout, nn.Identity):
@@ -119,9 +117,8 @@ class ModuleModel(Model):
         return self.module if kind == "module" else super().trained(kind)
 
     def scores(self, features: Table) -> Array:
-        return _evaluate(
-            self.module, torch.tensor(network_input(self.encoder, features), dtype=torch.float32)
-        )
+        rows = torch.tensor(network_input(self.encoder, features), dtype=torch.float32)
+        return _evaluate(self.module, rows)
 
 
 def _evaluate(network: nn.Module, rows: Tensor) -> Array:
@@ -129,17 +126,17 @@ def _evaluate(network: nn.Module, rows: Tensor) -> Array:
     with torch.no_grad():
         scores = torch.cat([network(chunk).reshape(-1) for chunk in rows.split(CHUNK)])
     if len(scores) != len(rows):
-        raise ValueError(
-            f"module must give one logit a row, but gives {len(scores)} for {len(rows)} rows."
-        )
+        counts = f"{len(scores)} for {len(rows)} rows"
+        raise ValueError(f"module must give one logit a row, but gives {counts}.")
     if not scores.isfinite().all():
         raise ValueError(
-            "The network's scores are not finite. Lower learning_rate, or fill the gaps in the features."
+            "The network's scores are not finite. Lower learning_rate, or fill in missing feature values."
         )
     return scores.double().cpu().numpy()
 
 
 def make_optimizer(choice: Any, module: nn.Module, learning_rate: float) -> torch.optim.Optimizer:
+    """An optimiser of the module's parameters, from a name in `torch.optim` or from a class."""
     if isinstance(choice, str):
         kinds = [name for name, kind in vars(torch.optim).items() if isinstance(kind, type)]
         check_choice("optimizer", choice, kinds)
