@@ -76,7 +76,7 @@ def frontier(
     >>> [point.strictness for point in found.points]
     [0.0, 1.0]
     """
-    check_count("points", points, least=2)
+    check_count("points", points, 2)
     if is_dask(X):
         raise TypeError("The frontier trains on one machine. Call compute() on the Dask DataFrame.")
     backend = MemoryBackend(*Arguments.pair(X, y, **fit_params))

@@ -94,7 +94,7 @@ class Skipped:
 class Source:
     """An opened table.
 
-    `above` counts the rows above the header. It is None for a format that has no room for titles
+    `above` counts the rows above the header. It is None for a format that cannot have titles
     or footers. `index` names the columns that hold a data frame's row labels. `blank` and `ragged`
     grow as `chunks` is read, with the lines that the reader itself left out.
     """

@@ -74,7 +74,7 @@ def remarks(evidence: Evidence) -> list[str]:
     groups, notes = evidence.groups, evidence.rule.grouping.assumptions(evidence.rule.metric)
     if evidence.rule.per_query and (past := evidence.worst_by_stratum()).size:
         notes.append(
-            f"{(past > 0).sum():,} of the {len(past):,} queries that can be judged are past the "
+            f"{(past > 0).sum():,} of the {len(past):,} queries that can be checked are past the "
             f"bound. The 90th percentile of their violations is {np.percentile(past, 90):.4f}."
         )
     undefined = np.flatnonzero(np.isnan(evidence.rates.values[:-1]))

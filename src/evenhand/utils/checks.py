@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 
-def listing(items: Sequence[object], most: int = 8) -> str:
+def listing(items: Sequence[object], limit: int = 8) -> str:
     """Quote the first few items and count the rest."""
-    shown = ", ".join(repr(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+    shown = ", ".join(repr(item) for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
 def nearest(name: object, valid: Iterable[str]) -> str:
@@ -25,7 +25,7 @@ def nearest(name: object, valid: Iterable[str]) -> str:
     close = get_close_matches(str(name)[:200].casefold(), folded, n=1)
     if close:
         return f"Did you mean {folded[close[0]]!r}?"
-    return f"Choose from {listing(list(folded.values()), most=20)}."
+    return f"Choose from {listing(list(folded.values()), limit=20)}."
 
 
 def check_choice(argument: str, value: object, valid: Sequence[str]) -> None:
@@ -47,12 +47,12 @@ def check_number(
     return number
 
 
-def check_count(argument: str, value: Any, least: int = 1) -> int:
-    """Return a whole number that is no smaller than the given minimum."""
+def check_count(argument: str, value: Any, minimum: int = 1) -> int:
+    """Return a whole number that is no smaller than `minimum`."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{argument} must be a whole number, got {value!r}.")
-    if int(value) < least:
-        raise ValueError(f"{argument} must be at least {least}, got {value!r}.")
+    if int(value) < minimum:
+        raise ValueError(f"{argument} must be at least {minimum}, got {value!r}.")
     return int(value)
 
 
