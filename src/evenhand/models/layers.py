@@ -25,7 +25,8 @@ def network_input(encoder: TableEncoder | None, features: Table) -> Array:
     X = features.native()
     if encoder is not None:
         return encoder.transform(X)
-    return np.asarray(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
+    # A copy, since torch refuses views with negative strides.
+    return np.array(X.toarray() if sparse.issparse(X) else X, dtype=np.float64)
 
 
 @dataclass(frozen=True)
