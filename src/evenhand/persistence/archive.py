@@ -79,6 +79,7 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
         "scikit-learn": sklearn.__version__,
         "declared": declared,
         "fitted": state,
+        "fitted_sha256": _checksum(state),
         **{name: getattr(fitted, name) for name in FILE_FACTS if getattr(fitted, name)},
         "sha256": {name: sha256(content).hexdigest() for name, content in packer.members.items()},
     }
@@ -133,7 +134,7 @@ def _read(path: Path, shown: str) -> Any:
             archive = zipfile.ZipFile(file)
             manifest = _manifest(archive)
             if manifest["version"] <= VERSION:
-                _check_members(archive, manifest.get("sha256", {}))
+                _check_contents(archive, manifest)
                 old, new = manifest["scikit-learn"], sklearn.__version__
                 if old != new and any(name.endswith(".skops") for name in archive.namelist()):
                     cause = (
@@ -162,9 +163,16 @@ def _model(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> Any:
     return model.set_fitted(replace(fitted, **facts))
 
 
-def _check_members(archive: zipfile.ZipFile, checksums: dict[str, str]) -> None:
-    """Verify the members before a learner's native code reads them. Old archives list none."""
-    for name, expected in checksums.items():
+def _checksum(state: Any) -> str:
+    return sha256(json.dumps(state).encode()).hexdigest()
+
+
+def _check_contents(archive: zipfile.ZipFile, manifest: Any) -> None:
+    """Compare checksums before any learner's native code runs. Earlier releases wrote fewer."""
+    found = _checksum(manifest["fitted"])
+    if manifest.get("fitted_sha256", found) != found:
+        raise ValueError("its fitted model has changed since it was saved")
+    for name, expected in manifest.get("sha256", {}).items():
         member: Any = archive.open(name)
         with member:
             if file_digest(member, sha256).hexdigest() != expected:
