@@ -22,3 +22,20 @@ def data_folder():
 @pytest.fixture(scope="session")
 def table():
     return loans()
+
+
+@pytest.fixture(scope="session")
+def held():
+    """Validation rows for `table`."""
+    return loans(2000, seed=1)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes. Mark its tests with xdist_group("dask"), so that only one is started."""
+    from distributed import LocalCluster
+
+    any_port = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": any_port}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster

@@ -276,7 +276,7 @@ def test_the_installed_command_on_adult(data_folder):
         'learner = "linear_svm"\nsolver = "cutoffs"',
     ],
 )
-def test_other_learners_and_solvers_take_text_and_gaps(choice):
+def test_other_learners_and_solvers_take_text_and_missing_values(choice):
     rules = [line for line in RULES.splitlines() if not line.startswith("learner")]
     Path("rules.toml").write_text("\n".join([choice, "holdout = 0", *rules]))
     assert run("fit", "rules.toml", "clean.csv", "-o", "model").exit_code == 0

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -102,6 +103,7 @@ def toml(value):
     )
 
 
+@pytest.mark.filterwarnings("default::RuntimeWarning")  # NumPy's, where a cost of 1e308 overflows
 def test_a_rule_file_with_any_value_anywhere_gives_no_traceback():
     codes = []
     for mutant in mutants(tomllib.loads(RULES), 400):
@@ -109,13 +111,16 @@ def test_a_rule_file_with_any_value_anywhere_gives_no_traceback():
             Path("rules.toml").write_text(
                 "\n".join(f"{key} = {toml(value)}" for key, value in mutant.items())
             )
-            codes.append(run("fit", "rules.toml", "data.csv", "-o", "model").exit_code)
-    assert set(codes) <= {0, 2, 3}
-    assert 0.5 < codes.count(2) / len(codes) < 1
+            Path("model").unlink(missing_ok=True)
+            done = run("fit", "rules.toml", "data.csv", "-o", "model")
+            assert Path("model").exists() == (done.exit_code != 2), mutant
+            assert done.exit_code != 2 or done.stderr.strip(), mutant
+            codes.append(done.exit_code)
+    assert {0, 2} <= set(codes) <= {0, 2, 3}
 
 
 def test_a_rule_file_with_damaged_bytes_is_read_or_refused():
-    random, refused = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
     for _ in range(500):
         content = bytearray(RULES.encode())
         at = random.integers(len(content))
@@ -124,23 +129,25 @@ def test_a_rule_file_with_damaged_bytes_is_read_or_refused():
         try:
             assert read_rule_file(Path("rules.toml")).rules
         except ValueError as error:
-            refused += "rules.toml" in str(error)
-    assert refused > 300
+            assert "rules.toml" in str(error)
 
 
-def test_an_archive_with_any_value_anywhere_is_loaded_or_refused(table):
-    eh.save(fit(table), "model")
-    with zipfile.ZipFile("model") as archive:
-        members, refused = {name: archive.read(name) for name in archive.namelist()}, 0
-    for mutant in mutants(json.loads(members["manifest.json"]), 200):
-        with zipfile.ZipFile("model", "w") as archive:
+def test_an_archive_with_any_value_anywhere_is_refused_or_decides_as_before(table):
+    model, X = fit(table), table.X[:50]
+    eh.save(model, "loans.evenhand")
+    with zipfile.ZipFile("loans.evenhand") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    for number, mutant in enumerate(mutants(json.loads(members["manifest.json"]), 300)):
+        unchecked = number % 2 and mutant.pop("fitted_sha256", None)  # as in earlier releases
+        with zipfile.ZipFile("loans.evenhand", "w") as archive:
             for name, content in (members | {"manifest.json": json.dumps(mutant)}).items():
                 archive.writestr(name, content)
         try:
-            assert isinstance(eh.load("model"), eh.FairClassifier)
-        except ValueError:
-            refused += 1
-    assert refused > 40
+            loaded = eh.load("loans.evenhand")
+        except ValueError as error:
+            assert "loans.evenhand" in str(error)
+        else:
+            assert unchecked or np.array_equal(loaded.predict(X), model.predict(X))
 
 
 def capped(*arguments):
@@ -184,10 +191,17 @@ def test_an_oversized_rule_file_and_archive():
     with Path("huge.toml").open("wb") as file:
         file.truncate(4 << 30)
     assert "limit of 1 MiB" in capped("audit", "huge.toml", "data.csv", "--decision", "repaid")
-    with (
-        zipfile.ZipFile("bomb", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
-        archive.open("0.bin", "w", force_zip64=True) as member,
-    ):
-        for _ in range(33):
-            member.write(bytes(64 << 20))
+    # After a full flush, deflated blocks can be repeated: 2,100 MiB for the work of one.
+    zeros, deflate, checksum = bytes(1 << 20), zlib.compressobj(wbits=-15), 0
+    block = deflate.compress(zeros) + deflate.flush(zlib.Z_FULL_FLUSH)
+    for _ in range(2100):
+        checksum = zlib.crc32(zeros, checksum)
+    with zipfile.ZipFile("bomb", "w") as archive:
+        archive.writestr("0.bin", block * 2100 + deflate.flush())
+        member = archive.getinfo("0.bin")
+        member.compress_type, member.file_size, member.CRC = (
+            zipfile.ZIP_DEFLATED,
+            2100 << 20,
+            checksum,
+        )
     assert "limit of 2 GiB" in capped("predict", "bomb", "data.csv", "-o", "out.csv")

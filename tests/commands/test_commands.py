@@ -149,7 +149,7 @@ def test_init_leaves_out_a_small_group_of_rows_without_a_value():
 def test_python_warns_of_dates_that_it_reads_as_categories():
     X = LOANS.X.assign(opened=["03/15/2021", "04/16/2021"] * 150)
     model = eh.FairClassifier(booster(n_estimators=2), rules=eh.Bound("error_rate", at_most=1))
-    with pytest.warns(UserWarning, match="'opened' is read as categories.*03/15/2021"):
+    with pytest.warns(eh.DataWarning, match="'opened' is read as categories.*03/15/2021"):
         model.fit(X, LOANS.y)
 
 

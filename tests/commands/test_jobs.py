@@ -170,7 +170,7 @@ def test_booleans_and_labels_that_are_not_in_yet(frame):
         ) == pytest.approx(expected)
 
 
-@pytest.mark.filterwarnings("ignore:Column")
+@pytest.mark.filterwarnings("ignore:Column:evenhand.DataWarning")
 @pytest.mark.parametrize("weight", ["", "w"])
 @pytest.mark.parametrize(
     "rule",

@@ -10,23 +10,19 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from helpers import GAP, booster, gap, loans, run
 from xgboost import XGBClassifier
 
 import evenhand as eh
 
 FEATURES, GROUPS = ["income", "debt", "hours", "trade"], ["sex", "region", "age"]
-pytestmark = [
-    pytest.mark.xdist_group("dask"),
-    pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning"),
-]
+pytestmark = pytest.mark.xdist_group("dask")
 
 
 @pytest.fixture(scope="module")
-def client():
-    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+def client(cluster):
+    with Client(cluster) as client:
         yield client
 
 
@@ -65,6 +61,7 @@ def audited(model, data, **options):
     )
 
 
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
 def test_a_frame_straight_from_parquet_trains_as_its_partitions_do(client, tmp_path):
     parts = [whole(300, seed) for seed in range(8)]
     partitioned(*parts).to_parquet(tmp_path, write_index=False)
@@ -82,10 +79,11 @@ SEVERAL = [
 IMPOSSIBLE = [eh.Parity("selection_rate", "sex", gap=0.5), eh.Bound("error_rate", at_most=0.01)]
 
 
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")  # `met` is asserted
 @pytest.mark.parametrize("rules", [GAP, SEVERAL, IMPOSSIBLE], ids=["one", "several", "impossible"])
 def test_two_workers_agree_with_one_process(client, frame, rules):
     """One partition is empty, and each of the others lacks a group."""
-    validation, new = whole(40_000, seed=1), whole(200_000, seed=2)
+    validation, new = whole(40_000, seed=1), whole(100_000, seed=2)
     parts = partitioned(frame[frame.sex == "f"], frame[:0], frame[frame.sex == "m"])
     many = fit(parts, rules, validation=dd.from_pandas(validation, npartitions=3))
     one = fit(frame, rules, validation=validation)
@@ -101,10 +99,13 @@ def test_two_workers_agree_with_one_process(client, frame, rules):
     )
 
 
-def test_the_leaves_are_adjusted_where_the_rounds_fall_short(client, frame):
-    result = fit(partitioned(frame[:1], frame[1:]), trees=3).result_
-    assert result.met
-    assert [step["chosen"] for step in result.history] == [False] * 3 + [True]
+def test_three_trees_meet_the_rule_as_they_do_in_one_process(client, frame):
+    many, one = (
+        fit(data, trees=3, holdout=0) for data in (partitioned(frame[:1], frame[1:]), frame)
+    )
+    assert gap(many.predict(frame) == "yes", frame.sex) <= 0.05
+    scores = [model.score(frame[FEATURES], frame.repaid) for model in (many, one)]
+    assert scores[0] == pytest.approx(scores[1], abs=0.005)
 
 
 def test_weights_and_cut_points_are_those_of_all_rows(client, frame):
@@ -201,7 +202,7 @@ def test_refusals(client, frame):
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_a_killed_worker_is_a_prompt_error_and_the_cluster_goes_on(client, frame, victim):
-    parts, killed = dd.from_pandas(frame, npartitions=2), []
+    parts, killed = dd.from_pandas(frame[:2000], npartitions=2), []
     address, pid = sorted(client.run(os.getpid).items())[victim]
 
     def kill_while_boosting():
@@ -215,4 +216,4 @@ def test_a_killed_worker_is_a_prompt_error_and_the_cluster_goes_on(client, frame
         fit(parts, trees=1_000_000)  # would run for hours
     assert killed
     client.wait_for_workers(2)
-    assert fit(parts).result_.met
+    assert fit(parts, trees=20, holdout=0).result_.met

@@ -1,3 +1,5 @@
+"""FairClassifier as a scikit-learn estimator, and what it makes of its arguments."""
+
 import pickle
 import subprocess
 import sys
@@ -10,22 +12,37 @@ from helpers import GAP, booster, fit, gap, loans
 from sklearn import config_context
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import evenhand as eh
+from evenhand.solvers import Reweighting
 
-EXCEPTIONS = {
-    "check_sample_weight_equivalence_on_dense_data": "LightGBM counts rows, not weights, in a leaf",
-    "check_sample_weight_equivalence_on_sparse_data": "LightGBM counts rows, not weights, in a leaf",
-}
+# The checks give no sensitive features and labels of any spelling, so the rule has no groups and
+# needs no positive class. On their random labels it binds, and often cannot be met.
+ACCURATE = eh.Bound("error_rate", at_most=0.3)
 
 
+def expected_failures(model):
+    reason = "LightGBM counts rows, not weights, in a leaf"
+    if model.rules:
+        reason = "the split and the standard errors count rows, not weights"
+    return {
+        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
+    }
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.ModelWarning")
 @parametrize_with_checks(
-    [eh.FairClassifier(booster(min_child_samples=2))],
-    expected_failed_checks=lambda _: EXCEPTIONS,
+    [
+        eh.FairClassifier(booster(n_estimators=10, min_child_samples=2)),
+        eh.FairClassifier(booster(n_estimators=10, min_child_samples=2), rules=ACCURATE),
+        eh.FairClassifier(LogisticRegression(), rules=ACCURATE, solver=Reweighting(max_fits=3)),
+    ],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -60,7 +77,7 @@ def test_columns_are_found_by_name_and_categories_by_value(table, model):
         model.predict(table.X.drop(columns="debt"))
 
 
-def test_a_stray_cell_is_missing_or_named(table, model):
+def test_an_unparseable_cell_is_missing_or_named(table, model):
     def with_cell(cell):
         X = table.X.astype({"income": object})
         X.loc[7, "income"] = cell
@@ -104,7 +121,7 @@ def test_sample_weights_enter_the_loss_and_the_rates(table):
 
 
 def test_tuning_evidence_has_no_intervals_and_confirms_nothing(table):
-    result = fit(table, eh.Parity("selection_rate", "sex", gap=0.9)).result_
+    result = fit(table, eh.Parity("selection_rate", "sex", gap=0.9), holdout=0.25).result_
     frame = result.audit.to_frame()
     assert result.met
     assert not result.certified
@@ -121,7 +138,7 @@ def test_a_later_audit_looks_at_the_same_groups(table):
     ]
     model, new = fit(table, [*rules, GAP]), loans(100, seed=5)
     new.S.loc[:9, "sex"] = "x"
-    with pytest.warns(UserWarning, match="'x', not seen"):
+    with pytest.warns(eh.DataWarning, match="'x', not seen"):
         later = eh.audit(model.rules_, new.y, model.predict(new.X), sensitive_features=new.S)
     assert list(later.to_frame().group) == [*model.result_.audit.to_frame().group, "x"]
 
@@ -198,7 +215,7 @@ def test_a_new_value_does_not_escape_fixed_intersections(table):
     S, decisions = table.S.copy(), model.predict(table.X)
     S.loc[:299, "region"], decisions[:300] = "east", 0
     S.loc[300:309, "region"] = "isle"
-    with pytest.warns(UserWarning, match="'east', 'isle', not seen"):
+    with pytest.warns(eh.DataWarning, match="'east', 'isle', not seen"):
         later = eh.audit(model.rules_, None, decisions, sensitive_features=S)
     assert later.to_frame().set_index("group").value["region=east"] == 0
     assert "Not checked by themselves: 'region=isle'" in str(later)

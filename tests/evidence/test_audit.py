@@ -194,14 +194,14 @@ def test_bad_labels_are_refused(y, p, cause):
     ],
 )
 def test_rows_without_a_group_form_one(column):
-    with pytest.warns(UserWarning, match="'g' has no value in 3 of 6 rows"):
+    with pytest.warns(eh.DataWarning, match="'g' has no value in 3 of 6 rows"):
         report = eh.audit(RATE, None, [0, 1, 0, 1, 0, 1], sensitive_features=column)
     assert report.to_frame().set_index("group").loc["(missing)", ["n", "value"]].tolist() == [3, 1]
     assert not report.met
 
 
 def test_spellings_of_a_group_are_joined_and_named():
-    with pytest.warns(UserWarning, match="'Male', 'male', 'Male '"):
+    with pytest.warns(eh.DataWarning, match="'Male', 'male', 'Male '"):
         report = audit(RATE, None, [0, 1, 0, 1, 1], ["Male", "Male", "male", "Male ", "Female"])
     assert report.to_frame()[["group", "n"]].to_numpy().tolist() == [["Female", 1], ["Male", 4]]
 

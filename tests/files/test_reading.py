@@ -11,6 +11,7 @@ import pytest
 from helpers import run
 from pyarrow import parquet
 
+import evenhand as eh
 from evenhand.files import delimited
 from evenhand.files.reading import DataFile
 from evenhand.files.source import Dialect
@@ -142,7 +143,7 @@ def test_two_stray_quotes_do_not_hide_the_rows_between_them():
 def test_a_line_break_in_a_quoted_cell_is_kept():
     towns = ['5" Lane,\nAyr', *PEOPLE.town[1:]]
     PEOPLE.assign(town=towns).to_csv("a.csv", index=False)
-    with pytest.warns(UserWarning, match="line break in a quoted cell, first row 2"):
+    with pytest.warns(eh.DataWarning, match="line break in a quoted cell, first row 2"):
         assert read("a.csv")[0].table["town"].to_pylist() == towns
 
 

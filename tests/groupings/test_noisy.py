@@ -240,6 +240,7 @@ def test_rows_whose_true_group_is_unknown_are_not_counted(flipped):
     assert eh.Noisy.estimate("seen", S.seen, S.sex[:4000].reindex(S.index)) == estimated(flipped)
 
 
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")  # one tree only runs the checks
 def test_the_true_group_may_be_a_feature(flipped):
     S = flipped.S
     for start in range(0, 3000, 150):  # however rough the table
@@ -260,5 +261,5 @@ def test_reweighting_under_drawn_memberships(flipped, search):
 def test_cutoffs_are_refused_and_memorising_is_warned_of(flipped):
     with pytest.raises(ValueError, match="Cutoffs"):
         fit(flipped, estimated(flipped), solver=Cutoffs())
-    with pytest.warns(UserWarning, match="memorise"):
+    with pytest.warns(eh.DataWarning, match="memorise"):
         fit(flipped, estimated(flipped), holdout=0)

@@ -184,6 +184,10 @@ def features(table):
     return table.X.astype({"trade": "category"}).rename(columns={"debt": "debt load"})
 
 
+# The lowest LightGBM that Evenhand allows has only this argument.
+pytestmark = pytest.mark.filterwarnings("ignore:The argument 'eval_set' is deprecated")
+
+
 def lightgbm_with(**params):
     return booster(**{"n_estimators": 8, "random_state": 1} | params)
 
@@ -286,7 +290,7 @@ def test_an_alias_of_the_learning_rate_counts():
     ],
 )
 def test_what_cannot_be_honoured_is_named(estimator, named):
-    with pytest.warns(UserWarning, match=named):
+    with pytest.warns(eh.ModelWarning, match=named):
         eh.FairClassifier(estimator).fit(TRAIN.X, TRAIN.y)
 
 

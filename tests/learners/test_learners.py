@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 import evenhand as eh
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning:sklearn")  # its defaults are to change
 def test_a_learner_that_cross_validates_itself_is_refitted(table):
     model = fit(table, estimator=LogisticRegressionCV(Cs=2, cv=2), X=table.numbers, holdout=0)
     assert model.result_.n_fits > 1

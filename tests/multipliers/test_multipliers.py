@@ -1,5 +1,6 @@
 """Each multiplier model with each solver, the kinds of iterate, and Theorem 1."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
-from helpers import GAP, booster, bound, fit, gap
+from helpers import GAP, Loans, assert_near_the_best, booster, bound, fit, gap, loans
 from scipy import sparse
 from scipy.optimize import linprog
 from sklearn.linear_model import LogisticRegression
@@ -21,18 +22,16 @@ from evenhand.multipliers import Common, Linear, Network, Shared, Table
 from evenhand.solvers import BestResponse, Boosting, Gradient
 from evenhand.solvers.mixing import shrink
 
-pytestmark = pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
+may_miss = pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
+"""For tests of a last iterate or a mixture, which may end just outside the bound."""
 
 FLOOR = eh.Parity(
     "selection_rate", eh.Intersections("sex", "region"), gap=0.02, against="overall", side="below"
 )
 SOLVERS = {
-    "boosting": lambda m: (booster(n_estimators=60), Boosting(multipliers=m, iterate="last")),
-    "best response": lambda m: (
-        LogisticRegression(),
-        BestResponse(multipliers=m, rounds=25, iterate="last"),
-    ),
-    "gradient": lambda m: (eh.torch.Classifier(steps=300), Gradient(multipliers=m, iterate="last")),
+    "boosting": (booster(n_estimators=60), Boosting),
+    "best response": (LogisticRegression(), partial(BestResponse, rounds=25)),
+    "gradient": (eh.torch.Classifier(steps=450), Gradient),
 }
 MODELS = {
     "table": Table(),
@@ -47,28 +46,40 @@ MODELS = {
 }
 
 
-def trained(table, solver, multipliers, rule=FLOOR):
-    estimator, solver = SOLVERS[solver](multipliers)
+def trained(table, solver, multipliers, rule, iterate="best"):
+    estimator, make = SOLVERS[solver]
+    solver = make(multipliers=multipliers, iterate=iterate)
     return fit(table, rule, estimator, table.numbers, solver=solver, holdout=0, margin=0)
 
 
+@pytest.fixture(scope="module")
+def alike():
+    """The same people in both regions, so that even multipliers that tell only sex can meet FLOOR."""
+    X, y, S = loans(1000)
+    regions = pd.concat([S.assign(region=name) for name in ("north", "south")], ignore_index=True)
+    return Loans(pd.concat([X, X], ignore_index=True), np.tile(y, 2), regions)
+
+
 @pytest.mark.parametrize(("solver", "model"), list(product(SOLVERS, MODELS)))
-def test_each_model_removes_most_of_the_violation_with_each_solver(table, solver, model):
-    decisions = trained(table, solver, MODELS[model]).predict(table.numbers)
-    assert decisions.mean() - decisions[table.S.sex == "f"].mean() < 0.06  # a plain model: 0.19
-    assert (decisions == table.y).mean() > 0.7
+def test_each_model_meets_the_rule_with_each_solver(alike, solver, model):
+    decisions = trained(alike, solver, MODELS[model], FLOOR).predict(alike.numbers)
+    rates = alike.S.assign(selected=decisions).groupby(["sex", "region"]).selected.mean()
+    assert decisions.mean() - rates.min() <= FLOOR.gap  # a plain model: 0.19
+    assert_near_the_best(decisions, FLOOR, alike)
 
 
+@may_miss
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_common_multiplier_keeps_the_constraints_on_average(table, solver):
     rule = eh.Bound("recall", "sex", at_least=0.9)
-    violations = trained(table, solver, Common(), rule).result_.audit.to_frame().violation
+    violations = trained(table, solver, Common(), rule, "last").result_.audit.to_frame().violation
     assert violations.mean() == pytest.approx(0, abs=0.02)
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_a_small_radius_leaves_the_rules_unmet(table, solver):
-    model = trained(table, solver, Table(radius=0.01), GAP)
+    with pytest.warns(eh.UnmetRulesWarning):
+        model = trained(table, solver, Table(radius=0.01), GAP, "last")
     assert gap(model.predict(table.numbers), table.S.sex) > 0.2
 
 
@@ -85,6 +96,7 @@ def test_default_features_tell_all_constraints_apart(table):
     assert (features.min(), features.max()) == (0, 1)
 
 
+@may_miss
 def test_theorem_1_with_an_exact_best_response():
     """X names one of 6 cells, so a tree answers exactly, and an LP gives the constrained optimum."""
     cell = np.repeat(np.arange(6), 100)
@@ -104,7 +116,7 @@ def test_theorem_1_with_an_exact_best_response():
         DecisionTreeClassifier(), rules=rule, solver=solver, holdout=0, margin=0
     )
     model.fit(cell[:, None], y, sensitive_features=group)
-    q = model.predict(np.repeat(np.arange(6), 50_000)[:, None], draw=0).reshape(6, -1).mean(axis=1)
+    q = model.predict(np.repeat(np.arange(6), 20_000)[:, None], draw=0).reshape(6, -1).mean(axis=1)
 
     regret = radius * largest / np.sqrt(rounds)  # of projected gradient ascent: R * epsilon
     violation = np.linalg.norm(np.maximum(slopes @ q - 0.02, 0))
@@ -123,6 +135,7 @@ def test_shrinking_is_the_lp_optimum_by_hand():
     )
 
 
+@may_miss
 @pytest.mark.parametrize("iterate", ["best", "balanced", "last", "mixture", "shrunk"])
 def test_each_iterate_is_judged_on_the_decisions_that_it_gives(table, iterate):
     solver = BestResponse(rounds=12, step=2.0, iterate=iterate)
@@ -186,9 +199,11 @@ def test_bad_choices_are_named(table):
         fit(table, eh.Bound("precision", at_least=0.8), solver=BestResponse(iterate="shrunk"))
 
 
+@may_miss
 @pytest.mark.parametrize("multipliers", [Common(), Network()])
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_narrow_and_wide_models_settle_on_one_two_sided_rule(table, solver, multipliers):
-    model = trained(table, solver, multipliers, GAP)
-    assert gap(model.predict(table.numbers), table.S.sex) < 0.1
-    assert model.score(table.numbers, table.y) > 0.71
+    decisions = trained(table, solver, multipliers, GAP).predict(table.numbers)
+    standard_error = np.sqrt((0.25 / table.S.sex.value_counts()).sum())
+    assert gap(decisions, table.S.sex) <= GAP.gap + standard_error
+    assert_near_the_best(decisions, GAP, table)

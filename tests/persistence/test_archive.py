@@ -104,7 +104,7 @@ def test_a_function_is_kept_by_name_only(table, tmp_path):
 
 def test_damage_is_refused_or_harmless(model, path, table):
     whole, X = path.read_bytes(), table.X.assign(name="")[:50]
-    random, refused = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
     for trial in range(150):
         damaged = bytearray(whole[: random.integers(len(whole))] if trial < 20 else whole)
         if trial >= 20:
@@ -113,10 +113,9 @@ def test_damage_is_refused_or_harmless(model, path, table):
         try:
             loaded = eh.load(path)
         except ValueError as error:
-            refused += "damaged" in str(error)
+            assert str(error).startswith(f"{path} is damaged")
         else:
             np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
-    assert refused > 100
 
 
 @pytest.mark.parametrize(
@@ -139,10 +138,23 @@ def test_an_oversized_archive_is_refused(path, monkeypatch):
         eh.load(path)
 
 
+def test_a_stored_forest_holds_no_value_for_each_row(table, tmp_path):
+    """A forest keeps its sample weights, which would tell each row's group."""
+    forest = RandomForestClassifier(3, max_depth=3)
+    eh.save(fit(table, estimator=forest, X=table.numbers, holdout=0), tmp_path / "model")
+    shapes = [
+        np.load(io.BytesIO(content)).shape
+        for name, member in members(tmp_path / "model").items()
+        if name.endswith(".skops")
+        for part, content in members(io.BytesIO(member)).items()
+        if part.endswith(".npy")
+    ]
+    assert 0 < max(max(shape, default=0) for shape in shapes) < 100
+
+
 def test_a_forest_from_an_older_scikit_learn(table):
     """One that lacks a field of today's nodes, and a parameter."""
     model = fit(table, estimator=RandomForestClassifier(3, max_depth=3), X=table.numbers)
-    assert getattr(model.estimator_, "_sample_weight", None) is None
     del model.estimator_.ccp_alpha
     older = io.BytesIO()
     with (

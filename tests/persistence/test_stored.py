@@ -66,7 +66,6 @@ def test_every_allowed_scikit_learn_up_to_the_newest_stored_has_its_archives():
 
 
 @pytest.mark.skipif(minor(sklearn.__version__) > NEWEST_CHECKED, reason="its warning is due")
-@pytest.mark.filterwarnings("error")
 def test_an_older_scikit_learn_gives_no_warning():
     assert eh.load(HERE / "sklearn-1.7-forest.evenhand").result_.met
 

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+DATA_FILES = {"py.typed", "__init__.pyi", "report/page.html"}
+"""Beside the modules. The public names are loaded from the stub, so nothing works without it."""
 
 
 def call(*command, **options):
@@ -16,40 +18,40 @@ def call(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job(source, tmp_path, monkeypatch):
+def installed_files():
+    (package,) = Path("env").glob("lib/*/site-packages/evenhand")
+    return {path.relative_to(package).as_posix() for path in package.rglob("*")}
+
+
+def test_a_wheel_and_a_git_install_run_the_main_job(tmp_path, monkeypatch):
+    """They share one environment, since installing the dependencies is most of the work."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
-    call(sys.executable, "-m", "venv", "env")
+    call(sys.executable, "-m", "venv", "--without-pip", "env")
     python, evenhand = (tmp_path / "env" / "bin" / name for name in ("python", "evenhand"))
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        call(python, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
-        (package,) = Path("dist").glob("evenhand-*.whl")
-    call(python, "-m", "pip", "install", "--no-compile", package)
-    assert list(Path("env").glob("lib/*/site-packages/evenhand/py.typed"))
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-compile"]
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
+    call(*install, *Path("dist").glob("evenhand-*.whl"))
+    assert installed_files() >= DATA_FILES
     assert not any(Path("env").glob("lib/*/site-packages/pandas"))
+
     call(python, ROOT / "examples" / "make_loans.py", ".")
     call(evenhand, "init", "loans.csv")
     call(evenhand, "fit", "rules.toml", "loans.csv", "-o", "model")
     call(evenhand, "predict", "model", "new_loans.csv", "-o", "out.csv")
-    report = call(
-        evenhand,
-        "audit",
-        "rules.toml",
-        "out.csv",
-        "--decision",
-        "decision",
-        "--json",
-        "--report",
-        "page.html",
-    )
-    assert json.loads(report)["accuracy"] > json.loads(report)["constant_accuracy"]
+    audit = [evenhand, "audit", "rules.toml", "--json", "--report", "page.html"]
+    report = json.loads(call(*audit, "out.csv", "--decision", "decision"))
+    assert report["accuracy"] > report["constant_accuracy"]
     assert "Rules met" in Path("page.html").read_text(encoding="utf-8")
     missing = subprocess.run(
         [python, "-c", "import evenhand.torch"], capture_output=True, text=True
     )
     assert 'pip install ".[torch]"' in missing.stderr
+
+    call(*install, "--no-deps", "--force-reinstall", f"git+{ROOT.as_uri()}")
+    assert installed_files() >= DATA_FILES
+    call(evenhand, "fit", "rules.toml", "loans.csv", "-o", "again")
+    assert json.loads(call(*audit, "new_loans.csv", "--model", "again"))["met"]
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["fit", "--help"]])

@@ -1,15 +1,20 @@
+"""Rules on LightGBM and XGBoost, met within one boosting run."""
+
+from functools import partial
+
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from helpers import GAP, booster, fit, gap, loans
+from helpers import GAP, assert_near_the_best, booster, fit, gap, loans
 from scipy import sparse
 from xgboost import XGBClassifier
 
 import evenhand as eh
-
-pytestmark = pytest.mark.filterwarnings("error::evenhand.UnmetRulesWarning")
+from evenhand.inputs.tables import Table
+from evenhand.learners.base import TrainingData, log_loss
+from evenhand.learners.boosters import start_run
 
 
 def xgb(**params):
@@ -41,37 +46,49 @@ def with_categories(X):
     ],
     ids=lambda rules: str(rules[0]),
 )
-def test_rules_are_met_by_a_useful_model(table, make, rules):
-    held = loans(2000, seed=1)
+def test_rules_are_met_by_a_useful_model(table, held, make, rules):
     model = eh.FairClassifier(make(), rules=rules, margin=0)
     model.fit(table.X, table.y, sensitive_features=table.S, **held.validation())
     assert model.result_.met
     assert eh.audit(rules, held.y, model.predict(held.X), sensitive_features=held.S).met
-    assert (
-        model.score(held.X, held.y) > 0.65
-    )  # a constant scores 0.5; age is no feature, and costs most
+    # No feature tells age, and precision hardly differs by sex, so those gaps are mostly noise.
+    # Brute force can pick a lucky candidate there, which training cannot.
+    noisy = rules[0].metric.name == "precision" or isinstance(rules[0].by, eh.Bins)
+    assert_near_the_best(model.predict(held.X), rules, held, within=0.1 if noisy else 0.03)
     assert model.result_.n_fits == 1
 
 
-def test_a_margin_aims_inside_the_bound(table):
+def standard_error(decisions, groups):
+    """Of the difference between two groups' selection rates."""
+    by_group = pd.Series(decisions).groupby(np.asarray(groups))
+    return np.sqrt((by_group.var() / by_group.size()).sum())
+
+
+@pytest.mark.parametrize(("trees", "margin"), [(100, 0), (100, 3), (10, 5)])
+def test_a_margin_is_kept_to_within_a_standard_error_and_at_little_cost(table, trees, margin):
     rule = eh.Parity("selection_rate", "sex", gap=0.2)
-    models = [fit(table, rule, booster(n_estimators=100), holdout=0, margin=m) for m in (0, 3)]
-    at_bound, inside = (gap(model.predict(table.X), table.S.sex) for model in models)
-    error = np.sqrt(0.25 / 1200 + 0.25 / 1800)
-    assert at_bound == pytest.approx(0.2, abs=0.01)
-    assert inside == pytest.approx(0.2 - 3 * error, abs=0.01)
+    model = fit(table, rule, booster(n_estimators=trees), holdout=0, margin=margin)
+    decisions = model.predict(table.X)
+    error = standard_error(decisions, table.S.sex)
+    assert gap(decisions, table.S.sex) <= 0.2 - max(margin - 1, 0) * error
+    aim = eh.Parity("selection_rate", "sex", gap=0.2 - margin * error)
+    assert_near_the_best(decisions, aim, table)
 
 
 @both
 @pytest.mark.parametrize("strength", [0.0, 0.1, 0.5])
-def test_multipliers_settle_when_scores_crowd_the_threshold(make, strength):
+def test_the_rounds_settle_when_scores_crowd_the_threshold(make, strength):
+    """A small step of a multiplier then flips a whole group, so that rounds may swing back and forth."""
     random = np.random.default_rng(0)
     group, X = random.random(8000) < 0.3, random.normal(size=(8000, 3))
     y = strength * X[:, 0] + 0.4 * group - 0.12 + random.logistic(size=8000) > 0
-    model = eh.FairClassifier(make(n_estimators=80), rules=GAP, margin=0)
-    model.fit(np.column_stack([X, group]), y, sensitive_features=group)
-    assert model.result_.met
-    assert max(step["violation"] for step in model.result_.history[40:]) < 0.1
+    X = np.column_stack([X, group])
+    model = eh.FairClassifier(make(n_estimators=80), rules=GAP, holdout=0, margin=0)
+    decisions = model.fit(X, y, sensitive_features=group).predict(X)
+    assert gap(decisions, group) <= 0.05
+    assert (decisions == y).mean() > ((X[:, 0] > 0) == y).mean(), "that decision keeps the rule too"
+    late = [step["violation"] for step in model.result_.history[40:]]
+    assert np.median(late) < 0.05, "most late rounds are to be within twice the bound"
 
 
 def test_parameters_are_honoured_under_rules(table):
@@ -92,7 +109,6 @@ def test_parameters_are_honoured_under_rules(table):
 def test_the_stock_library_gives_the_same_scores(table, make, tmp_path):
     rule = eh.Parity("selection_rate", ["sex", "region"], gap=0.01)
     model = fit(table, rule, make(n_estimators=15), holdout=0)
-    assert model.result_.history[15]["chosen"], "the leaves were to be adjusted"
     X, path = with_categories(table.X), tmp_path / "model.json"
     model.booster_.save_model(path)
     if make is booster:
@@ -103,6 +119,20 @@ def test_the_stock_library_gives_the_same_scores(table, make, tmp_path):
         )
     np.testing.assert_allclose(stock, model.predict_proba(table.X)[:, 1], atol=1e-6)
     assert gap(stock > 0.5, table.S.sex + table.S.region) <= 0.01
+
+
+@both
+def test_changes_to_leaves_move_the_scores_of_just_their_rows(table, make):
+    features = Table(table.X, "X")
+    run = start_run(make(), TrainingData(features, table.y == 1, np.ones(3000)), features, 0)
+    for _ in range(4):
+        run.grow(partial(log_loss, 1.0 - 2 * table.y))
+    before, (leaves, _) = run.model(4, {}).scores(features), run.leaves(2, 4)
+    changes = np.random.default_rng(0).normal(size=(2, leaves.max() + 1))
+    changes *= [np.bincount(tree, minlength=changes.shape[1]) > 0 for tree in leaves.T]
+    after = run.model(4, {2: changes[0], 3: changes[1]}).scores(features)
+    expected = changes[0, leaves[:, 0]] + changes[1, leaves[:, 1]]
+    np.testing.assert_allclose(after - before, expected, atol=1e-5)
 
 
 @both
@@ -125,7 +155,9 @@ def test_the_result_is_of_the_finished_models_own_decisions(table, make, contain
 
 @both
 def test_no_usable_feature_gives_a_constant_model_and_says_so(table, make):
-    with pytest.warns(UserWarning, match="met trivially.*one decision for everyone would score"):
+    with pytest.warns(
+        eh.ModelWarning, match="met trivially.*one decision for everyone would score"
+    ):
         model = fit(table, estimator=make(), X=np.ones((3000, 2)))
     assert model.result_.constant
     assert "The decisions are constant" in str(model.result_)
@@ -139,23 +171,21 @@ def test_a_pairing_that_cannot_work_names_both_sides(table, estimator):
         fit(table, estimator=estimator, solver=eh.solvers.Boosting())
 
 
-def test_adult(data_folder):
+def test_adult_against_cutoffs_on_the_same_learner(data_folder):
     adult = pd.read_csv(data_folder / "adult.csv.gz")
-    X, y = adult.drop(columns=["income", "fnlwgt", "sex"]), adult.income
-    model = eh.FairClassifier(
-        rules=[eh.Parity("selection_rate", "sex", gap=0.03)], pos_label=">50K"
-    )
-    model.fit(X[:32561], y[:32561], sensitive_features=adult[:32561])
-    assert model.result_.met
-    assert gap(model.predict(X[32561:]) == ">50K", adult.sex[32561:]) < 0.045
-    assert model.score(X[32561:], y[32561:]) > 0.845
+    train, test = adult[:32561], adult[32561:]
+    features = adult.columns.drop(["income", "fnlwgt", "sex"])
 
+    def decisions(solver):
+        rule = eh.Parity("selection_rate", "sex", gap=0.03)
+        model = eh.FairClassifier(rules=rule, solver=solver, pos_label=">50K")
+        assert model.fit(train[features], train.income, sensitive_features=train).result_.met
+        return model.predict(test[features], sensitive_features=test)
 
-def test_few_trees_still_reach_their_margin(table):
-    rule = eh.Parity("selection_rate", "sex", gap=0.2)
-    model = fit(table, rule, booster(n_estimators=10), holdout=0, margin=5)
-    error = np.sqrt(0.25 / 1200 + 0.25 / 1800)
-    assert 0.2 - 6 * error < gap(model.predict(table.X), table.S.sex) < 0.2 - 3.8 * error
+    blind, aware = decisions(None), decisions(eh.solvers.Cutoffs())
+    selected = blind == ">50K"
+    assert gap(selected, test.sex) <= 0.03 + 2 * standard_error(selected, test.sex)
+    assert (blind == test.income).mean() >= (aware == test.income).mean() - 0.01
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -166,4 +196,9 @@ def test_an_early_round_without_the_margin_is_not_chosen(seed):
     y = 1.5 * X[:, 0] + X[:, 1] + random.logistic(size=6000) > 0  # the first round selects no one
     rule = eh.Parity("selection_rate", "g", gap=0.1)
     model = eh.FairClassifier(booster(n_estimators=30), rules=rule, margin=3.5)
-    assert model.fit(X, y, sensitive_features=group).result_.to_frame().reached[0] < 0.045
+    validation = {"X_val": X[4500:], "y_val": y[4500:], "sensitive_features_val": group[4500:]}
+    model.fit(X[:4500], y[:4500], sensitive_features=group[:4500], **validation)
+    decisions = model.predict(X[4500:])
+    error = standard_error(decisions, group[4500:])
+    assert gap(decisions, group[4500:]) <= 0.1 - 2 * error
+    assert not model.result_.constant

@@ -2,7 +2,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import GAP, booster, fit, gap, loans
+from helpers import GAP, assert_near_the_best, booster, fit, gap, loans
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
@@ -78,7 +78,8 @@ def test_other_rules_hold_after_rounding(table, trained, rules, positive):
     )
     y = np.array(["no", "yes"])[table.y]
     assert eh.audit(rules, y, decisions, sensitive_features=table.S, pos_label=positive).met
-    assert (decisions == y).mean() > 0.72
+    positives = table._replace(y=(y == positive).astype(int))
+    assert_near_the_best(decisions == positive, rules, positives, within=0.01)
 
 
 def test_it_needs_the_groups_and_refuses_new_ones(table, trained):
@@ -94,7 +95,7 @@ def test_a_new_combination_keeps_the_models_own_decision_and_says_so(table, trai
     model = cut(
         table._replace(S=S), trained, eh.Parity("selection_rate", ["sex", "region"], gap=0.05)
     )
-    with pytest.warns(UserWarning, match="3,000 rows combine groups"):
+    with pytest.warns(eh.DataWarning, match="3,000 rows combine groups"):
         decisions = model.predict(
             table.numbers, sensitive_features=S.assign(sex="f", region="west")
         )

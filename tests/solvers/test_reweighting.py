@@ -1,8 +1,10 @@
+"""Any classifier, refitted under weights until it keeps the rules."""
+
 from typing import ClassVar
 
 import numpy as np
 import pytest
-from helpers import GAP, booster, fit, gap, loans
+from helpers import GAP, assert_near_the_best, booster, fit, fit_with, gap, loans
 from scipy import sparse
 from sklearn import config_context
 from sklearn.calibration import CalibratedClassifierCV
@@ -28,12 +30,7 @@ from evenhand.inputs.tables import Table
 from evenhand.learners.base import TrainingData
 from evenhand.learners.refitting import refitter
 from evenhand.solvers import Reweighting
-
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-
-
-def scaled(classifier):
-    return make_pipeline(StandardScaler(), classifier)
+from evenhand.solvers.reweighting.blending import blend
 
 
 @pytest.fixture(scope="module")
@@ -41,14 +38,12 @@ def held():
     return loans(1500, seed=1)
 
 
-def train(table, held, estimator, rules=GAP, **options):
-    model = eh.FairClassifier(estimator, rules=rules, margin=0, **options)
-    return model.fit(
-        table.numbers, table.y, sensitive_features=table.S, **held.validation(held.numbers)
-    )
+def scaled(classifier):
+    return make_pipeline(StandardScaler(), classifier)
 
 
-@pytest.mark.filterwarnings("ignore:.*comparing with training rows")
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # few MLP epochs
+@pytest.mark.filterwarnings("ignore:.*comparing with training rows:evenhand.ModelWarning")
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -70,11 +65,11 @@ def train(table, held, estimator, rules=GAP, **options):
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_any_classifier_is_trained_and_saved(table, held, estimator, tmp_path):
-    model = train(table, held, estimator)
+    model = fit_with(table, held, estimator)
     decisions = model.predict(held.numbers)
     assert model.result_.met
     assert gap(decisions, held.S.sex) <= 0.05
-    assert (decisions == held.y).mean() > 0.7
+    assert_near_the_best(decisions, GAP, held, within=0.04)  # some of the learners are weak
     eh.save(model, tmp_path / "model")
     np.testing.assert_array_equal(eh.load(tmp_path / "model").predict(held.numbers), decisions)
 
@@ -111,43 +106,56 @@ def cost(y_true, y_pred):
     ids=lambda rules: str(rules[0]),
 )
 def test_every_metric_with_both_searches(table, held, rules, search):
-    model = train(table, held, LogisticRegression(), rules, solver=Reweighting(search=search))
+    model = fit_with(table, held, LogisticRegression(), rules, solver=Reweighting(search=search))
     assert model.result_.history[0]["violation"] > 0, "the plain model must break the rule"
     assert eh.audit(rules, held.y, model.predict(held.numbers), sensitive_features=held.S).met
-    assert model.score(held.numbers, held.y) > 0.67
+    assert_near_the_best(model.predict(held.numbers), rules, held)
 
 
 def test_guided_search_takes_few_fits_for_bisections_accuracy(table, held):
     guided, bisection = (
-        train(table, held, LogisticRegression(), solver=Reweighting(search=search))
+        fit_with(table, held, LogisticRegression(), solver=Reweighting(search=search))
         for search in ("guided", "bisection")
     )
-    assert (guided.result_.n_fits <= 5, bisection.result_.n_fits) == (True, 16)
+    assert guided.result_.n_fits <= bisection.result_.n_fits / 2
     assert guided.score(held.numbers, held.y) > bisection.score(held.numbers, held.y) - 0.005
 
 
 @pytest.mark.parametrize("search", ["guided", "bisection"])
 def test_a_rule_that_already_holds_takes_one_fit_and_a_cap_is_kept(table, held, search):
     loose = eh.Parity("selection_rate", "sex", gap=0.9)
-    model = train(table, held, LogisticRegression(), loose, solver=Reweighting(search=search))
+    model = fit_with(table, held, LogisticRegression(), loose, solver=Reweighting(search=search))
     assert model.result_.n_fits == 1
     np.testing.assert_allclose(
         model.estimator_.coef_, LogisticRegression().fit(table.numbers, table.y).coef_
     )
     with pytest.warns(eh.UnmetRulesWarning, match=r"selection_rate by sex.*NOT met \(gap 0\.3"):
-        train(table, held, LogisticRegression(), solver=Reweighting(search=search, max_fits=1))
+        fit_with(table, held, LogisticRegression(), solver=Reweighting(search=search, max_fits=1))
 
 
-def test_a_jump_over_the_band_is_bridged_by_a_blend(table, held, tmp_path):
-    coarse = train(
-        table,
-        held,
-        DecisionTreeClassifier(max_depth=3),
-        eh.Parity("selection_rate", "sex", gap=0.005),
-    )
-    assert len(coarse.result_.history) == coarse.result_.n_fits + 1, "no single tree was to fit"
+def test_a_learner_that_answers_in_jumps_meets_a_narrow_rule(table, held, tmp_path):
+    rule = eh.Parity("selection_rate", "sex", gap=0.005)
+    coarse = fit_with(table, held, DecisionTreeClassifier(max_depth=3), rule)
     eh.save(coarse, tmp_path / "model")
     assert gap(eh.load(tmp_path / "model").predict(held.numbers), held.S.sex) <= 0.005
+    assert not coarse.result_.constant
+
+
+class Blending(Reweighting):
+    """Blends two given scores of the validation rows before it trains."""
+
+    def solve(self, problem):
+        Blending.weights = blend(problem.validation, self.scores)[0]
+        return super().solve(problem)
+
+
+def test_a_blend_bridges_two_models_on_either_side_of_the_rule(table, held):
+    merit, woman = held.numbers @ [1.5, -1, 0], (held.S.sex == "f").to_numpy()
+    Blending.scores = scores = np.array([merit, merit + 4 * woman])
+    assert min(gap(part > 0, woman) for part in scores) > 0.2
+    fit_with(table, held, LogisticRegression(), solver=Blending())
+    assert Blending.weights.sum() == pytest.approx(1)
+    assert gap(Blending.weights @ scores > 0, woman) <= 0.05
 
 
 def test_memorised_rows_meet_nothing(table):
@@ -165,22 +173,20 @@ class Spy(LogisticRegression):
     seen: ClassVar = []
 
     def fit(self, X, y, sample_weight=None):
-        self.seen.append((X, sample_weight, self.warm_start))
+        self.seen.append((X, sample_weight))
         return super().fit(X, y, sample_weight)
 
 
 @pytest.mark.parametrize("routing", [False, True])
-def test_weights_reach_the_last_step_with_mean_1_and_fits_resume(table, routing):
+def test_weights_reach_the_last_step_with_mean_1(table, routing):
     Spy.seen.clear()
     search = GridSearchCV(
         make_pipeline(StandardScaler(with_mean=False), Spy()), {"spy__C": [1]}, cv=2
     )
     with config_context(enable_metadata_routing=routing):
-        model = fit(table, estimator=search, X=sparse.csr_array(table.numbers))
-    X, weights, warm = Spy.seen[-1]
-    assert len(Spy.seen) == 2 + model.result_.n_fits
+        fit(table, estimator=search, X=sparse.csr_array(table.numbers))
+    X, weights = Spy.seen[-1]
     assert sparse.issparse(X)
-    assert warm
     assert weights.mean() == pytest.approx(1)
     assert 0 < weights.min() < weights.max()
 
@@ -194,7 +200,7 @@ def test_relabelling_that_leaves_one_class_gives_a_constant(table, estimator, si
 
 
 def test_a_learner_that_keeps_rows_is_saved_with_a_warning(table, tmp_path):
-    with pytest.warns(UserWarning, match="holds their features"):
+    with pytest.warns(eh.ModelWarning, match="holds their features"):
         eh.save(fit(table, (), KNeighborsClassifier(), table.numbers), tmp_path / "model")
 
 

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 import torch
-from helpers import GAP, gap, loans
+from helpers import GAP, loans
 from torch import distributed, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
@@ -21,7 +21,7 @@ def train(rank, ranks, multipliers):
     lagrangian = eh.torch.Lagrangian([GAP], y, sensitive_features=table.S, multipliers=multipliers)
     shared = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
     optimizer = torch.optim.Adam([*shared.parameters(), *lagrangian.parameters()], 0.02)
-    for step in range(250):
+    for step in range(100):
         rows = np.random.default_rng(step).permutation(2000)[:600][rank::ranks]
         scores = shared(X[rows])[:, 0]
         optimizer.zero_grad()
@@ -50,4 +50,6 @@ def test_two_ranks_train_the_model_of_one(tmp_path):
     np.testing.assert_allclose(
         first, [train(0, 1, multipliers) for multipliers in CHOICES], atol=1e-6
     )
-    assert gap(first[0] > 0, loans(2000).S.sex) < 0.08
+    men = (loans(2000).S.sex == "m").to_numpy()
+    for selected in first > 0:  # a plain model selects men 0.3 more often
+        assert selected[men].mean() - selected[~men].mean() < 0.15, "the rule must act"

@@ -1,15 +1,16 @@
+"""Networks under rules, their checkpoints, and the Lagrangian in a user's own loop."""
+
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
-from helpers import GAP, fit, gap
+from helpers import GAP, assert_near_the_best, fit, fit_with, gap
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 import evenhand as eh
-from evenhand.fitting.memory import MemoryBackend
-from evenhand.fitting.workflow import fit_model
-from evenhand.inputs.dataset import Arguments
-from evenhand.multipliers import Common, Network
+from evenhand.multipliers import Common, Linear, Network
 from evenhand.solvers import Gradient
 from evenhand.torch import Classifier, Lagrangian
 
@@ -38,7 +39,7 @@ def test_gradient_meets_the_rule_on_a_raw_table(table, settings, options, device
         holdout=0,
     )
     assert gap(model.predict(table.X), table.S.sex) <= 0.05
-    assert model.score(table.X, table.y) > 0.7
+    assert_near_the_best(model.predict(table.X), GAP, table, within=0.04)
 
 
 class Residual(nn.Module):
@@ -69,37 +70,84 @@ def test_own_modules_train_and_plain_layers_are_archived(table, tmp_path):
     assert isinstance(models[1].module_, Residual)
 
 
+class Interruptible(torch.optim.Adam):
+    """Counts the steps of all its instances, and is interrupted when `left` runs out."""
+
+    left = np.inf
+
+    def step(self):
+        if Interruptible.left == 0:
+            raise KeyboardInterrupt
+        Interruptible.left -= 1
+        return super().step()
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     "options",
     [{"iterate": "last"}, {"multipliers": Network((8,)), "sample": 2, "iterate": "shrunk"}],
 )
 @pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
-def test_a_resumed_run_equals_an_unbroken_one(table, tmp_path, options, device):
+def test_a_resumed_run_equals_an_unbroken_one(table, held, tmp_path, options, device):
     torch.manual_seed(0)
     module = nn.Sequential(nn.Linear(3, 8), nn.Dropout(0.2), nn.Linear(8, 1))
-    network = Classifier(module=module, steps=120, batch_size=500, device=device)
-    resumable = Gradient(checkpoint=tmp_path / "run", **options)
-    seen = []
+    network = Classifier(
+        module=module, steps=120, batch_size=500, optimizer=Interruptible, device=device
+    )
 
-    def interrupt(done, _):
-        seen.append(done)
-        if len(seen) == 31:
-            raise KeyboardInterrupt
+    def train(steps_left, **checkpoint):
+        Interruptible.left = steps_left
+        return fit_with(table, held, network, solver=Gradient(**options, **checkpoint))
 
-    resumed = eh.FairClassifier(network, rules=GAP, solver=resumable)
-    backend = MemoryBackend(Arguments(table.numbers, table.y, table.S), Arguments())
+    unbroken = train(120)
     with pytest.raises(KeyboardInterrupt):
-        fit_model(resumed, backend, interrupt)
-    resumed.set_fitted(fit_model(resumed, backend, interrupt))
-    unbroken = fit(table, GAP, network, table.numbers, solver=Gradient(**options))
-    assert seen[31] == 31, "it was to go on from the checkpoint after stretch 30"
+        train(63, checkpoint=tmp_path / "run")
+    resumed = train(80, checkpoint=tmp_path / "run")  # too few steps to start again
     assert resumed.result_.history == unbroken.result_.history
     np.testing.assert_array_equal(
         resumed.predict_proba(table.numbers), unbroken.predict_proba(table.numbers)
     )
+
+
+def layers(middle):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(3, 4), middle, nn.Linear(4, 1))
+
+
+def flags(value):
+    return Linear(features=lambda table: [[group == value, 1] for group in table["group"]])
+
+
+OTHER_RUNS = {
+    "activation": {"estimator__module": layers(nn.ReLU())},
+    "setting of a layer": {"estimator__module": layers(nn.Dropout(0.5))},
+    "optimizer": {"estimator__optimizer": torch.optim.RMSprop},
+    "setting of the optimizer": {"estimator__optimizer": partial(torch.optim.SGD, momentum=0.9)},
+    "optimizer of the multipliers": {"solver__optimizer": torch.optim.Adam},
+    "features of the multipliers": {"solver__multipliers": flags("m")},
+    "rule": {"rules": eh.Parity("selection_rate", "sex", gap=0.8)},
+    "training rows": {"X": lambda X: X[::-1]},
+    "validation rows": {"X_val": lambda X: X + 1},
+}
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.ModelWarning")  # four steps teach it nothing
+@pytest.mark.parametrize("changes", OTHER_RUNS.values(), ids=OTHER_RUNS)
+def test_a_checkpoint_refuses_another_run(table, held, tmp_path, changes):
+    def train(X=np.copy, X_val=np.copy, **params):
+        network = Classifier(module=layers(nn.Dropout(0.1)), steps=4, optimizer=torch.optim.SGD)
+        solver = Gradient(
+            multipliers=flags("f"), optimizer=torch.optim.Adagrad, checkpoint=tmp_path / "run"
+        )
+        rule = eh.Parity("selection_rate", "sex", gap=0.9)
+        model = eh.FairClassifier(network, rules=rule, solver=solver).set_params(**params)
+        validation = held.validation(X_val(held.numbers))
+        model.fit(X(table.numbers), table.y, sensitive_features=table.S, **validation)
+        return model.result_.history
+
+    assert train() == train()
     with pytest.raises(ValueError, match="other data, rules or settings"):
-        fit(table, GAP, network, table.numbers + 1, solver=resumable)
+        train(**changes)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -112,15 +160,17 @@ def test_the_lagrangian_in_a_users_loop(table, batch, device):
     model = nn.Linear(3, 1).to(device)
     lagrangian = Lagrangian([GAP], y, sensitive_features=table.S).to(device)
     optimizer = torch.optim.Adam([*model.parameters(), *lagrangian.parameters()], 0.02)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, total_iters=600)
     for _ in range(600):
         rows = torch.randperm(3000)[:batch]
         scores = model(X[rows])[:, 0]
         optimizer.zero_grad()
         (log_loss(scores, y[rows]) + lagrangian(scores, rows)).backward()
         optimizer.step()
+        schedule.step()  # so that the last step is near the saddle point, and not circling it
     decisions = (model(X)[:, 0] > 0).cpu().numpy()
-    assert gap(decisions, table.S.sex) == pytest.approx(0.04, abs=0.025)
-    assert (decisions == table.y).mean() > 0.72
+    assert gap(decisions, table.S.sex) <= GAP.gap
+    assert_near_the_best(decisions, GAP, table)
 
 
 @pytest.mark.parametrize("device", DEVICES)
