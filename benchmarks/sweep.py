@@ -115,7 +115,9 @@ def stability(bench):
 def against_oxonfair(bench):
     """Against OxonFair, aimed at half the bound"""
     axes = {"table": tables(bench), "rule": list(RULES)[:3], "grouping": ["two", "several"]}
-    runs = {run.__name__: bench.grid(run, seed=bench.splits(3), **axes) for run in (default, oxonfair)}
+    runs = {
+        run.__name__: bench.grid(run, seed=bench.splits(3), **axes) for run in (default, oxonfair)
+    }
     for name, found in runs.items():
         show(found.assign(method=name).groupby("method")[["holds", "violation", "accuracy"]].mean())
 
