@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from evenhand.inputs.columns import Column, Numbers, arrow_of
 from evenhand.inputs.labels import weight_unit
+from evenhand.inputs.persons import if_repeated, person_codes
 from evenhand.inputs.sensitive import Sensitive, required
 from evenhand.inputs.tables import Table
 from evenhand.inputs.weights import RowWeights
@@ -84,9 +85,9 @@ class AggregatedRows:
     declared: list[bool]
 
     @classmethod
-    def of(cls, keys: Sequence[Column], weights: Array, rows: Array) -> "AggregatedRows":
+    def of(cls, keys: Sequence[Column | pa.Array], weights: Array, rows: Array) -> "AggregatedRows":
         """The rows as they are, not yet merged."""
-        arrays = [arrow_of(key) for key in keys]
+        arrays = [key if isinstance(key, pa.Array) else arrow_of(key) for key in keys]
         declared = [pa.types.is_dictionary(array.type) for array in arrays]
         plain = [a.dictionary_decode() if d else a for a, d in zip(arrays, declared, strict=True)]
         totals = weights, weights**2, 1.0 * (weights > 0), np.ones(len(weights))
@@ -100,7 +101,7 @@ class AggregatedRows:
         for index, key in enumerate(tables[0].column_names[: len(parts[0].declared)]):
             if len({table[key].type for table in tables}) > 1:
                 for position, table in enumerate(tables):
-                    text = arrow_of(Table(table, "").column(key).as_text()).dictionary_decode()
+                    text = arrow_of(Table(table, "").exact(key).as_text()).dictionary_decode()
                     tables[position] = table.set_column(index, key, text)
         return cls(pa.concat_tables(tables), parts[0].declared)
 
@@ -137,10 +138,12 @@ class AggregatedRows:
     def total(self, name: str) -> Array:
         return np.asarray(self.table[name].to_numpy())
 
-    def row_weights(self) -> RowWeights:
+    def row_weights(self, ids: pa.Array | None = None) -> RowWeights:
+        """`ids` is the key that names the rows' persons, if there is one."""
         weights, squares, counted, row_counts = map(self.total, TOTALS)
         unit = weight_unit(weights.sum(), row_counts.sum())
-        return RowWeights(weights / unit, np.array([squares / unit**2, counted]))
+        person = None if ids is None else if_repeated(person_codes(ids), row_counts)
+        return RowWeights(weights / unit, np.array([squares / unit**2, counted]), person)
 
     def sensitive(self, binner: Binner) -> Sensitive | None:
         """The sensitive columns of these rows, whose first keys must be those that `binner` gave."""

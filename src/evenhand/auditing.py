@@ -8,6 +8,7 @@ import numpy as np
 from evenhand.constraints.queries import QueryRules
 from evenhand.constraints.system import bind
 from evenhand.inputs.labels import Classes, distinct, find_classes, read_labels, read_weights
+from evenhand.inputs.persons import PERSON_IN_RANKING, if_repeated, person_codes, read_ids
 from evenhand.inputs.rankings import read_grades, read_numbers, read_queries
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import check_aligned
@@ -27,6 +28,7 @@ def audit(
     *,
     sensitive_features: Any = None,
     sample_weight: Any = None,
+    person: Any = None,
     query: Any = None,
     pos_label: Any = None,
     confidence: float = 0.95,
@@ -46,6 +48,9 @@ def audit(
         The columns that the rules group by.
     sample_weight : array-like of shape (n_rows,), optional
         Importance or survey weights. They are not taken as counts of rows.
+    person : array-like of shape (n_rows,), optional
+        The id of the person whom each row is about, of any type. Give it if anyone may have several
+        rows: intervals and verdicts then count persons. Ranking metrics refuse it.
     query : array-like of shape (n_rows,), optional
         The id of each document's query. Ranking metrics require it, and others refuse it.
     pos_label : class label, optional
@@ -76,9 +81,11 @@ def audit(
         check_task(rules, Metric.task, "Pass query, and scores as y_pred.")
     else:
         check_task(rules, PairMetric.task, "query is for ranking metrics.")
+        if person is not None:
+            raise ValueError(PERSON_IN_RANKING)
     check_number("confidence", confidence, 0.5, 1, strict=True)
     columns = {"sensitive_features": sensitive_features, "sample_weight": sample_weight}
-    check_aligned(y_true=y_true, y_pred=y_pred, **columns, query=query)
+    check_aligned(y_true=y_true, y_pred=y_pred, **columns, query=query, person=person)
     sensitive = Sensitive.of(sensitive_features, columns_of(rules))
     if query is not None:
         grades, scores = read_grades(y_true, "y_true", pos_label), read_numbers(y_pred, "y_pred")
@@ -86,7 +93,8 @@ def audit(
         bound = QueryRules(rules, read_queries(query, "query"), grades, weights, sensitive)
         return audit_ranking(bound.on(), scores, confidence)
     decisions = read_labels(y_pred, "y_pred")
-    row_weights = RowWeights(read_weights(sample_weight, len(decisions)))
+    persons = None if person is None else if_repeated(person_codes(read_ids(person, "person")))
+    row_weights = RowWeights(read_weights(sample_weight, len(decisions)), person=persons)
     return audit_labels(rules, y_true, decisions, row_weights, sensitive, pos_label, confidence)
 
 

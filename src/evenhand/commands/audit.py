@@ -1,4 +1,7 @@
-"""The audit of a file. Batches are aggregated to totals, so memory does not grow with its rows."""
+"""The audit of a file. Batches are aggregated to totals, so memory does not grow with its rows.
+
+With `person`, the totals are kept for each person, and memory grows with the persons.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,14 +14,17 @@ import pyarrow as pa
 from evenhand.aggregation import AggregatedRows, Binner, aggregate, quantile_columns, subsample
 from evenhand.auditing import audit, audit_labels
 from evenhand.commands import labels, roles
+from evenhand.commands.copies import CopyCheck
 from evenhand.commands.features import FeatureCheck
 from evenhand.commands.predict import features_of, inputs_of, scores_of
 from evenhand.commands.rule_file import RuleFile
 from evenhand.evidence.records import Role
 from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.provenance import label_fingerprint
+from evenhand.fitting.sketch import Overlap, Sketch
 from evenhand.inputs.columns import Numbers
 from evenhand.inputs.tables import Table
+from evenhand.prose.audits import NAME_PERSONS, REPEATED
 from evenhand.results.audit import Audit
 from evenhand.rules import (
     CHECKED_ROWS,
@@ -29,6 +35,7 @@ from evenhand.rules import (
 )
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import EvenSample
+from evenhand.utils.warnings import warn
 
 
 def audit_file(declared: RuleFile, path: Path, model: Any, column: Any) -> tuple[Audit, RowCount]:
@@ -41,7 +48,12 @@ def audit_file(declared: RuleFile, path: Path, model: Any, column: Any) -> tuple
     additive = all(rule.grouping.additive for rule in declared.rules)
     found = job.streamed() if additive and not declared.settings.query else job.whole()
     job.check_features()
-    return replace(found, role=Role.IN_SAMPLE) if job.was_trained_on() else found, job.file.count
+    if job.was_trained_on():
+        found = replace(found, role=Role.IN_SAMPLE)
+    if job.has_copies():
+        warn(f"{REPEATED} So no verdict is given. {NAME_PERSONS}")
+        found = replace(found, repeated=True)
+    return found, job.file.count
 
 
 class _FileAudit:
@@ -73,6 +85,10 @@ class _FileAudit:
         self._first_label, self._rows, self._weight = "", 0, 0.0
         self._like_first: list[Array] = []
         self._sample = EvenSample(2 * CHECKED_ROWS, pa.concat_tables)
+        independent = not (declared.settings.person or declared.settings.query)
+        self._copies = CopyCheck(len(self.file.names)) if independent else None
+        sketch = model and model.result_.sketch
+        self._overlap = sketch and Overlap(Sketch(*sketch), features_of(model))
 
     def whole(self) -> Audit:
         """Audit with all rows in memory."""
@@ -100,7 +116,8 @@ class _FileAudit:
         truth, decisions, positive = self._classes(batch, self._model and batch.numbers(""))
         sensitive = totals.sensitive(binner)
         roles.check_some_weight(self._declared, self._weight)
-        rows = truth, decisions, totals.row_weights(), sensitive
+        ids = totals.key(len(binner.columns)) if self._declared.settings.person else None
+        rows = truth, decisions, totals.row_weights(ids), sensitive
         with batch.naming_rows():
             return audit_labels(self._rules, *rows, positive, self._confidence)
 
@@ -110,11 +127,13 @@ class _FileAudit:
         return (batch.numbers(name) for batch in again.batches(self._used, self._as_is))
 
     def _parts(self, binner: Binner) -> Iterator[AggregatedRows]:
-        """The batches, keyed by the rules' columns, the label if there is one, and the decision."""
+        """The batches, keyed by the rules' columns, the person and label if any, and the decision."""
         for batch in self.file.batches(self._used, self._as_is):
             self._remember(batch)
             with batch.naming_rows():
-                keys = binner.of(Table(batch.table, str(self.file.path)))
+                keys: list[Any] = binner.of(Table(batch.table, str(self.file.path)))
+            if person := self._declared.settings.person:
+                keys.append(roles.person_ids(batch, person))
             for name in filter(None, (self._label, self._column)):
                 keys.append(batch.column(name))
                 if len(keys[-1].as_text().levels) > labels.MAX_VALUES:
@@ -149,10 +168,15 @@ class _FileAudit:
         return classes, self._model.fitted_.classes.decode(scores > 0), positive
 
     def _remember(self, batch: Batch) -> None:
-        """Check a batch against the model, and keep what `check_features` and `was_trained_on` need."""
+        """Check a batch against the model, and keep what the checks of the whole file need."""
+        if self._copies:
+            self._copies.add(batch.raw)
         if self._model is None:
             return
         self._features.check(batch)
+        if self._overlap:
+            with batch.naming_rows():
+                self._overlap.add(Table(batch.table, "X"))
         if need_unrevealing_features(self._rules):
             self._sample.add(batch.table)
         self._rows += len(batch.rows)
@@ -174,11 +198,25 @@ class _FileAudit:
             is_positive = (decisions if truth is None else truth) == positive
             check_features(self._rules, features, Table(table, str(self.file.path)), is_positive)
 
-    def was_trained_on(self) -> bool:
-        """Whether this is the model's training file, by the fingerprint of its labels.
+    def has_copies(self) -> bool:
+        """Whether the file's rows repeat well beyond chance, and no `person` says whose they are."""
+        discrete = {self._label, *category_columns(self._rules)} - {""}
+        return self._copies is not None and self._copies.found(self.file.names, discrete)
 
-        A model from a cluster has no fingerprint, so there the number of rows decides.
-        """
+    def was_trained_on(self) -> bool:
+        """Whether this is the model's training file, or shares many rows with it."""
+        if self._has_training_labels() or (self._overlap and self._overlap.is_whole()):
+            return True
+        shares_rows = bool(self._overlap and self._overlap.is_large())
+        if shares_rows:
+            warn(
+                f"Many rows of {self.file.path} were among those that the model was fitted on. They "
+                "flatter it, so no rule is confirmed. Audit a file that has only new rows."
+            )
+        return shares_rows
+
+    def _has_training_labels(self) -> bool:
+        """A model from a cluster has no fingerprint of them, so there the number of rows decides."""
         if not self._like_first or self._rows > (result := self._model.result_).n_rows:
             return False
         if result.label_fingerprint is None:

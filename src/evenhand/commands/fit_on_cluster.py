@@ -28,6 +28,8 @@ def fit_from_parquet(rules: RuleFile, data: Path, scheduler: str) -> tuple[Any, 
 
     if rules.settings.query is not None:
         raise ValueError("Rankings train on one machine. Leave --scheduler out.")
+    if rules.settings.person is not None:
+        raise ValueError("Rows with a person train on one machine. Leave --scheduler out.")
     pieces = pieces_of(data.absolute())
     kinds, known, dates = _survey(rules, pieces)
     model = rules.model.set_params(pos_label=positive_of(rules, known))

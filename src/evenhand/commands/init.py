@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.commands.labels import conventional_positive, label_key
-from evenhand.commands.roles import is_id
+from evenhand.commands.roles import PERSON_NAME, is_id
 from evenhand.files.reading import DataFile, Dialect, RowCount
 from evenhand.files.source import header_key
 from evenhand.inputs.columns import Column, Numbers
@@ -106,6 +106,7 @@ class _Starter:
             "# keep = []         # columns that a rule groups by and the learner may see",
             "# categorical = []  # numbers that are codes",
             '# weight = ""       # a column of sample weights',
+            self._about_person(others),
             "# confidence = 0.95 # set rows aside to certify the model\n",
             *([] if usable else [example]),
             *self._rule(groupings[0]),
@@ -113,6 +114,14 @@ class _Starter:
         for name in groupings[1:]:
             lines += ["", *(f"# {line}" for line in self._rule(name))]
         return "\n".join([*lines, ""])
+
+    def _about_person(self, names: list[str]) -> str:
+        """Name a column of persons' ids if any of them repeats, and else only offer the key."""
+        for name in filter(PERSON_NAME.fullmatch, [] if self._query else names):
+            values = self._values[name]
+            if values.codes.min() >= 0 and values.counts().max() > 1:
+                return f"person = {_toml(name)}  # the rows of one person count together"
+        return '# person = ""       # a column of ids, if anyone has several rows'
 
     def _about_missing(self, missing: Sequence[str], features: list[str]) -> str:
         """Offer the words among numbers as missing values. Cells such as "12 kg" are left to `fit`."""

@@ -1,26 +1,34 @@
-"""The columns of a file that have a role: relevance, weights, queries, ids."""
+"""The columns of a file that have a role: relevance, weights, persons, queries, ids."""
 
 import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.commands.rule_file import RuleFile
 from evenhand.files.reading import Batch
 from evenhand.inputs.arrow import is_text
-from evenhand.inputs.columns import Column, Text
-from evenhand.inputs.parsing import MAJORITY, interpret
+from evenhand.inputs.columns import MISSING_WORDS, Column, Text
+from evenhand.inputs.parsing import MAJORITY, blanked, interpret
+from evenhand.inputs.persons import as_ids
 from evenhand.utils.checks import Array, listing
 
 ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
+PERSON_NAME = re.compile(
+    r"(?i)(person|customer|cust|client|patient|applicant|borrower|user|member|employee|student"
+    r"|candidate|subject|respondent)[\W_]?(id|uuid|key|no|nr|number)"
+)
 
 
 def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
     """The keyword arguments that `fit` and `audit` share."""
     sensitive = batch.table.select(rules.grouped) if rules.grouped else None
     options = {"sensitive_features": sensitive, "sample_weight": weights_of(rules, batch)}
+    if person := rules.settings.person:
+        options["person"] = person_ids(batch, person)
     query = rules.settings.query
     return options | ({"query": _queries(batch, query)} if query else {})
 
@@ -69,6 +77,13 @@ def check_filled(batch: Batch, name: str, empty: Array) -> None:
             f"Column {name!r} is empty in {count:,.0f} rows, first in row {batch.rows[empty].min()}. "
             "Fill it in, or remove those rows."
         )
+
+
+def person_ids(batch: Batch, name: str) -> pa.Array:
+    """The ids in a column, as they are spelled."""
+    ids = as_ids(batch.table[name])
+    check_filled(batch, name, np.asarray(blanked(ids, sorted(MISSING_WORDS)).is_null()))
+    return ids
 
 
 def _queries(batch: Batch, name: str) -> Any:

@@ -22,6 +22,7 @@ from evenhand.groupings.axes import Bins
 from evenhand.groupings.base import Grouping
 from evenhand.groupings.noisy import Noisy, from_counts
 from evenhand.inputs.columns import to_text
+from evenhand.inputs.persons import PERSON_IN_RANKING
 from evenhand.multipliers.models import Multipliers
 from evenhand.persistence.registry import subclasses
 from evenhand.rates.metrics import Metric
@@ -54,6 +55,7 @@ class Settings(BaseModel):
     positive: Value | Items[Value] | None = None
     missing: Items[str | int | float] = []
     weight: str | None = None
+    person: str | None = None
     query: str | None = None
     drop: Items[str] = []
     keep: Items[str] = []
@@ -86,12 +88,14 @@ class RuleFile:
     @property
     def needed(self) -> list[str]:
         """The columns that the rules read, beside the label."""
-        return [*filter(None, [self.settings.weight, self.settings.query]), *self.grouped]
+        settings = self.settings
+        return [*filter(None, [settings.weight, settings.person, settings.query]), *self.grouped]
 
     @property
     def as_is(self) -> list[str]:
         """The columns whose cells are codes, however much they look like numbers or dates."""
-        return [*self.settings.categorical, *filter(None, [self.settings.query])]
+        settings = self.settings
+        return [*settings.categorical, *filter(None, [settings.person, settings.query])]
 
     @property
     def merges(self) -> bool:
@@ -163,6 +167,12 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
         raise ValueError("positive is an empty list. Name the favourable values of the label.")
     if both := sorted(set(settings.drop) & set(settings.keep)):
         raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
+    if settings.person is not None and settings.query is not None:
+        raise ValueError(PERSON_IN_RANKING)
+    if settings.person is not None and settings.person in (*settings.keep, settings.label):
+        raise ValueError(
+            f"person names {settings.person!r}, which cannot be a feature or the label."
+        )
     kind: Any = FairClassifier if settings.query is None else FairRanker
     remedy = 'Name the column of queries, as in query = "qid".'
     check_task(rules, kind.task.name, remedy if settings.query is None else "Take query out.")

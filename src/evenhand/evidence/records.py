@@ -10,7 +10,14 @@ import numpy as np
 
 from evenhand.evidence.rule import Evidence
 from evenhand.evidence.totals import Totals
-from evenhand.evidence.verdicts import CONFIRMED, INCONCLUSIVE, UNDEFINED, VERDICTS, judge_all
+from evenhand.evidence.verdicts import (
+    CONFIRMED,
+    INCONCLUSIVE,
+    UNDEFINED,
+    VERDICTS,
+    VIOLATED,
+    judge_all,
+)
 from evenhand.rates.metrics import span
 from evenhand.utils.checks import Array
 
@@ -55,12 +62,17 @@ class Finding:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AuditRecord:
-    """The evidence about each rule, and the totals of all rows."""
+    """The evidence about each rule, and the totals of all rows.
+
+    `repeated` says that rows repeat well beyond chance, and that no ids tell whose they are. Such rows
+    are not independent, so they settle nothing about new people.
+    """
 
     evidence: Sequence[Evidence]
     totals: Totals
     confidence: float
     role: Role
+    repeated: bool = False
 
     @property
     def met(self) -> bool:
@@ -82,8 +94,9 @@ class AuditRecord:
         findings = []
         for evidence, (verdicts, needed) in zip(self.evidence, judgements, strict=True):
             interval = None
-            if self.role == Role.IN_SAMPLE:
-                verdicts = np.where(verdicts == CONFIRMED, INCONCLUSIVE, verdicts)
+            if self.repeated or self.role == Role.IN_SAMPLE:
+                withheld = [CONFIRMED, VIOLATED] if self.repeated else [CONFIRMED]
+                verdicts = np.where(np.isin(verdicts, withheld), INCONCLUSIVE, verdicts)
                 needed = np.full(len(needed), np.nan)
             elif evidence.strata is None:
                 values, (down, up) = evidence.rates.values, evidence.rates.widths(alpha / limits)
@@ -102,7 +115,8 @@ class FitRecord(Generic[A]):
 
     `held_out` says whether the validation rows are other than the training rows. `provenance` is
     text for a reader. `n_rows` counts the rows that `fit` was given, and `label_fingerprint` is a
-    digest by which to recognise the training labels, if their rows had an order.
+    digest by which to recognise the training labels, if their rows had an order. `sketch` has the
+    fields of a `fitting.sketch.Sketch`, by which to recognise the rows in any order.
     """
 
     audit: A
@@ -115,6 +129,7 @@ class FitRecord(Generic[A]):
     label_fingerprint: str | None
     plain: A | None = None
     certificate: A | None = None
+    sketch: tuple[Any, ...] | None = None
 
     @property
     def met(self) -> bool:

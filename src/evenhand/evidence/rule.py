@@ -18,6 +18,7 @@ class Evidence:
 
     For a rule against the overall rate, `rest` is the rate outside each group, which unlike the
     overall rate is independent of the group's own, and `share` is the group's part of the whole.
+    Where persons have several rows, `share_variance` is the sampling variance of that part.
     For a rule that holds in each query or each drawn membership, `strata` has the groups of all those.
     """
 
@@ -28,6 +29,7 @@ class Evidence:
     rest: Estimate | None = None
     share: Array | None = None
     strata: FixedGroups | None = None
+    share_variance: Array | None = None
 
     @property
     def fixed(self) -> FixedGroups:

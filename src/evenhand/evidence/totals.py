@@ -36,13 +36,17 @@ class Totals(Protocol):
 
 @dataclass(frozen=True)
 class DecisionTotals:
-    """Weighted shares of all rows; those that need labels are None without them."""
+    """Weighted shares of all rows; those that need labels are None without them.
+
+    `persons` is None unless some person has several rows.
+    """
 
     rows: int
     selected: float
     accuracy: float | None
     constant_accuracy: float | None
     fingerprint: str
+    persons: int | None = None
 
     @property
     def constant(self) -> bool:
@@ -81,9 +85,9 @@ class RankingTotals:
 
 
 def audit_fingerprint(constraints: Constraints, *columns: Array | None) -> str:
-    """A digest of the audited data: these columns, the weights and the rows' groups."""
-    digest = hashlib.sha256()
+    """A digest of the audited data: these columns, and the rows' weights, persons and groups."""
+    digest, row_weights = hashlib.sha256(), constraints.row_weights
     cells = (rule.rates.groups.cell for rule in constraints.rules)
-    for column in (*columns, constraints.row_weights.weights, *cells):
+    for column in (*columns, row_weights.weights, row_weights.person, *cells):
         digest.update(b"" if column is None else np.ascontiguousarray(column).data)
     return digest.hexdigest()

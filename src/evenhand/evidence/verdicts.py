@@ -128,8 +128,9 @@ def _against_overall(evidence: Evidence, side: Array, own: Term, rest: Term, alp
     rest = np.nan_to_num(rest[0]), np.nan_to_num(rest[1]), np.nan_to_num(rest[2])
     parts = _scaled(coef + reference_coef * share, own), _scaled(reference_coef * (1 - share), rest)
     value, below, above = _added(offset, *parts)
-    of_share = np.sqrt(share**2 * np.maximum(1 - share, 0) / np.maximum(evidence.rows, 1))
-    extra = ndtri(alpha) * reference_coef * (own[0] - rest[0]) * of_share
+    if (variance := evidence.share_variance) is None:
+        variance = share**2 * np.maximum(1 - share, 0) / np.maximum(evidence.rows, 1)
+    extra = ndtri(alpha) * reference_coef * (own[0] - rest[0]) * np.sqrt(variance)
     return value, np.hypot(below, extra), np.hypot(above, extra)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from evenhand.evidence.records import Role
 from evenhand.fitting.backend import Backend, LoadedData
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
+from evenhand.fitting.sketch import sketch_of
 from evenhand.inputs.dataset import Arguments, Dataset, Part
 from evenhand.inputs.tables import Table
 from evenhand.learners.labels import adapt_to_labels, positive_comes_first
@@ -62,6 +63,9 @@ class _InMemory(LoadedData):
         features, rows = datasets[0].features, sum(len(dataset.labels) for dataset in datasets)
         fingerprints = fingerprint(datasets), label_fingerprint(datasets[0].labels)
         self.record = DataRecord(features.names, features.width, split.classes, rows, *fingerprints)
+        self.record = self.record._replace(
+            sketch=sketch_of([d.features for d in datasets], None, False)
+        )
 
     def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
         return solve_wrapped(solver, replace(self._problem, margin=margin, progress=progress))

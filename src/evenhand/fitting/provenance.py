@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
+from evenhand.fitting.sketch import Sketch
 from evenhand.inputs.columns import Numbers, read_column
 from evenhand.inputs.dataset import Dataset
 from evenhand.inputs.labels import Classes
@@ -31,6 +32,7 @@ class DataRecord(NamedTuple):
     n_rows: int
     fingerprint: str
     label_fingerprint: str | None
+    sketch: Sketch | None = None
 
 
 def provenance(

@@ -97,6 +97,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         record.label_fingerprint,
         plain,
         certificate,
+        record.sketch,
     )
     return Fitted(solution.predictor, result, record.names, record.width, record.classes)
 

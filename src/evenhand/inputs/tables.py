@@ -102,6 +102,10 @@ class Table:
         """The names of the columns, or their positions as text."""
         return list(self._columns())
 
+    def cells(self, name: str) -> Any:
+        """A column of the whole table, in the container that the user gave."""
+        return self._columns()[name]
+
     def column(self, name: str) -> Column:
         """The cells as they came."""
         return self._part(self._whole(name))

@@ -15,6 +15,7 @@ from evenhand.inputs.columns import MISSING_WORDS, Numbers, normalize_text
 from evenhand.inputs.tables import Table
 from evenhand.models.composite import Ensemble
 from evenhand.utils.checks import Array
+from evenhand.utils.numeric import scrambled
 
 CERTAIN = 50.0
 """The score where all members agree. No row's hash reaches it."""
@@ -63,30 +64,34 @@ class RowHash:
         total = np.zeros(len(features), np.uint64)
         if features.names is None and sparse.issparse(features.native()):
             cells = features.native().tocoo()
-            np.add.at(total, cells.row, self._added(_bits(cells.data), cells.col))
+            np.add.at(total, cells.row, self._added(number_bits(cells.data), cells.col))
         else:
             keys = self.names if self.names and features.names else features.headings()
             for position, key in enumerate(keys):
                 is_text = position in self.text
-                bits = _text_bits(features, key) if is_text else _bits(features.numbers(key))
+                bits = text_bits(features, key) if is_text else number_bits(features.numbers(key))
                 total += self._added(bits, np.array([position]))
-        uniform = ((_mix(total + np.uint64(self.seed)) >> np.uint64(11)) + 0.5) / 2.0**53
+        uniform = ((scrambled(total + np.uint64(self.seed)) >> np.uint64(11)) + 0.5) / 2.0**53
         return logit(uniform).clip(-40, 40)
 
     def _added(self, bits: Array, column: Array) -> Array:
-        return _mix(bits ^ _mix(column.astype(np.uint64) + np.uint64(self.seed))) * (bits != 0)
+        return scrambled(bits ^ scrambled(column.astype(np.uint64) + np.uint64(self.seed))) * (
+            bits != 0
+        )
 
 
 _MISSING = 0x7FC00000
 
 
-def _bits(values: Array) -> Array:
+def number_bits(values: Array) -> Array:
+    """An integer for each number, the same at single and at double precision."""
     with np.errstate(over="ignore"):
         single = values.astype(np.float32) + np.float32(0)  # -0.0 becomes 0.0
     return np.where(np.isnan(single), _MISSING, single.view(np.uint32)).astype(np.uint64)
 
 
-def _text_bits(features: Table, key: str) -> Array:
+def text_bits(features: Table, key: str) -> Array:
+    """An integer for each cell of a column, the same for all spellings of one text."""
     column = features.column(key).as_text()
     texts = map(normalize_text, column.levels)
     digests = [_MISSING if text in MISSING_WORDS else _digest(text) for text in texts]
@@ -95,9 +100,3 @@ def _text_bits(features: Table, key: str) -> Array:
 
 def _digest(text: str) -> int:
     return int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
-
-
-def _mix(bits: Array) -> Array:
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))

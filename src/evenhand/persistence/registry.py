@@ -151,20 +151,35 @@ register(
 register(
     "Result",
     Result,
-    "audit n_fits history held_out prices provenance n_rows label_fingerprint plain certificate",
-    defaults={"n_rows": None, "label_fingerprint": None},
+    "audit n_fits history held_out prices provenance n_rows label_fingerprint plain certificate "
+    "sketch",
+    defaults={"n_rows": None, "label_fingerprint": None, "sketch": None},
     read=_data_of_result,
 )
 register(
     "Audit",
     Audit,
-    "_evidence:evidence _totals:totals _confidence:confidence",
+    "_evidence:evidence _totals:totals _confidence:confidence repeated",
+    defaults={"repeated": False},
+    added={"repeated": 2},
     write=lambda audit: {"_role": next(name for name, role in ROLES.items() if role == audit.role)},
     read=lambda stored: {"role": ROLES[stored["_role"]]},
 )
-register("Evidence", Evidence, "rule rows rates standing:status rest share blocks:strata")
+register(
+    "Evidence",
+    Evidence,
+    "rule rows rates standing:status rest share blocks:strata share_variance",
+    defaults={"share_variance": None},
+    added={"share_variance": 2},
+)
 register("Standing", RuleStatus, "excess:violation flaw:undefined_reason")
-register("Totals", DecisionTotals, "rows selected accuracy constant_accuracy fingerprint")
+register(
+    "Totals",
+    DecisionTotals,
+    "rows selected accuracy constant_accuracy fingerprint persons",
+    defaults={"persons": None},
+    added={"persons": 1},
+)
 register("RankingTotals", RankingTotals, "rows queries pairwise_error ndcg constant fingerprint")
 register(
     "Estimate",

@@ -13,6 +13,11 @@ from evenhand.rules import Parity
 from evenhand.utils.checks import Array, listing
 
 MAX_SHOWN = 12
+REPEATED = "Rows repeat far more often than chance explains, as after oversampling or a bad join."
+NAME_PERSONS = (
+    'Remove the copies, or give the id of each row\'s person: person= in Python, person = "COLUMN" '
+    "in a rule file. If all rows are different people, give each an id of its own."
+)
 
 
 def audit_text(audit: AuditRecord) -> str:
@@ -32,6 +37,8 @@ def headline(audit: AuditRecord, kind: str = "training or validation") -> str:
         f"{state} on these {words.extent}. For new {words.population} like them, at "
         f"{audit.confidence * 100:g}% confidence: {audit.verdict}."
     )
+    if audit.repeated:
+        return f"{text} {REPEATED} They are not independent, so they settle nothing. {NAME_PERSONS}"
     left_out = any(evidence.fixed.undersized for evidence in audit.evidence)
     return f"{text} Groups that were left out as too small are not covered." if left_out else text
 

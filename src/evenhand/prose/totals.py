@@ -19,10 +19,12 @@ class Wording:
     """What a constant model gives."""
     brief: str
     sentence: str
+    persons: int | None = None
 
     @property
     def extent(self) -> str:
-        return f"{self.count:,} {self.unit}"
+        rows = f"{self.count:,} {self.unit}"
+        return rows if self.persons is None else f"{rows} of {self.persons:,} persons"
 
 
 @singledispatch
@@ -40,7 +42,8 @@ def _of_decisions(totals: DecisionTotals) -> Wording:
     if totals.constant:
         who = "everyone" if totals.selected else "no one"
         sentence = f"The decisions are constant: {who} gets the positive one. {sentence}"
-    return Wording(totals.rows, "rows", "people", "everyone one decision", brief, sentence)
+    constant = "everyone one decision"
+    return Wording(totals.rows, "rows", "people", constant, brief, sentence, totals.persons)
 
 
 @wording.register

@@ -20,6 +20,7 @@ from evenhand.inputs.weights import RowWeights
 from evenhand.rates.estimates import Summary
 from evenhand.rates.layouts import Groups
 from evenhand.rates.metrics import Metric, denominator_moves
+from evenhand.rates.persons import Squares, Visits
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
@@ -85,13 +86,33 @@ class Rates(ABC):
     def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
         """What an audit needs of the rates `values`. `with_rest` asks for the rates outside the groups."""
 
-    def _tallies(self, decisions: Array) -> tuple[Array, Array, Array]:
+    def _tallies(self, decisions: Array, with_rest: bool) -> tuple[Array, Squares, Array]:
         """The sums of the weights, of their squares and of the rows, each outcomes x rates."""
         weights, of_rows = self.tally(decisions, self.weights), self.row_weights
-        if (self.weights == 1).all() and of_rows.merged is None:
-            return weights, weights, weights
-        squares = self.tally(decisions, of_rows.squares)
+        if (self.weights == 1).all() and of_rows.merged is None and of_rows.person is None:
+            return weights, Squares(weights), weights
+        squares = self.squares(decisions, with_rest)
         return weights, squares, self.tally(decisions, 1.0 * of_rows.row_counts)
+
+    def squares(self, decisions: Array, with_rest: bool = False) -> Squares:
+        """The sums of the squared weights, of rows or of persons."""
+        of_rows = self.tally(decisions, self.row_weights.squares)
+        if self._visits is None:
+            return Squares(of_rows)
+        return self._visits.squares(self._by_outcome(decisions), of_rows, with_rest)
+
+    @cached_property
+    def _visits(self) -> Visits | None:
+        person = self.row_weights.person
+        return None if person is None else Visits(person, self.groups)
+
+    def _by_outcome(self, decisions: Array) -> Array:
+        """Outcomes x rows: each row's weight with that outcome, if the metric counts the outcome."""
+        metric = self.metric
+        counted = np.any([metric.numerator or (1,) * 4, metric.denominator or (1,) * 4], axis=0)
+        by_label = (self._by_label(1, 0), self._by_label(0, 1))
+        parts = [weights * share for weights in by_label for share in (1.0 - decisions, decisions)]
+        return counted[:, None] * np.array(parts)
 
     def moved(self, point: Linearization, values: Array) -> Linearization:
         """The derivatives as they would be at the rates `values`, with the same denominators."""
@@ -133,8 +154,11 @@ class Rates(ABC):
 
         The sum is over the outcomes. Half a row of each is added, so that the variance is never 0.
         """
-        squares = self.tally(decisions, self.row_weights.squares) + 0.5
-        return (squares * self.influence(decisions) ** 2).sum(axis=0)
+        squares, influence = self.squares(decisions), self.influence(decisions)
+        variance = ((squares.sums + 0.5) * influence**2).sum(axis=0)
+        if self._visits is None:
+            return variance
+        return variance * squares.shrinkage(influence, self.tally(decisions, self.weights))
 
     def costs(self, coefficients: Array, point: Linearization, proba: Array | None = None) -> Array:
         """Per row i, the cost of deciding 1: sum_g coefficients[g] * d rate_g / d decision_i.

@@ -10,6 +10,7 @@ from evenhand.rates.base import Linearization, Rates
 from evenhand.rates.estimates import NormalEstimate, Summary, estimate_from_counts
 from evenhand.rates.layouts import Matrix
 from evenhand.rates.metrics import denominator_moves
+from evenhand.rates.persons import outside
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
@@ -63,16 +64,19 @@ class CountRates(Rates):
         return (top - bottom * np.nan_to_num(values)) * scale
 
     def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
-        weights, squares, rows = self._tallies(decisions)
+        weights, squares, rows = self._tallies(decisions, with_rest)
         denominator = np.array(self.metric.denominator)
         counted = np.rint((denominator > 0) @ rows)[:-1].astype(int)
         estimate = estimate_from_counts(self.metric, weights, squares)
         if not with_rest:
             return Summary(counted, estimate)
-        outside = (np.maximum(part[:, -1:] - part[:, :-1], 0) for part in (weights, squares))
-        sizes = denominator @ weights
-        rest = estimate_from_counts(self.metric, *outside)
-        return Summary(counted, estimate, rest, divide(sizes[:-1], sizes[-1:]))
+        sizes, others = denominator @ weights, squares.outside()
+        rest = estimate_from_counts(self.metric, outside(weights), others)
+        share, variance = divide(sizes[:-1], sizes[-1:]), None
+        if self.row_weights.person is not None:
+            inner, outer = (denominator**2 @ part for part in (squares.sums[:, :-1], others.sums))
+            variance = divide((1 - share) ** 2 * inner + share**2 * outer, sizes[-1:] ** 2)
+        return Summary(counted, estimate, rest, share, variance)
 
 
 class WeightedRates(CountRates):

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import betaincinv, ndtri
 
 from evenhand.rates.metrics import Metric, span
+from evenhand.rates.persons import Squares
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
@@ -64,6 +65,7 @@ class Summary:
     rates: Estimate
     rest: Estimate | None = None
     share: Array | None = None
+    share_variance: Array | None = None
 
 
 def _lower_limit(share: Array, rows: Array, alpha: float) -> Array:
@@ -72,17 +74,17 @@ def _lower_limit(share: Array, rows: Array, alpha: float) -> Array:
     return np.where(hits > 1e-9, betaincinv(np.maximum(hits, 1e-9), rows - hits + 1, alpha), 0.0)
 
 
-def from_influence(values: Array, influence: Array, sums: Array, squares: Array) -> Estimate:
+def from_influence(values: Array, influence: Array, sums: Array, squares: Squares) -> Estimate:
     """For a metric of unknown range: the variance is sum_k squares[k] * influence[k]^2.
 
     `influence`, and the `sums` of the weights and of their `squares`, are outcomes x rates.
     """
-    typical = divide(squares.sum(axis=0), sums.sum(axis=0)) ** 2
-    variance = (squares * influence**2).sum(axis=0)
+    typical = divide(squares.sums.sum(axis=0), squares.counted(sums).sum(axis=0)) ** 2
+    variance = (squares.sums * influence**2).sum(axis=0) * squares.shrinkage(influence, sums)
     return NormalEstimate(values, variance, typical * (influence**2).sum(axis=0))
 
 
-def estimate_from_counts(metric: Metric, weights: Array, squares: Array) -> Estimate:
+def estimate_from_counts(metric: Metric, weights: Array, squares: Squares) -> Estimate:
     """For a ratio of counts, from the sums of the weights and of their squares, outcomes x rates."""
     top, bottom = np.array(metric.numerator), np.array(metric.denominator)
     denominator = bottom @ weights
@@ -92,5 +94,6 @@ def estimate_from_counts(metric: Metric, weights: Array, squares: Array) -> Esti
     lower, upper = span(metric)
     if not np.isfinite(upper - lower):
         return estimate
-    inverse_n = divide(divide(bottom**2 @ squares, denominator), denominator)
+    inverse_n = divide(divide(bottom**2 @ squares.sums, denominator), denominator)
+    inverse_n *= squares.shrinkage(influence, weights)
     return BoundedEstimate(values, estimate.variance, inverse_n, lower, upper)

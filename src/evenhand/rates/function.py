@@ -80,7 +80,7 @@ class FunctionRates(Rates):
         return self._probe(decisions)[1]
 
     def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
-        weights, squares, rows = self._tallies(decisions)
+        weights, squares, rows = self._tallies(decisions, with_rest)
         estimate = from_influence(values, self.influence(decisions), weights, squares)
         return Summary(rows.sum(axis=0)[:-1].astype(int), estimate)
 

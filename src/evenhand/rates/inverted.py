@@ -84,14 +84,21 @@ class InvertedRates(WeightedRates):
         return np.rint(np.maximum(inside[:-1], 0)).astype(int)
 
     def variances(self, decisions: Array) -> tuple[Array, Array]:
+        """All rows of a person count as one, however much they differ."""
         influence, squares = self.influence(decisions), self.row_weights.squares
+        rows_each: Array | float = 1.0
+        if (person := self.row_weights.person) is not None:
+            counted = self._by_outcome(decisions).sum(axis=0)
+            squares = np.maximum(squares, self.weights * np.bincount(person, counted)[person])
+            total = self._squared.groups.sum
+            rows_each = divide(total(squares), total(self.row_weights.squares))
         variance = (self._squared.tally(decisions, squares) * influence**2).sum(axis=0)
         variance[:-1] += self._table_variance(decisions, influence[:, :-1])
         # One more row moves a rate by its factor, which for a rare group can be large.
         cell_squares = np.bincount(self.groups.cell, squares, len(self._cell_weights))
         factors = self._members**2
         typical = divide(factors**2 @ cell_squares, factors @ self._cell_weights)
-        return 2 * variance, 2 * np.append(typical, 1) * (influence**2).sum(axis=0)
+        return 2 * variance, 2 * np.append(typical, 1) * rows_each * (influence**2).sum(axis=0)
 
     def _table_variance(self, decisions: Array, influence: Array) -> Array:
         """Per group, the variance that comes of having counted the table on a sample.

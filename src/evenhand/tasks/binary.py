@@ -179,7 +179,7 @@ def audit_decisions(
         accuracy = float(np.average(labels == decisions, weights=weights))
         constant = 0.5 + abs(float(np.average(labels, weights=weights)) - 0.5)
     selected = float(np.average(decisions, weights=weights))
-    totals = DecisionTotals(
-        rows, selected, accuracy, constant, audit_fingerprint(constraints, labels, decisions)
-    )
+    digest = audit_fingerprint(constraints, labels, decisions)
+    persons = constraints.row_weights.persons
+    totals = DecisionTotals(rows, selected, accuracy, constant, digest, persons)
     return Audit([gather(rule, decisions) for rule in constraints.rules], totals, confidence, role)

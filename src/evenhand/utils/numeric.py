@@ -24,3 +24,10 @@ def inverse(values: Array) -> Array:
 def dot(first: Array, second: Array) -> float:
     """The dot product without BLAS, whose idle threads would compete with the booster's."""
     return float(np.einsum("i,i", first, second))
+
+
+def scrambled(keys: Array) -> Array:
+    """A hash of each unsigned 64-bit integer, by the output function of SplitMix64."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return keys ^ (keys >> np.uint64(31))

@@ -1,0 +1,61 @@
+"""Looking for repeated persons in a file that is read in batches, with all of its columns."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from evenhand.commands.roles import PERSON_NAME
+from evenhand.inputs.columns import Numbers, read_column
+from evenhand.inputs.parsing import coerced
+from evenhand.inputs.persons import as_ids, person_codes
+from evenhand.inputs.repeats import MIN_COPIES, MIN_REPEATED, has_copies, sample_size
+from evenhand.rates.layouts import joint_codes
+from evenhand.utils.checks import Array
+
+
+class CopyCheck:
+    """Keeps a random sample of the rows. Evenly spaced ones would miss copies that are adjacent."""
+
+    def __init__(self, width: int) -> None:
+        self._limit, self._random = sample_size(width), np.random.default_rng(0)
+        self._parts: list[pa.Table] = []
+        self._share = 1.0
+
+    def add(self, rows: pa.Table) -> None:
+        self._parts.append(self._thinned(rows, self._share))
+        while sum(map(len, self._parts)) > self._limit:
+            self._parts = [self._thinned(pa.concat_tables(self._parts), 0.75)]
+            self._share *= 0.75
+
+    def _thinned(self, rows: pa.Table, share: float) -> pa.Table:
+        return rows if share == 1 else rows.filter(self._random.random(len(rows)) < share)
+
+    def found(self, names: Sequence[str], discrete: Collection[str]) -> bool:
+        """Whether whole rows repeat well beyond chance, or the ids in a column such as customer_id do.
+
+        `names` are those of all columns. The `discrete` ones hold the label and the groups.
+        """
+        rows = pa.concat_tables(self._parts)
+        named = zip(names, rows.columns, strict=True)
+        flat = [(name, cells) for name, cells in named if not pa.types.is_nested(cells.type)]
+        if any(self._ids_repeat(cells) for name, cells in flat if PERSON_NAME.fullmatch(name)):
+            return True
+        codes = [read_column(cells).as_text().codes for name, cells in flat if name in discrete]
+        strata = joint_codes(np.column_stack([np.zeros(len(rows), int), *codes]))[0]
+        return has_copies((_numbers(cells) for _, cells in flat), strata, self._share)
+
+    def _ids_repeat(self, cells: pa.ChunkedArray) -> bool:
+        counts = np.bincount(person_codes(as_ids(cells).drop_null()))
+        counts = np.sort(counts)[:-1]  # the commonest may be a word for a missing value
+        repeats, least = counts[counts > 1] - 1, MIN_COPIES * self._share * counts.sum()
+        return len(repeats) >= MIN_REPEATED and bool(repeats.sum() > least)
+
+
+def _numbers(cells: pa.ChunkedArray) -> Array:
+    """Codes for text, but numbers for text that holds fractions, which can be no row's label."""
+    column = read_column(cells)
+    if isinstance(column, Numbers):
+        return column.values
+    values = coerced(column)
+    return values if np.isfinite(values).all() and (values % 1).any() else column.codes
