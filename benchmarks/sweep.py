@@ -25,7 +25,7 @@ NEARLY_CONSTANT = 0.1
 def plain_model(folder, table, seed):
     """Its scores of the test rows, its decisions on the training rows, and the seconds of its fit."""
     train, test = split(folder, table, seed)
-    model, seconds = timed(lambda: LGBMClassifier(verbose=-1).fit(train.X, train.y))
+    model, seconds = timed(lambda: LGBMClassifier(n_jobs=1, verbose=-1).fit(train.X, train.y))
     return model.predict(test.X, raw_score=True), model.predict(train.X), seconds
 
 

@@ -27,12 +27,9 @@ ACCURATE = eh.Bound("error_rate", at_most=0.3)
 
 
 def expected_failures(model):
-    reason = "LightGBM counts rows, not weights, in a leaf"
-    if model.rules:
-        reason = "the split and the standard errors count rows, not weights"
-    return {
-        f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")
-    }
+    reason = "the split and the standard errors count rows, not weights"
+    kinds = ("dense", "sparse") if model.rules else ()
+    return {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in kinds}
 
 
 @pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.ModelWarning")
@@ -111,6 +108,7 @@ def test_class_weights_follow_the_users_labels(table):
     np.testing.assert_array_equal(by_name.predict_proba(table.X), by_code.predict_proba(table.X))
 
 
+@pytest.mark.filterwarnings("ignore:The model is nearly constant")
 def test_sample_weights_enter_the_loss_and_the_rates(table):
     weights = np.where(table.y, 21.0, 1.0)
     model = fit(table, sample_weight=weights, holdout=0)

@@ -20,7 +20,7 @@ class DualAscent(Solver):
         train, validation = problem.train, problem.validation
         constraints = validation.constraints
         learner = refitter(problem.estimator, train, problem.seed)
-        plain = train.plain_weights(learner.weights)
+        plain = train.plain_weights(train.weights)
         multipliers, point = np.zeros(len(constraints)), constraints.linearize(validation.labels)
         models, history = [], []
         for step in range(self.rounds):
@@ -28,7 +28,7 @@ class DualAscent(Solver):
             found = validation.evaluate(models[-1].scores(validation.features))
             error, violation = validation.loss(found.outcomes), constraints.worst(found.point)
             history.append({"step": step, "error": error, "violation": violation, "chosen": False})
-            margins = (problem.margin + 0.5) * found.standard_errors
+            margins = (problem.margin.size + 0.5) * found.standard_errors
             wanted = multipliers + self.step * constraints.violations(found.point, margins)
             multipliers = constraints.project(wanted, np.ones(len(wanted)))
         best = min(history, key=lambda record: (max(record["violation"], 0), record["error"]))

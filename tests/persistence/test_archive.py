@@ -331,7 +331,9 @@ def test_the_state_of_older_libraries_is_completed(small):
     assert bins.fit(small.numbers).n_bins_.tolist() == [5, 5, 5]
 
 
-def test_a_plain_model_is_version_1_with_a_checksum_for_each_member(path):
+def test_a_plain_model_is_version_1_with_a_checksum_for_each_member(table, path):
+    assert json.loads(members(path)["manifest.json"])["version"] == 2, "it is cross-fitted"
+    eh.save(fit(table, holdout=0.25), path := path.with_name("held"))
     content = members(path)
     manifest = json.loads(content.pop("manifest.json"))
     assert manifest["version"] == 1 and "missing" not in manifest

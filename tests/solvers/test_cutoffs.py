@@ -131,6 +131,5 @@ def test_a_margin_does_not_drag_everyone_to_a_tiny_groups_rate(table):
         table._replace(S=S), rule, LogisticRegression(), table.numbers, solver=eh.solvers.Cutoffs()
     )
     assert model.result_.met
-    assert model.predict(table.numbers, sensitive_features=S).mean() == pytest.approx(
-        table.y.mean(), abs=0.07
-    )
+    plain = LogisticRegression().fit(table.numbers, table.y).score(table.numbers, table.y)
+    assert model.score(table.numbers, table.y, sensitive_features=S) >= plain - 0.02

@@ -145,7 +145,7 @@ class Blending(Reweighting):
     """Blends two given scores of the validation rows before it trains."""
 
     def solve(self, problem):
-        Blending.weights = blend(problem.validation, self.scores)[0]
+        Blending.weights = blend(problem, self.scores)[0]
         return super().solve(problem)
 
 

@@ -169,6 +169,8 @@ def declared(data):
         "ranker-xgboost": ranker(XGBRanker(n_estimators=5, max_depth=2), rules=mean),
         "ranker-network": ranker(network, rules=mean),
         "stand-ins": classifier(make_pipeline(numbers, search), rules=GAP, solver=Cutoffs()),
+        "folds": classifier(small, rules=GAP, cv=2),
+        "shifted": classifier(linear, rules=GAP),
         "own-solver": classifier(small, rules=GAP, solver=OwnSolver()),
         "missing-words": MISSING_RULES,
         "dart": classifier(booster(n_estimators=8, boosting_type="dart"), rules=GAP),
@@ -185,6 +187,10 @@ def store(model, data, path):
         predictor = model.fitted_.predictor
         parts = BlendedModel([predictor.model, ConstantModel(True)], np.array([0.99, 0.01]))
         model.set_fitted(replace(model.fitted_, predictor=replace(predictor, model=parts)))
+    if path.stem == "shifted":
+        predictor = model.fitted_.predictor
+        shifted = replace(predictor, model=predictor.model.shifted(0.25))
+        model.set_fitted(replace(model.fitted_, predictor=shifted))
     eh.save(model, path)
     return model
 

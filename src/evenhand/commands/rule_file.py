@@ -60,7 +60,8 @@ class Settings(BaseModel):
     drop: Items[str] = []
     keep: Items[str] = []
     categorical: Items[str] = []
-    holdout: float = 0.25
+    holdout: float | str = "auto"
+    cv: int | None = None
     margin: float | str = "auto"
     confidence: float | None = None
     random_state: int = 0
@@ -180,7 +181,7 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
         check_number("confidence", settings.confidence, 0.5, 1, strict=True)
     learner = build_learner(*_named("learner", settings.learner))
     solver = None if settings.solver is None else _solver(settings.solver)
-    options = settings.model_dump(include={"holdout", "margin", "confidence", "random_state"})
+    options = settings.model_dump(include={"holdout", "cv", "margin", "confidence", "random_state"})
     model = kind(learner, rules=rules, solver=solver, **options)
     return RuleFile(settings, rules, model, flags.with_missing(map(to_text, settings.missing)))
 

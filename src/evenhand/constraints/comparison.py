@@ -135,9 +135,9 @@ def _sides(rule: Rule) -> list[tuple[float, float, float]]:
 def highest_of_others(values: Array) -> Array:
     """For each entry of a matrix, the highest of the other entries in its row, passing over NaN."""
     filled = np.fmax(values, -np.inf)
-    top = filled.argmax(axis=1, keepdims=True)
-    highest = np.broadcast_to(filled.max(axis=1, keepdims=True), values.shape).copy()
-    np.put_along_axis(filled, top, -np.inf, axis=1)
-    np.put_along_axis(highest, top, filled.max(axis=1, keepdims=True), axis=1)
+    top = np.arange(len(values)), filled.argmax(axis=1)
+    highest = filled[top].repeat(values.shape[1]).reshape(values.shape)
+    filled[top] = -np.inf
+    highest[top] = filled.max(axis=1)
     highest[highest == -np.inf] = np.nan
     return highest

@@ -75,6 +75,10 @@ class Form(ABC):
         """The wanted margins, capped by the slack."""
         return np.minimum(wanted, MAX_SLACK_SHARE * np.fmax(self.slack(values), 0))
 
+    def worst(self, values: Array, margins: Array | float = 0.0) -> float:
+        """The largest violation when each bound is tightened by its whole margin."""
+        return float(np.fmax.reduce(self.violations(values, margins), None))
+
     def netted(self, multipliers: Array) -> Array:
         """The multipliers, less the part in which those of two opposite constraints cancel."""
         cancel = len(multipliers) == 2 and self.comparison.ratio is None

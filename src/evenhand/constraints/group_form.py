@@ -47,6 +47,14 @@ class GroupForm(Form):
             found += np.where(other == 0, 0, other * reference)
         return found.reshape(self.shape)
 
+    def worst(self, values: Array, margins: Array | float = 0.0) -> float:
+        """Against a centre, that of the worst pair of two different groups."""
+        if not self.has_centre:
+            return super().worst(values, margins)
+        above, below = self._cube(self.violations(values, margins))
+        pairs = self._reference_coef[1, 0, 0] * above + highest_of_others(below)
+        return float(np.fmax.reduce(pairs, None))
+
     def rate_coefficients(self, multipliers: Array) -> Array:
         multipliers = self._cube(multipliers)
         coefficients = np.append((self._coef * multipliers).sum(axis=0), 0.0)

@@ -1,13 +1,13 @@
 """All the rules of a problem on one set of rows: everything that solvers know about them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from evenhand.constraints.comparison import Comparison
+from evenhand.constraints.comparison import NOTHING_TO_COMPARE, Comparison
 from evenhand.constraints.form import Form
 from evenhand.constraints.group_form import GroupForm
 from evenhand.constraints.pair_form import PairForm
@@ -16,10 +16,15 @@ from evenhand.inputs.sensitive import Sensitive, required
 from evenhand.inputs.weights import RowWeights
 from evenhand.rates.base import Linearization, Rates, eligible
 from evenhand.rates.layouts import Groups, Partition
+from evenhand.rates.metrics import denominator_moves
 from evenhand.rules import Rule
 from evenhand.utils.checks import Array
+from evenhand.utils.numeric import TINY
 
 Linearizations = Sequence[Linearization]
+
+TINY_GROUP, TINY_SHARE = 20, 0.02
+"""A rate of fewer rows than this has a standard error that can pass 0.1, and so cannot be steered."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,42 @@ class RuleConstraints:
 
     rates: Rates
     form: Form
+    ignored: Array | None = None
+    """Per rate, whether training treats it as undefined."""
+
+    def linearize(self, decisions: Array) -> Linearization:
+        point = self.rates.linearize(decisions)
+        if self.ignored is None:
+            return point
+        return replace(
+            point,
+            values=np.where(self.ignored, np.nan, point.values),
+            size=point.size * ~self.ignored,
+        )
+
+    def costs(
+        self, multipliers: Array, point: Linearization, proba: Array | None, limit: float
+    ) -> Array:
+        """See `Constraints.costs`."""
+        rates, coefficients = self.rates, self.form.rate_coefficients(multipliers)
+        if limit == np.inf or not denominator_moves(rates.metric):
+            return rates.costs(coefficients, point, proba)
+        negative, positive = (rates.costs(coefficients, point, np.array(y)) for y in (0.0, 1.0))
+        extra, allowed = positive - negative, limit * rates.weights
+        share = np.divide(allowed, extra, out=np.ones(len(extra)), where=extra > allowed)
+        return share * (negative + extra * (rates.labels if proba is None else proba))
+
+    def worst(self, point: Linearization) -> float:
+        status = self.form.comparison.status(point)
+        moot = self.ignored is not None and status.undefined_reason == NOTHING_TO_COMPARE
+        return 0.0 if moot else status.worst
+
+    @property
+    def tiny_groups(self) -> Array:
+        """Per rate, whether it is of a tiny group. Where such groups hold many rows, none counts."""
+        size = self.rates.size
+        tiny = (size > TINY) & (size < TINY_GROUP) & (not self.form.comparison.stratified)
+        return tiny & (size[tiny].sum() <= TINY_SHARE * size[-1])
 
     @property
     def rule(self) -> Rule:
@@ -66,6 +107,14 @@ class Constraints:
     def without_rules(self) -> "Constraints":
         return Constraints([], self.row_weights)
 
+    def without_tiny_groups(self) -> "Constraints":
+        """The same constraints with those of tiny groups undefined, or these if there are none."""
+        masks = [rule.tiny_groups for rule in self.rules]
+        if not any(mask.any() for mask in masks):
+            return self
+        rules = [replace(rule, ignored=mask) for rule, mask in zip(self.rules, masks, strict=True)]
+        return Constraints(rules, self.row_weights)
+
     def split(self, vector: Array) -> list[Array]:
         """A vector over all constraints as one view of sides x groups per rule."""
         bounds = zip(self.rules, self._ends[:-1], self._ends[1:], strict=True)
@@ -81,7 +130,7 @@ class Constraints:
             yield rule.rates, rule.form, *entries
 
     def linearize(self, decisions: Array) -> Linearizations:
-        return [rule.rates.linearize(decisions) for rule in self.rules]
+        return [rule.linearize(decisions) for rule in self.rules]
 
     def violations(self, point: Linearizations, margins: Array | None = None) -> Array:
         """One number per constraint, <= 0 when it is kept.
@@ -104,16 +153,30 @@ class Constraints:
 
     def worst(self, point: Linearizations) -> float:
         """The largest violation of any rule, as an audit measures it: <= 0 when all are met."""
-        statuses = (form.comparison.status(own) for _, form, own in self._each(point))
-        return max((status.worst for status in statuses), default=0.0)
+        return max(map(RuleConstraints.worst, self.rules, point), default=0.0)
 
-    def costs(self, multipliers: Array, point: Linearizations, proba: Array | None = None) -> Array:
-        """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order."""
-        terms = [
-            rates.costs(form.rate_coefficients(part), own, proba)
-            for rates, form, own, part in self._each(point, self.split(multipliers))
-            if part.any()
-        ]
+    def margin_missed(self, point: Linearizations, margins: Array) -> float:
+        """The largest share of its margins, from 0 to 1, that a rule which is met lacks."""
+        shares = [0.0]
+        for _, form, own, wanted in self._each(point, self.split(margins)):
+            if (short := form.worst(own.values, wanted)) > 0:
+                shares.append(short / (short + max(-form.worst(own.values), 0)))
+        return max(shares)
+
+    def costs(
+        self,
+        multipliers: Array,
+        point: Linearizations,
+        proba: Array | None = None,
+        limit: float = np.inf,
+    ) -> Array:
+        """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order.
+
+        With `proba` of a positive label, the costs are averaged over the label. Where a denominator
+        moves, a row's costs shrink until a positive label costs at most `limit` more than a negative.
+        """
+        parts = zip(self.rules, self.split(multipliers), point, strict=True)
+        terms = [rule.costs(part, now, proba, limit) for rule, part, now in parts if part.any()]
         return sum(terms[1:], terms[0]) if terms else np.zeros(self.rows)
 
     def squared_slopes(self, per_row: Array, point: Linearizations) -> Array:

@@ -34,6 +34,7 @@ from evenhand.learners.xgboost import start_score
 from evenhand.results.audit import Audit
 from evenhand.rules import check_features, need_positive, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver
+from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job
 from evenhand.tasks.binary import audit_decisions
 from evenhand.tasks.splitting import CERTIFICATION_SHARE
@@ -87,6 +88,10 @@ class DaskBackend(Backend):
                 "On Dask, only the Boosting solver trains, and only XGBoost; got "
                 f"{type(job.estimator).__name__} with {type(job.solver).__name__}. Choose xgboost, or "
                 "leave the learner unset for an XGBoost that is set up like LightGBM."
+            )
+        if job.cv not in (None, "auto"):
+            raise ValueError(
+                "On Dask a model is not cross-fitted. Give holdout or X_val in the place of cv."
             )
         for rule in job.rules:
             grouping = rule.grouping
@@ -196,7 +201,7 @@ class _OnWorkers(LoadedData):
         self._binner = Binner(rules, samples)
         return classes, Encoder(names, list(map(known.get, names)), named=True)
 
-    def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
+    def solve(self, solver: Solver, margin: Margin, progress: Progress) -> Solution:
         return self._boost(replace(self._plan, margin=margin), solver)
 
     def baseline(self, solver: Solver, role: Role) -> Audit:

@@ -19,9 +19,12 @@ from evenhand.constraints.system import Constraints
 from evenhand.distributed.shards import Shard
 from evenhand.inputs.dataset import Part
 from evenhand.inputs.features import Encoder
+from evenhand.learners.labels import class_weights
 from evenhand.multipliers.controller import ThresholdDensity, bandwidth
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.data import RowMap
+from evenhand.solvers.floor import solve_with_floor
+from evenhand.solvers.margins import NO_MARGIN, Margin
 from evenhand.tasks.binary import BinaryData
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
@@ -92,7 +95,7 @@ class Plan:
     held_out: bool
     unit: float
     seed: int
-    margin: float = 0.0
+    margin: Margin = NO_MARGIN
 
     def data(self, shard: Shard, start: int, part: Part) -> BinaryData:
         """One part of a shard whose aggregated rows begin at `start` among those of all workers."""
@@ -101,7 +104,8 @@ class Plan:
         features, weights = shard.data.features.take(rows), shard.data.weights[rows] / self.unit
         position = np.searchsorted(shared, start + shard.position[rows])
         row_map = ShardRows(self.labels[shared], position, weights)
-        bound = self.constraints.take(shared), row_map, None, features
+        by_class = class_weights(self.estimator, self.labels)
+        bound = self.constraints.take(shared), row_map, None, features, by_class
         return BinaryData(features, shard.data.labels[rows], weights, *bound, encoder=self.encoder)
 
 
@@ -113,5 +117,7 @@ def boost(
     with collective.CommunicatorContext(**tracker):
         train = plan.data(shard, start, Part.TRAIN)
         validation = plan.data(shard, start, Part.VALIDATION) if plan.held_out else train
-        solution = solver.solve(Problem(estimator, train, validation, plan.margin, plan.seed))
-    return None if start else replace(solution, validation_scores=None)
+        solution = solve_with_floor(
+            solver, Problem(estimator, train, validation, plan.margin, plan.seed)
+        )
+    return None if start else replace(solution, validation_scores=None, plain=None, preview=None)

@@ -120,7 +120,7 @@ def assign_parts(
     part[(part == Part.TRAIN) & certifying] = Part.CERTIFICATION
     train = np.flatnonzero(part == Part.TRAIN)
     strata = _unmerged(shard, binner, labels).merged_with_positions()[1]
-    part[train[hold_out(strata[train], None, shares[1], seed)]] = Part.VALIDATION
+    part[train[hold_out(strata[train], shares[1], seed)]] = Part.VALIDATION
     totals, position = _unmerged(shard, binner, labels, part).merged_with_positions()
     return Shard(replace(shard.data, labels=labels), part, totals, position)
 

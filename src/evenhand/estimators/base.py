@@ -22,7 +22,8 @@ class FairEstimator(BaseEstimator):
         *,
         rules: Any = (),
         solver: Solver | None = None,
-        holdout: float = 0.25,
+        holdout: float | str = "auto",
+        cv: Any = None,
         margin: float | str = "auto",
         confidence: float | None = None,
         pos_label: Any = None,
@@ -33,6 +34,7 @@ class FairEstimator(BaseEstimator):
         self.rules = rules
         self.solver = solver
         self.holdout = holdout
+        self.cv = cv
         self.margin = margin
         self.confidence = confidence
         self.pos_label = pos_label

@@ -36,11 +36,16 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         The rules, over the columns of `sensitive_features`.
     solver : solver, optional
         One of `evenhand.solvers`; by default the fastest that suits the estimator.
-    holdout : float, default 0.25
+    holdout : float or "auto", default "auto"
         The share of the rows that is held out for validation, unless `X_val` is given. With 0 the
-        rules are kept on the training rows.
+        rules are kept on the training rows. "auto" cross-fits a booster in four folds where
+        validation rows would be scarce, and otherwise holds out a quarter.
+    cv : int or splitter, optional
+        Cross-fit any learner in this many folds, or in those of a scikit-learn splitter. A splitter
+        with a single split gives a holdout.
     margin : float or "auto", default "auto"
         How many standard errors inside each bound training aims, where the bound leaves the slack.
+        The automatic margin is given up as far as it would cost more than 2 points of accuracy.
     confidence : float, optional
         The level of a certificate, from rows that are set aside before training.
     pos_label : label, optional

@@ -29,9 +29,11 @@ class FairRanker(FairEstimator):
         Rules on "pairwise_error" or "marginal_pairwise_error".
     solver : Boosting or Gradient, optional
         By default, the one that suits the estimator.
-    holdout : float, default=0.25
+    holdout : float or "auto", default="auto"
         The share of the queries that is held out for validation, unless `X_val` is given. With 0,
-        the training queries are the validation queries.
+        the training queries are the validation queries. "auto" is a quarter.
+    cv : None
+        A ranker is not cross-fitted.
     margin : float or "auto", default="auto"
         How many standard errors inside each bound training aims, where the bound has the slack.
     confidence : float, optional

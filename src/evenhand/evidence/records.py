@@ -116,7 +116,9 @@ class FitRecord(Generic[A]):
     `held_out` says whether the validation rows are other than the training rows. `provenance` is
     text for a reader. `n_rows` counts the rows that `fit` was given, and `label_fingerprint` is a
     digest by which to recognise the training labels, if their rows had an order. `sketch` has the
-    fields of a `fitting.sketch.Sketch`, by which to recognise the rows in any order.
+    fields of a `fitting.sketch.Sketch`, by which to recognise the rows in any order. `margin_missed`
+    is the share of the margin that the model lacks. `fallback` names the model on which the floor
+    has set a threshold, if it has: "own" or "plain".
     """
 
     audit: A
@@ -130,6 +132,9 @@ class FitRecord(Generic[A]):
     plain: A | None = None
     certificate: A | None = None
     sketch: tuple[Any, ...] | None = None
+    folds: int = 0
+    margin_missed: float = 0.0
+    fallback: str | None = None
 
     @property
     def met(self) -> bool:

@@ -24,6 +24,10 @@ class Totals(Protocol):
         """Whether the model tells no rows apart."""
 
     @property
+    def nearly_constant(self) -> bool:
+        """Whether it tells hardly any apart."""
+
+    @property
     def worse_than_constant(self) -> bool:
         """Whether it does plainly worse than a model that tells none apart."""
 
@@ -32,6 +36,15 @@ class Totals(Protocol):
 
     def measures(self) -> dict[str, float | None]:
         """Those of them that `Audit.measures` adds to its own."""
+
+
+def is_nearly_constant(selected: float, positives: float) -> bool:
+    """Whether the rarer decision goes to under 2% of the rows, or to under a tenth of the rarer class.
+
+    Where that class is itself under 4% of the rows, half of it takes the place of the 2%.
+    """
+    rarer = min(positives, 1 - positives)
+    return min(selected, 1 - selected) <= max(min(0.02, rarer / 2), rarer / 10)
 
 
 @dataclass(frozen=True)
@@ -51,6 +64,10 @@ class DecisionTotals:
     @property
     def constant(self) -> bool:
         return self.selected in (0, 1)
+
+    @property
+    def nearly_constant(self) -> bool:
+        return is_nearly_constant(self.selected, self.constant_accuracy or 0.5)
 
     @property
     def worse_than_constant(self) -> bool:
@@ -73,6 +90,10 @@ class RankingTotals:
     ndcg: float | None
     constant: bool
     fingerprint: str
+
+    @property
+    def nearly_constant(self) -> bool:
+        return self.constant
 
     @property
     def worse_than_constant(self) -> bool:

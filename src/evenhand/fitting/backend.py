@@ -11,6 +11,7 @@ from evenhand.fitting.provenance import DataRecord
 from evenhand.inputs.dataset import Part
 from evenhand.results.audit import Audit
 from evenhand.solvers.base import Progress, Solution, Solver
+from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job
 
 
@@ -22,10 +23,12 @@ class LoadedData(ABC):
     """The constraints that a solution's multipliers belong to."""
     held_out: bool
     """Whether the validation rows are other than the training rows."""
+    folds = 0
+    """The number of folds, under cross-fitting."""
     sizes: Mapping[Part, float]
 
     @abstractmethod
-    def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
+    def solve(self, solver: Solver, margin: Margin, progress: Progress) -> Solution:
         """Train under the rules."""
 
     @abstractmethod

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +12,11 @@ from evenhand.fitting.backend import Backend, LoadedData
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
 from evenhand.fitting.sketch import sketch_of
 from evenhand.inputs.dataset import Arguments, Dataset, Part
-from evenhand.inputs.tables import Table
-from evenhand.learners.labels import adapt_to_labels, positive_comes_first
-from evenhand.models.base import Model
+from evenhand.learners.labels import positive_comes_first
 from evenhand.results.audit import Audit
 from evenhand.solvers.base import Problem, Progress, Solution, Solver
+from evenhand.solvers.data import ConstrainedData
+from evenhand.solvers.margins import NO_MARGIN, Margin
 from evenhand.solvers.wrappers import solve_wrapped
 from evenhand.tasks.base import Job, Split
 from evenhand.utils.checks import Array
@@ -28,7 +29,7 @@ class MemoryBackend(Backend):
 
     def __init__(self, training: Arguments, validation: Arguments) -> None:
         self._training, self._validation = training, validation
-        self._assignment: Array | None = None
+        self._assignment: Any = None
 
     @property
     def has_validation(self) -> bool:
@@ -48,17 +49,19 @@ class _InMemory(LoadedData):
     def __init__(self, job: Job, datasets: list[Dataset], split: Split) -> None:
         self._task, self._parts = job.task, split.parts
         train, validation = split.parts[Part.TRAIN], split.parts[Part.VALIDATION]
-        first = False
-        if split.classes is not None:
-            adapt_to_labels(job.estimator, split.classes)
-            first = positive_comes_first(job.estimator, split.classes)
+        first = bool(split.classes and positive_comes_first(job.estimator, split.classes))
         self._problem = Problem(
-            job.estimator, train, validation, 0.0, job.seed, first, split.constrained_on_train
+            job.estimator,
+            train,
+            validation,
+            NO_MARGIN,
+            job.seed,
+            first,
+            split.constrained_on_train,
+            folds=split.folds,
         )
-        self.constraints, self.held_out = (
-            self._problem.constrained.constraints,
-            validation is not train,
-        )
+        self.constraints, self.folds = self._problem.constrained.constraints, len(split.folds or ())
+        self.held_out = validation is not train or bool(self.folds)
         self.sizes = {part: len(data.labels) for part, data in split.parts.items()}
         features, rows = datasets[0].features, sum(len(dataset.labels) for dataset in datasets)
         fingerprints = fingerprint(datasets), label_fingerprint(datasets[0].labels)
@@ -67,7 +70,7 @@ class _InMemory(LoadedData):
             sketch=sketch_of([d.features for d in datasets], None, False)
         )
 
-    def solve(self, solver: Solver, margin: float, progress: Progress) -> Solution:
+    def solve(self, solver: Solver, margin: Margin, progress: Progress) -> Solution:
         return solve_wrapped(solver, replace(self._problem, margin=margin, progress=progress))
 
     def audit(self, solution: Solution, part: Part, role: Role, confidence: float = 0.95) -> Audit:
@@ -75,28 +78,26 @@ class _InMemory(LoadedData):
         if (
             part != Part.VALIDATION
             or scores is None
-            or not _repeats(solution.model, data.features, scores)
+            or not (self.folds or _repeats(solution, data, scores))
         ):
             scores = solution.predictor.scores(data.features, data.sensitive)
         return self._task.audit(data, scores, role, confidence)
 
     def baseline(self, solver: Solver, role: Role) -> Audit:
-        train = replace(
-            self._problem.train, constraints=self._problem.train.constraints.without_rules()
+        train, validation = (
+            replace(data, constraints=data.constraints.without_rules())
+            for data in (self._problem.train, self._problem.validation)
         )
-        solution = solve_wrapped(solver, replace(self._problem, train=train, validation=train))
-        return self.audit(replace(solution, validation_scores=None), Part.VALIDATION, role)
+        validation = train if self._problem.validation is self._problem.train else validation
+        solution = solve_wrapped(solver, replace(self._problem, train=train, validation=validation))
+        return self.audit(solution, Part.VALIDATION, role)
 
     def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
-        scores = solution.plain_scores
-        return (
-            None
-            if scores is None
-            else self._task.audit(self._problem.validation, scores, role, 0.95)
-        )
+        plain = solution.plain
+        return plain and self._task.audit(self._problem.validation, plain.scores, role, 0.95)
 
 
-def _repeats(model: Model, features: Table, scores: Array) -> bool:
+def _repeats(solution: Solution, data: ConstrainedData, scores: Array) -> bool:
     """Whether the finished model gives the scores that its solver kept.
 
     This is checked on evenly spaced rows and on every row close to the threshold, which saves
@@ -104,5 +105,7 @@ def _repeats(model: Model, features: Table, scores: Array) -> bool:
     """
     checked = np.abs(scores) < 1e-3
     checked[:: 1 + len(scores) // SPOT_CHECKS] = True
-    found, kept = model.scores(features.take(np.flatnonzero(checked))), scores[checked]
+    rows, kept = np.flatnonzero(checked), scores[checked]
+    sensitive = data.sensitive.take(rows) if data.sensitive and solution.cutoffs else None
+    found = solution.predictor.scores(data.features.take(rows), sensitive)
     return np.array_equal(found > 0, kept > 0) and np.allclose(found, kept, atol=1e-5)

@@ -13,6 +13,7 @@ from evenhand.inputs.dataset import Part
 from evenhand.inputs.labels import Classes
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.learners.base import draw_seed
+from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import final_estimator
 from evenhand.models.predictor import Predictor
 from evenhand.results.result import Result
@@ -23,8 +24,11 @@ from evenhand.solvers.cutoffs.solver import Cutoffs
 from evenhand.solvers.gradient.solver import Gradient
 from evenhand.solvers.reweighting.solver import Reweighting
 from evenhand.tasks.base import Job
-from evenhand.utils.checks import Array, check_number
+from evenhand.tasks.folds import check_cv
+from evenhand.utils.checks import Array, check_choice, check_number
 from evenhand.utils.warnings import warn
+
+AUTO_HOLDOUT = 0.25
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
     job = _checked_job(model, backend)
     with backend.load(job) as data:
         sizes = data.sizes[Part.VALIDATION], data.sizes.get(Part.CERTIFICATION, 0)
-        margin = choose_margin(job.margin, job.confidence, *sizes)
+        margin = choose_margin(job, *sizes)
         solution = data.solve(job.solver, margin, progress)
         audit = data.audit(solution, Part.VALIDATION, Role.IN_SAMPLE)
 
@@ -91,13 +95,16 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
             job.estimator if model.estimator is None else model.estimator,
             job.solver,
             model.random_state,
-            margin,
+            margin.size,
         ),
         record.n_rows,
         record.label_fingerprint,
         plain,
         certificate,
         record.sketch,
+        data.folds,
+        solution.margin_missed,
+        solution.fallback and solution.fallback.value,
     )
     return Fitted(solution.predictor, result, record.names, record.width, record.classes)
 
@@ -105,7 +112,6 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
 def _checked_job(model: Any, backend: Backend) -> Job:
     """Every pairing that cannot work is refused here, before any row is read."""
     task, rules = model.task, as_rules(model.rules)
-    check_number("holdout", model.holdout, 0, 0.9)
     if model.margin != "auto":
         check_number("margin", model.margin, 0)
     if model.confidence is not None:
@@ -114,8 +120,13 @@ def _checked_job(model: Any, backend: Backend) -> Job:
     estimator = task.prepare(
         backend.default_estimator() if model.estimator is None else model.estimator
     )
-    solver = _choose_solver(model.solver, final_estimator(estimator))
-    settings = model.holdout, model.margin, model.confidence, model.pos_label
+    solver = _choose_solver(model.solver, final_estimator(estimator), model.cv is not None)
+    settings = (
+        *_validation(model, final_estimator(estimator), solver, backend),
+        model.margin,
+        model.confidence,
+        model.pos_label,
+    )
     job = Job(task, rules, estimator, solver, *settings, draw_seed(model.random_state))
     task.check(job)
     backend.check(job)
@@ -124,7 +135,12 @@ def _checked_job(model: Any, backend: Backend) -> Job:
             f"The {type(solver).__name__} solver decides by each row's group, which under Noisy is not "
             "known. Choose a solver that trains the model."
         )
-    if not job.holdout and not backend.has_validation and need_unrevealing_features(rules):
+    if (
+        not job.holdout
+        and not job.cv
+        and not backend.has_validation
+        and need_unrevealing_features(rules)
+    ):
         warn(
             "With holdout=0, a flexible learner can memorise the observed groups of the validation "
             "rows. The true groups' gaps are then wider than reported. Hold rows out."
@@ -132,13 +148,28 @@ def _checked_job(model: Any, backend: Backend) -> Job:
     return job
 
 
-def _choose_solver(solver: Any, estimator: Any) -> Solver:
+def _validation(model: Any, learner: Any, solver: Solver, backend: Backend) -> tuple[float, Any]:
+    """A job's `holdout` and `cv`. Only boosters, whose folds share one run, cross-fit unasked."""
+    if model.cv is not None:
+        check_cv(model.cv)
+        if backend.has_validation or model.holdout != "auto":
+            other = "X_val" if backend.has_validation else f"holdout={model.holdout}"
+            raise ValueError(f"cv and {other} both say which rows validate. Give one of them.")
+        return 0.0, model.cv
+    if isinstance(model.holdout, str):
+        check_choice("holdout", model.holdout, ["auto"])
+    else:
+        return check_number("holdout", model.holdout, 0, 0.9), None
+    return AUTO_HOLDOUT, "auto" if solver.cross_fits and not boosting_obstacle(learner) else None
+
+
+def _choose_solver(solver: Any, estimator: Any, cross_fits: bool) -> Solver:
     """The user's solver if it can train this estimator; by default the fastest that can."""
     if solver is None:
         able = (
             one
             for one in (Boosting(), Gradient(), Reweighting(), Cutoffs())
-            if not one.obstacle(estimator)
+            if not one.obstacle(estimator) and (one.cross_fits or not cross_fits)
         )
         solver = next(able, Reweighting())
     if not isinstance(solver, Solver):
@@ -146,5 +177,10 @@ def _choose_solver(solver: Any, estimator: Any) -> Solver:
     if obstacle := solver.obstacle(estimator):
         raise ValueError(
             f"The {type(solver).__name__} solver cannot train {obstacle}. Change either."
+        )
+    if cross_fits and not solver.cross_fits:
+        raise ValueError(
+            f"The {type(solver).__name__} solver cannot cross-fit. Give holdout or X_val in the place "
+            "of cv, or choose Reweighting."
         )
     return solver

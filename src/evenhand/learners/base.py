@@ -1,11 +1,11 @@
 """What solvers ask of a trained model and of a boosting run."""
 
 import re
-from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -72,8 +72,8 @@ Objective = Callable[[Array], tuple[Array, Array]]
 """From the training rows' scores to their gradients and hessians."""
 
 
-class Run(Protocol):
-    """One boosting run, a tree at a time. Scores include the starting offset."""
+class Run(ABC):
+    """One boosting run, a round at a time. Scores include the starting offset."""
 
     rounds: int
     learning_rate: float
@@ -83,32 +83,56 @@ class Run(Protocol):
     """The training rows' weights in the loss: sample weights times the user's class weights."""
     leaves_are_free: bool
     """Whether leaf values can change without breaking what the user's parameters promise."""
+    rows: Array | slice = slice(None)
+    """The training row of each training score."""
 
     @property
+    @abstractmethod
     def trees(self) -> int:
         """How many rounds have added to the model."""
 
+    @abstractmethod
     def restart(self) -> None:
-        """Drop all trees, and keep the prepared rows."""
+        """Begin with no trees, on the rows that are already prepared."""
 
+    @abstractmethod
     def grow(self, objective: Objective) -> None: ...
 
+    @abstractmethod
     def train_scores(self) -> Array: ...
 
+    @abstractmethod
     def validation_scores(self) -> Array: ...
 
-    def leaves(self, first: int, last: int) -> tuple[Array, Array]:
-        """Rows x trees from `first` up to `last`: the leaf of each training and validation row."""
+    @abstractmethod
+    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+        """The leaf of each training and validation row in the last `count` of the first `trees`.
 
-    def model(self, trees: int, changes: Mapping[int, Array]) -> Model:
-        """The first `trees` rounds, with `changes[tree][leaf]` added to those leaves."""
+        Both arrays are rows x trees.
+        """
+
+    @abstractmethod
+    def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
+        """The first `trees`, with an array of `changes` added to the leaves of each of the last few."""
 
 
-def grow_all(run: Run, objective: Objective) -> Model:
-    """The model after all rounds under one objective."""
-    for _ in range(run.rounds):
-        run.grow(objective)
-    return run.model(run.trees, {})
+class BoosterRun(Run):
+    """The run of one library's booster."""
+
+    @abstractmethod
+    def fold(self, train: Array, test: Array) -> "BoosterRun":
+        """A run that trains on some of the training rows, and scores others."""
+
+    @abstractmethod
+    def export(self, trees: int, changes: Sequence[Array]) -> Any:
+        """The trees of `model`, in the form that `assemble` takes."""
+
+    @abstractmethod
+    def assemble(self, exported: Sequence[Any]) -> Model:
+        """One stock booster whose scores are the mean of those of the exported trees."""
+
+    def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
+        return self.assemble([self.export(trees, changes)])
 
 
 def base_rate(labels: Array, weights: Array) -> float:

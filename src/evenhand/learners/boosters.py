@@ -8,7 +8,7 @@ from lightgbm import LGBMModel
 
 from evenhand.inputs.tables import Table
 from evenhand.learners import lightgbm
-from evenhand.learners.base import Run, TrainingData
+from evenhand.learners.base import BoosterRun, TrainingData
 from evenhand.utils.checks import check_count, check_number
 
 
@@ -33,10 +33,10 @@ def boosting_obstacle(estimator: Any) -> str | None:
     return obstacle and f"{type(estimator).__name__} with {obstacle}"
 
 
-def start_run(estimator: Any, train: TrainingData, validation: Table, seed: int) -> Run:
+def start_run(estimator: Any, train: TrainingData, validation: Table, seed: int) -> BoosterRun:
     adapter = adapter_of(estimator)
     assert adapter is not None
-    run: Run = adapter.Run(estimator, train, validation, seed)
+    run: BoosterRun = adapter.Run(estimator, train, validation, seed)
     check_count("n_estimators", run.rounds)
     check_number("learning_rate", run.learning_rate, 0, strict=True)
     return run

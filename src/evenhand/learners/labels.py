@@ -8,6 +8,7 @@ from sklearn.frozen import FrozenEstimator
 
 from evenhand.inputs.labels import Classes
 from evenhand.learners.pipelines import final_estimator
+from evenhand.utils.checks import Array
 
 
 def adapt_to_labels(estimator: Any, classes: Classes) -> None:
@@ -37,6 +38,25 @@ def adapt_to_labels(estimator: Any, classes: Classes) -> None:
             estimator.set_params(**{name: recoded(value)})
         elif own_name in ("param_grid", "param_distributions"):
             estimator.set_params(**{name: recoded_grid(value)})
+
+
+def class_weights(estimator: Any, labels: Array) -> tuple[float, float]:
+    """The weights that the learner's own parameters give to the classes 0 and 1."""
+    params, counts = (
+        final_estimator(estimator).get_params(deep=False),
+        np.bincount(labels, minlength=2),
+    )
+    declared, weights = params.get("class_weight"), np.ones(2)
+    if isinstance(declared, Mapping):
+        weights *= [declared.get(0, 1), declared.get(1, 1)]
+    unbalanced = (params.get(name) for name in ("is_unbalance", "unbalance", "unbalanced_sets"))
+    for balances in (
+        isinstance(declared, str),
+        any(str(v).lower() in ("true", "+") for v in unbalanced),
+    ):
+        weights /= np.maximum(counts, 1) if balances else 1
+    weights[1] *= float(params.get("scale_pos_weight") or 1)
+    return float(weights[0]), float(weights[1])
 
 
 def positive_comes_first(estimator: Any, classes: Classes) -> bool:

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import zip_longest
 from numbers import Real
 from typing import Any
 
@@ -21,6 +22,7 @@ from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
 from evenhand.learners.base import (
     BoosterModel,
+    BoosterRun,
     Objective,
     TrainingData,
     base_rate,
@@ -51,6 +53,13 @@ class LightGBMModel(BoosterModel):
 
     def _margins(self, matrix: Any) -> Any:
         return self.booster.predict(matrix, raw_score=True, num_threads=_threads(self.n_jobs))
+
+    def shifted(self, amount: float) -> "LightGBMModel":
+        booster = copy(self.booster)
+        first = booster.dump_model(num_iteration=1)["tree_info"][0]
+        for leaf in range(first["num_leaves"]):
+            booster.set_leaf_output(0, leaf, booster.get_leaf_output(0, leaf) + amount)
+        return replace(self, booster=booster)
 
     @cached_property
     def _stock_booster(self) -> lgb.Booster:
@@ -165,7 +174,7 @@ def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
     return _take(dict(params), main, default)
 
 
-class Run:
+class Run(BoosterRun):
     def __init__(self, estimator: lgb.LGBMModel, train: TrainingData, validation: Table, seed: int):
         params = estimator.get_params()
         if unknown := sorted(
@@ -205,7 +214,17 @@ class Run:
         self._stuck = not any(map(data.feature_num_bin, range(data.num_feature())))
         if validation is not train.features:
             self._matrices.append(self._encoder.transform(validation))
-        self.restart()
+        self._valid = [
+            data.create_valid(matrix, np.zeros(matrix.shape[0]), params=self._params)
+            for matrix in self._matrices[1:]
+        ]
+        self._subsets: list[Array] = []
+
+    def fold(self, train: Array, test: Array) -> "Run":
+        run = copy(self)
+        run._subsets = [train, test]
+        run._data, *run._valid = (self._data.subset(rows.tolist()) for rows in run._subsets)
+        return run
 
     def restart(self) -> None:
         own = {"objective": "binary", "boost_from_average": False} if self._stuck else {}
@@ -213,10 +232,7 @@ class Run:
             self._booster = lgb.Booster(self._params | own, self._data)
         # The objective is "none" already. Setting it again would shift the draws of features.
         vars(self._booster)["_Booster__set_objective_to_none"] = not self._stuck
-        for matrix in self._matrices[1:]:
-            validation = self._data.create_valid(
-                matrix, np.zeros(matrix.shape[0]), params=self._params
-            )
+        for validation in self._valid:
             self._booster.add_valid(validation, "validation")
 
     @property
@@ -233,8 +249,9 @@ class Run:
         return self._kept_scores(self._booster.eval_train)
 
     def validation_scores(self) -> Array:
-        held_out = len(self._matrices) > 1
-        return self._kept_scores(self._booster.eval_valid if held_out else self._booster.eval_train)
+        return self._kept_scores(
+            self._booster.eval_valid if self._valid else self._booster.eval_train
+        )
 
     def _kept_scores(self, evaluate: Callable[..., Any]) -> Array:
         """LightGBM keeps every data set's scores up to date, but shows them only to a metric."""
@@ -247,27 +264,62 @@ class Run:
         evaluate(metric)
         return seen[0]
 
-    def leaves(self, first: int, last: int) -> tuple[Array, Array]:
+    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
         options = {"pred_leaf": True, "num_threads": self._params["num_threads"]}
-        found = [
-            np.asarray(self._booster.predict(rows, first, last - first, **options))
+        leaves = [
+            self._booster.predict(rows, trees - count, max(count, 1), **options)
             for rows in self._matrices
         ]
-        return found[0].reshape(len(found[0]), -1), found[-1].reshape(len(found[-1]), -1)
+        found = [np.reshape(part, (np.shape(part)[0], -1))[:, :count] for part in leaves]
+        found = [found[0][rows] for rows in self._subsets] or found
+        return found[0], found[-1]
 
-    def model(self, trees: int, changes: Mapping[int, Array]) -> LightGBMModel:
-        """A stock binary model. LightGBM saves no offset, so it goes into the first tree."""
+    def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list["_Tree"], str]:
+        """The text before the trees, the trees, and the text after them.
+
+        LightGBM saves no offset, so it goes into the first tree.
+        """
         text = self._booster.model_to_string(num_iteration=max(trees, 1))
-        header, _, rest = text.partition("\nfeature_names=")
-        header = re.sub(r"\nobjective=.*", "", header) + "\nobjective=binary sigmoid:1"
-        rest = rest.replace("\n[objective: custom]", "\n[objective: binary]")
-        booster = lgb.Booster(model_str=f"{header}\nfeature_names={rest}")
-        first_leaves = int(rest.split("\nnum_leaves=", 1)[1].split("\n", 1)[0])
-        for tree, change in [(0, np.full(first_leaves, self._offset)), *changes.items()]:
-            for leaf, amount in enumerate(change):
-                booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + amount)
+        text, footer = text.split("\nend of trees\n")
+        header, *blocks = re.split(r"\nTree=\d+\n", text)
+        added = [*[np.zeros(0)] * (len(blocks) - len(changes)), *changes]
+        offsets = [self._offset] + [0.0] * (len(blocks) - 1)
+        return header, list(map(_Tree, blocks, offsets, added)), footer
+
+    def assemble(self, exported: Sequence[Any]) -> LightGBMModel:
+        """The folds' trees take turns, so that the first rounds of the mean are still a model."""
+        header, _, footer = exported[0]
+        rounds = zip_longest(*(trees for _, trees, _ in exported))
+        trees = [tree.text(1 / len(exported)) for each in rounds for tree in each if tree]
+        blocks = [f"Tree={number}\n{tree}\n" for number, tree in enumerate(trees)]
+        sizes = " ".join(str(len(block)) for block in blocks)
+        header = re.sub(r"\nobjective=.*|\ntree_sizes=.*", "", header.rstrip())
+        header = header.replace(
+            "\nfeature_names=", "\nobjective=binary sigmoid:1\nfeature_names=", 1
+        )
+        footer = footer.replace("\n[objective: custom]", "\n[objective: binary]")
+        text = f"{header}\ntree_sizes={sizes}\n\n{''.join(blocks)}end of trees\n{footer}"
+        booster = lgb.Booster(model_str=text)
         _note_categories(booster, self._encoder)
         return LightGBMModel(booster, self._encoder, self._n_jobs)
+
+
+@dataclass(frozen=True)
+class _Tree:
+    """A tree in LightGBM's text format, with an `offset` to add to all leaves and a `change` for each."""
+
+    saved: str
+    offset: float
+    change: Array
+
+    def text(self, scale: float) -> str:
+        if scale == 1 and not self.offset and not self.change.size:
+            return self.saved
+        before, _, rest = self.saved.partition("\nleaf_value=")
+        line, _, after = rest.partition("\n")
+        values = np.array(line.split(), float) + self.offset
+        values[: len(self.change)] += self.change[: len(values)]
+        return f"{before}\nleaf_value={' '.join(map(repr, (scale * values).tolist()))}\n{after}"
 
 
 def _label_weights(params: dict[str, Any], labels: Array) -> Array:

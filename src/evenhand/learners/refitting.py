@@ -1,8 +1,7 @@
 """Fitting any classifier again and again under signed weights."""
 
 from copy import deepcopy
-from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from sklearn import config_context
@@ -17,20 +16,12 @@ from sklearn.utils.validation import has_fit_parameter
 
 from evenhand.inputs.features import Encoder, column_types
 from evenhand.inputs.tables import Table
-from evenhand.learners.base import NetworkLearner, TrainingData, grow_all, log_loss
-from evenhand.learners.boosters import adapter_of, boosting_obstacle, start_run
+from evenhand.learners.base import NetworkLearner, TrainingData
+from evenhand.learners.boosters import adapter_of
 from evenhand.learners.estimators import EncodedModel, SklearnModel
 from evenhand.models.base import Model
 from evenhand.models.composite import ConstantModel
 from evenhand.utils.checks import Array
-
-
-class Refitter(Protocol):
-    weights: Array
-    """The training rows' weights in the plain loss."""
-
-    def fit(self, signed: Array) -> Model:
-        """Fit the labels [signed < 0] with the weights |signed|."""
 
 
 def refitting_obstacle(estimator: Any) -> str | None:
@@ -44,12 +35,10 @@ def refitting_obstacle(estimator: Any) -> str | None:
     return None
 
 
-def refitter(estimator: Any, train: TrainingData, seed: int) -> Refitter:
-    if boosting_obstacle(estimator) is None:
-        return _BoosterRefitter(estimator, train, seed)
+def refitter(estimator: Any, train: TrainingData, seed: int) -> "Refitter":
     if _needs_codes(estimator, train.features):
         return _EncodingRefitter(estimator, train, seed)
-    return _SklearnRefitter(estimator, train, seed)
+    return Refitter(estimator, train, seed)
 
 
 def _needs_codes(estimator: Any, features: Table) -> bool:
@@ -68,24 +57,12 @@ def signed_labels(labels: Array, weights: Array) -> Array:
     return np.where(labels, -weights, weights)
 
 
-class _BoosterRefitter:
-    """Encodes and bins the rows once."""
+class Refitter:
+    """Its `fit` fits the labels [signed < 0] with the weights |signed|."""
 
-    def __init__(self, estimator: Any, train: TrainingData, seed: int) -> None:
-        self._run = start_run(estimator, train, train.features, seed)
-        self.weights = self._run.weights
-
-    def fit(self, signed: Array) -> Model:
-        self._run.restart()
-        return grow_all(
-            self._run, partial(log_loss, signed * (self.weights.sum() / np.abs(signed).sum()))
-        )
-
-
-class _SklearnRefitter:
     def __init__(self, estimator: Any, train: TrainingData, seed: int, **options: Any) -> None:
         self._options = options
-        self._estimator, self.weights = seeded(estimator, seed), train.weights
+        self._estimator = seeded(estimator, seed)
         self._features, self._whole = train.features, train.features.native()
         self._draws = np.random.default_rng(seed).random(len(train.labels))
         self._first: Any = None
@@ -136,7 +113,7 @@ class _SklearnRefitter:
         return estimator
 
 
-class _EncodingRefitter(_SklearnRefitter):
+class _EncodingRefitter(Refitter):
     """Lets a stock booster take the same raw tables as one that is trained round by round."""
 
     def __init__(self, estimator: Any, train: TrainingData, seed: int) -> None:

@@ -1,9 +1,11 @@
 """XGBoost, a round at a time. Imported only when the user's estimator or archive needs it."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,14 @@ from scipy.special import expit
 
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
-from evenhand.learners.base import BoosterModel, Objective, TrainingData, base_rate, safe_names
+from evenhand.learners.base import (
+    BoosterModel,
+    BoosterRun,
+    Objective,
+    TrainingData,
+    base_rate,
+    safe_names,
+)
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.learners.xgboost_categories import note_types, with_categories
 from evenhand.utils.checks import Array, nearest
@@ -26,9 +35,32 @@ class XGBoostModel(BoosterModel):
         options: dict[str, Any] = {"predict_type": "margin", "validate_features": False}
         return self.booster.inplace_predict(matrix, missing=self.missing, **options)
 
+    def shifted(self, amount: float) -> "XGBoostModel":
+        saved = json.loads(self.booster.save_raw("json"))
+        _adjust(_forest(saved)["trees"][0], amount)
+        return replace(self, booster=_loaded(saved, self.booster))
+
     @cached_property
     def _stock_booster(self) -> xgb.Booster:
         return with_categories(self.booster, self.encoder)
+
+
+def _forest(saved: Any) -> Any:
+    return saved["learner"]["gradient_booster"]["model"]
+
+
+def _adjust(tree: Any, change: Any, scale: float = 1.0) -> None:
+    """Add to the leaves of a saved tree, then scale them. A leaf keeps its value as its "condition"."""
+    values, leaves = np.array(tree["split_conditions"]), np.array(tree["left_children"]) < 0
+    added = np.append(change, 0 * values)[: len(values)] if np.ndim(change) else change
+    tree["split_conditions"] = np.where(leaves, scale * (values + added), values).tolist()
+
+
+def _loaded(saved: Any, like: xgb.Booster) -> xgb.Booster:
+    """A booster with the saved trees and the settings of another."""
+    booster = like[:1]
+    booster.load_model(bytearray(json.dumps(saved).encode()))
+    return booster
 
 
 def obstacle(estimator: xgb.XGBModel) -> str | None:
@@ -117,7 +149,7 @@ def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
     return params
 
 
-class Run:
+class Run(BoosterRun):
     def __init__(self, estimator: xgb.XGBModel, train: TrainingData, validation: Table, seed: int):
         self._encoder = train.encoder or Encoder.fit(train.features)
         params = {name: v for name, v in estimator.get_xgb_params().items() if v is not None}
@@ -148,7 +180,14 @@ class Run:
         if "seed" not in params:
             start["random_state"] = seed
         self._params = start | params | {"objective": "binary:logistic"}
-        self.restart()
+
+    def fold(self, train: Array, test: Array) -> "Run":
+        run = copy(self)
+        run._data = [self._data[0].slice(rows) for rows in (train, test)]
+        for data in run._data:
+            data.feature_names = self._data[0].feature_names
+            data.feature_types = self._data[0].feature_types
+        return run
 
     def restart(self) -> None:
         self._booster = xgb.Booster(self._params, self._data)
@@ -166,22 +205,34 @@ class Run:
     def validation_scores(self) -> Array:
         return self._booster.predict(self._data[-1], output_margin=True).ravel()
 
-    def leaves(self, first: int, last: int) -> tuple[Array, Array]:
-        trees = self._booster[first:last]
+    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+        last = self._booster[trees - count : trees]
         found = [
-            trees.predict(data, pred_leaf=True).astype(np.int32).reshape(-1, last - first)
+            last.predict(data, pred_leaf=True).astype(np.int32).reshape(-1, count)
             for data in self._data
         ]
         return found[0], found[-1]
 
-    def model(self, trees: int, changes: Mapping[int, Array]) -> XGBoostModel:
-        booster = self._booster[:trees]
-        if changes:
-            saved = json.loads(booster.save_raw("json"))
-            for tree, change in changes.items():
-                nodes = saved["learner"]["gradient_booster"]["model"]["trees"][tree]
-                for leaf in np.flatnonzero(change):  # a leaf keeps its value as its "condition"
-                    nodes["split_conditions"][leaf] += float(change[leaf])
-            booster.load_model(bytearray(json.dumps(saved).encode()))
+    def export(self, trees: int, changes: Sequence[Array]) -> tuple[xgb.Booster, Sequence[Array]]:
+        return self._booster[:trees], changes
+
+    def assemble(self, exported: Sequence[Any]) -> XGBoostModel:
+        """The folds' trees take turns, so that the first rounds of the mean are still a model."""
+        booster, changes = exported[0]
+        if len(changes) or len(exported) > 1:
+            saved = [json.loads(part.save_raw("json")) for part, _ in exported]
+            forests = [_forest(one)["trees"] for one in saved]
+            for trees, (_, changes) in zip(forests, exported, strict=True):
+                for tree, change in zip_longest(trees[::-1], changes[::-1], fillvalue=0.0):
+                    _adjust(tree, change, 1 / len(exported))
+            forest = _forest(saved[0])
+            trees = [tree for each in zip(*forests, strict=True) for tree in each]
+            forest["trees"] = [tree | {"id": number} for number, tree in enumerate(trees)]
+            forest["tree_info"] = [0] * len(trees)
+            forest["gbtree_model_param"]["num_trees"] = str(len(trees))
+            forest["iteration_indptr"] = list(
+                range(0, len(trees) + 1, forest["iteration_indptr"][1])
+            )
+            booster = _loaded(saved[0], booster)
         note_types(booster, self._encoder)
         return XGBoostModel(booster, self._encoder, self._missing)

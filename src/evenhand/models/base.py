@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from evenhand.inputs.features import Encoder
@@ -25,8 +26,27 @@ class Model(ABC):
         """The encoder of ours, if there is one, that reads the user's features."""
         return self.parts[0].input_encoder if self.parts else None
 
+    def shifted(self, amount: float) -> "Model":
+        """The model whose scores are higher by `amount`."""
+        return ShiftedModel(self, amount)
+
     def trained(self, kind: str) -> Any:
         """The "booster", "estimator" or "module" of the learner's own library that gives these scores."""
         if len(self.parts) != 1:
             raise AttributeError(f"This model is a {type(self).__name__}, which has no {kind}.")
         return self.parts[0].trained(kind)
+
+
+@dataclass(frozen=True)
+class ShiftedModel(Model):
+    """A model with another threshold, where its learner has no place for one."""
+
+    model: Model
+    amount: float
+
+    @property
+    def parts(self) -> Sequence[Model]:
+        return [self.model]
+
+    def scores(self, features: Table) -> Array:
+        return self.model.scores(features) + self.amount

@@ -22,6 +22,7 @@ from evenhand.inputs.features import Encoder
 from evenhand.inputs.labels import Classes
 from evenhand.learners.estimators import EncodedModel, SklearnModel
 from evenhand.learners.lightgbm import LightGBMModel
+from evenhand.models.base import ShiftedModel
 from evenhand.models.composite import BlendedModel, ConstantModel, PipedModel
 from evenhand.models.cutoffs import CellCutoffs
 from evenhand.models.layers import LayeredModel
@@ -93,9 +94,9 @@ register(
 )
 
 # Estimators, solvers and multiplier models
-SETTINGS = "estimator rules solver holdout margin confidence pos_label random_state baseline"
-register("FairClassifier", FairClassifier, SETTINGS)
-register("FairRanker", FairRanker, SETTINGS)
+SETTINGS = "estimator rules solver holdout cv margin confidence pos_label random_state baseline"
+register("FairClassifier", FairClassifier, SETTINGS, defaults={"cv": None}, added={"cv": 2})
+register("FairRanker", FairRanker, SETTINGS, defaults={"cv": None}, added={"cv": 2})
 register(
     "Classifier",
     _network,
@@ -128,6 +129,7 @@ register("EncodedModel", EncodedModel, "encoder last", since=2)
 register("LayeredModel", LayeredModel, "encoder layers")
 register("MixtureModel", MixtureModel, "models weights")
 register("PipedModel", PipedModel, "steps last")
+register("ShiftedModel", ShiftedModel, "model amount", since=2)
 register("SklearnModel", SklearnModel, "estimator positive_first")
 register("XGBoostModel", _xgboost_model, "booster encoder missing")
 # The first release reads a number of threads, and 0 leaves that to the machine.
@@ -152,8 +154,10 @@ register(
     "Result",
     Result,
     "audit n_fits history held_out prices provenance n_rows label_fingerprint plain certificate "
-    "sketch",
-    defaults={"n_rows": None, "label_fingerprint": None, "sketch": None},
+    "sketch folds margin_missed fallback",
+    defaults=dict.fromkeys(("n_rows", "label_fingerprint", "sketch", "fallback"))
+    | {"folds": 0, "margin_missed": 0},
+    added={"folds": 2},
     read=_data_of_result,
 )
 register(

@@ -4,6 +4,7 @@ from itertools import compress
 
 import numpy as np
 
+from evenhand.constraints.system import TINY_GROUP
 from evenhand.evidence.records import AuditRecord, Finding, FitRecord
 from evenhand.evidence.rule import Evidence
 from evenhand.evidence.verdicts import CONFIRMED, UNDEFINED
@@ -18,10 +19,18 @@ from evenhand.prose.audits import (
 )
 from evenhand.prose.tables import aligned, number
 from evenhand.prose.totals import wording
+from evenhand.rates.metrics import denominator_moves
 from evenhand.rules import Parity
 from evenhand.utils.warnings import ModelWarning, UnmetRulesWarning, warn
 
 FEW = 5
+SMALL_GROUP = 100
+"""A rate of fewer rows can have a standard error past 0.05, the usual size of a whole gap."""
+NOTABLE_SHORTFALL = 0.5
+FALLBACKS = {
+    "own": "The threshold was moved after training, which met the rules at less cost.",
+    "plain": "This is the plain model with another threshold, which did better than training.",
+}
 
 
 def result_text(result: FitRecord[AuditRecord]) -> str:
@@ -41,34 +50,76 @@ def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
         lines.append(_conflict(result))
     if not result.held_out:
         lines.append("With holdout=0 those are the training rows themselves.")
+    if result.folds:
+        lines.append(
+            f"Those are the out-of-fold decisions of {result.folds} folds: each row was decided by a "
+            "model that was not trained on it."
+        )
     lines.append(wording(result.audit.totals).sentence)
     if result.plain is not None:
         lines.append(f"The plain model: {wording(result.plain.totals).brief}.")
-    return lines
+    if result.fallback:
+        lines.append(FALLBACKS[result.fallback])
+    if result.met and result.margin_missed > NOTABLE_SHORTFALL:
+        lines.append(
+            f"The model keeps only {1 - result.margin_missed:.0%} of its margin, since more would cost "
+            "too much accuracy or the bound leaves no room for it. It may break a rule on new rows."
+        )
+    return [*lines, *filter(None, [_weakness(result)])]
 
 
 def warn_about(result: FitRecord[AuditRecord]) -> None:
-    """Warn of a model that misses its rules, or that meets them and is of little use."""
-    totals = result.audit.totals
+    """Warn of a model that misses its rules, and of one that is of little use."""
     if not result.met:
         warn(_conflict(result), UnmetRulesWarning)
-    elif result.prices and totals.constant:
-        warn(f"The rules are met trivially. {wording(totals).sentence}", ModelWarning)
-    elif result.prices and totals.worse_than_constant:
-        advice = "Tiny groups are the usual cause: merge them, or set min_size."
-        warn(
-            f"The rules leave little of the model. {wording(totals).sentence} {advice}",
-            ModelWarning,
-        )
+    if weakness := _weakness(result):
+        warn(f"{weakness} {wording(result.audit.totals).sentence}", ModelWarning)
+
+
+def _weakness(result: FitRecord[AuditRecord]) -> str | None:
+    """What makes a model under rules of little use, if anything does, with the cause and the remedy."""
+    totals, met = result.audit.totals, result.met
+    if not result.prices:
+        return None
+    if totals.nearly_constant:
+        trivially = "The rules are met trivially." if met else "The model is constant."
+        finding = trivially if totals.constant else "The model is nearly constant."
+    elif met and totals.worse_than_constant and any(result.binding):
+        finding = "The rules leave little of the model."
+    else:
+        return None
+    if not any(result.binding):
+        cause = "No rule binds: the learner itself tells few rows apart."
+        return f"{finding} {cause} Give it better features, more rounds or class weights."
+    dearest = result.audit.evidence[int(np.argmax(result.prices))]
+    remedy = _small_groups(dearest) or "These features offer no cheaper way to keep it: loosen it."
+    return f"{finding} The rule that costs most is {dearest.rule}. {remedy}"
+
+
+def _small_groups(evidence: Evidence) -> str | None:
+    """The groups, if any, whose rates are too uncertain to steer, with the remedy."""
+    rows, rule = evidence.rows, evidence.rule
+    # Where the denominator moves, it is the decisions that leave few rows in it.
+    limit = TINY_GROUP if denominator_moves(rule.metric) else SMALL_GROUP
+    small = np.flatnonzero((rows > 0) & (rows < limit) & (rows < rows.max() / 2))
+    if evidence.strata is not None or not small.size:
+        return None
+    smallest = small[np.argsort(rows[small], kind="stable")[:FEW]]
+    named = zip(evidence.groups.names(smallest), rows[smallest], strict=True)
+    listed = ", ".join(f"{name!r} ({count:,} {rule.metric.unit})" for name, count in named)
+    return (
+        f"Its rate cannot be measured well in {listed}. Merge small groups, or leave them out with "
+        "Intersections and min_size."
+    )
 
 
 def _conflict(result: FitRecord[AuditRecord]) -> str:
-    binding = compress(result.audit.evidence, result.binding)
+    binding = list(compress(result.audit.evidence, result.binding))
     listed = "; ".join(f"{evidence.rule}: {status_text(evidence)}" for evidence in binding)
-    advice = "Loosen one of them, leave out tiny groups with min_size, or train for longer."
-    if any(
-        evidence.rule.per_query and not evidence.status.met for evidence in result.audit.evidence
-    ):
+    unmet = [evidence for evidence in binding if not evidence.status.met]
+    advice = "Loosen one of them." if len(binding) > 1 else "Loosen it, or train for longer."
+    advice = next(filter(None, map(_small_groups, unmet)), advice)
+    if any(evidence.rule.per_query for evidence in unmet):
         advice = "Queries with few pairs miss a bound by chance: look at the share that is past it."
     return (
         f"The model that came nearest does not keep every rule. Those that bind, each with the "
@@ -80,7 +131,7 @@ def _about_certificate(result: FitRecord[AuditRecord]) -> list[str]:
     if (audit := result.certificate) is None:
         return []
     extent = wording(audit.totals).extent
-    tested = f"{audit.confidence * 100:g}% confidence on {extent} that training never touched"
+    tested = f"{audit.confidence * 100:g}% confidence on {extent} set aside for certification"
     if result.certified:
         return [f"Certified at {tested}."]
     return [f"NOT certified at {tested}.", *(line for f in audit.findings for line in _failures(f))]

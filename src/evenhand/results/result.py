@@ -32,7 +32,10 @@ class Result(FitRecord[Audit]):
     binding : list of bool
         For each rule, whether it has a positive price or is not met.
     n_fits : int
-        How often the learner was fitted.
+        How often the learner was fitted. A fit of all the folds counts once.
+    folds : int
+        The number of folds if the model was cross-fitted, and otherwise 0. `met` and the audits are
+        then about the out-of-fold decisions.
     history : list of dict
         For each `step` of the solver, the `error` and the worst `violation` on the validation rows
         (None if undefined), and whether that step's model was `chosen`.

@@ -2,28 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from evenhand.constraints.system import Linearizations
+from evenhand.learners.base import Run
+from evenhand.learners.boosters import start_run
+from evenhand.learners.folds import CrossRun, Folds
 from evenhand.models.base import Model
 from evenhand.models.cutoffs import CellCutoffs
 from evenhand.models.mixtures import RowHash
 from evenhand.models.predictor import Predictor
 from evenhand.multipliers.models import Multipliers, as_multipliers
-from evenhand.solvers.data import ConstrainedData
+from evenhand.solvers.data import ConstrainedData, Evaluation
+from evenhand.solvers.margins import Margin
+from evenhand.solvers.selection import Iterate
 from evenhand.utils.checks import Array
-
-MIN_EXTRA_MARGIN, MAX_EXTRA_MARGIN = 0.1, 0.7
-"""Standard errors that solvers aim further inside than the margin. A search lands on either side of
-its aim, and one that is steered by held-out rows flatters itself there by about half an error."""
-
-MAX_ACCURACY_COST = 0.0006
-"""The accuracy that aiming further inside than `MIN_EXTRA_MARGIN` may cost."""
-
 
 Progress = Callable[[int, int], None]
 """A callback that is told the steps done and the steps expected."""
@@ -37,48 +35,79 @@ def no_progress(done: int, expected: int) -> None:
 class Problem:
     """Minimise the estimator's loss on `train`, subject to the constraints on `validation`.
 
-    The two are the same object if nothing is held out. `margin` is in standard errors.
+    The two are the same object if nothing is held out. With `folds`, the validation rows are
+    among the training rows, and their scores are out of fold.
     """
 
     estimator: Any
     train: ConstrainedData
     validation: ConstrainedData
-    margin: float
+    margin: Margin
     seed: int
     positive_first: bool = False
     """Whether an estimator that is already trained has the positive class first."""
     constrained_on_train: bool = False
     """Whether violations come from `train` after all, and `validation` only chooses the model."""
     progress: Progress = no_progress
+    folds: Folds | None = None
 
     @property
     def constrained(self) -> ConstrainedData:
         """The constraint set: the rows whose violations move the multipliers."""
         return self.train if self.constrained_on_train else self.validation
 
-    def infeasibility(self, point: Linearizations, standard_errors: Array) -> tuple[float, float]:
-        """How far a model is from the rules, and then from within a standard error of its margin."""
-        worst = max(self.validation.constraints.worst(point), 0.0)
-        return worst, 0.0 if worst else self.margin_violation(point, standard_errors)
+    def start_run(self) -> Run:
+        """A boosting run of the estimator, or one for each fold. Call its `restart` to begin."""
+        scored = self.train if self.folds else self.validation
+        run = start_run(self.estimator, self.train, scored.features, self.seed)
+        return CrossRun(run, self.folds) if self.folds else run
 
-    def margin_violation(self, point: Linearizations, standard_errors: Array) -> float:
-        """By how much a model misses its margin, beyond one standard error."""
-        if self.margin <= 1:
-            return 0.0
-        constraints = self.validation.constraints
-        near_enough = np.maximum(
-            constraints.capped(point, self.margin * standard_errors) - standard_errors, 0
-        )
-        return float(constraints.violations(point, near_enough).max(initial=0))
+    def without_tiny_groups(self) -> "Problem":
+        """The problem without the groups that are too small to measure, or itself if it has none."""
+        constraints = self.validation.constraints.without_tiny_groups()
+        if constraints is self.validation.constraints:
+            return self
+        validation = replace(self.validation, constraints=constraints)
+        train = validation if self.train is self.validation else self.train
+        return replace(self, train=train, validation=validation)
 
-    def margins(self, standard_errors: Array, multipliers: Array | None = None) -> Array:
-        """How far inside each bound to aim, given the standard errors and the multipliers so far."""
-        if multipliers is None or self.constrained is self.train:
-            return (self.margin + MIN_EXTRA_MARGIN) * standard_errors
-        affordable = MAX_ACCURACY_COST / max(multipliers.sum(), 1e-9)
-        return self.margin * standard_errors + np.clip(
-            affordable, MIN_EXTRA_MARGIN * standard_errors, MAX_EXTRA_MARGIN * standard_errors
-        )
+    @cached_property
+    def constant_loss(self) -> float:
+        """The loss of the better constant that meets the rules, or 1 if neither does."""
+        data = self.validation
+        constants = (data.evaluate(np.full(len(data.labels), score)) for score in (-1.0, 1.0))
+        feasible = (one for one in constants if data.constraints.worst(one.point) <= 0)
+        return min((data.loss(one.outcomes) for one in feasible), default=1.0)
+
+    def margin_worth(self, least_loss: float) -> float:
+        """The loss that the margin may cost, given the least that any model has had."""
+        return self.margin.worth(self.constant_loss - least_loss) if self.margin.size else 0.0
+
+    def record(self, evaluation: Evaluation, standard_errors: Array | None = None) -> Iterate:
+        """The record of a model. `standard_errors` may be those of a similar one, to save time."""
+        data, outcomes, point = evaluation.data, evaluation.outcomes, evaluation.point
+        loss, worst = data.loss(outcomes), data.constraints.worst(point)
+        missed = float(worst > 0)
+        if self.margin.size and worst <= 0:
+            errors = evaluation.standard_errors if standard_errors is None else standard_errors
+            missed = data.constraints.margin_missed(point, self.margin.size * errors)
+        penalized = data.penalized_loss(loss, point) if 0 < worst < np.inf else None
+        error = data.error(outcomes, loss)
+        return Iterate(loss, error, worst, data.is_nearly_constant(outcomes), missed, penalized)
+
+
+class Fit(NamedTuple):
+    """One fit of the learner: its scores of the validation rows, and a function that gives its model."""
+
+    scores: Array
+    model: Callable[[], Model]
+
+
+class Fallback(StrEnum):
+    """The model on which the floor has set a threshold, in the place of the solver's choice."""
+
+    OWN = "own"
+    PLAIN = "plain"
 
 
 @dataclass(frozen=True)
@@ -88,11 +117,15 @@ class Solution:
     history: list[dict[str, Any]]
     multipliers: Array
     validation_scores: Array | None = None
-    """The model's scores of the validation rows, if the solver has them at hand."""
-    plain_scores: Array | None = None
-    """Those of the model without rules, if the solver fitted one on its way."""
+    """The predictor's scores of the validation rows. Under cross-fitting a solver must give them."""
+    plain: Fit | None = None
+    """The model without rules, if the solver fitted one on its way."""
     cutoffs: CellCutoffs | None = None
     row_hash: RowHash | None = None
+    preview: Array | None = None
+    """The validation scores of a partly trained plain model."""
+    margin_missed: float = 0.0
+    fallback: Fallback | None = None
 
     @property
     def predictor(self) -> Predictor:
@@ -112,6 +145,8 @@ class Solver(BaseEstimator, ABC):
     """Whether it needs all rows in one process, as it does unless it sums only through `RowMap`."""
     needs_groups = False
     """Whether its model reads each row's groups in order to decide."""
+    cross_fits = False
+    """Whether it can train on a problem's `folds`."""
 
     @abstractmethod
     def obstacle(self, estimator: Any) -> str | None:
@@ -120,6 +155,11 @@ class Solver(BaseEstimator, ABC):
     @abstractmethod
     def solve(self, problem: Problem) -> Solution:
         """Train. The solution is audited afterwards, whatever the solver believes of it."""
+
+    @property
+    def chooses_best(self) -> bool:
+        """Whether it is to return the best model that it can, and so gets a floor under it."""
+        return getattr(self, "iterate", "best") == "best"
 
     @property
     def multiplier_model(self) -> Multipliers:

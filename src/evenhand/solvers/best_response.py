@@ -1,16 +1,17 @@
 """Best responses of the learner to gradient steps of the multipliers."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from evenhand.learners.refitting import refitter, refitting_obstacle
+from evenhand.learners.refitting import refitting_obstacle
 from evenhand.multipliers.controller import Controller
-from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate
 from evenhand.solvers.mixing import MixingLoop
-from evenhand.solvers.selection import margin_penalty
+from evenhand.solvers.refits import refits
 from evenhand.utils.checks import check_count, check_number
 
 LEARNING_RATE = 0.5
@@ -44,6 +45,8 @@ class BestResponse(Solver):
     10
     """
 
+    cross_fits = True
+
     def __init__(
         self,
         *,
@@ -63,7 +66,8 @@ class BestResponse(Solver):
     def solve(self, problem: Problem) -> Solution:
         loop = _Refits(self, problem)
         loop.run()
-        return loop.solution(lambda model: model, len(loop.iterates), loop.controller.integral)
+        solution = loop.solution(lambda fit: fit, len(loop.iterates), loop.controller.integral)
+        return replace(solution, plain=loop.plain)
 
 
 class _Refits(MixingLoop):
@@ -75,37 +79,29 @@ class _Refits(MixingLoop):
         self.controller = Controller(
             constraints, solver.multiplier_model, LEARNING_RATE, problem.seed
         )
-        self._learner = refitter(problem.estimator, problem.train, problem.seed)
-        self._plain = problem.train.plain_weights(self._learner.weights)
-        self._multipliers = self.controller.integral
+        self._learner, self._multipliers = refits(problem), self.controller.integral
         self._point = constraints.linearize(problem.validation.labels)
+        self.plain: Fit | None = None
 
     def primal(self) -> Candidate:
-        signed = self.problem.train.signed_weights(self._plain, self._multipliers, self._point)
-        model = self._learner.fit(signed)
-        return Candidate(model.scores(self.problem.validation.features), lambda: model)
+        train, learner = self.problem.train, self._learner
+        fit = learner.fit(train.signed_weights(learner.plain, self._multipliers, self._point))
+        self.plain = self.plain or fit
+        return Candidate(fit.scores, lambda: fit)
 
-    def dual(self, constrained: Evaluation) -> float:
-        problem, controller, constraints = (
-            self.problem,
-            self.controller,
-            constrained.data.constraints,
-        )
-        point, standard_errors = constrained.point, constrained.standard_errors
-        if not self.iterates and constraints.worst(point) < np.inf:
+    def dual(self, constrained: Evaluation) -> None:
+        controller, constraints = self.controller, constrained.data.constraints
+        point = constrained.point
+        if len(self.iterates) == 1 and constraints.worst(point) < np.inf:
             self._point = constraints.at_bounds(point)  # moving denominators are linearised once
+        violations = constraints.violations(point, self.margins(constrained, controller.integral))
         if self._step is None:
-            violations = constraints.violations(
-                point, problem.margins(standard_errors, controller.integral)
-            )
             density = constrained.data.density(constrained.scores)
-            self._multipliers = controller.update(violations, standard_errors, density, self._point)
+            self._multipliers = controller.update(
+                violations, constrained.standard_errors, density, self._point
+            )
         else:
-            violations = constraints.violations(point, problem.margin * standard_errors)
             self._multipliers = controller.ascend(violations, self._step)
-        return margin_penalty(
-            controller.integral, violations, problem.margin_violation(point, standard_errors)
-        )
 
     def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         return len(self.iterates) == 1 and not self._multipliers.any()

@@ -16,6 +16,13 @@ from evenhand.multipliers.controller import ThresholdDensity, threshold_density
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
+MAX_LABEL_COST = 1.5
+"""How much dearer a rule with a moving denominator may make it to select a positive than a negative.
+
+The loss makes it cheaper by 2. Past that, a model would level a group's precision or false omission
+rate by preferring the wrong rows, while below it the costs can still move a threshold anywhere.
+"""
+
 
 class RowMap:
     """How the learner's rows lie in the rows of the constraints. Here they are the same rows.
@@ -48,6 +55,12 @@ class RowMap:
 
     def density(self, scores: Array) -> ThresholdDensity:
         return threshold_density(scores)
+
+    def quantiles(self, scores: Array, levels: Array) -> Array:
+        """The quantiles of the scores, averaged over the workers."""
+        own = np.quantile(scores, levels, method="lower") if len(scores) else 0 * levels
+        totals = self.allreduce(len(scores) * np.append(own, 1.0))
+        return totals[:-1] / totals[-1]
 
     def std(self, scores: Array) -> float:
         """The standard deviation of the scores of all workers."""
@@ -83,11 +96,19 @@ class ConstrainedData(TrainingData, ABC):
 
     @abstractmethod
     def loss(self, outcomes: Array) -> float:
-        """The weighted share of outcomes that are wrong."""
+        """The weighted share of outcomes that are wrong, under the learner's class weights."""
+
+    def error(self, outcomes: Array, loss: float) -> float:
+        """The same without class weights, given the `loss`."""
+        return loss
+
+    def losses_at(self, scores: Array, cuts: Array) -> Array:
+        """The loss of the scores less each of the increasing `cuts`."""
+        return np.array([self.loss(self.outcomes(scores - cut)) for cut in cuts])
 
     @abstractmethod
-    def is_constant(self, outcomes: Array) -> bool:
-        """Whether the model tells no rows apart."""
+    def is_nearly_constant(self, outcomes: Array) -> bool:
+        """Whether the model tells hardly any rows apart."""
 
     @abstractmethod
     def plain_weights(self, weights: Array) -> Array:
@@ -119,7 +140,9 @@ class ConstrainedData(TrainingData, ABC):
         Outcome 1 in row i adds d_i = plain_i + n cost_i to n times the Lagrangian, where
         plain_i = w_i (1 - 2 y_i). These are the weights of OmniFair (Zhang et al. 2021).
         """
-        signed = self.constraints.costs(self.constraints.row_weights.rows * multipliers, point)
+        signed = self.constraints.costs(
+            self.constraints.row_weights.rows * multipliers, point, None, MAX_LABEL_COST
+        )
         signed += plain
         return signed
 

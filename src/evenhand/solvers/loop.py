@@ -1,11 +1,14 @@
 """The outer loop of every solver, and its store of iterates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from evenhand.solvers.base import Problem
 from evenhand.solvers.data import Evaluation
+from evenhand.solvers.margins import OVERSHOOT
 from evenhand.solvers.selection import Iterate
 from evenhand.utils.checks import Array
 
@@ -27,18 +30,40 @@ class SolverLoop(ABC):
     models again that may still be chosen.
     """
 
+    overshoot = OVERSHOOT
+
     def __init__(self, problem: Problem, rounds: int) -> None:
         self.problem, self.rounds = problem, rounds
         self.iterates: list[Iterate] = []
         self.kept: dict[int, Any] = {}
+        self._least_loss = np.inf
 
     @abstractmethod
     def primal(self) -> Candidate:
         """Train under the current multipliers."""
 
     @abstractmethod
-    def dual(self, constrained: Evaluation) -> float:
-        """Answer the model's violations on the constraint set, and return its margin penalty."""
+    def dual(self, constrained: Evaluation) -> None:
+        """Answer the model's violations on the constraint set."""
+
+    def standard_errors(self, evaluation: Evaluation) -> Array:
+        return evaluation.standard_errors
+
+    @property
+    def worth(self) -> float:
+        """The loss that the margin may cost."""
+        return self.problem.margin_worth(self._least_loss)
+
+    def margins(self, evaluation: Evaluation, multipliers: Array) -> Array:
+        """How far inside each bound to aim. See `evenhand.solvers.margins`."""
+        wanted = (self.problem.margin.size + self.overshoot) * self.standard_errors(evaluation)
+        usable = evaluation.data.constraints.capped(evaluation.point, wanted)
+        return self.problem.margin.aim(usable, multipliers, self.worth) * usable
+
+    def best(self, rounds: Iterable[int]) -> int:
+        """The best of these rounds, and the latest among equals."""
+        worth = self.worth
+        return min(rounds, key=lambda at: (self.iterates[at].key(worth), -at))
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
         """Of the rounds whose models are at hand, those that may still be chosen."""
@@ -55,7 +80,11 @@ class SolverLoop(ABC):
         if problem.constrained is not problem.validation:
             assert candidate.train_scores is not None
             constrained = problem.constrained.evaluate(candidate.train_scores())
-        self.iterates.append(Iterate.of(validation, self.dual(constrained)))
+        same = constrained is validation
+        iterate = problem.record(validation, self.standard_errors(validation) if same else None)
+        self.iterates.append(iterate)
+        self._least_loss = min(self._least_loss, iterate.loss)
+        self.dual(constrained)
         kept = self.worth_keeping([*self.kept, now])
         self.kept = {at: candidate.keep() if at == now else self.kept[at] for at in kept}
         last = self.finished(validation, constrained)

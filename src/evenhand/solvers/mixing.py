@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linprog
 
-from evenhand.models.base import Model
 from evenhand.models.mixtures import MixtureModel, RowHash, mixed
-from evenhand.solvers.base import Problem, Solution
+from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.loop import SolverLoop
-from evenhand.solvers.selection import Iterate, balanced, best, history_of
+from evenhand.solvers.margins import OVERSHOOT
+from evenhand.solvers.selection import balanced, history_of
 from evenhand.utils.checks import Array, check_choice
 
 KINDS = ("best", "balanced", "last", "mixture", "shrunk")
@@ -37,34 +37,32 @@ class MixingLoop(SolverLoop):
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
         if self._kind == "best":
-            return [best(self.iterates)]
+            return [self.best(rounds)]
         return rounds[-1:] if self._kind == "last" else rounds
 
-    def solution(self, build: Callable[[Any], Model], n_fits: int, multipliers: Array) -> Solution:
+    def solution(self, build: Callable[[Any], Fit], n_fits: int, multipliers: Array) -> Solution:
         if self._kind == "balanced":
             chosen = balanced(self.iterates)
             self.kept = {chosen: self.kept[chosen]}
-        models = [build(kept) for kept in self.kept.values()]
-        if len(models) == 1:
-            return Solution(models[0], n_fits, history_of(self.iterates, *self.kept), multipliers)
-        validation = self.problem.validation
-        row_hash = RowHash.for_rows(validation.raw, self.problem.seed)
-        weights = np.full(len(models), 1 / len(models))
-        if self._kind == "shrunk":
-            decisions = np.array([model.scores(validation.features) > 0 for model in models])
-            weights = self._shrink(decisions, row_hash.of(validation.raw))
+        fits, rounds = [build(kept) for kept in self.kept.values()], np.array(list(self.kept))
+        weights, scores = np.full(len(fits), 1 / len(fits)), np.array([fit.scores for fit in fits])
+        if len(fits) > 1:
+            row_hash = RowHash.for_rows(self.problem.validation.raw, self.problem.seed)
+            thresholds = row_hash.of(self.problem.validation.raw)
+            weights = self._shrink(scores > 0, thresholds) if self._kind == "shrunk" else weights
         used = np.flatnonzero(weights)
-        history = history_of(self.iterates, *used.tolist())
+        history = history_of(self.iterates, *rounds[used].tolist())
         if len(used) == 1:
-            return Solution(models[used[0]], n_fits, history, multipliers)
-        model = MixtureModel([models[position] for position in used], weights[used])
-        return Solution(model, n_fits, history, multipliers, row_hash=row_hash)
+            return Solution(fits[used[0]].model(), n_fits, history, multipliers, scores[used[0]])
+        model = MixtureModel([fits[position].model() for position in used], weights[used])
+        hashed = mixed(weights[used], scores[used] > 0) - thresholds
+        return Solution(model, n_fits, history, multipliers, hashed, row_hash=row_hash)
 
     def _shrink(self, decisions: Array, thresholds: Array) -> Array:
         """The best mixture in expectation, drawn in where its hashed decisions break a rule."""
         validation, constraints = self.problem.validation, self.problem.validation.constraints
-        alone = best(self.iterates)
-        margins = self.problem.margins(constraints.standard_errors(decisions[alone]))
+        alone, size = self.best(self.kept), self.problem.margin.size + OVERSHOOT
+        margins = size * constraints.standard_errors(decisions[alone])
         violations = np.array(
             [constraints.violations(constraints.linearize(d), margins) for d in decisions]
         ).T
@@ -74,13 +72,13 @@ class MixingLoop(SolverLoop):
         for _ in range(ATTEMPTS):
             options.append(shrink(losses, violations, centres))
             hashed = validation.evaluate(mixed(options[-1], decisions) - thresholds)
-            records.append(Iterate.of(hashed))
+            records.append(self.problem.record(hashed))
             if records[-1].met:
                 break
             violations = (
                 violations + np.maximum(constraints.violations(hashed.point, margins), 0)[:, None]
             )
-        return options[best(records)]
+        return options[min(range(len(records)), key=lambda at: records[at].key(self.worth))]
 
 
 def shrink(losses: Array, violations: Array, centres: Array) -> Array:

@@ -5,28 +5,29 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from evenhand.learners.base import grow_all
-from evenhand.learners.boosters import boosting_obstacle, start_run
 from evenhand.learners.estimators import SklearnModel
-from evenhand.learners.refitting import refitter, refitting_obstacle
-from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.learners.refitting import refitting_obstacle
+from evenhand.solvers.base import Fit, Problem, Solution, Solver
+from evenhand.solvers.refits import refits
 
 
 class Unconstrained(Solver):
     """Fits the estimator once, as it is."""
 
+    cross_fits, chooses_best = True, False
+
     def obstacle(self, estimator: Any) -> str | None:
         return None if isinstance(estimator, FrozenEstimator) else refitting_obstacle(estimator)
 
     def solve(self, problem: Problem) -> Solution:
-        estimator, train = problem.estimator, problem.train
-        zeros = np.zeros(len(problem.validation.constraints))
-        if isinstance(estimator, FrozenEstimator):
-            return Solution(SklearnModel(estimator.estimator, problem.positive_first), 0, [], zeros)
-        if boosting_obstacle(estimator) is None:
-            run = start_run(estimator, train, train.features, problem.seed)
-            return Solution(
-                grow_all(run, train.objective(train.plain_weights(run.weights))), 1, [], zeros
-            )
-        learner = refitter(estimator, train, problem.seed)
-        return Solution(learner.fit(train.plain_weights(learner.weights)), 1, [], zeros)
+        fit, zeros = plain_fit(problem), np.zeros(len(problem.validation.constraints))
+        n_fits = 0 if isinstance(problem.estimator, FrozenEstimator) else 1
+        return Solution(fit.model(), n_fits, [], zeros, fit.scores)
+
+
+def plain_fit(problem: Problem) -> Fit:
+    if isinstance(problem.estimator, FrozenEstimator):
+        model = SklearnModel(problem.estimator.estimator, problem.positive_first)
+        return Fit(model.scores(problem.validation.features), lambda: model)
+    learner = refits(problem)
+    return learner.fit(learner.plain)

@@ -15,6 +15,7 @@ from evenhand.learners.pipelines import is_search, split_pipeline
 from evenhand.learners.refitting import seeded, weight_parameter
 from evenhand.models.composite import PipedModel
 from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.floor import solve_with_floor
 
 
 def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
@@ -24,7 +25,7 @@ def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
         return _solve_after(seeded(steps, problem.seed), solver, replace(problem, estimator=last))
     if is_search(last):
         return solve_wrapped(solver, replace(problem, estimator=_searched(last, problem)))
-    return solver.solve(replace(problem, estimator=last))
+    return solve_with_floor(solver, replace(problem, estimator=last))
 
 
 def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:
@@ -35,7 +36,7 @@ def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:
         encoded = steps.transform(problem.validation.features.native())
         validation = replace(problem.validation, features=Table(encoded, "X_val"))
     solution = solve_wrapped(solver, replace(problem, train=train, validation=validation))
-    return replace(solution, model=PipedModel(steps, solution.model), validation_scores=None)
+    return replace(solution, model=PipedModel(steps, solution.model))
 
 
 class _WeightedPipeline(Pipeline):

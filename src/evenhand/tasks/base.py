@@ -8,10 +8,12 @@ from typing import Any
 from evenhand.evidence.records import Role
 from evenhand.inputs.dataset import Arguments, Dataset, Part
 from evenhand.inputs.labels import Classes
+from evenhand.learners.folds import Folds
 from evenhand.results.audit import Audit
 from evenhand.rules import Rule
 from evenhand.solvers.base import Solver
 from evenhand.solvers.data import ConstrainedData
+from evenhand.solvers.margins import Margin
 from evenhand.utils.checks import Array
 
 
@@ -24,6 +26,9 @@ class Job:
     estimator: Any
     solver: Solver
     holdout: float
+    """The share of the rows that validate, where the fit does not use folds."""
+    cv: Any
+    """The user's folds, "auto" where the task may choose to cross-fit, or None."""
     margin: float | str
     confidence: float | None
     pos_label: Any
@@ -43,9 +48,10 @@ class Split:
     """
 
     parts: Mapping[Part, ConstrainedData]
-    assignment: Array | None = None
+    assignment: Any = None
     classes: Classes | None = None
     constrained_on_train: bool = False
+    folds: Folds | None = None
 
 
 class Task(ABC):
@@ -58,6 +64,8 @@ class Task(ABC):
     """The `task` of the metrics that count its outcomes."""
     remedy: str
     """What to do about a rule of another task."""
+    auto_margin = Margin(1.6)
+    """A rate that is this many standard errors inside a bound is truly inside about 19 times in 20."""
 
     @abstractmethod
     def prepare(self, estimator: Any) -> Any:
@@ -71,7 +79,7 @@ class Task(ABC):
         """Check the training or validation arguments, whose names end with `suffix`."""
 
     @abstractmethod
-    def split(self, job: Job, datasets: list[Dataset], assignment: Array | None) -> Split:
+    def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:
         """Split the training data, which may be followed by the user's own validation data."""
 
     @abstractmethod

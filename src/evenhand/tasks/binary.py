@@ -1,8 +1,9 @@
 """Decisions between two classes. A row is selected where its score is above 0."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,14 @@ from sklearn.base import is_classifier
 from evenhand.constraints.system import Constraints, bind
 from evenhand.evidence.records import Role
 from evenhand.evidence.rule import gather
-from evenhand.evidence.totals import DecisionTotals, audit_fingerprint
+from evenhand.evidence.totals import DecisionTotals, audit_fingerprint, is_nearly_constant
 from evenhand.inputs.dataset import Arguments, Dataset, Part, sensitive_of
 from evenhand.inputs.labels import Classes, find_classes
 from evenhand.inputs.weights import RowWeights
 from evenhand.learners.base import Objective, log_loss
 from evenhand.learners.boosters import adapter_of
+from evenhand.learners.folds import Folds
+from evenhand.learners.labels import adapt_to_labels, class_weights
 from evenhand.learners.pipelines import final_estimator, with_plain_columns
 from evenhand.learners.refitting import signed_labels
 from evenhand.learners.stopping import EarlyStopping
@@ -28,9 +31,11 @@ from evenhand.results.audit import Audit
 from evenhand.rules import check_features, columns_of, need_positive
 from evenhand.solvers.base import Solver
 from evenhand.solvers.data import ConstrainedData, Evaluation, RowMap
+from evenhand.solvers.margins import Margin
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.tasks.base import Job, Split, Task
-from evenhand.tasks.splitting import set_aside, validation_mask
+from evenhand.tasks.folds import AUTO_FOLDS, MAX_AUTO_ROWS, Splits, dealt, from_splitter, is_scarce
+from evenhand.tasks.splitting import hold_out, set_aside, strata_of
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -39,7 +44,15 @@ from evenhand.utils.numeric import dot
 class BinaryData(ConstrainedData):
     """The outcome is the decision, or the share of a row's weight that is selected."""
 
+    class_weights: tuple[float, float] = (1.0, 1.0)
+
     has_threshold = True
+
+    @cached_property
+    def _loss_weights(self) -> Array:
+        """For each row of the constraints, its share of the loss."""
+        weights = self.rows.weights * np.where(self.rows.labels, *self.class_weights[::-1])
+        return weights / weights.sum()
 
     def outcomes(self, scores: Array) -> Array:
         return self.rows.mean(scores > 0)
@@ -48,9 +61,23 @@ class BinaryData(ConstrainedData):
         return self.rows.density(scores)
 
     def loss(self, outcomes: Array) -> float:
-        labels, weights = self.rows.labels, self.rows.weights
-        wrong = outcomes != labels if outcomes.dtype == bool else np.abs(outcomes - labels)
-        return dot(weights, wrong) / float(weights.sum())
+        return dot(self._loss_weights, self._wrong(outcomes))
+
+    def error(self, outcomes: Array, loss: float) -> float:
+        if self.class_weights[0] == self.class_weights[1]:
+            return loss
+        return float(np.average(self._wrong(outcomes), weights=self.rows.weights))
+
+    def _wrong(self, outcomes: Array) -> Array:
+        labels = self.rows.labels
+        return outcomes != labels if outcomes.dtype == bool else np.abs(outcomes - labels)
+
+    def losses_at(self, scores: Array, cuts: Array) -> Array:
+        added = self.rows.distribute(signed_labels(self.rows.labels, self._loss_weights))
+        by_bin = self.rows.allreduce(
+            np.bincount(np.searchsorted(cuts, scores), added, len(cuts) + 1)
+        )
+        return dot(self._loss_weights, self.rows.labels) + np.cumsum(by_bin[::-1])[-2::-1]
 
     def stopping_loss(self, stopping: EarlyStopping, evaluation: Evaluation) -> float:
         own = [
@@ -59,9 +86,13 @@ class BinaryData(ConstrainedData):
         ]
         return float(np.divide(*self.rows.allreduce(np.array(own))))
 
-    def is_constant(self, outcomes: Array) -> bool:
-        present = outcomes[self.rows.occupied]
-        return bool((present == 1).all() or not present.any())
+    def is_nearly_constant(self, outcomes: Array) -> bool:
+        total, positives = self._totals
+        return is_nearly_constant(dot(self.rows.weights, outcomes) / total, positives / total)
+
+    @cached_property
+    def _totals(self) -> tuple[float, float]:
+        return float(self.rows.weights.sum()), dot(self.rows.weights, self.rows.labels)
 
     def plain_weights(self, weights: Array) -> Array:
         return signed_labels(self.rows.labels, self.rows.total(weights))
@@ -75,6 +106,9 @@ class BinaryData(ConstrainedData):
 
 class BinaryTask(Task):
     name, remedy = Metric.task, "Train rankings with FairRanker."
+    auto_margin = Margin(3.0, max_worth=0.02)
+    """Tuning flatters the validation rows, and each of a rule's constraints can fail, so a nominal 95%
+    would hold less often. This margin is wide where it is cheap, and its cost is capped."""
 
     def prepare(self, estimator: Any) -> Any:
         if estimator is None:
@@ -88,25 +122,26 @@ class BinaryTask(Task):
     def read(self, arguments: Arguments, suffix: str, pos_label: Any) -> Dataset:
         return Dataset.read(arguments, suffix)
 
-    def split(self, job: Job, datasets: list[Dataset], assignment: Array | None) -> Split:
+    def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:
         whole, others = datasets[0], datasets[1:]
         classes = find_classes(whole.labels, "y", job.pos_label, need_positive(job.rules))
-        check_features(
-            job.rules, whole.features, whole.sensitive, classes.encode(whole.labels, "y")
-        )
-        given, aside = set_aside(whole, job.seed) if job.certifies else (whole, None)
-        train, validation, held = _hold_out(job, classes, [given, *others], assignment)
-        parts = {Part.TRAIN: train, Part.VALIDATION: validation}
-        if aside is not None:
-            labels, fixed = (
-                classes.encode(aside.labels, "y"),
-                [r.rule for r in validation.constraints.rules],
-            )
-            constraints = bind(
-                fixed, labels, RowWeights(aside.weights), sensitive_of([aside], columns_of(fixed))
-            )
-            parts[Part.CERTIFICATION] = _data(aside, labels, constraints)
-        return Split(parts, held, classes)
+        labels = classes.encode(whole.labels, "y")
+        check_features(job.rules, whole.features, whole.sensitive, labels)
+        adapt_to_labels(job.estimator, classes)
+        given, kept, aside = whole, np.arange(len(labels)), None
+        if job.certifies:
+            kept, rows = set_aside(whole, job.seed)
+            given, aside = whole.take(kept), whole.take(rows)
+        if assignment is None and job.rules and not isinstance(job.cv, None | str | Integral):
+            assignment = from_splitter(job.cv, labels, kept)
+        split = _validate(job, classes, [given, *others], assignment)
+        if aside is None:
+            return split
+        labels = classes.encode(aside.labels, "y")
+        fixed = [rule.rule for rule in split.parts[Part.VALIDATION].constraints.rules]
+        sensitive = sensitive_of([aside], columns_of(fixed))
+        tested = _data(aside, labels, bind(fixed, labels, RowWeights(aside.weights), sensitive))
+        return replace(split, parts={**split.parts, Part.CERTIFICATION: tested})
 
     def baseline_solver(self, solver: Solver) -> Solver:
         return Unconstrained()
@@ -120,49 +155,61 @@ class BinaryTask(Task):
 
 
 def _data(
-    dataset: Dataset, labels: Array, constraints: Constraints, rows: Array | None = None
+    dataset: Dataset,
+    labels: Array,
+    constraints: Constraints,
+    rows: Array | None = None,
+    by_class: tuple[float, float] = (1.0, 1.0),
 ) -> BinaryData:
     """`labels` and `constraints` are those of the dataset's `rows`, or of all."""
-    features, sensitive, weights = (
-        dataset.features,
-        dataset.sensitive,
-        constraints.row_weights.weights,
-    )
+    features, sensitive = dataset.features, dataset.sensitive
     if rows is not None:
         features, sensitive = features.take(rows), sensitive and sensitive.take(rows)
-    return BinaryData(
-        features, labels, weights, constraints, RowMap(labels, weights), sensitive, features
-    )
+    weights = constraints.row_weights.weights
+    bound = constraints, RowMap(labels, weights), sensitive, features
+    return BinaryData(features, labels, weights, *bound, by_class)
 
 
-def _hold_out(
-    job: Job, classes: Classes, datasets: list[Dataset], held: Array | None
-) -> tuple[BinaryData, BinaryData, Array | None]:
-    """The training and the validation data, and the mask of the second among all rows."""
+def _validate(job: Job, classes: Classes, datasets: list[Dataset], splits: Splits | None) -> Split:
+    """The training and the validation data. One split is a holdout, and several are folds."""
     labels = np.concatenate([classes.encode(part.labels, "y_val") for part in datasets])
-    weights = np.concatenate([part.weights for part in datasets])
+    weights, rows = np.concatenate([part.weights for part in datasets]), np.arange(len(labels))
     sensitive, apart = sensitive_of(datasets, columns_of(job.rules)), len(datasets) > 1
+    bound = partial(bind, job.rules, labels, RowWeights(weights), sensitive)
+    on_all = cache(bound)
     if apart:
-        held = np.arange(len(labels)) >= len(datasets[0].labels)
-    elif held is None and job.holdout and job.rules:
-        held = validation_mask(job, datasets[0], labels, sensitive)
-    constraints = bind(job.rules, labels, RowWeights(weights), sensitive, held)
-    if held is None:
-        whole = _data(datasets[0], labels, constraints)
-        return whole, whole, None
-    if not weights[held].any() or not weights[~held].any():
+        splits = [(rows[: len(datasets[0].labels)], rows[len(datasets[0].labels) :])]
+    elif splits is None and job.rules and (job.holdout or job.cv):
+        strata, count = strata_of(job, weights, labels, sensitive), job.cv
+        if count == "auto":
+            count = AUTO_FOLDS if len(rows) < MAX_AUTO_ROWS and is_scarce(on_all()) else None
+        if count:
+            splits = dealt(strata, count, job.seed)
+        else:
+            held = hold_out(strata, job.holdout, job.seed)
+            splits = [(rows[~held], rows[held])]
+    if not all(weights[part].any() for pair in splits or () for part in pair):
         raise ValueError(
-            f"holdout={job.holdout} of {len(labels):,} rows leaves none to train on or none to "
-            "validate on. Give more rows, or set holdout=0."
+            f"Splitting {len(labels):,} rows leaves none to train on or none to validate on. Give "
+            "more rows, or set holdout=0."
         )
-    train, validation = (
-        _data(dataset, labels[rows], constraints.take(rows), None if apart else rows)
-        for dataset, rows in (
-            (datasets[0], np.flatnonzero(~held)),
-            (datasets[-1], np.flatnonzero(held)),
-        )
+    folds = Folds(splits) if splits and len(splits) > 1 else None
+    train, validating = (
+        (rows, rows) if not splits else (rows, folds.validation) if folds else splits[0]
     )
-    return train, validation, held
+    held = np.bincount(validating, minlength=len(rows)) > 0
+    constraints = on_all() if held.all() else bound(held)
+    by_class = class_weights(job.estimator, labels[train])
+
+    def part(dataset: Dataset, taken: Array) -> BinaryData:
+        if len(taken) == len(rows):
+            return _data(dataset, labels, constraints, None, by_class)
+        own = None if apart else taken
+        return _data(dataset, labels[taken], constraints.take(taken), own, by_class)
+
+    parts = {Part.TRAIN: part(datasets[0], train)}
+    parts[Part.VALIDATION] = parts[Part.TRAIN] if held.all() else part(datasets[-1], validating)
+    return Split(parts, splits, classes, folds=folds)
 
 
 def audit_decisions(

@@ -65,7 +65,7 @@ class RankingData(ConstrainedData):
     def loss(self, outcomes: Array) -> float:
         return dot(self.rows.weights, 1 - outcomes) / float(self.rows.weights.sum())
 
-    def is_constant(self, outcomes: Array) -> bool:
+    def is_nearly_constant(self, outcomes: Array) -> bool:
         return bool(np.allclose(outcomes, 0.5))
 
     def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
@@ -128,6 +128,10 @@ class RankingTask(Task):
         )
 
     def check(self, job: Job) -> None:
+        if job.cv not in (None, "auto"):
+            raise ValueError(
+                "A ranker is not cross-fitted. Give holdout or X_val in the place of cv."
+            )
         if job.confidence is not None and any(rule.per_query for rule in job.rules):
             raise ValueError(
                 "No sample of queries can certify a rule for each query. Leave confidence unset; an "

@@ -6,11 +6,12 @@ validation rows thus set only the multipliers and one step length, as they do wh
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from evenhand.constraints.system import Linearizations
 from evenhand.learners.base import Run
 from evenhand.solvers.base import Problem
 from evenhand.solvers.selection import Iterate
@@ -32,31 +33,45 @@ class Scores:
     validation: Array
 
 
-def refit_leaves(problem: Problem, run: Run, start: Scores) -> tuple[dict[int, Array], Iterate]:
-    """Changes to the leaves of the last trees, and the record of the model with them."""
+class Refitted(NamedTuple):
+    """Changes to the leaves of each of the last trees, with the validation scores and their record."""
+
+    changes: list[Array]
+    scores: Array
+    iterate: Iterate
+
+
+def infeasibility(problem: Problem, point: Linearizations, margins: Array) -> float:
+    """How far the rules are from being met with half of the `margins`."""
+    constraints = problem.validation.constraints
+    short = constraints.violations(point, margins / 2).max(initial=0) if problem.margin.size else 0
+    return max(constraints.worst(point), short, 0.0)
+
+
+def refit_leaves(
+    problem: Problem, run: Run, start: Scores, margins: Array, worth: float
+) -> Refitted:
+    """Step until the rules are met with half of the `margins`, or nothing has improved for a while."""
     count = min(
         start.trees,
         MAX_TREES,
         max(MAX_ENTRIES // int(problem.train.constraints.row_weights.rows), 5),
     )
-    first = start.trees - count
-    leaves = run.leaves(first, start.trees)
+    leaves = run.leaves(start.trees, count)
     widest = np.maximum(*(part.max(axis=0, initial=0) for part in leaves))
     ends = np.cumsum(problem.train.rows.allreduce(widest + 1).astype(int))
-    search = _Search(problem, start, *(_indicators(part, ends) for part in leaves))
-    best, change, since = search.iterate, search.change, 0
-    least = (np.inf, 0.0) if best.constant else search.infeasibility
+    search = _Search(problem, run, start, margins, *(_indicators(part, ends) for part in leaves))
+    best, least, since = (search.change, search.scores, search.iterate), search.infeasibility, 0
     patience = 25 if len(problem.validation.constraints) < 100_000 else 3
     for _ in range(min(MAX_STEPS, 8 * patience)):
-        if not search.step():
+        if not least or since >= patience or not search.step():
             break
         since += 1
-        if search.infeasibility < least and not search.iterate.constant:
-            since *= sum(search.infeasibility) > 0.9 * sum(least)
-            best, change, least = search.iterate, search.change, search.infeasibility
-        if not any(least) or since >= patience:
-            break
-    return dict(enumerate(np.split(change, ends[:-1]), first)), best
+        if search.infeasibility < least:
+            least, since = search.infeasibility, since if search.infeasibility > 0.9 * least else 0
+        if search.iterate.key(worth) < best[2].key(worth):
+            best = search.change, search.scores, search.iterate
+    return Refitted(np.split(best[0], ends[:-1]), *best[1:])
 
 
 def _indicators(leaves: Array, ends: Array) -> Any:
@@ -67,24 +82,23 @@ def _indicators(leaves: Array, ends: Array) -> Any:
 
 
 class _Search:
-    def __init__(self, problem: Problem, start: Scores, train: Any, validation: Any) -> None:
+    def __init__(
+        self, problem: Problem, run: Run, start: Scores, margins: Array, train: Any, validation: Any
+    ) -> None:
         self._problem, self._constraints = problem, problem.validation.constraints
-        self._train_leaves, self._validation_leaves = train, validation
-        self._train, self._validation = start.train, start.validation
+        self._train_leaves, self._validation_leaves, self._rows = train, validation, run.rows
+        self._train, self._validation, self._margins = start.train, start.validation, margins
         self._width = 0.5 * float(np.clip(problem.train.rows.std(start.train), 1e-3, 1))
         self._multipliers = np.zeros(len(self._constraints))
-        self._standard_errors = self._constraints.standard_errors(
-            problem.validation.outcomes(start.validation)
-        )
-        self._margins = problem.margins(self._standard_errors)
+        self._standard_errors = problem.validation.evaluate(start.validation).standard_errors
         self.change = np.zeros(train.shape[1])
         self._evaluate()
 
     def _evaluate(self) -> None:
         evaluation = self._problem.validation.evaluate(self._validation)
-        self._point = evaluation.point
-        self.infeasibility = self._problem.infeasibility(self._point, self._standard_errors)
-        self.iterate = Iterate.of(evaluation, 2 * self.infeasibility[1])
+        self._point, self.scores = evaluation.point, self._validation
+        self.iterate = self._problem.record(evaluation, self._standard_errors)
+        self.infeasibility = infeasibility(self._problem, self._point, self._margins)
 
     def _nearness(self, scores: Array) -> Array:
         return 1 / (1 + (scores / self._width) ** 2)
@@ -101,7 +115,7 @@ class _Search:
         self._multipliers = multipliers
 
         near = self._nearness(self._train) + 0.02
-        costs = train.rows.distribute(train.constraints.costs(multipliers, point))
+        costs = train.rows.distribute(train.constraints.costs(multipliers, point))[self._rows]
         pull, weight = (
             train.rows.allreduce(self._train_leaves.T @ part) for part in (costs * near, near)
         )
@@ -130,11 +144,10 @@ class _Search:
             point = self._problem.validation.evaluate(
                 self._validation + stride * guess * moves
             ).point
-            worst, missing = self._problem.infeasibility(point, self._standard_errors)
-            if not worst and not missing:
+            if not (worst := infeasibility(self._problem, point, self._margins)):
                 return (
                     stride * guess
-                    if self._problem.margin
+                    if self._problem.margin.size
                     else self._shortest(moves, short, stride * guess)
                 )
             pressure = constraints.project(

@@ -4,24 +4,28 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.learners.boosters import boosting_obstacle, start_run
+from evenhand.learners.boosters import boosting_obstacle
 from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Multipliers
 from evenhand.solvers.base import Problem, Solution, Solver
-from evenhand.solvers.boosting.leaves import Scores, refit_leaves
+from evenhand.solvers.boosting.leaves import Scores, infeasibility, refit_leaves
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
-from evenhand.solvers.selection import history_of, latest_good, margin_penalty
+from evenhand.solvers.margins import OVERSHOOT
+from evenhand.solvers.selection import history_of
 from evenhand.utils.checks import Array, check_choice
 
-LATE = 0.75
-"""The share of the rounds after which a model counts as fully trained."""
+STEP_RATE, MIN_STEPS = 0.3, 20
+"""The multipliers move once in as many trees as add up to this learning rate, but this often at least."""
 
-ROUNDS_PER_MARGIN = 16
+LATE = 0.75
+"""The share of the steps after which a model counts as fully trained."""
+
+STEPS_PER_ERROR = 8
 
 
 class Boosting(Solver):
-    """Train LightGBM or XGBoost once, and move the Lagrange multipliers before every tree.
+    """Train LightGBM or XGBoost once, and move the Lagrange multipliers every few trees.
 
     Parameters
     ----------
@@ -39,6 +43,7 @@ class Boosting(Solver):
     """
 
     needs_decisions = needs_all_rows = False
+    cross_fits = True
 
     def __init__(self, *, multipliers: Any = None, iterate: str = "best") -> None:
         self.multipliers = multipliers
@@ -55,66 +60,75 @@ class Boosting(Solver):
 
 
 class _Rounds(SolverLoop):
-    """`kept` has the validation scores of the last rounds that met the rules."""
+    """`kept` has the number of trees and the validation scores of the rounds that may be chosen."""
 
     def __init__(self, problem: Problem, model: Multipliers, as_it_is: bool) -> None:
         train, constraints = problem.train, problem.constrained.constraints
-        self._run = run = start_run(
-            problem.estimator, train, problem.validation.features, problem.seed
-        )
-        super().__init__(problem, run.rounds)
-        self._controller = Controller(constraints, model, run.learning_rate, problem.seed)
-        self._as_it_is, self._leaves_move = as_it_is, run.leaves_are_free and train.has_threshold
+        self._run = run = problem.start_run()
+        run.restart()
+        stride = min(round(STEP_RATE / run.learning_rate), run.rounds // MIN_STEPS)
+        stride = max(stride, 1) if model.free and train.has_threshold and not run.stopping else 1
+        self._ends = [*range(stride, run.rounds, stride), run.rounds]
+        """The number of boosting rounds at the end of each step."""
+        super().__init__(problem, len(self._ends))
+        self._controller = Controller(constraints, model, stride * run.learning_rate, problem.seed)
+        self._as_it_is, leaves_move = as_it_is, run.leaves_are_free and train.has_threshold
         # Leaf refitting moves each multiplier freely, which a narrower model or a radius rules out.
-        self._refits = self._leaves_move and model.free and model.radius is None and not as_it_is
+        self._refits = leaves_move and model.free and model.radius is None and not as_it_is
         self._plain, self._multipliers = train.plain_weights(run.weights), self._controller.integral
         self._point = constraints.linearize(np.zeros(constraints.rows, bool))
-        self._variance_measured, self._infeasibility = 0.0, (np.inf, 0.0)
-        self._trees: list[int] = []
-        self._nearest: Scores | None = None
-        """If no late round has met the rules with about its margin, the one that came nearest."""
+        self._warm_up = round(min(run.rounds / 10, 1 / run.learning_rate) / stride)
+        """The steps without rules. Their scores give the floor a preview of the plain model."""
+        if not leaves_move:  # the steps themselves must then land inside the bounds
+            self.overshoot = 5 * OVERSHOOT
+        self._preview: Array | None = None
+        self._measured = -STEPS_PER_ERROR, 0.0
+        self._start: Scores | None = None
+        """The best of the late rounds, from which leaf refitting would start."""
 
     def primal(self) -> Candidate:
         train, run = self.problem.train, self._run
-        point = self.problem.constrained.constraints.at_bounds(self._point)
-        run.grow(train.objective(train.signed_weights(self._plain, self._multipliers, point)))
-        self._trees.append(run.trees)
-        scores = run.validation_scores()
-        return Candidate(scores, lambda: scores, run.train_scores)
+        signed = train.signed_weights(self._plain, self._multipliers, self._point)
+        objective = train.objective(signed[run.rows])
+        done = len(self.iterates)
+        for _ in range(self._ends[done - 1] if done else 0, self._ends[done]):
+            run.grow(objective)
+        scores, trees = run.validation_scores(), run.trees
+        return Candidate(scores, lambda: (trees, scores), run.train_scores)
 
-    def dual(self, constrained: Evaluation) -> float:
-        problem, controller = self.problem, self._controller
-        self._point, selected = constrained.point, constrained.outcomes.mean()
-        # Standard errors follow the variance of the outcomes, which grows fast in the first rounds.
-        variance = selected * (1 - selected) if problem.margin else 0.0
-        if len(self.iterates) % ROUNDS_PER_MARGIN == 0 or variance > 1.3 * self._variance_measured:
-            self._standard_errors, self._variance_measured = constrained.standard_errors, variance
-        point, standard_errors = self._point, self._standard_errors
-        margins = problem.margins(standard_errors, controller.integral)
-        if not self._leaves_move:  # the rounds themselves must then land inside the bounds
-            margins = margins + 0.4 * standard_errors
-        violations = constrained.data.constraints.violations(point, margins)
-        density = constrained.data.density(constrained.scores)
-        self._multipliers = controller.update(violations, standard_errors, density, point)
-        return margin_penalty(
-            controller.integral, violations, problem.margin_violation(point, standard_errors)
+    def standard_errors(self, evaluation: Evaluation) -> Array:
+        """Measured afresh every few steps, and whenever the outcomes' variance has grown."""
+        selected, (then, before) = evaluation.outcomes.mean(), self._measured
+        now, variance = len(self.iterates), selected * (1 - selected)
+        if now >= then + STEPS_PER_ERROR or variance > 1.3 * before:
+            self._standard_errors, self._measured = evaluation.standard_errors, (now, variance)
+        return self._standard_errors
+
+    def dual(self, constrained: Evaluation) -> None:
+        controller, data, self._point = self._controller, constrained.data, constrained.point
+        if len(self.iterates) < self._warm_up and data.has_threshold:
+            return
+        self._preview = constrained.scores if self._preview is None else self._preview
+        self._margins = self.margins(constrained, controller.integral)
+        violations = data.constraints.violations(self._point, self._margins)
+        density = data.density(constrained.scores)
+        self._multipliers = controller.update(
+            violations, self._standard_errors, density, self._point
         )
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
-        return [at for at in rounds if self.iterates[at].met and self.problem.train.has_threshold][
-            -4:
-        ]
+        stopping = self._run.stopping
+        wanted = self.best(rounds), rounds[-1], stopping and stopping.best_round
+        return [at for at in rounds if at in wanted]
 
     def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         run, iterate, done = self._run, self.iterates[-1], len(self.iterates)
-        if self._refits and done >= LATE * self.rounds and any(self._infeasibility):
-            now = self.problem.infeasibility(constrained.point, self._standard_errors)
-            if now <= self._infeasibility:
-                self._infeasibility = self._infeasibility if iterate.constant else now
-                needed = any(self._infeasibility) and run.trees > 0 and len(self._multipliers) > 0
-                self._nearest = (
-                    Scores(run.trees, run.train_scores(), validation.scores) if needed else None
-                )
+        late = range(min(int(LATE * self.rounds), done), done)
+        if self._refits and late and self.best(late) == done - 1 and run.trees:
+            short = infeasibility(self.problem, validation.point, self._margins)
+            self._start = (
+                Scores(run.trees, run.train_scores(), validation.scores) if short else None
+            )
         if run.stopping is None:
             return False
         eligible = iterate.met and not iterate.constant
@@ -123,15 +137,16 @@ class _Rounds(SolverLoop):
 
     def solution(self) -> Solution:
         run, iterates, multipliers = self._run, self.iterates, self._controller.integral
-        changes: dict[int, Array] = {}
-        if self._nearest is not None:
-            changes, iterate = refit_leaves(self.problem, run, self._nearest)
-            iterates.append(iterate)
-            self._trees.append(self._nearest.trees)
-        chosen = last = len(iterates) - 1
-        if not self._as_it_is and (multipliers.any() or not iterates[last].met):
-            chosen = latest_good(iterates, self.problem.validation.constraints.row_weights.rows)
+        chosen, changes = len(iterates) - 1, {}
+        if self._start is not None:
+            refitted = refit_leaves(self.problem, run, self._start, self._margins, self.worth)
+            iterates.append(refitted.iterate)
+            self.kept[chosen + 1] = self._start.trees, refitted.scores
+            changes[chosen + 1] = refitted.changes
+        if not self._as_it_is and (multipliers.any() or not iterates[chosen].met):
+            chosen = self.best(self.kept)
         elif not self._as_it_is and run.stopping and run.stopping.best_round is not None:
             chosen = run.stopping.best_round  # the rules do not bind, so this is the stock choice
-        model = run.model(self._trees[chosen], changes if chosen == last else {})
-        return Solution(model, 1, history_of(iterates, chosen), multipliers, self.kept.get(chosen))
+        (trees, scores), history = self.kept[chosen], history_of(iterates, chosen)
+        model = run.model(trees, changes.get(chosen, ()))
+        return Solution(model, 1, history, multipliers, scores, preview=self._preview)

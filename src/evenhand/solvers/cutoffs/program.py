@@ -120,7 +120,7 @@ class CutoffProgram:
                 **program, integrality=integral, options={"mip_max_nodes": 200, "mip_rel_gap": 1e-3}
             )
             result = result if exact.x is None else exact
-        none_selected = near.data.loss(np.zeros(len(near.outcomes), bool))
+        none_selected = np.average(near.data.labels, weights=near.data.weights)
         error = none_selected + result.fun if result.x[-1] < 1e-9 else np.inf
         return self._rounded(result.x[:candidates]), multipliers, error
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from evenhand.models.cutoffs import CellCutoffs, joint_cell_codes
 from evenhand.rates.layouts import joint_codes
-from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.cutoffs.program import CutoffProgram
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
-from evenhand.solvers.selection import best, history_of
+from evenhand.solvers.selection import history_of
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.utils.checks import Array
 
@@ -39,30 +39,34 @@ class Cutoffs(Solver):
     True
     """
 
-    needs_groups = True
+    needs_groups = cross_fits = True
 
     def obstacle(self, estimator: Any) -> str | None:
         return Unconstrained().obstacle(estimator)
 
     def solve(self, problem: Problem) -> Solution:
         validation, plain = problem.validation, Unconstrained().solve(problem)
-        scores = plain.model.scores(validation.features)
+        scores = plain.validation_scores
+        assert scores is not None
         fixed = (rule.form.comparison.groups for rule in validation.constraints.rules)
         groupings = list(dict.fromkeys(by for by in fixed if by.source is not None))
         cell, cells = joint_codes(joint_cell_codes(groupings, validation.sensitive, len(scores)))
         loop = _Attempts(problem, scores, cell)
         loop.run()
-        chosen = best(loop.iterates)
-        cutoffs, history = (
+        chosen = loop.best(loop.kept)
+        parts = plain.model, plain.n_fits, history_of(loop.iterates, chosen), loop.multipliers
+        cutoffs, decided = (
             CellCutoffs(groupings, cells, loop.kept[chosen]),
-            history_of(loop.iterates, chosen),
+            scores - loop.kept[chosen][cell],
         )
-        return Solution(plain.model, plain.n_fits, history, loop.multipliers, None, scores, cutoffs)
+        return Solution(*parts, decided, Fit(scores, lambda: plain.model), cutoffs)
 
 
 class _Attempts(SolverLoop):
     """Solve, round and evaluate. Where rounding broke a rule or cost accuracy, solve again in whole
     numbers if the program is small, and then ever further inside the broken bounds."""
+
+    overshoot = 0.0
 
     def __init__(self, problem: Problem, scores: Array, cell: Array) -> None:
         super().__init__(problem, MAX_ATTEMPTS)
@@ -70,24 +74,28 @@ class _Attempts(SolverLoop):
         self._program = CutoffProgram(problem.validation, scores, cell)
         self._latest = problem.validation.evaluate(scores)
         self._tightened = np.zeros(len(problem.validation.constraints))
+        self.multipliers = np.zeros(len(self._tightened))
 
     def primal(self) -> Candidate:
-        margins = self.problem.margin * self._latest.standard_errors + self._tightened
+        margins = self.margins(self._latest, self.multipliers) + self._tightened
         cutoffs, self.multipliers, self._unrounded = self._program.solve(
             self._latest, margins, bool(self.iterates)
         )
         return Candidate(self._scores - cutoffs[self._cell], lambda: cutoffs)
 
-    def dual(self, constrained: Evaluation) -> float:
+    def dual(self, constrained: Evaluation) -> None:
         self._latest = constrained
-        if self._unrounded < np.inf and self.iterates:
+        if self._unrounded < np.inf and len(self.iterates) > 1:
             self._tightened += np.maximum(
                 constrained.data.constraints.violations(constrained.point), 0
             )
-        return 0.0
 
     def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         iterate, attempts = self.iterates[-1], len(self.iterates)
-        if iterate.met and (attempts > 1 or iterate.loss <= self._unrounded + ROUNDING_LOSS):
+        usable = self.margins(validation, 0 * self.multipliers)
+        affordable = self.problem.margin.aim(usable, self.multipliers, self.worth) == 1
+        if iterate.met and (
+            attempts > 1 or (affordable and iterate.error <= self._unrounded + ROUNDING_LOSS)
+        ):
             return True
         return self._unrounded == np.inf and attempts > 3

@@ -10,11 +10,11 @@ import numpy as np
 
 from evenhand.learners.base import draw_seed
 from evenhand.multipliers.modules import seeded
-from evenhand.solvers.base import Problem, Solution
+from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate
 from evenhand.solvers.mixing import MixingLoop
-from evenhand.solvers.selection import Iterate, margin_penalty
+from evenhand.solvers.selection import Iterate
 from evenhand.torch.descent import PLAIN, Ascent, sampled, weights_of
 from evenhand.torch.loop import Loop
 
@@ -29,7 +29,7 @@ def train_network(settings: Any, problem: Problem) -> Solution:
     with seeded(seed):
         loop = _Steps(settings, problem, seed)
         loop.run()
-        return loop.solution(loop.network.model, 1, loop.multipliers)
+        return loop.solution(loop.fit_of, 1, loop.multipliers)
 
 
 class _Steps(MixingLoop):
@@ -68,7 +68,7 @@ class _Steps(MixingLoop):
             if len(constraints) and step % self._settings.every == 0:
                 now = constrained.evaluate(network.scores(rows))
                 if step == steps.start:
-                    self._margins = problem.margins(now.standard_errors, self.multipliers)
+                    self._margins = self.margins(now, self.multipliers)
                 sample = sampled(len(constraints), self._settings.sample, self._seed, step)
                 self.multipliers = self._ascent.step(
                     constraints.violations(now.point, self._margins), sample
@@ -82,11 +82,12 @@ class _Steps(MixingLoop):
             scores, partial(weights_of, network), partial(network.scores, network.rows)
         )
 
-    def dual(self, constrained: Evaluation) -> float:
+    def dual(self, constrained: Evaluation) -> None:
         """The multipliers have moved along with the network already."""
-        violations = constrained.data.constraints.violations(constrained.point, self._margins)
-        missed = self.problem.margin_violation(constrained.point, constrained.standard_errors)
-        return margin_penalty(self.multipliers, violations, missed)
+
+    def fit_of(self, weights: Any) -> Fit:
+        model = self.network.model(weights)
+        return Fit(model.scores(self.problem.validation.features), lambda: model)
 
     def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         done = len(self.iterates)

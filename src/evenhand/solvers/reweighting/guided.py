@@ -26,7 +26,7 @@ FITS_PER_BLEND = 10
 def guide(trials: Trials) -> Array:
     """Search until a model meets the rules with little to duality_gap. Returns the last multipliers."""
     constraints, plain = trials.problem.validation.constraints, trials.made[0]
-    proba = expit(plain.scores)
+    proba = expit(plain.evaluation.scores)
     costs = [np.zeros(len(proba))]
     # Linearised once: costs that followed a shrinking denominator would shrink it further.
     anchor, misses = plain, 0
@@ -58,9 +58,8 @@ def _tolerance(trials: Trials) -> float:
 def _good_enough(trials: Trials) -> bool:
     """Whether some model meets the rules and multipliers . slack, its duality gap, is small."""
     for trial in trials.made:
-        within_margin = (
-            trial.violations <= trials.problem.margin / 4 * trial.standard_errors + 1e-12
-        ).all()
+        allowance = trials.problem.margin.size / 4 * trial.evaluation.standard_errors
+        within_margin = (trial.violations <= allowance + 1e-12).all()
         duality_gap = trial.multipliers @ np.maximum(-trial.violations, 0)
         useful = not trial.iterate.constant or trial is trials.made[0]
         if trial.iterate.met and within_margin and duality_gap <= _tolerance(trials) and useful:
@@ -121,17 +120,15 @@ class _Forecast:
         constraints, latest = self._validation.constraints, self._latest
         controller = Controller(constraints, Table(), learning_rate=0.25)
         controller.integral = latest.multipliers
-        late = []
+        late, errors = [], latest.evaluation.standard_errors
         for done in range(FORECAST_STEPS):
             multipliers = controller.integral
             affordable = 0.4 * _tolerance(self._trials) / max(multipliers.sum(), 1e-9)
-            inside = caution * np.minimum(affordable, 0.5 * latest.standard_errors)
-            margins = self._trials.problem.margin * latest.standard_errors + inside
+            inside = caution * np.minimum(affordable, 0.5 * errors)
+            margins = self._trials.margins(latest.evaluation, multipliers) + inside
             scores = self._scores(multipliers)
             violations = constraints.violations(constraints.linearize(scores > 0), margins)
-            controller.update(
-                violations, latest.standard_errors, threshold_density(scores), self._point
-            )
+            controller.update(violations, errors, threshold_density(scores), self._point)
             if done >= 0.85 * FORECAST_STEPS:
                 late.append(controller.integral)
         wanted = np.mean(late, axis=0)
@@ -163,4 +160,4 @@ class _Forecast:
 
 
 def _signed_proba(trial: Trial) -> Array:
-    return np.tanh(trial.scores / 2)
+    return np.tanh(trial.evaluation.scores / 2)

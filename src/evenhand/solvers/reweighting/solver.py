@@ -35,6 +35,8 @@ class Reweighting(Solver):
     Reweighting(max_fits=8)
     """
 
+    cross_fits = True
+
     def __init__(self, *, search: str = "guided", max_fits: int | None = None) -> None:
         self.search = search
         self.max_fits = max_fits

@@ -1,0 +1,63 @@
+"""Whole fits of a problem's learner under signed weights, on its training rows or on each fold."""
+
+from functools import cache, partial
+
+import numpy as np
+
+from evenhand.learners.base import TrainingData
+from evenhand.learners.boosters import boosting_obstacle
+from evenhand.learners.refitting import refitter
+from evenhand.solvers.base import Fit, Problem
+from evenhand.utils.checks import Array
+
+
+def refits(problem: Problem) -> "BoosterRefits | EstimatorRefits":
+    """An object whose `fit(signed)` fits the labels [signed < 0] with the weights |signed|.
+
+    Its `plain` has the signed weights without rules.
+    """
+    is_booster = boosting_obstacle(problem.estimator) is None
+    return BoosterRefits(problem) if is_booster else EstimatorRefits(problem)
+
+
+class BoosterRefits:
+    """Encodes and bins the rows once. Under cross-fitting the model is the mean of the folds' boosters."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._train, self._run = problem.train, problem.start_run()
+        self.plain = problem.train.plain_weights(self._run.weights)
+
+    def fit(self, signed: Array) -> Fit:
+        run, scale = self._run, np.abs(self.plain).sum() / np.abs(signed).sum()
+        run.restart()
+        objective = self._train.objective(scale * signed[run.rows])
+        for _ in range(run.rounds):
+            run.grow(objective)
+        model = run.model(run.trees)
+        return Fit(run.validation_scores(), lambda: model)
+
+
+class EstimatorRefits:
+    """Under cross-fitting the model is one more fit, on all rows, made only if it is asked for."""
+
+    def __init__(self, problem: Problem) -> None:
+        train, self._folds, self._validation = problem.train, problem.folds, problem.validation
+        start = partial(refitter, problem.estimator, seed=problem.seed)
+        self._whole, self.plain = start(train), train.plain_weights(train.weights)
+        self._by_fold = [
+            (
+                start(
+                    TrainingData(train.features.take(rows), train.labels[rows], train.weights[rows])
+                ),
+                rows,
+                train.features.take(test),
+            )
+            for rows, test in (self._folds.splits if self._folds else ())
+        ]
+
+    def fit(self, signed: Array) -> Fit:
+        model = cache(partial(self._whole.fit, signed))
+        if self._folds is None:
+            return Fit(model().scores(self._validation.features), model)
+        scores = [one.fit(signed[rows]).scores(test) for one, rows, test in self._by_fold]
+        return Fit(self._folds.joined(scores), model)

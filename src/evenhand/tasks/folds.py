@@ -1,0 +1,68 @@
+"""The folds of a fit: whether to cross-fit, and which rows go where."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from evenhand.constraints.system import Constraints
+from evenhand.utils.checks import Array
+
+Splits = list[tuple[Array, Array]]
+"""For each fold, the sorted positions of its training rows and of its test rows."""
+
+
+AUTO_FOLDS = 4
+MAX_AUTO_ROWS = 200_000
+"""From this many rows, `holdout="auto"` holds out a quarter, at about the cost of a plain fit."""
+AMPLE_ROWS = 10_000
+"""It does so too if every rate has this many rows, of which a quarter give an error of at most 0.01."""
+
+
+def is_scarce(constraints: Constraints) -> bool:
+    """Whether a quarter of these rows would measure some group's rate poorly."""
+    return any(rule.rates.size.min() < AMPLE_ROWS for rule in constraints.rules)
+
+
+def dealt(strata: Array, count: int, seed: int) -> Splits:
+    """Folds that share out every stratum as evenly as whole rows allow."""
+    if len(strata) < count:
+        raise ValueError(
+            f"n_samples={len(strata)} is too few for {count} folds. Give more rows, or set holdout=0."
+        )
+    order = np.random.default_rng(seed).permutation(len(strata))
+    fold = np.empty(len(strata), np.intp)
+    fold[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % count
+    return [(np.flatnonzero(fold != one), np.flatnonzero(fold == one)) for one in range(count)]
+
+
+def check_cv(cv: Any) -> None:
+    if isinstance(cv, Integral) and not isinstance(cv, bool):
+        if cv < 2:
+            raise ValueError(f"cv must be at least 2 folds, got {cv}. For one split, use holdout.")
+    elif isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, list | tuple)):
+        raise TypeError(
+            "cv must be a number of folds, a scikit-learn splitter, or a list of pairs of training "
+            f"and test positions, got {cv!r}."
+        )
+
+
+def from_splitter(cv: Any, labels: Array, kept: Array) -> Splits:
+    """The user's own folds of all rows, as positions among the sorted rows `kept`."""
+    given = cv.split(np.zeros((len(labels), 1)), labels) if hasattr(cv, "split") else cv
+    position = np.full(len(labels), -1)
+    position[kept] = np.arange(len(kept))
+    try:
+        found = [[np.unique(position[np.asarray(rows)]) for rows in pair] for pair in given]
+    except IndexError as error:
+        raise ValueError(f"cv does not fit the {len(labels):,} rows of X: {error}") from error
+    splits = [(train[train >= 0], test[test >= 0]) for train, test in found]
+    if not splits or not all(len(train) and len(test) for train, test in splits):
+        raise ValueError("Every split of cv needs both training rows and test rows.")
+    tests = np.concatenate([test for _, test in splits])
+    if len(np.unique(tests)) < len(tests) or any(np.intersect1d(*pair).size for pair in splits):
+        raise ValueError(
+            "cv puts a row in two test folds, or on both sides of one split. Use a splitter such as "
+            "KFold, TimeSeriesSplit or PredefinedSplit, or ShuffleSplit with n_splits=1."
+        )
+    return splits
