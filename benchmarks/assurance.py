@@ -113,6 +113,51 @@ def certificates(bench):
     show(runs.drop(columns="split").mean().to_frame().T, digits=4)
 
 
+def customers(count, design, seed):
+    """Five copies of each person's row, or 12 rows in which the label and some features change a little."""
+    X, y, group = population(count, seed)
+    person = np.repeat(np.arange(count), 5 if design == "5 copies" else 12)
+    X, y, group = X[person], y[person], group[person]
+    if design != "5 copies":
+        random = np.random.default_rng([seed, 1])
+        changes = [0.05, 0, 0] if "one" in design else 0.05
+        X, y = X + changes * random.normal(size=X.shape), y ^ (random.random(len(y)) < 0.02)
+    return X, y, group, person
+
+
+def one_repeated_audit(_, design, named, trials):
+    """A fixed model is audited under a bound that it truly misses by a hair."""
+    X, _, group, _ = customers(200_000, design, 0)
+    gap = abs((X[group, 0] > 0).mean() - (X[~group, 0] > 0).mean())
+    rule, verdicts = eh.Parity(RATE, "g", gap=gap - 0.002), []
+    for trial in range(trials):
+        X, _, group, person = customers(500, design, trial + 1)
+        options = {"sensitive_features": group, "person": person if named else None}
+        verdicts.append(eh.audit(rule, None, X[:, 0] > 0, **options).verdict)
+    return {"wrongly confirmed": verdicts.count("confirmed") / trials}
+
+
+def one_repeated_certificate(_, design, named, trial):
+    X, y, group, person = customers(1000, design, trial + 1)
+    rule = eh.Bound("recall", "g", at_least=0.8)
+    model = eh.FairClassifier(booster(n_estimators=50), rules=[rule], confidence=0.95)
+    model.fit(X, y, sensitive_features=group, person=person if named else None)
+    X, y, group = (part[::4] for part in customers(20_000, design, 0)[:3])
+    decisions, certified = model.predict(X), model.result_.certified
+    broken = min(decisions[y & group].mean(), decisions[y & ~group].mean()) < 0.8
+    return {"certified": certified, "wrongly certified": certified and broken}
+
+
+def persons(bench):
+    """Persons with several rows, with their ids named and without: shares of the trials"""
+    designs = ["5 copies", "12 rows, one feature changes", "12 rows, all features change"]
+    axes = {"design": designs, "named": [False, True]}
+    audits = bench.grid(one_repeated_audit, **axes, trials=[20 if bench.quick else 1000])
+    fits = bench.grid(one_repeated_certificate, **axes, trial=bench.splits(40))
+    shares = fits.drop(columns="trial").groupby(list(axes), sort=False).mean()
+    show(audits.drop(columns="trials").join(shares, on=list(axes)))
+
+
 def one_lender(folder, data, margin, split):
     train, test = load(folder, data).without("sex", "race").split(split, (0.75, 0.25))
     model = eh.FairClassifier(booster(), rules=LENDER, margin=margin)
@@ -165,5 +210,5 @@ def frontier(bench):
 
 
 if __name__ == "__main__":
-    parts = (lender, frontier, certificates, verdicts)
+    parts = (lender, frontier, certificates, verdicts, persons)
     Bench("assurance", {part.__name__: part for part in parts}).main()

@@ -15,6 +15,8 @@ from helpers import GAP, booster, gap, loans, run
 from xgboost import XGBClassifier
 
 import evenhand as eh
+from evenhand.fitting.sketch import Overlap, Sketch
+from evenhand.inputs.tables import Table
 
 FEATURES, GROUPS = ["income", "debt", "hours", "trade"], ["sex", "region", "age"]
 pytestmark = pytest.mark.xdist_group("dask")
@@ -198,6 +200,20 @@ def test_refusals(client, frame):
         fit(dd.from_pandas(frame.assign(repaid=frame.repaid.mask(frame.index == 9)), npartitions=2))
     with pytest.raises(ValueError, match="sensitive_features is None"):
         eh.FairClassifier(rules=GAP).fit(parts[FEATURES], parts.repaid == "yes")
+    with pytest.raises(ValueError, match="On Dask, person is not supported"):
+        eh.FairClassifier().fit(parts[FEATURES], parts.repaid, person=parts.age)
+
+
+def test_copies_withhold_the_certificate_and_the_table_is_recognised(client, frame):
+    copies = frame.loc[frame.index[:1000].repeat(5)].reset_index(drop=True)
+    with pytest.warns(eh.DataWarning, match="Rows repeat"):
+        model = fit(
+            dd.from_pandas(copies, npartitions=2), GAP.amended(gap=0.9), trees=5, confidence=0.9
+        )
+    assert model.result_.met and not model.result_.certified
+    overlap = Overlap(Sketch(*model.result_.sketch), FEATURES)
+    overlap.add(Table(copies[::-1], "X"))
+    assert overlap.is_whole()
 
 
 @pytest.mark.parametrize("victim", [0, 1])

@@ -200,8 +200,8 @@ class _FileAudit:
 
     def has_copies(self) -> bool:
         """Whether the file's rows repeat well beyond chance, and no `person` says whose they are."""
-        discrete = {self._label, *category_columns(self._rules)} - {""}
-        return self._copies is not None and self._copies.found(self.file.names, discrete)
+        columns = self.file.names, self._label, category_columns(self._rules)
+        return self._copies is not None and self._copies.found(*columns)
 
     def was_trained_on(self) -> bool:
         """Whether this is the model's training file, or shares many rows with it."""

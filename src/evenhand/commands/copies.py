@@ -10,7 +10,7 @@ from evenhand.inputs.columns import Numbers, read_column
 from evenhand.inputs.parsing import coerced
 from evenhand.inputs.persons import as_ids, person_codes
 from evenhand.inputs.repeats import MIN_COPIES, MIN_REPEATED, has_copies, sample_size
-from evenhand.rates.layouts import joint_codes
+from evenhand.tasks.splitting import combined
 from evenhand.utils.checks import Array
 
 
@@ -31,19 +31,23 @@ class CopyCheck:
     def _thinned(self, rows: pa.Table, share: float) -> pa.Table:
         return rows if share == 1 else rows.filter(self._random.random(len(rows)) < share)
 
-    def found(self, names: Sequence[str], discrete: Collection[str]) -> bool:
+    def found(self, names: Sequence[str], label: str, groups: Collection[str]) -> bool:
         """Whether whole rows repeat well beyond chance, or the ids in a column such as customer_id do.
 
-        `names` are those of all columns. The `discrete` ones hold the label and the groups.
+        `names` are those of all columns. `groups` names those whose values are groups.
         """
         rows = pa.concat_tables(self._parts)
         named = zip(names, rows.columns, strict=True)
         flat = [(name, cells) for name, cells in named if not pa.types.is_nested(cells.type)]
         if any(self._ids_repeat(cells) for name, cells in flat if PERSON_NAME.fullmatch(name)):
             return True
-        codes = [read_column(cells).as_text().codes for name, cells in flat if name in discrete]
-        strata = joint_codes(np.column_stack([np.zeros(len(rows), int), *codes]))[0]
-        return has_copies((_numbers(cells) for _, cells in flat), strata, self._share)
+        group, strata = (
+            combined(
+                [read_column(c).as_text().codes for n, c in flat if n and n in used], len(rows)
+            )
+            for used in (groups, {label, *groups})
+        )
+        return has_copies((_numbers(cells) for _, cells in flat), group, strata, self._share)
 
     def _ids_repeat(self, cells: pa.ChunkedArray) -> bool:
         counts = np.bincount(person_codes(as_ids(cells).drop_null()))

@@ -25,6 +25,7 @@ from evenhand.distributed.workers import WorkerGroup, current_client, from_any_w
 from evenhand.evidence.records import Role
 from evenhand.fitting.backend import Backend, LoadedData
 from evenhand.fitting.provenance import DataRecord
+from evenhand.fitting.sketch import Sketch
 from evenhand.inputs.columns import Text
 from evenhand.inputs.dataset import Arguments, Part
 from evenhand.inputs.features import Encoder, kept_categories
@@ -50,6 +51,11 @@ LIKE_LIGHTGBM = {
 
 def partitions_of(arguments: Arguments, suffix: str = "") -> list[Any]:
     """For each partition, a delayed tuple of its X, y, sensitive_features and sample_weight."""
+    if arguments.person is not None:
+        raise ValueError(
+            f"On Dask, person{suffix} is not supported: a person's rows may lie on several workers. "
+            "Call compute() and train on one machine, or keep one row of each person."
+        )
     X = arguments.X
     names = [name + suffix for name in ("X", "y", "sensitive_features", "sample_weight")]
     columns = []
@@ -197,7 +203,9 @@ class _OnWorkers(LoadedData):
             known[name] = kept_categories(merged.levels, merged.counts(sizes))
         samples = {name: subsample(one.samples[name] for one in found) for name in sampled}
         digest = hashlib.sha256("".join(sorted(one.fingerprint for one in found)).encode())
-        self.record = DataRecord(names, len(names), classes, rows, digest.hexdigest(), None)
+        total = sum(group.run(shards.sum_of_hashes, held, text=text)) % 2**64
+        facts = digest.hexdigest(), None, Sketch(text, [total]), any(one.copies for one in found)
+        self.record = DataRecord(names, len(names), classes, rows, *facts)
         self._binner = Binner(rules, samples)
         return classes, Encoder(names, list(map(known.get, names)), named=True)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from evenhand.aggregation import AggregatedRows, Binner, subsample
 from evenhand.fitting.provenance import fingerprint
+from evenhand.fitting.sketch import row_hashes
 from evenhand.inputs.columns import Column, Numbers, arrow_of, stack
 from evenhand.inputs.dataset import Arguments, Dataset, Part, sensitive_of, sensitive_tables
 from evenhand.inputs.labels import Classes, distinct, unscaled_weights
@@ -17,7 +18,7 @@ from evenhand.inputs.sensitive import required
 from evenhand.inputs.tables import Table
 from evenhand.models.predictor import Predictor
 from evenhand.rules import Rule, checked_rows, columns_of
-from evenhand.tasks.splitting import hold_out
+from evenhand.tasks.splitting import hold_out, holds_copies
 from evenhand.utils.checks import Array
 
 RawPartition = tuple[Any, Any, Any, Any]
@@ -83,6 +84,7 @@ class Survey:
     samples: dict[str, Array]
     rows: int
     fingerprint: str
+    copies: bool
 
 
 def survey(shard: Shard, rules: Sequence[Rule], quantile_columns: list[str]) -> Survey:
@@ -92,7 +94,14 @@ def survey(shard: Shard, rules: Sequence[Rule], quantile_columns: list[str]) -> 
     sensitive = sensitive_of([data], columns_of(rules))
     samples = {name: subsample([required(sensitive).numbers(name)]) for name in quantile_columns}
     classes = distinct(data.labels, "y")
-    return Survey(names, text, classes, samples, len(data.labels), fingerprint([data]))
+    copies = holds_copies(rules, data)
+    return Survey(names, text, classes, samples, len(data.labels), fingerprint([data]), copies)
+
+
+def sum_of_hashes(shard: Shard, text: list[str]) -> int:
+    """This shard's part of the sum by which a `Sketch` tells the whole table."""
+    features = shard.data.features
+    return int(row_hashes(features, features.headings(), text).sum())
 
 
 def count_categories(shard: Shard, names: list[str]) -> list[dict[str, int]]:

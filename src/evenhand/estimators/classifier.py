@@ -86,7 +86,7 @@ class FairClassifier(ClassifierMixin, FairEstimator):
     """
 
     task = BinaryTask()
-    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "person": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True}
 
     def fit(
@@ -96,10 +96,12 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         *,
         sensitive_features: Any = None,
         sample_weight: Any = None,
+        person: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sensitive_features_val: Any = None,
         sample_weight_val: Any = None,
+        person_val: Any = None,
     ) -> Self:
         """Train under the rules. Dask DataFrames and Series are trained on the connected cluster.
 
@@ -113,7 +115,10 @@ class FairClassifier(ClassifierMixin, FairEstimator):
             The columns that the rules group by. The estimator does not see them.
         sample_weight : array-like of shape (n_rows,), optional
             Weights in the loss and in the rates. They are scaled to a mean of 1.
-        X_val, y_val, sensitive_features_val, sample_weight_val : optional
+        person : array-like of shape (n_rows,), optional
+            The id of the person whom each row is about, of any type. One person's rows stay on one
+            side of every split, and margins and the certificate count persons. Dask refuses it.
+        X_val, y_val, sensitive_features_val, sample_weight_val, person_val : optional
             Your own validation rows, in the place of `holdout`.
 
         Returns
@@ -124,9 +129,13 @@ class FairClassifier(ClassifierMixin, FairEstimator):
         -----
         UnmetRulesWarning
             If no model that was found keeps every rule.
+        DataWarning
+            If, without `person`, rows repeat well beyond chance. No certificate is then given.
         """
-        training = Arguments(X, y, sensitive_features, sample_weight)
-        validation = Arguments(X_val, y_val, sensitive_features_val, sample_weight_val)
+        training = Arguments(X, y, sensitive_features, sample_weight, None, person)
+        validation = Arguments(
+            X_val, y_val, sensitive_features_val, sample_weight_val, None, person_val
+        )
         if not is_dask(X):
             return self._fit(MemoryBackend(training, validation))
         from evenhand.distributed.backend import DaskBackend, partitions_of  # needs the dask extra

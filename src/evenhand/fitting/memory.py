@@ -11,7 +11,7 @@ from evenhand.evidence.records import Role
 from evenhand.fitting.backend import Backend, LoadedData
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
 from evenhand.fitting.sketch import sketch_of
-from evenhand.inputs.dataset import Arguments, Dataset, Part
+from evenhand.inputs.dataset import Arguments, Dataset, Part, persons_of
 from evenhand.learners.labels import positive_comes_first
 from evenhand.results.audit import Audit
 from evenhand.solvers.base import Problem, Progress, Solution, Solver
@@ -65,10 +65,10 @@ class _InMemory(LoadedData):
         self.sizes = {part: len(data.labels) for part, data in split.parts.items()}
         features, rows = datasets[0].features, sum(len(dataset.labels) for dataset in datasets)
         fingerprints = fingerprint(datasets), label_fingerprint(datasets[0].labels)
-        self.record = DataRecord(features.names, features.width, split.classes, rows, *fingerprints)
-        self.record = self.record._replace(
-            sketch=sketch_of([d.features for d in datasets], None, False)
-        )
+        person = None if datasets[0].person is None else persons_of(datasets)
+        sketch = sketch_of([dataset.features for dataset in datasets], person, split.copies)
+        facts = rows, *fingerprints, sketch, split.copies
+        self.record = DataRecord(features.names, features.width, split.classes, *facts)
 
     def solve(self, solver: Solver, margin: Margin, progress: Progress) -> Solution:
         return solve_wrapped(solver, replace(self._problem, margin=margin, progress=progress))

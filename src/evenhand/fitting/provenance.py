@@ -24,7 +24,10 @@ def label_fingerprint(labels: Array) -> str:
 
 
 class DataRecord(NamedTuple):
-    """What a fit remembers of its data. On a cluster the labels have no order, and so no fingerprint."""
+    """What a fit remembers of its data. On a cluster the labels have no order, and so no fingerprint.
+
+    `copies` says that rows repeat well beyond chance, and that no ids tell whose they are.
+    """
 
     names: list[str] | None
     width: int
@@ -32,7 +35,8 @@ class DataRecord(NamedTuple):
     n_rows: int
     fingerprint: str
     label_fingerprint: str | None
-    sketch: Sketch | None = None
+    sketch: Sketch | None
+    copies: bool
 
 
 def provenance(

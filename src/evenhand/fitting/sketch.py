@@ -40,9 +40,9 @@ class Sketch(NamedTuple):
 
     text: list[str]
     sums: list[int]
-    buckets: Array
-    chance: float
-    needed: float
+    buckets: Array = np.zeros(0)
+    chance: float = 0.0
+    needed: float = 0.0
 
 
 def sketch_of(tables: Sequence[Table], person: Array | None, copies: bool) -> Sketch | None:

@@ -1,6 +1,6 @@
 """The one workflow of a fit: check, split, solve, audit, compare and certify."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from evenhand.learners.base import draw_seed
 from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import final_estimator
 from evenhand.models.predictor import Predictor
+from evenhand.prose.audits import IN_A_FIT, NAME_PERSONS, REPEATED
 from evenhand.results.result import Result
 from evenhand.rules import as_rules, check_task, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solver, no_progress
@@ -59,6 +60,8 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
     """Train with the parameters and the task of `model`, a `FairEstimator`, which is left as it is."""
     job = _checked_job(model, backend)
     with backend.load(job) as data:
+        if data.record.copies:
+            warn(f"{REPEATED} {IN_A_FIT} {NAME_PERSONS}")
         sizes = data.sizes[Part.VALIDATION], data.sizes.get(Part.CERTIFICATION, 0)
         margin = choose_margin(job, *sizes)
         solution = data.solve(job.solver, margin, progress)
@@ -76,6 +79,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
             certificate = data.audit(
                 solution, Part.CERTIFICATION, Role.CERTIFICATION, model.confidence
             )
+            certificate = replace(certificate, repeated=data.record.copies)
 
     record, constraints = data.record, data.constraints
     by_rule = zip(

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import numpy as np
+import pyarrow as pa
+
 from evenhand.inputs.columns import Text
 from evenhand.inputs.labels import read_labels, read_weights
+from evenhand.inputs.persons import person_codes, read_ids
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.utils.checks import Array
+from evenhand.utils.warnings import warn
 
 LabelReader = Callable[[Any, str], Array]
 
@@ -30,6 +35,7 @@ class Arguments(NamedTuple):
     sensitive_features: Any = None
     sample_weight: Any = None
     query: Any = None
+    person: Any = None
 
     @classmethod
     def pair(cls, X: Any, y: Any, **others: Any) -> tuple["Arguments", "Arguments"]:
@@ -56,6 +62,8 @@ class Dataset:
     weights: Array
     sensitive: Table | None
     query: Text | None = None
+    person: pa.Array | None = None
+    """The ids of the rows' persons, as the user gave them."""
 
     @classmethod
     def read(
@@ -66,18 +74,45 @@ class Dataset:
         weigher: Callable[[Any, int, str], Array] = read_weights,
     ) -> "Dataset":
         """Check the arguments. In messages, their names end with `suffix`."""
-        X, y, sensitive, weights, _ = arguments
+        X, y, sensitive, weights, _, person = arguments
         names = [name + suffix for name in arguments._fields]
         features, labels = Table(X, names[0]), reader(y, names[1])
-        check_aligned(**dict(zip(names, (X, y, sensitive, weights), strict=False)))
+        check_aligned(**dict(zip(names, (X, y, sensitive, weights, None, person), strict=True)))
         table = None if sensitive is None else Table(sensitive, names[2])
-        return cls(features, labels, weigher(weights, len(labels), names[3]), table)
+        ids = None if person is None else read_ids(person, names[5])
+        return cls(features, labels, weigher(weights, len(labels), names[3]), table, person=ids)
 
     def take(self, rows: Array) -> "Dataset":
         """Some of the rows, with their weights scaled to a mean of 1 again."""
         weights = read_weights(self.weights[rows], len(rows))
         sensitive = self.sensitive and self.sensitive.take(rows)
-        return Dataset(self.features.take(rows), self.labels[rows], weights, sensitive)
+        ids = None if self.person is None else self.person.take(rows)
+        return Dataset(self.features.take(rows), self.labels[rows], weights, sensitive, person=ids)
+
+
+def persons_of(parts: list[Dataset]) -> Array:
+    """A number for each row's person, with the datasets end to end. A row without an id is a person."""
+    codes = [
+        np.arange(len(part.labels)) if part.person is None else person_codes(part.person)
+        for part in parts
+    ]
+    return codes[0] if len(parts) == 1 else np.append(codes[0], codes[1] + codes[0].max() + 1)
+
+
+def check_persons_apart(training: Dataset, validation: Dataset) -> None:
+    """Refuse a person who has rows in both datasets."""
+    if training.person is not None and validation.person is not None:
+        codes = np.split(person_codes(training.person, validation.person), [len(training.labels)])
+        if (shared := np.flatnonzero(codes[1] <= codes[0].max())).size:
+            raise ValueError(
+                f"{len(shared):,} rows of X_val are of persons who are also in X, such as "
+                f"{validation.person[shared[0]].as_py()!r}. Keep each person on one side."
+            )
+    elif training.person is not None or validation.person is not None:
+        warn(
+            "Only one of person and person_val was given, so each row without an id is taken as a "
+            "new person. Give both, unless that is so."
+        )
 
 
 def sensitive_tables(parts: list[Dataset]) -> list[Table]:

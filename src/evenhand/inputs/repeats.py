@@ -28,6 +28,8 @@ MANY = 100
 NEIGHBOURS_PER_TWIN = (0.01, 0.01, 0.03, 0.2, 1, 2)
 """At least how many neighbours a row has for each row that equals it by chance, if neighbours differ
 in 0, 1, 2, ... columns. One or two may be just a lopsided label and group. Found on real tables."""
+MIN_JOINED, MAX_MIXED = 0.3, 0.02
+"""The share of rows whose fine columns must repeat, and how often, against chance, they may mix groups."""
 SPARSE_BLOCKS, POSITION_BITS = 32, 16
 
 
@@ -52,27 +54,54 @@ def columns_of_table(table: Table) -> Iterator[Array]:
             yield column.values if isinstance(column, Numbers) else column.codes
 
 
-def has_copies(columns: Iterable[Array], strata: Array, sampled: float = 1.0) -> bool:
-    """Whether rows repeat well beyond chance, overall or in one of the `strata` of label and group.
+def has_copies(columns: Iterable[Array], group: Array, strata: Array, sampled: float) -> bool:
+    """Whether whole rows, or their finest columns, repeat well beyond chance.
 
-    The rows may be a random sample, the share `sampled` of a table. A column of whole numbers or
-    text in which no value repeats is left out, since it may only number the rows.
+    The rows may be a random sample, the share `sampled` of a table. `group` numbers their
+    combinations of categorical groups, and `strata` their combinations of label and groups. A column
+    of whole numbers or text in which no value repeats is left out, since it may only number the rows.
     """
-    hashes, levels = [], []
+    hashes, counts, all_differ = [], [], False
     for position, column in enumerate(columns):
-        hashed = _hashed(column, position)
-        if (count := 1 + np.count_nonzero(np.diff(np.sort(hashed)))) < len(column):
+        if (count := _distinct(hashed := _hashed(column, position))) < len(column):
             hashes.append(hashed)
-            levels.append(count)
-        elif (column != np.floor(column + 0.0)).any():
-            return False
-    cells = np.array(hashes, np.uint64).reshape(-1, len(strata))
+            counts.append(count)
+        elif not all_differ:
+            all_differ = bool((column != np.floor(column + 0.0)).any())
+    cells, levels = np.array(hashes, np.uint64).reshape(-1, len(strata)), np.array(counts)
+    if _fine_columns_repeat(cells, levels, group.astype(np.uint64), sampled):
+        return True
+    return not all_differ and _rows_repeat(cells, levels, strata, sampled)
+
+
+def _distinct(keys: Array) -> int:
+    return 1 + int(np.count_nonzero(np.diff(np.sort(keys))))
+
+
+def _fine_columns_repeat(cells: Array, levels: Array, group: Array, sampled: float) -> bool:
+    """Whether columns of many values repeat together, and all but never for rows of different groups.
+
+    They then describe a person, whose rows differ in other columns, as after a join with a table of
+    months. Columns that describe a district repeat too, but for people of every group. The finest is
+    left out, since it may be a score that was computed from the group.
+    """
+    most = len(group) * (1 - MIN_JOINED * sampled)
+    fine = [at for at in np.argsort(-levels) if MANY <= levels[at] <= most][1:]
+    if not fine or (distinct := _distinct(keys := cells[fine].sum(axis=0))) > most:
+        return False
+    shuffled = np.random.default_rng(0).permutation(group)
+    mixed, by_chance = (_distinct(keys + codes) - distinct for codes in (group, shuffled))
+    return mixed + 1 <= MAX_MIXED * by_chance
+
+
+def _rows_repeat(cells: Array, levels: Array, strata: Array, sampled: float) -> bool:
+    """Whether whole rows repeat well beyond chance, overall or in one of the strata."""
     keys, first, counts = np.unique(cells.sum(axis=0), return_index=True, return_counts=True)
     if (counts > 1).sum() < MIN_REPEATED:
         return False
     if len(counts) >= MANY and np.gcd.reduce(counts) > 1:
         return True
-    found = list(_with_neighbour(cells[:, first], keys, np.array(levels)))
+    found = list(_with_neighbour(cells[:, first], keys, levels))
     alone = np.ones(len(keys), bool)
     for rows in found:
         alone[rows] = False

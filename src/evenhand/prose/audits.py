@@ -14,6 +14,9 @@ from evenhand.utils.checks import Array, listing
 
 MAX_SHOWN = 12
 REPEATED = "Rows repeat far more often than chance explains, as after oversampling or a bad join."
+IN_A_FIT = (
+    "Copies fall on both sides of every split and flatter the model, so no certificate is given."
+)
 NAME_PERSONS = (
     'Remove the copies, or give the id of each row\'s person: person= in Python, person = "COLUMN" '
     "in a rule file. If all rows are different people, give each an id of its own."

@@ -9,7 +9,10 @@ from evenhand.evidence.records import AuditRecord, Finding, FitRecord
 from evenhand.evidence.rule import Evidence
 from evenhand.evidence.verdicts import CONFIRMED, UNDEFINED
 from evenhand.prose.audits import (
+    IN_A_FIT,
     MAX_SHOWN,
+    NAME_PERSONS,
+    REPEATED,
     headline,
     reached,
     remarks,
@@ -130,6 +133,8 @@ def _conflict(result: FitRecord[AuditRecord]) -> str:
 def _about_certificate(result: FitRecord[AuditRecord]) -> list[str]:
     if (audit := result.certificate) is None:
         return []
+    if audit.repeated:
+        return [f"NOT certified. {REPEATED} {IN_A_FIT} {NAME_PERSONS}"]
     extent = wording(audit.totals).extent
     tested = f"{audit.confidence * 100:g}% confidence on {extent} set aside for certification"
     if result.certified:

@@ -52,6 +52,8 @@ class Split:
     classes: Classes | None = None
     constrained_on_train: bool = False
     folds: Folds | None = None
+    copies: bool = False
+    """Whether rows repeat well beyond chance, with no ids by which to keep them together."""
 
 
 class Task(ABC):

@@ -15,8 +15,16 @@ from evenhand.constraints.system import Constraints, bind
 from evenhand.evidence.records import Role
 from evenhand.evidence.rule import gather
 from evenhand.evidence.totals import DecisionTotals, audit_fingerprint, is_nearly_constant
-from evenhand.inputs.dataset import Arguments, Dataset, Part, sensitive_of
+from evenhand.inputs.dataset import (
+    Arguments,
+    Dataset,
+    Part,
+    check_persons_apart,
+    persons_of,
+    sensitive_of,
+)
 from evenhand.inputs.labels import Classes, find_classes
+from evenhand.inputs.persons import if_repeated
 from evenhand.inputs.weights import RowWeights
 from evenhand.learners.base import Objective, log_loss
 from evenhand.learners.boosters import adapter_of
@@ -35,7 +43,14 @@ from evenhand.solvers.margins import Margin
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.tasks.base import Job, Split, Task
 from evenhand.tasks.folds import AUTO_FOLDS, MAX_AUTO_ROWS, Splits, dealt, from_splitter, is_scarce
-from evenhand.tasks.splitting import hold_out, set_aside, strata_of
+from evenhand.tasks.splitting import (
+    counted,
+    hold_out,
+    holds_copies,
+    set_aside,
+    strata_of,
+    strata_of_persons,
+)
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -128,19 +143,23 @@ class BinaryTask(Task):
         labels = classes.encode(whole.labels, "y")
         check_features(job.rules, whole.features, whole.sensitive, labels)
         adapt_to_labels(job.estimator, classes)
+        for other in others:
+            check_persons_apart(whole, other)
         given, kept, aside = whole, np.arange(len(labels)), None
         if job.certifies:
             kept, rows = set_aside(whole, job.seed)
             given, aside = whole.take(kept), whole.take(rows)
         if assignment is None and job.rules and not isinstance(job.cv, None | str | Integral):
-            assignment = from_splitter(job.cv, labels, kept)
+            assignment = from_splitter(job.cv, labels, whole.person, kept)
         split = _validate(job, classes, [given, *others], assignment)
+        split = replace(split, copies=holds_copies(job.rules, whole))
         if aside is None:
             return split
         labels = classes.encode(aside.labels, "y")
         fixed = [rule.rule for rule in split.parts[Part.VALIDATION].constraints.rules]
         sensitive = sensitive_of([aside], columns_of(fixed))
-        tested = _data(aside, labels, bind(fixed, labels, RowWeights(aside.weights), sensitive))
+        row_weights = RowWeights(aside.weights, person=if_repeated(persons_of([aside])))
+        tested = _data(aside, labels, bind(fixed, labels, row_weights, sensitive))
         return replace(split, parts={**split.parts, Part.CERTIFICATION: tested})
 
     def baseline_solver(self, solver: Solver) -> Solver:
@@ -175,22 +194,25 @@ def _validate(job: Job, classes: Classes, datasets: list[Dataset], splits: Split
     labels = np.concatenate([classes.encode(part.labels, "y_val") for part in datasets])
     weights, rows = np.concatenate([part.weights for part in datasets]), np.arange(len(labels))
     sensitive, apart = sensitive_of(datasets, columns_of(job.rules)), len(datasets) > 1
-    bound = partial(bind, job.rules, labels, RowWeights(weights), sensitive)
+    person = persons_of(datasets)
+    row_weights = RowWeights(weights, person=if_repeated(person))
+    bound = partial(bind, job.rules, labels, row_weights, sensitive)
     on_all = cache(bound)
     if apart:
         splits = [(rows[: len(datasets[0].labels)], rows[len(datasets[0].labels) :])]
     elif splits is None and job.rules and (job.holdout or job.cv):
-        strata, count = strata_of(job, weights, labels, sensitive), job.cv
+        strata, count = strata_of(job.rules, weights, labels, sensitive), job.cv
+        strata = strata if row_weights.person is None else strata_of_persons(strata, person)
         if count == "auto":
             count = AUTO_FOLDS if len(rows) < MAX_AUTO_ROWS and is_scarce(on_all()) else None
         if count:
-            splits = dealt(strata, count, job.seed)
+            splits = dealt(strata, person, count, job.seed)
         else:
-            held = hold_out(strata, job.holdout, job.seed)
+            held = hold_out(strata, job.holdout, job.seed)[person]
             splits = [(rows[~held], rows[held])]
     if not all(weights[part].any() for pair in splits or () for part in pair):
         raise ValueError(
-            f"Splitting {len(labels):,} rows leaves none to train on or none to validate on. Give "
+            f"Splitting {counted(person)} leaves none to train on or none to validate on. Give "
             "more rows, or set holdout=0."
         )
     folds = Folds(splits) if splits and len(splits) > 1 else None

@@ -1,12 +1,16 @@
 """The folds of a fit: whether to cross-fit, and which rows go where."""
 
+import warnings
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from evenhand.constraints.system import Constraints
+from evenhand.inputs.persons import person_codes
 from evenhand.utils.checks import Array
+from evenhand.utils.warnings import warn
 
 Splits = list[tuple[Array, Array]]
 """For each fold, the sorted positions of its training rows and of its test rows."""
@@ -21,18 +25,23 @@ AMPLE_ROWS = 10_000
 
 def is_scarce(constraints: Constraints) -> bool:
     """Whether a quarter of these rows would measure some group's rate poorly."""
-    return any(rule.rates.size.min() < AMPLE_ROWS for rule in constraints.rules)
+    rows_each = constraints.rows / (constraints.row_weights.persons or constraints.rows)
+    return any(rule.rates.size.min() < AMPLE_ROWS * rows_each for rule in constraints.rules)
 
 
-def dealt(strata: Array, count: int, seed: int) -> Splits:
-    """Folds that share out every stratum as evenly as whole rows allow."""
+def dealt(strata: Array, person: Array, count: int, seed: int) -> Splits:
+    """Folds of the rows that share out every stratum of persons as evenly as whole persons allow."""
     if len(strata) < count:
-        raise ValueError(
-            f"n_samples={len(strata)} is too few for {count} folds. Give more rows, or set holdout=0."
+        few = (
+            f"n_samples={len(person)} is"
+            if len(strata) == len(person)
+            else f"{len(strata)} persons are"
         )
+        raise ValueError(f"{few} too few for {count} folds. Give more, or set holdout=0.")
     order = np.random.default_rng(seed).permutation(len(strata))
     fold = np.empty(len(strata), np.intp)
     fold[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata)) % count
+    fold = fold[person]
     return [(np.flatnonzero(fold != one), np.flatnonzero(fold == one)) for one in range(count)]
 
 
@@ -47,9 +56,13 @@ def check_cv(cv: Any) -> None:
         )
 
 
-def from_splitter(cv: Any, labels: Array, kept: Array) -> Splits:
+def from_splitter(cv: Any, labels: Array, ids: pa.Array | None, kept: Array) -> Splits:
     """The user's own folds of all rows, as positions among the sorted rows `kept`."""
-    given = cv.split(np.zeros((len(labels), 1)), labels) if hasattr(cv, "split") else cv
+    given, groups = cv, [] if ids is None else [ids.to_numpy(zero_copy_only=False)]
+    if hasattr(cv, "split"):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The groups parameter is ignored")
+            given = list(cv.split(np.zeros((len(labels), 1)), labels, *groups))
     position = np.full(len(labels), -1)
     position[kept] = np.arange(len(kept))
     try:
@@ -65,4 +78,19 @@ def from_splitter(cv: Any, labels: Array, kept: Array) -> Splits:
             "cv puts a row in two test folds, or on both sides of one split. Use a splitter such as "
             "KFold, TimeSeriesSplit or PredefinedSplit, or ShuffleSplit with n_splits=1."
         )
-    return splits
+    return splits if ids is None else _persons_apart(splits, person_codes(ids)[kept])
+
+
+def _persons_apart(splits: Splits, person: Array) -> Splits:
+    """The splits, without the training rows of anyone who has a test row in the same split."""
+    apart = [(train[~np.isin(person[train], person[test])], test) for train, test in splits]
+    left = min(len(new[0]) / len(old[0]) for new, old in zip(apart, splits, strict=True))
+    problem = (
+        f"cv puts persons on both sides of a split, and leaving their rows out of training loses "
+        f"{1 - left:.0%} of that split's. Use a splitter that keeps groups together, such as GroupKFold."
+    )
+    if not left:
+        raise ValueError(problem)
+    if left < 0.5:
+        warn(problem)
+    return apart

@@ -1,13 +1,20 @@
-"""Setting rows aside for validation and for certification."""
+"""Setting rows aside for validation and for certification, each person on one side."""
+
+import warnings
+from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
-from evenhand.groupings.axes import categories_of
-from evenhand.inputs.dataset import Dataset, Part
+from evenhand.groupings.axes import Axis, categories_of
+from evenhand.inputs.dataset import Dataset, Part, persons_of
+from evenhand.inputs.repeats import columns_of_table, has_copies, sample_size
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.rates.layouts import joint_codes
+from evenhand.rules import Rule, columns_of
 from evenhand.tasks.base import Job
 from evenhand.utils.checks import Array
+from evenhand.utils.warnings import DataWarning
 
 CERTIFICATION_SHARE = 0.25
 
@@ -23,20 +30,64 @@ def hold_out(strata: Array, share: float, seed: int) -> Array:
     return held
 
 
-def strata_of(job: Job, weights: Array, labels: Array, sensitive: Sensitive | None) -> Array:
+def strata_of(
+    rules: Sequence[Rule], weights: Array, labels: Array, sensitive: Sensitive | None
+) -> Array:
     """A number for each combination of label and groups, which a split shares out evenly."""
-    axes = dict.fromkeys(axis for rule in job.rules for axis in rule.grouping.discrete_axes)
-    codes = [] if sensitive is None else [categories_of(axis, sensitive).codes for axis in axes]
-    return joint_codes(np.column_stack([weights > 0, labels, *codes]).astype(np.int32))[0]
+    return combined([weights > 0, labels, *_group_codes(rules, sensitive).values()], len(labels))
+
+
+def combined(codes: list[Array], rows: int) -> Array:
+    """A number for each row's combination of codes."""
+    return joint_codes(np.array(codes, np.int32).reshape(-1, rows).T)[0]
+
+
+def _group_codes(rules: Sequence[Rule], sensitive: Sensitive | None) -> dict[Axis, Array]:
+    axes = dict.fromkeys(axis for rule in rules for axis in rule.grouping.discrete_axes)
+    return (
+        {} if sensitive is None else {axis: categories_of(axis, sensitive).codes for axis in axes}
+    )
+
+
+def strata_of_persons(strata: Array, person: Array) -> Array:
+    """For each person, the rarest stratum of their rows, which is the hardest to share out evenly."""
+    count, keys = strata.max() + 1, np.full(person.max() + 1, np.iinfo(np.int64).max)
+    np.minimum.at(keys, person, np.bincount(strata)[strata] * count + strata)
+    return keys % count
+
+
+def counted(person: Array) -> str:
+    """The number of persons in words, or of rows if that is the same."""
+    count = person.max() + 1
+    return f"{count:,} {'rows' if count == len(person) else 'persons'}"
 
 
 def set_aside(data: Dataset, seed: int) -> tuple[Array, Array]:
-    """The positions of the rows for training, and of a plain random share for certification."""
-    order = np.random.default_rng([seed, 1]).permutation(len(data.labels))
-    count = int(CERTIFICATION_SHARE * len(order))
-    if not data.weights[order[:count]].any():
-        raise ValueError(f"{len(order):,} rows are too few to set a share aside for confidence.")
-    return np.sort(order[count:]), np.sort(order[:count])
+    """The positions of the rows for training, and of a random share of persons for certification."""
+    person = persons_of([data])
+    order = np.random.default_rng([seed, 1]).permutation(person.max() + 1)
+    aside = np.isin(person, order[: int(CERTIFICATION_SHARE * len(order))])
+    if not data.weights[aside].any():
+        raise ValueError(f"{counted(person)} are too few to set a share aside for confidence.")
+    return np.flatnonzero(~aside), np.flatnonzero(aside)
+
+
+def holds_copies(rules: Sequence[Rule], data: Dataset) -> bool:
+    """Whether rows without a person repeat well beyond chance, so that no split keeps them apart."""
+    if not rules or data.person is not None or not data.features.width:
+        return False
+    total, size = len(data.labels), sample_size(data.features.width)
+    features, labels, table = data.features, data.labels == data.labels[0], data.sensitive
+    if total > size:
+        rows = np.sort(np.random.default_rng(0).choice(total, size, replace=False))
+        features, labels, table = features.take(rows), labels[rows], table and table.take(rows)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # binding gives them
+        sensitive = None if table is None else Sensitive([table], columns_of(rules))
+        by_axis = _group_codes(rules, sensitive)
+    codes = [labels, *by_axis.values()]
+    group = combined([by_axis[axis] for axis in by_axis if isinstance(axis, str)], len(labels))
+    columns = chain(columns_of_table(features), codes)
+    return has_copies(columns, group, combined(codes, len(labels)), len(labels) / total)
 
 
 def assign_queries(job: Job, counts: list[int]) -> Array:
