@@ -23,21 +23,26 @@ NEARLY_CONSTANT = 0.1
 
 @cache
 def plain_model(folder, table, seed):
-    """Its scores of the test rows, its decisions on the training rows, and the seconds of its fit."""
+    """Its scores of the test rows, its decisions on the training rows, and its seconds."""
     train, test = split(folder, table, seed)
     model, seconds = timed(lambda: LGBMClassifier(n_jobs=1, verbose=-1).fit(train.X, train.y))
     return model.predict(test.X, raw_score=True), model.predict(train.X), seconds
+
+
+def split_seed(rule, grouping, seed):
+    """Jobs take turns among six splits for each seed, so that one split's luck does not decide them all."""
+    return 1000 + 6 * seed + (list(RULES).index(rule) + 2 * list(GROUPINGS).index(grouping)) % 6
 
 
 def audited(rules, data, decisions):
     return eh.audit(rules, data.y, 1 * decisions, sensitive_features=data.S)
 
 
-def floor_accuracy(rules, test, scores):
-    """The best of the thresholds on the plain model, constants included, that hold on the test rows."""
+def is_behind_floor(rules, test, scores, accuracy):
+    """Whether a threshold on the plain model, or a constant, holds on `test` and is 3 points better."""
     cuts = [-np.inf, *np.quantile(scores, np.linspace(0.02, 0.98, 49)), np.inf]
-    ranked = sorted(((np.mean((scores > cut) == test.y), cut) for cut in cuts), reverse=True)
-    return next((a for a, cut in ranked if audited(rules, test, scores > cut).met), np.nan)
+    better = (cut for cut in cuts if 100 * np.mean((scores > cut) == test.y) > accuracy + 3)
+    return any(audited(rules, test, scores > cut).met for cut in better)
 
 
 def judged(rules, train, test, decisions, plain):
@@ -62,14 +67,16 @@ def fit(train, rules, **options):
 
 
 def default(folder, table, rule, grouping, seed):
+    seed = split_seed(rule, grouping, seed)
     (train, test), plain = split(folder, table, seed), plain_model(folder, table, seed)
     (model, warned), seconds = timed(lambda: fit(train, rules_of(rule, grouping)))
     found = judged(model.rules_, train, test, model.predict(test.X), plain)
-    behind = 100 * floor_accuracy(model.rules_, test, plain[0]) - found["accuracy"]
     return found | {
         "met": model.result_.met,
         "silent": found["nearly constant"] and not warned,
-        "3 points behind the floor": behind > 3,
+        "3 points behind the floor": is_behind_floor(
+            model.rules_, test, plain[0], found["accuracy"]
+        ),
         "plain fits": seconds / plain[2],
     }
 
@@ -84,6 +91,7 @@ def reseeded(folder, table, rule, grouping):
 def oxonfair(folder, table, rule, grouping, seed):
     from benchmarks.baselines.oxon import half_bound
 
+    seed = split_seed(rule, grouping, seed)
     (train, test), plain = split(folder, table, seed), plain_model(folder, table, seed)
     decisions = half_bound(train, test, *RULES[rule], grouping, seed)
     return judged(rules_of(rule, grouping), train, test, decisions, plain)
@@ -96,9 +104,10 @@ def tables(bench):
 def defaults(bench):
     """The default model"""
     axes = {"rule": RULES, "grouping": GROUPINGS}
-    runs = bench.grid(default, seed=bench.splits(3), table=tables(bench), **axes)
+    runs = bench.grid(default, seed=bench.splits(2), table=tables(bench), **axes)
     runs["jobs"], measurable = 1, runs["smallest group"] >= MEASURABLE
-    means = dict.fromkeys(["met", "holds", "violation", "points lost"], "mean")
+    runs["median lost"] = runs["points lost"]
+    means = dict.fromkeys(["met", "holds", "points lost"], "mean") | {"median lost": "median"}
     counts = ["below a constant", "nearly constant", "silent", "3 points behind the floor"]
     figures = {"jobs": "sum", **means, **dict.fromkeys(counts, "sum"), "plain fits": "median"}
     runs["groups"] = np.where(measurable, f"all of {MEASURABLE} rows", "some smaller")
@@ -116,7 +125,7 @@ def against_oxonfair(bench):
     """Against OxonFair, aimed at half the bound"""
     axes = {"table": tables(bench), "rule": list(RULES)[:3], "grouping": ["two", "several"]}
     runs = {
-        run.__name__: bench.grid(run, seed=bench.splits(3), **axes) for run in (default, oxonfair)
+        run.__name__: bench.grid(run, seed=bench.splits(2), **axes) for run in (default, oxonfair)
     }
     for name, found in runs.items():
         show(found.assign(method=name).groupby("method")[["holds", "violation", "accuracy"]].mean())

@@ -10,7 +10,8 @@ METRICS = {"selection_rate": group_metrics.pos_pred_rate, "recall": group_metric
 def half_bound(train, test, metrics, bound, column, seed):
     """Its decisions on `test`, aimed at half the bound on a quarter of `train`.
 
-    Like our model, it needs no group to decide: a second LightGBM predicts the group.
+    Like our model, it needs no group to decide: a second LightGBM predicts the group. Its finer
+    "hybrid" search takes minutes past two groups, so those get its default search.
     """
     (metric,), (fitted, held) = map(METRICS.get, metrics), train.split(seed, (0.75, 0.25))
     models = [
@@ -26,7 +27,7 @@ def half_bound(train, test, metrics, bound, column, seed):
         lambda scores: scores[:, :2].copy(),
         validation,
         inferred_groups=lambda scores: scores[:, 2:].copy(),
-        use_fast="hybrid",
+        use_fast="hybrid" if len(models[1].classes_) == 2 else True,
     )
     if "gap" in bound:
         predictor.fit(group_metrics.accuracy, metric.max_diff, bound["gap"] / 2)

@@ -24,6 +24,7 @@ from evenhand.inputs.tables import Table
 from evenhand.learners.base import TrainingData, log_loss
 from evenhand.learners.boosters import start_run
 from evenhand.learners.folds import CrossRun, Folds
+from evenhand.solvers.boosting.smoothing import cost_smoother
 
 LOOSE = eh.Parity("selection_rate", "sex", gap=0.9)
 
@@ -173,3 +174,23 @@ def test_a_frozen_model_is_validated_on_all_the_folds_rows(table):
 def test_folds_that_cannot_work_are_refused(table, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(table, **options)
+
+
+@pytest.mark.parametrize("visible", [True, False])
+def test_smoothed_costs_are_the_expected_costs_given_the_features(visible):
+    """A tenth of the rows cost 9 and the others -1. If the group is hidden, all share the 9."""
+    random = np.random.default_rng(0)
+    group, y = random.random((2, 4000)) < [[0.1], [0.5]]
+    X, found = np.column_stack([random.normal(size=4000), group * visible]), []
+
+    class Smoothing(eh.solvers.Boosting):
+        def solve(self, problem):
+            found.append(cost_smoother(problem)(np.where(group, 9.0, -1.0)))
+            return super().solve(problem)
+
+    model = eh.FairClassifier(
+        booster(), rules=eh.Parity("selection_rate", "g", gap=1), solver=Smoothing()
+    )
+    model.fit(X + [[3, 0]] * y[:, None], y, sensitive_features={"g": group})
+    assert found[0].mean() == pytest.approx(np.where(group, 9, -1).mean(), abs=0.05)
+    assert found[0][group].mean() == pytest.approx(9 if visible else 0.9, abs=0.3)

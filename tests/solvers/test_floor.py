@@ -96,7 +96,7 @@ def test_the_key_puts_the_rules_first_and_then_trades_margin_for_loss():
 
     assert key(0.4) < key(0.1, violation=0.001) < key(0.0, violation=0.002)
     assert key(0.21) < key(0.2, missed=1) < key(0.23)
-    assert key(0.19, constant=True) < key(0.2) < key(0.199, constant=True)
+    assert key(0.19, constant=True) < key(0.2, missed=1) < key(0.199, constant=True)
 
 
 def test_false_omission_parity_does_not_collapse():

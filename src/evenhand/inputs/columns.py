@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
@@ -37,6 +38,7 @@ def text_array(cells: Iterable[Any], write: Callable[[Any], str] = to_text) -> p
     return pa.array([None if cell is None else write(cell) for cell in cells], pa.string())
 
 
+@lru_cache(4096)
 def normalize_text(text: str) -> str:
     """What is left of a text when letter case, extra spaces and Unicode form do not count.
 

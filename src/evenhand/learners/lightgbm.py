@@ -52,7 +52,7 @@ class LightGBMModel(BoosterModel):
     n_jobs: int | None = None
 
     def _margins(self, matrix: Any) -> Any:
-        return self.booster.predict(matrix, raw_score=True, num_threads=_threads(self.n_jobs))
+        return self.booster.predict(matrix, raw_score=True, num_threads=threads_of(self.n_jobs))
 
     def shifted(self, amount: float) -> "LightGBMModel":
         booster = copy(self.booster)
@@ -66,7 +66,7 @@ class LightGBMModel(BoosterModel):
         return _reading(self.booster, self.encoder)
 
 
-def _threads(n_jobs: int | None) -> int:
+def threads_of(n_jobs: int | None) -> int:
     if n_jobs:
         return effective_n_jobs(n_jobs)
     # 0 is OpenMP's own choice. Parallel workers limit it, and threads beyond that limit crawl.
@@ -331,7 +331,7 @@ def _label_weights(params: dict[str, Any], labels: Array) -> Array:
 
 
 def _native_params(params: dict[str, Any], seed: int) -> dict[str, Any]:
-    threads = _threads(_take(params, "num_threads"))
+    threads = threads_of(_take(params, "num_threads"))
     state = _take(params, "seed", seed)
     seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)
     verbosity = _take(params, "verbosity")

@@ -32,8 +32,11 @@ class Iterate:
         return self.violation <= 0
 
     def key(self, worth: float) -> tuple[float, float]:
-        """Models that meet the rules come first, by their loss plus `worth` for a whole margin missed."""
-        cost = self.loss + worth * self.missed + CONSTANT_PENALTY * self.constant
+        """Models that meet the rules come first, by their loss plus `worth` for a whole margin missed.
+
+        A nearly constant model gets no credit for its margin, which it has by deciding nothing.
+        """
+        cost = self.loss + (worth + CONSTANT_PENALTY if self.constant else worth * self.missed)
         return self.penalized_loss or max(self.violation, 0), cost
 
 

@@ -1,5 +1,7 @@
 """Multipliers that move inside one boosting run."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Multipliers
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.boosting.leaves import Scores, infeasibility, refit_leaves
+from evenhand.solvers.boosting.smoothing import cost_smoother
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
 from evenhand.solvers.margins import OVERSHOOT
@@ -86,9 +89,16 @@ class _Rounds(SolverLoop):
         self._start: Scores | None = None
         """The best of the late rounds, from which leaf refitting would start."""
 
+    @cached_property
+    def _smooth(self) -> Callable[[Array], Array] | None:
+        """Made once a rule binds. Only folds use it, since there rows are scarce."""
+        return cost_smoother(self.problem) if self.problem.folds else None
+
     def primal(self) -> Candidate:
         train, run = self.problem.train, self._run
         signed = train.signed_weights(self._plain, self._multipliers, self._point)
+        if self._multipliers.any() and self._smooth:
+            signed = self._plain + self._smooth(signed - self._plain)
         objective = train.objective(signed[run.rows])
         done = len(self.iterates)
         for _ in range(self._ends[done - 1] if done else 0, self._ends[done]):
