@@ -73,6 +73,12 @@ def test_repeated_customer_ids_are_noticed():
     assert audited(table)["verdict"] == "inconclusive"
     run("init", "rows.csv", "-o", "guessed.toml")
     assert tomllib.loads(Path("guessed.toml").read_text())["person"] == "customer_id"
+    table.assign(customer_id=table.customer_id.mask(table.index < 12)).to_csv(
+        "rows.csv", index=False
+    )
+    Path("drop.toml").write_text(f'drop = ["customer_id"]\n{HEAD}{RULE}')
+    assert 'set person = "customer_id"' in run("fit", "drop.toml", "rows.csv", "-o", "model").stderr
+    assert eh.load("model").result_.audit.totals.persons == 199 + 12
     assert audited(table.rename(columns={"customer_id": "branch_id"}))["verdict"] == "confirmed"
 
 

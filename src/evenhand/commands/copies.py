@@ -12,6 +12,7 @@ from evenhand.inputs.persons import as_ids, person_codes
 from evenhand.inputs.repeats import MIN_COPIES, MIN_REPEATED, has_copies, sample_size
 from evenhand.tasks.splitting import combined
 from evenhand.utils.checks import Array
+from evenhand.utils.warnings import warn
 
 
 class CopyCheck:
@@ -39,7 +40,7 @@ class CopyCheck:
         rows = pa.concat_tables(self._parts)
         named = zip(names, rows.columns, strict=True)
         flat = [(name, cells) for name, cells in named if not pa.types.is_nested(cells.type)]
-        if any(self._ids_repeat(cells) for name, cells in flat if PERSON_NAME.fullmatch(name)):
+        if any(repeats_persons(name, cells, self._share) for name, cells in flat):
             return True
         group, strata = (
             combined(
@@ -49,11 +50,30 @@ class CopyCheck:
         )
         return has_copies((_numbers(cells) for _, cells in flat), group, strata, self._share)
 
-    def _ids_repeat(self, cells: pa.ChunkedArray) -> bool:
-        counts = np.bincount(person_codes(as_ids(cells).drop_null()))
-        counts = np.sort(counts)[:-1]  # the commonest may be a word for a missing value
-        repeats, least = counts[counts > 1] - 1, MIN_COPIES * self._share * counts.sum()
-        return len(repeats) >= MIN_REPEATED and bool(repeats.sum() > least)
+
+def repeats_persons(name: str, cells: pa.ChunkedArray, sampled: float = 1.0) -> bool:
+    """Whether a column is named like the ids of persons, and many of those repeat."""
+    if not PERSON_NAME.fullmatch(name):
+        return False
+    counts = np.bincount(person_codes(as_ids(cells).drop_null()))
+    counts = np.sort(counts)[:-1]  # the commonest may be a word for a missing value
+    repeats = counts[counts > 1] - 1
+    return len(repeats) >= MIN_REPEATED and bool(
+        repeats.sum() > MIN_COPIES * sampled * counts.sum()
+    )
+
+
+def unnamed_persons(names: Sequence[str], rows: pa.Table) -> Array | None:
+    """Numbers for the persons in a column such as customer_id, if it repeats. Empty cells are one each."""
+    for name, cells in zip(names, rows.columns, strict=True):
+        if repeats_persons(name, cells):
+            warn(
+                f"The ids in column {name!r} repeat, so the rows of each are taken as one person's. "
+                f'To confirm that, and to keep it from the features, set person = "{name}".'
+            )
+            codes = read_column(as_ids(cells).dictionary_encode()).as_text().merged()[0].codes
+            return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
+    return None
 
 
 def _numbers(cells: pa.ChunkedArray) -> Array:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evenhand.commands.copies import unnamed_persons
 from evenhand.commands.features import dates_among, note_full_stops
 from evenhand.commands.labels import LabelColumn, positive_of
 from evenhand.commands.roles import check_some_weight, filled_numbers, is_id, row_options
@@ -139,6 +140,8 @@ def _training(rules: RuleFile, path: Path) -> Iterator[tuple[Backend, list[str],
     columns = source.without_ids(source.columns(batch))
     note_full_stops(columns)
     X, options = feature_table(columns), row_options(rules, batch)
+    if not (rules.settings.person or rules.settings.query):
+        options["person"] = unnamed_persons(source.file.names, batch.raw)
     if options["sample_weight"] is not None:
         check_some_weight(rules, options["sample_weight"].sum())
     if rules.graded:
