@@ -39,12 +39,12 @@ class Totals(Protocol):
 
 
 def is_nearly_constant(selected: float, positives: float) -> bool:
-    """Whether the rarer decision goes to under 2% of the rows, or to under a tenth of the rarer class.
+    """Whether the rarer decision goes to under 2% of the rows, or to under a sixth of the rarer class.
 
     Where that class is itself under 4% of the rows, half of it takes the place of the 2%.
     """
     rarer = min(positives, 1 - positives)
-    return min(selected, 1 - selected) <= max(min(0.02, rarer / 2), rarer / 10)
+    return min(selected, 1 - selected) <= max(min(0.02, rarer / 2), rarer / 6)
 
 
 @dataclass(frozen=True)
