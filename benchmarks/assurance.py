@@ -21,7 +21,7 @@ LENDER = [
     eh.Parity(RATE, "race", ratio=0.8),
     eh.Parity(
         "true_positive_rate",
-        eh.Intersections("sex", "race", eh.Bins("age", [25, 45, 65]), min_size=100),
+        eh.Intersections("sex", "race", eh.Bins("age", [25, 45, 65]), min_size=400),
         gap=0.1,
         against="overall",
     ),

@@ -1,5 +1,6 @@
 """The fast path: one rule with LightGBM, against the plain booster and Fairlearn."""
 
+import numpy as np
 from lightgbm import LGBMClassifier
 
 import evenhand as eh
@@ -20,7 +21,7 @@ def booster():
 
 
 def fair(train, rules, validation=None):
-    model = eh.FairClassifier(booster(), rules=rules, margin=0)
+    model = eh.FairClassifier(booster(), rules=rules, holdout=0.25, margin=0)
     held_out = validation.as_validation() if validation else {}
     return model.fit(train.X, train.y, sensitive_features=train.S, **held_out)
 
@@ -96,6 +97,35 @@ def cost(bench):
     show(runs.drop(columns="split").groupby("data", sort=False).median(), digits=2)
 
 
+def one_speed(folder, data, rows, split):
+    """The least of five turns, which other work on the machine disturbs least."""
+    whole = two_groups(folder, data).without(*(["sex"] if data != "bank" else []))
+    train = whole.split(split, (1, 0))[0].take(slice(rows))
+
+    def ours(**options):
+        model = eh.FairClassifier(booster(), rules=PARITY, **options)
+        return model.fit(train.X, train.y, sensitive_features=train.S)
+
+    fits = {
+        "plain": lambda: booster().fit(train.X, train.y),
+        "holdout=0.25": lambda: ours(holdout=0.25),
+        "default": ours,
+    }
+    turns = [[timed(fit)[1] for fit in fits.values()] for _ in range(5 if rows < 100_000 else 2)]
+    plain, *others = np.min(turns, axis=0)
+    ratios = dict(zip(list(fits)[1:], np.divide(others, plain), strict=True))
+    return {"plain seconds": plain, **ratios, "folds": ours().result_.folds}
+
+
+def speed(bench):
+    """Time of fit with the default margin, as a multiple of the plain booster's"""
+    sizes = {"adult": [5_000, 25_000], "bank": [5_000, 25_000], "census_kdd": [25_000, 200_000]}
+    for data, rows in ({"adult": [5_000]} if bench.quick else sizes).items():
+        show(
+            bench.grid(one_speed, data=[data], rows=rows, split=[0]).drop(columns="split"), digits=2
+        )
+
+
 def other_rules(folder, rules, split):
     train, validation, test = two_groups(folder, "compas").split(split)
     declared = [eh.Parity(metric, "group", gap=0.05) for metric in COMPAS_RULES[rules]]
@@ -118,5 +148,11 @@ def compas(bench):
 if __name__ == "__main__":
     Bench(
         "boosting",
-        {"cost": cost, "compas": compas, "fairlearn": against_fairlearn, "splits": more_splits},
+        {
+            "speed": speed,
+            "cost": cost,
+            "compas": compas,
+            "fairlearn": against_fairlearn,
+            "splits": more_splits,
+        },
     ).main()

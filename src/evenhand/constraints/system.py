@@ -156,12 +156,16 @@ class Constraints:
         return max(map(RuleConstraints.worst, self.rules, point), default=0.0)
 
     def margin_missed(self, point: Linearizations, margins: Array) -> float:
-        """The largest share of its margins, from 0 to 1, that a rule which is met lacks."""
-        shares = [0.0]
-        for _, form, own, wanted in self._each(point, self.split(margins)):
+        """The share of the margins, from 0 to 1, that rules which are met lack.
+
+        It lies halfway between the worst rule's share and the mean, so that a rule whose groups are
+        too small for any margin leaves the other rules a reason to keep theirs.
+        """
+        shares = np.zeros(max(len(self.rules), 1))
+        for at, (_, form, own, wanted) in enumerate(self._each(point, self.split(margins))):
             if (short := form.worst(own.values, wanted)) > 0:
-                shares.append(short / (short + max(-form.worst(own.values), 0)))
-        return max(shares)
+                shares[at] = short / (short + max(-form.worst(own.values), 0))
+        return float(shares.max() + shares.mean()) / 2
 
     def costs(
         self,
