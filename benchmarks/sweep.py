@@ -9,6 +9,7 @@ import warnings
 from functools import cache
 
 import numpy as np
+import pandas as pd
 from lightgbm import LGBMClassifier
 
 import evenhand as eh
@@ -93,7 +94,10 @@ def oxonfair(folder, table, rule, grouping, seed):
 
     seed = split_seed(rule, grouping, seed)
     (train, test), plain = split(folder, table, seed), plain_model(folder, table, seed)
-    decisions = half_bound(train, test, *RULES[rule], grouping, seed)
+    try:
+        decisions = half_bound(train, test, *RULES[rule], grouping, seed)
+    except ValueError:  # its search fails where no row is inferred to be in some group
+        return {}
     return judged(rules_of(rule, grouping), train, test, decisions, plain)
 
 
@@ -123,12 +127,13 @@ def stability(bench):
 
 def against_oxonfair(bench):
     """Against OxonFair, aimed at half the bound"""
-    axes = {"table": tables(bench), "rule": list(RULES)[:3], "grouping": ["two", "several"]}
-    runs = {
-        run.__name__: bench.grid(run, seed=bench.splits(2), **axes) for run in (default, oxonfair)
-    }
-    for name, found in runs.items():
-        show(found.assign(method=name).groupby("method")[["holds", "violation", "accuracy"]].mean())
+    large = [table for table in tables(bench) if SOURCES[table].train_rows >= 2000]
+    axes = {"table": large, "rule": list(RULES)[:3], "grouping": ["two", "several"]}
+    ours, theirs = (bench.grid(run, seed=bench.splits(2), **axes) for run in (default, oxonfair))
+    runs = pd.concat([ours.assign(method="Evenhand"), theirs.assign(method="OxonFair")])
+    runs = runs.loc[theirs.index[theirs.accuracy.notna()]].astype({"holds": float})
+    figures = {"seed": "size", "holds": "mean", "accuracy": "mean"}
+    show(runs.groupby("method").agg(figures).rename(columns={"seed": "jobs"}))
 
 
 if __name__ == "__main__":
