@@ -1,6 +1,5 @@
 """LightGBM, a round at a time."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -13,7 +12,6 @@ from typing import Any
 
 import lightgbm as lgb
 import numpy as np
-from joblib import cpu_count, effective_n_jobs
 from numpy.random import Generator, RandomState
 from scipy.special import logit
 from sklearn.utils.class_weight import compute_sample_weight
@@ -30,6 +28,7 @@ from evenhand.learners.base import (
     safe_names,
 )
 from evenhand.learners.stopping import EarlyStopping
+from evenhand.learners.threads import available_threads, training_threads
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import ModelWarning, warn
 
@@ -52,7 +51,9 @@ class LightGBMModel(BoosterModel):
     n_jobs: int | None = None
 
     def _margins(self, matrix: Any) -> Any:
-        return self.booster.predict(matrix, raw_score=True, num_threads=threads_of(self.n_jobs))
+        return self.booster.predict(
+            matrix, raw_score=True, num_threads=available_threads(self.n_jobs)
+        )
 
     def shifted(self, amount: float) -> "LightGBMModel":
         booster = copy(self.booster)
@@ -64,13 +65,6 @@ class LightGBMModel(BoosterModel):
     @cached_property
     def _stock_booster(self) -> lgb.Booster:
         return _reading(self.booster, self.encoder)
-
-
-def threads_of(n_jobs: int | None) -> int:
-    if n_jobs:
-        return effective_n_jobs(n_jobs)
-    # 0 is OpenMP's own choice. Parallel workers limit it, and threads beyond that limit crawl.
-    return 0 if "OMP_NUM_THREADS" in os.environ else cpu_count(only_physical_cores=True)
 
 
 def obstacle(estimator: lgb.LGBMModel) -> str | None:
@@ -199,7 +193,7 @@ class Run(BoosterRun):
         self._encoder = Encoder.fit(train.features)
         categorical = _categorical(_take(params, "categorical_feature"), self._encoder)
         self._n_jobs = _peek(params, "num_threads")
-        self._params = _native_params(params, seed)
+        self._params = _native_params(params, seed, train.features)
         self._matrices = [self._encoder.transform(train.features)]
         with _as_value_errors():
             data = self._data = lgb.Dataset(
@@ -330,8 +324,8 @@ def _label_weights(params: dict[str, Any], labels: Array) -> Array:
     return weights[labels.astype(int)]
 
 
-def _native_params(params: dict[str, Any], seed: int) -> dict[str, Any]:
-    threads = threads_of(_take(params, "num_threads"))
+def _native_params(params: dict[str, Any], seed: int, features: Table) -> dict[str, Any]:
+    threads = training_threads(_take(params, "num_threads"), features)
     state = _take(params, "seed", seed)
     seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)
     verbosity = _take(params, "verbosity")

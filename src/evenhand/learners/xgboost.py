@@ -23,6 +23,7 @@ from evenhand.learners.base import (
     safe_names,
 )
 from evenhand.learners.stopping import EarlyStopping
+from evenhand.learners.threads import training_threads
 from evenhand.learners.xgboost_categories import note_types, with_categories
 from evenhand.utils.checks import Array, nearest
 
@@ -163,13 +164,14 @@ class Run(BoosterRun):
         # XGBoost applies neither sample weights nor `scale_pos_weight` to a custom objective.
         self.weights = _scaled(estimator, train.class_labels, train.weights)
         params.pop("scale_pos_weight", None)
-        self._missing = estimator.missing
+        self._missing, self._n_jobs = estimator.missing, params.get("nthread", estimator.n_jobs)
+        params["n_jobs"] = training_threads(self._n_jobs, train.features)
         options: dict[str, Any] = {
             "feature_names": safe_names(self._encoder.names),
             "feature_types": _types(estimator, self._encoder),
             "enable_categorical": True,
             "missing": self._missing,
-            "nthread": params.get("n_jobs"),
+            "nthread": params["n_jobs"],
         }
         first = {"weight": train.weights, "feature_weights": estimator.feature_weights}
         matrix = self._encoder.transform(train.features)
@@ -234,5 +236,6 @@ class Run(BoosterRun):
                 range(0, len(trees) + 1, forest["iteration_indptr"][1])
             )
             booster = _loaded(saved[0], booster)
+        booster.set_param("n_jobs", self._n_jobs or 0)
         note_types(booster, self._encoder)
         return XGBoostModel(booster, self._encoder, self._missing)

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import expit
 
 from evenhand.inputs.features import Encoder
-from evenhand.learners.lightgbm import threads_of
+from evenhand.learners.threads import training_threads
 from evenhand.rates.layouts import joint_codes
 from evenhand.solvers.base import Problem
 from evenhand.utils.checks import Array
@@ -57,7 +57,8 @@ def cost_smoother(problem: Problem) -> Callable[[Array], Array] | None:
 def _proba(problem: Problem, cell: Array, small: Array) -> Array:
     """Small cells x rows: the out-of-fold probability of being in the cell, given features and label."""
     train = problem.train
-    encoder, threads = Encoder.fit(train.features), threads_of(problem.estimator.n_jobs)
+    encoder = Encoder.fit(train.features)
+    threads = training_threads(problem.estimator.n_jobs, train.features)
     matrix, labels = encoder.transform(train.features), train.labels.astype(np.intp)
     params = PARAMS | REPEATABLE | {"num_threads": threads}
     whole = lgb.Dataset(matrix, params=params, categorical_feature=encoder.categorical).construct()
