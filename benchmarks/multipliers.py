@@ -38,10 +38,18 @@ PAPER = {  # error and 95th-percentile violation, on training rows and on test r
 SLOW = {"loss": "hinge", "learning_rate": 0.002, "steps": 2000}
 MODELS = {"Common": Common(), "Linear": Linear(), "1 hidden layer": Network((50,))}
 MODELS |= {"2 hidden layers": Network((50, 50)), "3 hidden layers": Network()}
+# The paper's algorithm has a fixed learning rate for the multipliers.
+RATES = dict.fromkeys(MODELS, 0.03) | {"Common": 0.1, "Linear": 0.1}
 SETTINGS = {
     "Unconstrained": (SLOW, None),
-    **{name: (SLOW, Gradient(multipliers=model, iterate="last")) for name, model in MODELS.items()},
-    "Table, accurate": ({"loss": "hinge", "steps": 2000}, Gradient(iterate="balanced")),
+    **{
+        name: (SLOW, Gradient(multipliers=model, learning_rate=RATES[name], iterate="last"))
+        for name, model in MODELS.items()
+    },
+    "Table, accurate": (
+        {"loss": "hinge", "steps": 2000},
+        Gradient(learning_rate=0.1, iterate="balanced"),
+    ),
     "Table, cautious": (
         {"loss": "sigmoid", "learning_rate": 0.003},
         Gradient(learning_rate=2, iterate="last"),

@@ -66,9 +66,7 @@ def alike():
 def test_each_model_meets_the_rule_with_each_solver(alike, solver, model):
     decisions = trained(alike, solver, MODELS[model], FLOOR).predict(alike.numbers)
     rates = alike.S.assign(selected=decisions).groupby(["sex", "region"]).selected.mean()
-    # Gradient steps near the bound from outside, and may end some rows short: 0.01 is four people.
-    allowance = 0.01 if solver == "gradient" else 0
-    assert decisions.mean() - rates.min() <= FLOOR.gap + allowance  # a plain model: 0.19
+    assert decisions.mean() - rates.min() <= FLOOR.gap  # a plain model: 0.19
     assert_near_the_best(decisions, FLOOR, alike)
 
 
@@ -208,6 +206,31 @@ def test_bad_choices_are_named(table):
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_narrow_and_wide_models_settle_on_one_two_sided_rule(table, solver, multipliers):
     decisions = trained(table, solver, multipliers, GAP).predict(table.numbers)
-    standard_error = np.sqrt((0.25 / table.S.sex.value_counts()).sum())
-    assert gap(decisions, table.S.sex) <= GAP.gap + standard_error
+    assert gap(decisions, table.S.sex) <= GAP.gap
     assert_near_the_best(decisions, GAP, table)
+
+
+@may_miss
+@pytest.mark.parametrize("iterate", ["last", "best"])
+def test_a_multiplier_network_settles_on_correlated_features(iterate):
+    """The groups follow a factor that all features share. The contrast x3 - x4 is free of it."""
+    random = np.random.default_rng(0)
+    X = 0.84 * random.normal(size=(2000, 1)) + 0.55 * random.normal(size=(2000, 8))
+    contrast = X[:, 3] - X[:, 4]
+    y = X[:, 0] + 0.5 * X[:, 1] + 2 * contrast + 0.5 * random.normal(size=2000) > 1
+    by = eh.Thresholds("a", "b", "c", levels=5, min_size=100)
+    model = eh.FairClassifier(
+        eh.torch.Classifier(steps=400),
+        rules=eh.Parity("selection_rate", by, gap=0.1, against="overall"),
+        solver=Gradient(multipliers=Network(), iterate=iterate),
+        holdout=0,
+        margin=0,
+    )
+    model.fit(X, y, sensitive_features=pd.DataFrame(X[:, :3], columns=["a", "b", "c"]))
+    fair_error = min(
+        np.mean((contrast > cut) != y) for cut in np.linspace(0, 1, 21)
+    )  # a constant: 0.3
+    late = pd.DataFrame(model.result_.history)[100:200]
+    assert late.error.median() <= fair_error + 0.03
+    assert 1 - model.score(X, y) <= fair_error + 0.01
+    assert late.violation.min() <= (0 if iterate == "best" else 0.05)

@@ -45,7 +45,7 @@ class MultiplierModule(nn.Module):
 
     units: Tensor | None
     step: float
-    """A step size of Adagrad that suits this model."""
+    """The learning rate from which this model starts."""
 
     def __init__(self, units: Array | None) -> None:
         super().__init__()
@@ -57,6 +57,10 @@ class MultiplierModule(nn.Module):
 
     def raw(self, index: Index, features: Tensor | None) -> Tensor:
         raise NotImplementedError
+
+    def pull(self, violations: Array, outputs: Array) -> Array:
+        """How hard each constraint pulls on its raw output."""
+        return violations
 
     def correct(self, multipliers: Tensor) -> None:
         """Set the parameters to give these multipliers, if the model is able to."""
@@ -98,12 +102,7 @@ class NetworkModule(MultiplierModule):
         super().__init__(units)
         features, width = (None, inputs) if units is None else (inputs, inputs.shape[1])
         self.register_buffer("features", _floats(features), persistent=False)
-        self.base_step = self.step = 0.1 if module is None and not hidden else 0.03
-        if module is None and hidden and features is not None:
-            # A step moves a network's outputs together, the more the larger it is. Over few
-            # constraints that overshoots.
-            size = sum(before * after for before, after in pairwise([1, *hidden]))
-            self.step *= min(1.0, 12 * len(features) / size) ** 0.6
+        self.step = 0.1 if module is None and not hidden else 0.03
         if module is not None:
             self.network = module if features is None else deepcopy(module)
         elif width is None:
@@ -129,6 +128,13 @@ class NetworkModule(MultiplierModule):
             )
         return output.reshape(-1).abs()
 
+    def pull(self, violations: Array, outputs: Array) -> Array:
+        """A constraint with slack pulls the less, the nearer its output is to 0.
+
+        Otherwise the many that want no multiplier would drown out the few that are violated.
+        """
+        return np.maximum(violations, -outputs)
+
 
 class NetworkProjection:
     """An approximate projection onto a network's outputs.
@@ -141,18 +147,21 @@ class NetworkProjection:
 
     def __init__(self, module: NetworkModule, seed: int) -> None:
         self._module, self._random = module, np.random.default_rng(seed)
-        self._optimizer = torch.optim.Adam(module.parameters(), lr=0.1 * module.base_step)
+        assert module.units is not None
+        self._squared_units = module.units.double().numpy() ** 2
+        self._optimizer = torch.optim.Adam(module.parameters(), lr=0.1 * module.step)
 
     def __call__(self, wanted: Array, gain: Array) -> Array:
         weights = inverse(gain)
-        stacked = np.array([wanted, weights / (weights.mean() or 1)], np.float32)
-        target, weight = torch.as_tensor(stacked)
+        # The loss is in the network's own units, however small the multipliers are.
+        weights = weights / ((weights * self._squared_units).mean() or 1)
+        target, weight = torch.as_tensor(np.array([wanted, weights], np.float32))
         for _ in range(self.STEPS):
             index: Index = slice(None)
             if len(wanted) > self.BATCH:
                 index = torch.as_tensor(self._random.integers(len(wanted), size=self.BATCH))
             self._optimizer.zero_grad()
-            (1e6 * weight[index] * (self._module(index) - target[index]) ** 2).sum().backward()
+            (weight[index] * (self._module(index) - target[index]) ** 2).sum().backward()
             self._optimizer.step()
         with torch.no_grad():
             chunks = [self._module(slice(k, k + CHUNK)) for k in range(0, len(wanted), CHUNK)]

@@ -23,8 +23,16 @@ from evenhand.torch.lagrangian import DualStep
 from evenhand.torch.loop import Loop, make_optimizer
 from evenhand.utils.atomic import replacing
 from evenhand.utils.checks import Array
+from evenhand.utils.numeric import dot
 
 PLAIN = int | float | str | None
+
+NEWTON_STEPS = 1.5
+"""The length of a scaled step. A learner answers less than a Newton step assumes."""
+LOOK_AHEAD = 5
+"""The network trains on the multipliers that this many more such steps would give."""
+MAX_RATE_GROWTH, MAX_RATE_FACTOR = 1.2, 100
+"""How far the learning rate may grow in one step, and in all."""
 
 
 class Ascent:
@@ -33,15 +41,48 @@ class Ascent:
     def __init__(
         self, model: Multipliers, constraints: Constraints, loop: Loop, optimizer: Any, rate: Any
     ) -> None:
-        """`rate` is the learning rate, or None for the one that suits the multiplier model."""
+        """`rate` is a fixed learning rate, or None to scale each step by its effect."""
+        self._model, self._scaled = model, not rate
         self._device = loop.rows.device
         self._dual = DualStep(model, constraints).to(self._device)
         self._optimizer = make_optimizer(optimizer, self._dual, rate or self._dual.pricer.step)
         self._parts: list[Any] = [loop.network, loop.optimizer, self._dual, self._optimizer]
 
-    def step(self, violations: Array, sample: Array | None) -> Array:
-        """Return the current multipliers, of shape (constraints,), and then take one step of ascent."""
-        multipliers, loss = self._dual(violations, sample)
+    def step(
+        self, violations: Array, sample: Array | None, response: Callable[[Array], float]
+    ) -> Array:
+        """Take one step of ascent, and return the multipliers to train on, of shape (constraints,).
+
+        `response(change)` is how far a change of the multipliers will lower change . violations.
+        A Newton step along the optimiser's own direction brings that to 0. Steps scaled to it do not
+        depend on the size of the multiplier model, and do not fade as Adagrad's do.
+
+        The network lags behind its multipliers, so the two would circle the saddle point. Looking
+        ahead damps that, like the proportional term of `Controller`.
+        """
+        if not self._scaled:
+            return self._ascend(violations, sample)
+        (get_state, set_state), parameters = self._generator(), list(self._dual.parameters())
+        state, start = get_state(), [parameter.detach().clone() for parameter in parameters]
+        before = self._ascend(violations, sample)
+        set_state(state)  # the same dropout on both sides of the step
+        with torch.no_grad():
+            change = self._dual(violations, sample)[0] - before
+            answer = response(change)
+            if sample is not None and self._model.free:  # only the sample's multipliers have moved
+                answer *= len(sample) / len(violations)
+            scale = NEWTON_STEPS * abs(dot(violations, change)) / answer if answer > 0 else 1.0
+            taken = min(scale, 1.0)
+            for parameter, old in zip(parameters, start, strict=True):
+                parameter.lerp_(old, 1 - taken)
+        for group in self._optimizer.param_groups:
+            rate = group["lr"] * min(max(scale, 0.5), MAX_RATE_GROWTH)
+            group["lr"] = min(rate, MAX_RATE_FACTOR * self._dual.pricer.step)
+        return self._dual.valid(before + (1 + LOOK_AHEAD) * taken * change, sample)
+
+    def _ascend(self, violations: Array, sample: Array | None) -> Array:
+        """Take the optimiser's step, and return the multipliers from before it."""
+        multipliers, loss = self._dual(violations, sample, self._scaled)
         self._optimizer.zero_grad()
         loss.backward()
         self._optimizer.step()

@@ -21,6 +21,7 @@ from evenhand.multipliers.models import Multipliers, Network, as_multipliers
 from evenhand.rates.metrics import Metric
 from evenhand.rules import as_rules, check_task, columns_of, need_positive
 from evenhand.utils.checks import Array, check_choice, check_number
+from evenhand.utils.numeric import inverse
 
 SURROGATES = {
     "logistic": functional.softplus,
@@ -48,10 +49,13 @@ class DualStep(nn.Module):
         self.pricer = multipliers.build_module(constraints)
         self._units = self.pricer.units.double().numpy()
 
-    def forward(self, violations: Array, sample: Array | None = None) -> tuple[Array, Tensor]:
+    def forward(
+        self, violations: Array, sample: Array | None = None, eased: bool = False
+    ) -> tuple[Array, Tensor]:
         """The valid multipliers, of shape (constraints,), and the loss -multipliers . violations.
 
-        With `sample`, only those constraints get a multiplier, scaled up to stand for all.
+        With `sample`, only those constraints get a multiplier, scaled up to stand for all. With
+        `eased`, the loss has the module's `pull` in the place of the violations.
         """
         model, device = self._multipliers, self.pricer.units.device
         raw = self.pricer(slice(None) if sample is None else torch.as_tensor(sample, device=device))
@@ -59,14 +63,27 @@ class DualStep(nn.Module):
         if active is not None and not active.all():
             raw = raw * raw.new_tensor(active if sample is None else active[sample])
         values = raw.detach().double().cpu().numpy()
+        pull, units = (
+            part if sample is None else part[sample] for part in (violations, self._units)
+        )
+        if eased:
+            pull = self.pricer.pull(pull, values * inverse(units))
+        loss = -(raw @ raw.new_tensor(pull))
         if sample is None:
-            valid = model.within_radius(self._constraints.project(values, self._units))
+            valid = self.valid(values, None)
             if not np.array_equal(valid, values) and (active is None or active.all()):
                 self.pricer.correct(raw.new_tensor(valid))
-            return valid, -(raw @ raw.new_tensor(violations))
+            return valid, loss
         scale = len(violations) / len(sample)
-        valid = model.within_radius(np.bincount(sample, scale * values, len(violations)))
-        return valid, -scale * (raw @ raw.new_tensor(violations[sample]))
+        return self.valid(
+            np.bincount(sample, scale * values, len(violations)), sample
+        ), scale * loss
+
+    def valid(self, wanted: Array, sample: Array | None) -> Array:
+        """The valid multipliers nearest to these. Those of a sample need not balance."""
+        if sample is None:
+            wanted = self._constraints.project(wanted, self._units)
+        return self._multipliers.within_radius(np.maximum(wanted, 0))
 
 
 class Lagrangian(nn.Module):

@@ -21,7 +21,8 @@ class Gradient(Solver):
     optimizer : str or optimizer class, default "Adagrad"
         The multipliers' optimizer, from `torch.optim`.
     learning_rate : float, optional
-        The multipliers' learning rate. The default depends on their model.
+        A fixed learning rate for the multipliers, as in the paper. By default each step is scaled
+        by its effect on the rates, and damped.
     every : int, default 2
         The multipliers move once in this many steps of the network.
     sample : int, optional

@@ -9,6 +9,7 @@ import joblib
 import numpy as np
 
 from evenhand.learners.base import draw_seed
+from evenhand.multipliers.controller import MIN_DENSITY
 from evenhand.multipliers.modules import seeded
 from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.data import Evaluation
@@ -17,9 +18,14 @@ from evenhand.solvers.mixing import MixingLoop
 from evenhand.solvers.selection import Iterate
 from evenhand.torch.descent import PLAIN, Ascent, sampled, weights_of
 from evenhand.torch.loop import Loop
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import dot
 
 SNAPSHOTS, CHECKPOINTS = 200, 20
 MOVABLE = ("device", "checkpoint")
+
+SETTLING, TIGHTENING = 0.25, 0.1
+"""After the first share of the rounds, each one adds the second share of its violation to the margins."""
 
 
 def train_network(settings: Any, problem: Problem) -> Solution:
@@ -30,6 +36,16 @@ def train_network(settings: Any, problem: Problem) -> Solution:
         loop = _Steps(settings, problem, seed)
         loop.run()
         return loop.solution(loop.fit_of, 1, loop.multipliers)
+
+
+def _response(now: Evaluation, change: Array) -> float:
+    """How far a change of the multipliers will lower change . violations, as `Controller` has it."""
+    constraints = now.data.constraints
+    squares = (
+        constraints.costs(change, now.point) ** 2 * constraints.row_weights.squared_weight_ratio
+    )
+    near = dot(now.data.density(now.scores).per_row(), squares)
+    return constraints.row_weights.rows * max(near, MIN_DENSITY * float(squares.sum()))
 
 
 class _Steps(MixingLoop):
@@ -48,6 +64,7 @@ class _Steps(MixingLoop):
         )
         self._plain = train.plain_weights(train.weights)
         self.multipliers = self._margins = np.zeros(len(validation.constraints))
+        self._tightening = 0.0
         model, constraints = settings.multiplier_model, problem.constrained.constraints
         self._ascent = Ascent(
             model, constraints, network, settings.optimizer, settings.learning_rate
@@ -57,6 +74,8 @@ class _Steps(MixingLoop):
             record = self._ascent.resume(self._path, self._fingerprint)
             self.iterates = [Iterate(*fields) for fields in record["iterates"]]
             self.kept, self.multipliers = record["kept"], np.array(record["multipliers"])
+            self._tightening = record["tightening"]
+            self._least_loss = min(iterate.loss for iterate in self.iterates)
 
     def primal(self) -> Candidate:
         problem, network, train = self.problem, self.network, self.problem.train
@@ -68,11 +87,10 @@ class _Steps(MixingLoop):
             if len(constraints) and step % self._settings.every == 0:
                 now = constrained.evaluate(network.scores(rows))
                 if step == steps.start:
-                    self._margins = self.margins(now, self.multipliers)
+                    self._margins = self.margins(now, self.multipliers) + self._tightening
                 sample = sampled(len(constraints), self._settings.sample, self._seed, step)
-                self.multipliers = self._ascent.step(
-                    constraints.violations(now.point, self._margins), sample
-                )
+                violations = constraints.violations(now.point, self._margins)
+                self.multipliers = self._ascent.step(violations, sample, partial(_response, now))
                 descend = train.descent(
                     network, train.signed_weights(self._plain, self.multipliers, now.point)
                 )
@@ -83,7 +101,17 @@ class _Steps(MixingLoop):
         )
 
     def dual(self, constrained: Evaluation) -> None:
-        """The multipliers have moved along with the network already."""
+        """Aim further inside while the rules are missed, and relax again while they are met.
+
+        The multipliers have moved along with the network already. But they near the bounds from
+        outside, and a multiplier model meets only averages, so no late iterate might meet the rules.
+        """
+        constraints, point = constrained.data.constraints, constrained.point
+        settled = len(self.iterates) > SETTLING * self.rounds
+        if self._kind == "best" and settled and self.iterates[-1].penalized_loss is None:
+            wanted = max(self._tightening + TIGHTENING * constraints.worst(point), 0)
+            usable = constraints.capped(point, np.full(len(constraints), wanted))
+            self._tightening = float(usable.max())
 
     def fit_of(self, weights: Any) -> Fit:
         model = self.network.model(weights)
@@ -92,10 +120,12 @@ class _Steps(MixingLoop):
     def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         done = len(self.iterates)
         if self._path and (done % max(self.rounds // CHECKPOINTS, 1) == 0 or done == self.rounds):
-            record = {"iterates": list(map(astuple, self.iterates)), "kept": self.kept}
-            self._ascent.save(
-                self._path, self._fingerprint, record | {"multipliers": self.multipliers.tolist()}
-            )
+            record: dict[str, Any] = {
+                "iterates": list(map(astuple, self.iterates)),
+                "kept": self.kept,
+            }
+            record |= {"multipliers": self.multipliers.tolist(), "tightening": self._tightening}
+            self._ascent.save(self._path, self._fingerprint, record)
         return False
 
     @cached_property
