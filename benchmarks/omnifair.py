@@ -64,7 +64,9 @@ def one_method(folder, data, split, learner, method):
         model, seconds = timed(lambda: fair(learner, parity(), train, validation, method))
         fits = model.result_.n_fits
     judged, decisions = (
-        model(part, original) if method in BASELINES else model.predict(part.X, **groups(part))
+        model(part, original)
+        if method in BASELINES
+        else model.predict(part.X, **({} if method == "plain" else groups(part)))
         for part, original in zip((validation, test), raw[1:], strict=True)
     )
     return {

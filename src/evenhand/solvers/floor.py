@@ -16,6 +16,9 @@ from evenhand.solvers.unconstrained import plain_fit
 PLAINLY = 0.005
 """The loss by which a simple model must be better in order to replace the solver's."""
 
+MAX_LUCK = 0.01
+"""A threshold must also lead by the standard error of a loss, up to this much."""
+
 TINY_GROUPS_WORTH = 0.01
 """The loss that everyone may bear so that the rules hold in groups too small to measure."""
 
@@ -68,10 +71,10 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
         # where a multiplier model keeps the rules only approximately by design.
         exact = solver.multiplier_model.free and not (found and found.record.constant)
         if found and (own.met or exact or found.record.loss <= own.loss + PLAINLY):
-            bar, best = found.record.key(worth)[1], (kind, scan.fit, found)
+            bar, best = found.cost, (kind, scan.fit, found)
     if best is None:
         return solution, own
-    kind, fit, (cut, record) = best
+    kind, fit, (cut, record, _) = best
     history = [step | {"chosen": False} for step in solution.history]
     history.append(history_of([record], 0)[0] | {"step": len(history) + 1})
     parts = fit.model().shifted(-cut), solution.n_fits, history, solution.multipliers
@@ -98,6 +101,7 @@ def _plain_may_win(problem: Problem, solution: Solution, own: Iterate) -> bool:
 class _Cut(NamedTuple):
     cut: float
     record: Iterate
+    cost: float
 
 
 class _Scan:
@@ -115,12 +119,15 @@ class _Scan:
     def best(self, worth: float, bar: float) -> _Cut | None:
         """The best threshold that meets the rules at a cost below `bar`."""
         problem, found = self._problem, None
-        for at in np.argsort(self.losses, kind="stable"):
-            if self.losses[at] >= bar:
+        # The best of many thresholds owes part of its lead to chance. The constants do not.
+        luck = np.zeros(len(self.cuts))
+        luck[1:-1] = min(0.5 / np.sqrt(problem.validation.constraints.row_weights.rows), MAX_LUCK)
+        for at in np.argsort(self.losses + luck, kind="stable"):
+            if self.losses[at] + luck[at] >= bar:
                 break
             record = problem.record(problem.validation.evaluate(self.fit.scores - self.cuts[at]))
+            cost = record.key(worth)[1] + luck[at]
             # Among the few rows that a far threshold selects, a rule is too easily met by chance.
-            lucky = record.constant and 0 < at < len(self.cuts) - 1
-            if record.met and not lucky and record.key(worth)[1] < bar:
-                bar, found = record.key(worth)[1], _Cut(float(self.cuts[at]), record)
+            if record.met and cost < bar and not (record.constant and luck[at]):
+                bar, found = cost, _Cut(float(self.cuts[at]), record, cost)
         return found
