@@ -79,6 +79,37 @@ def million(bench):
     show(bench.grid(one_million, rows=[rows], levels=[levels]), digits=2)
 
 
+def dependent(rows, seed):
+    """Twenty features. The label depends strongly on the first two, which are sensitive."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, 20))
+    merit = X[:, 0] + 0.5 * X[:, 1] + X[:, 3] + X[:, 4] * X[:, 5] + random.normal(size=rows)
+    return X, (merit > 0.5).astype(int), dict(zip(COLUMNS, X.T[:3].copy(), strict=True))
+
+
+def one_default(_, rows, levels):
+    (X, y, S), (new_X, new_y, _) = dependent(rows, 0), dependent(100_000, 99)
+    by = eh.Thresholds(*COLUMNS, levels=levels, min_size=200)
+    parity = eh.Parity("selection_rate", by, gap=GAP, against="overall")
+    model = eh.FairClassifier(booster(), rules=parity, random_state=0)
+    plain, plain_seconds = timed(lambda: booster().fit(X, y))
+    seconds = timed(lambda: model.fit(X, y, sensitive_features=S))[1]
+    return {
+        "groups": len(model.rules_[0].by),
+        "plain seconds": plain_seconds,
+        "fit / plain": seconds / plain_seconds,
+        "met": model.result_.met,
+        "test accuracy": model.score(new_X, new_y),
+        "plain test accuracy": plain.score(new_X, new_y),
+    }
+
+
+def defaults(bench):
+    """Threshold groups on which the label depends, with both sides bound and default settings"""
+    rows, levels = (20_000, 10) if bench.quick else (1_000_000, 100)
+    show(bench.grid(one_default, rows=[rows], levels=[levels]), digits=3)
+
+
 class DenseProblem(cooper.ConstrainedMinimizationProblem):
     """The same rule as a Cooper user writes it, with a matrix of groups x rows."""
 
@@ -158,4 +189,6 @@ def curve(bench):
 
 
 if __name__ == "__main__":
-    Bench("scale", {"million": million, "curve": curve}, needs_data=False).main()
+    Bench(
+        "scale", {"million": million, "defaults": defaults, "curve": curve}, needs_data=False
+    ).main()

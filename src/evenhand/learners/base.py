@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
+from evenhand.learners.monotone import LeafOrder
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.models.base import Model
 from evenhand.utils.checks import Array
@@ -81,8 +82,8 @@ class Run(ABC):
     """The user's early stopping."""
     weights: Array
     """The training rows' weights in the loss: sample weights times the user's class weights."""
-    leaves_are_free: bool
-    """Whether leaf values can change without breaking what the user's parameters promise."""
+    leaves_are_free = True
+    """Whether leaf values can be changed, which takes one tree in each round."""
     rows: Array | slice = slice(None)
     """The training row of each training score."""
 
@@ -110,6 +111,10 @@ class Run(ABC):
 
         Both arrays are rows x trees.
         """
+
+    @abstractmethod
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        """For each of the same trees, the order that monotone constraints set among its leaves."""
 
     @abstractmethod
     def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenhand.learners.base import BoosterRun, Objective, Run
+from evenhand.learners.monotone import LeafOrder
 from evenhand.models.base import Model
 from evenhand.utils.checks import Array
 
@@ -76,6 +77,11 @@ class CrossRun(Run):
             for fold, run in enumerate(self._runs)
         ]
         return np.concatenate([f[0] for f in found]), self._folds.joined([f[1] for f in found])
+
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        runs = zip(self._runs, self._counts[trees], strict=True)
+        by_fold = [run.leaf_orders(own, count) for run, own in runs]
+        return [LeafOrder.interleaved(orders) for orders in zip(*by_fold, strict=True)]
 
     def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
         counts, folds = self._counts[trees], len(self._runs)

@@ -27,6 +27,7 @@ from evenhand.learners.base import (
     draw_seed,
     safe_names,
 )
+from evenhand.learners.monotone import LeafOrder, signs_of
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.learners.threads import available_threads, training_threads
 from evenhand.utils.checks import Array, listing
@@ -181,10 +182,7 @@ class Run(BoosterRun):
         patience, metric = _take(params, "early_stopping_round"), _take(params, "metric")
         min_delta = _take(params, "early_stopping_min_delta")
         self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta)
-        monotone = _peek(params, "monotone_constraints", 0)
-        self.leaves_are_free = not (
-            "1" in monotone if isinstance(monotone, str) else np.any(monotone)
-        )
+        self._signs = signs_of(_peek(params, "monotone_constraints"))
         # LightGBM applies no weights to a custom objective. Its start ignores the last factor.
         by_class = compute_sample_weight(params.pop("class_weight"), train.class_labels.astype(int))
         start = logit(base_rate(train.class_labels, train.weights * by_class))
@@ -268,6 +266,11 @@ class Run(BoosterRun):
         found = [found[0][rows] for rows in self._subsets] or found
         return found[0], found[-1]
 
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        return [
+            tree.order(self._signs) for tree in self.export(trees, ())[1][trees - count : trees]
+        ]
+
     def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list["_Tree"], str]:
         """The text before the trees, the trees, and the text after them.
 
@@ -305,6 +308,13 @@ class _Tree:
     saved: str
     offset: float
     change: Array
+
+    def order(self, signs: Array) -> LeafOrder:
+        lines = dict(re.findall(r"(\w+)=(.*)", self.saved))
+        names = "left_child", "right_child", "split_feature"
+        splits = np.array([lines[name].split() for name in names], int)
+        values = np.array(lines["leaf_value"].split(), float)
+        return LeafOrder.of_tree(values, splits[:2], splits[2], signs)
 
     def text(self, scale: float) -> str:
         if scale == 1 and not self.offset and not self.change.size:

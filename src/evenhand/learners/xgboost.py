@@ -22,6 +22,7 @@ from evenhand.learners.base import (
     base_rate,
     safe_names,
 )
+from evenhand.learners.monotone import LeafOrder, signs_of
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.learners.threads import training_threads
 from evenhand.learners.xgboost_categories import note_types, with_categories
@@ -55,6 +56,19 @@ def _adjust(tree: Any, change: Any, scale: float = 1.0) -> None:
     values, leaves = np.array(tree["split_conditions"]), np.array(tree["left_children"]) < 0
     added = np.append(change, 0 * values)[: len(values)] if np.ndim(change) else change
     tree["split_conditions"] = np.where(leaves, scale * (values + added), values).tolist()
+
+
+def _order(tree: Any, signs: Array) -> LeafOrder:
+    """XGBoost numbers splits and leaves together. Pruning can put a child before its parent."""
+    children = np.array([tree["left_children"], tree["right_children"]])
+    inner = children[0] >= 0
+    splits = [0] if inner[0] else []
+    for node in splits:  # breadth first
+        splits.extend(child for child in children[:, node] if inner[child])
+    number = ~np.arange(len(inner))
+    number[splits] = np.arange(len(splits))
+    values, features = np.array(tree["split_conditions"]), np.array(tree["split_indices"])
+    return LeafOrder.of_tree(values, number[children[:, splits]], features[splits], signs)
 
 
 def _loaded(saved: Any, like: xgb.Booster) -> xgb.Booster:
@@ -159,8 +173,8 @@ class Run(BoosterRun):
         self.learning_rate = params.get("learning_rate", params.get("eta", 0.3))
         metric = params.pop("eval_metric", None)
         self.stopping = EarlyStopping.of(estimator.early_stopping_rounds, "eval_metric", metric)
-        forest = params.get("num_parallel_tree", 1) > 1
-        self.leaves_are_free = not forest and "1" not in str(params.get("monotone_constraints"))
+        self.leaves_are_free = params.get("num_parallel_tree", 1) == 1
+        self._signs = signs_of(params.get("monotone_constraints"))
         # XGBoost applies neither sample weights nor `scale_pos_weight` to a custom objective.
         self.weights = _scaled(estimator, train.class_labels, train.weights)
         params.pop("scale_pos_weight", None)
@@ -214,6 +228,10 @@ class Run(BoosterRun):
             for data in self._data
         ]
         return found[0], found[-1]
+
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        saved = json.loads(self._booster[trees - count : trees].save_raw("json"))
+        return [_order(tree, self._signs) for tree in _forest(saved)["trees"]]
 
     def export(self, trees: int, changes: Sequence[Array]) -> tuple[xgb.Booster, Sequence[Array]]:
         return self._booster[:trees], changes

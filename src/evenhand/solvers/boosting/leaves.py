@@ -1,29 +1,40 @@
 """Leaf refitting: small changes of leaf values that close what violations remain.
 
-Each step moves the multipliers, regresses the costs of the training rows near the
-threshold on the leaves, and goes as far along that direction as the validation rows call for. The
-validation rows thus set only the multipliers and one step length, as they do while boosting.
+Each step adds the violated constraints up to one surrogate constraint, regresses its costs on the
+leaves, and goes just far enough along that direction to meet it. The regression is on the training
+rows near the threshold, so that few decisions change in vain. The validation rows set only the
+weights of the sum and one step length, as they set only the multipliers while boosting.
 """
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from evenhand.constraints.system import Linearizations
 from evenhand.learners.base import Run
 from evenhand.solvers.base import Problem
+from evenhand.solvers.data import Evaluation
 from evenhand.solvers.selection import Iterate
 from evenhand.utils.checks import Array
-from evenhand.utils.numeric import inverse
+from evenhand.utils.numeric import dot, inverse
 
-MAX_TREES = 30
+MIN_TREES, MAX_TREES = 5, 30
 MAX_ENTRIES = 10_000_000
 """A limit on rows x trees, which bounds the memory and the time of a step."""
-MAX_STEPS = 200
-MOMENTUM = 0.7
-STRIDES = (0.25, 0.5, 1.0, 2.0, 4.0)
+
+MAX_STEPS, PATIENCE = 100, 30
+MANY_CONSTRAINTS = 100_000
+"""Past this, steps are slow, and the search ends with the first model that meets the rules."""
+
+MOMENTUM = 0.8
+"""The share of a surrogate that stays in the next, so that a step does not undo those before."""
+
+BAND, FAR_WEIGHT = 0.25, 0.02
+"""Rows within this many standard deviations of the threshold are near it. Others count this much."""
+
+LENGTHS = np.geomspace(2e-4, 2, 200)
+"""The step lengths to choose from, in bands. A direction is scaled to the last."""
 
 
 @dataclass(frozen=True)
@@ -51,117 +62,99 @@ def infeasibility(problem: Problem, point: Linearizations, margins: Array) -> fl
 def refit_leaves(
     problem: Problem, run: Run, start: Scores, margins: Array, worth: float
 ) -> Refitted:
-    """Step until the rules are met with half of the `margins`, or nothing has improved for a while."""
-    count = min(
-        start.trees,
-        MAX_TREES,
-        max(MAX_ENTRIES // int(problem.train.constraints.row_weights.rows), 5),
-    )
-    leaves = run.leaves(start.trees, count)
-    widest = np.maximum(*(part.max(axis=0, initial=0) for part in leaves))
-    ends = np.cumsum(problem.train.rows.allreduce(widest + 1).astype(int))
-    search = _Search(problem, run, start, margins, *(_indicators(part, ends) for part in leaves))
-    best, least, since = (search.change, search.scores, search.iterate), search.infeasibility, 0
-    patience = 25 if len(problem.validation.constraints) < 100_000 else 3
-    for _ in range(min(MAX_STEPS, 8 * patience)):
-        if not least or since >= patience or not search.step():
+    """The best model on the way to meeting the rules with half of the `margins`.
+
+    The search ends early if nothing has improved for a while, or if the loss rules out what follows:
+    it is past the cost of a model that meets the rules, or past that of a constant.
+    """
+    data, leaves = problem.validation, _Leaves(problem, run, start)
+    constraints, now = data.constraints, data.evaluate(start.validation)
+    standard_errors, weights = now.standard_errors, np.zeros(len(constraints))
+    ratio = constraints.row_weights.squared_weight_ratio
+    gain = inverse(constraints.squared_slopes(ratio, now.point))
+    best, since = Refitted(leaves.changes, now.scores, problem.record(now, standard_errors)), 0
+    constant = min(data.losses_at(now.scores, np.array([-np.inf, np.inf])))
+    max_loss = max(constant, best.iterate.loss + worth)
+    for _ in range(MAX_STEPS):
+        violations = constraints.violations(now.point, margins)
+        weights = constraints.project(MOMENTUM * weights + gain * violations, gain)
+        now = leaves.step(now, weights, dot(weights, violations))
+        iterate, since = problem.record(now, standard_errors), since + 1
+        if iterate.loss > max_loss:
             break
-        since += 1
-        if search.infeasibility < least:
-            least, since = search.infeasibility, since if search.infeasibility > 0.9 * least else 0
-        if search.iterate.key(worth) < best[2].key(worth):
-            best = search.change, search.scores, search.iterate
-    return Refitted(np.split(best[0], ends[:-1]), *best[1:])
+        if iterate.key(worth) < best.iterate.key(worth):
+            best, since = Refitted(leaves.changes, now.scores, iterate), 0
+        if iterate.met:
+            max_loss = min(max_loss, iterate.key(worth)[1])
+            if len(constraints) > MANY_CONSTRAINTS or not infeasibility(
+                problem, now.point, margins
+            ):
+                break
+        if since >= PATIENCE:
+            break
+    return best
 
 
-def _indicators(leaves: Array, ends: Array) -> Any:
-    """Rows x leaves of all the trees."""
-    columns = (leaves + np.append(0, ends[:-1]).astype(leaves.dtype)).ravel()
-    starts = np.arange(0, leaves.size + 1, leaves.shape[1], dtype=np.int32)
-    return sparse.csr_array((np.ones(leaves.size), columns, starts), (len(leaves), ends[-1]))
+class _Leaves:
+    """The scores as a linear model of the `changes` to the leaves of the last trees."""
+
+    def __init__(self, problem: Problem, run: Run, start: Scores) -> None:
+        self._train, self._validation, self._rows = problem.train, problem.validation, run.rows
+        rows = int(problem.train.constraints.row_weights.rows)
+        count = min(start.trees, MAX_TREES, max(MAX_ENTRIES // rows, MIN_TREES))
+        found = [part.T.astype(np.intp, order="C") for part in run.leaves(start.trees, count)]
+        self._train_leaves, self._validation_leaves = found
+        self._orders = run.leaf_orders(start.trees, len(found[0]))
+        self.changes = [np.zeros(len(order.values)) for order in self._orders]
+        self._scores = start.train
+        self._band = BAND * float(np.clip(problem.train.rows.std(start.train), 1e-3, 1))
+
+    def step(self, now: Evaluation, weights: Array, excess: float) -> Evaluation:
+        """Move so as to lower weights . violations, which is `excess`, to 0."""
+        direction = self._direction(weights, now.point)
+        moves = _moves(direction, self._validation_leaves)
+        share = self._share(now, moves, weights, excess)
+        self.changes = [old + share * new for old, new in zip(self.changes, direction, strict=True)]
+        self._scores = self._scores + share * _moves(direction, self._train_leaves)
+        return self._validation.evaluate(now.scores + share * moves)
+
+    def _direction(self, weights: Array, point: Linearizations) -> list[Array]:
+        """The longest step: one pass of backfitting, in which each tree fits what the others left.
+
+        It keeps the order of the leaves, and so does any share of it.
+        """
+        train, total = self._train, self._train.rows.allreduce
+        near = 1 / (1 + (self._scores / self._band) ** 2) + FAR_WEIGHT
+        mass = near * train.weights[self._rows]
+        target = -near * train.rows.distribute(train.constraints.costs(weights, point))[self._rows]
+        moves, fitted = np.zeros(len(near)), []
+        for leaf, change in zip(self._train_leaves, self.changes, strict=True):
+            parts = target - mass * moves, mass
+            pull, size = total(np.array([np.bincount(leaf, part, len(change)) for part in parts]))
+            fitted.append(pull / (size + 1))
+            moves += fitted[-1][leaf]
+        squares, size = total(np.array([dot(mass * moves, moves), mass.sum()]))
+        scale = LENGTHS[-1] * self._band / (np.sqrt(squares / size) or 1)
+        trees = zip(self._orders, self.changes, fitted, strict=True)
+        return [order.kept(change + scale * part) - change for order, change, part in trees]
+
+    def _share(self, now: Evaluation, moves: Array, weights: Array, excess: float) -> float:
+        """The least share of the `moves` that removes the `excess`, or else as much of it as any.
+
+        Each row adds its cost at the share where its score crosses 0.
+        """
+        data, shares = self._validation, LENGTHS / LENGTHS[-1]
+        costs = data.rows.distribute(data.constraints.costs(weights, now.point))
+        flips = (now.scores > 0) != (now.scores + moves > 0)
+        crossing = np.searchsorted(shares[:-1], -now.scores[flips] / moves[flips])
+        added = np.bincount(crossing, costs[flips] * np.sign(moves[flips]), len(shares))
+        left = np.maximum(excess + data.rows.allreduce(added).cumsum(), 0)
+        return float(shares[left.argmin()])
 
 
-class _Search:
-    def __init__(
-        self, problem: Problem, run: Run, start: Scores, margins: Array, train: Any, validation: Any
-    ) -> None:
-        self._problem, self._constraints = problem, problem.validation.constraints
-        self._train_leaves, self._validation_leaves, self._rows = train, validation, run.rows
-        self._train, self._validation, self._margins = start.train, start.validation, margins
-        self._width = 0.5 * float(np.clip(problem.train.rows.std(start.train), 1e-3, 1))
-        self._multipliers = np.zeros(len(self._constraints))
-        self._standard_errors = problem.validation.evaluate(start.validation).standard_errors
-        self.change = np.zeros(train.shape[1])
-        self._evaluate()
-
-    def _evaluate(self) -> None:
-        evaluation = self._problem.validation.evaluate(self._validation)
-        self._point, self.scores = evaluation.point, self._validation
-        self.iterate = self._problem.record(evaluation, self._standard_errors)
-        self.infeasibility = infeasibility(self._problem, self._point, self._margins)
-
-    def _nearness(self, scores: Array) -> Array:
-        return 1 / (1 + (scores / self._width) ** 2)
-
-    def step(self) -> bool:
-        """Move once. False if nothing shows a way forward."""
-        constraints, point = self._constraints, self._point
-        train, validation = self._problem.train, self._problem.validation
-        violations = constraints.violations(point, self._margins)
-        gain = inverse(
-            constraints.squared_slopes(constraints.row_weights.squared_weight_ratio, point)
-        )
-        multipliers = constraints.project(MOMENTUM * self._multipliers + gain * violations, gain)
-        self._multipliers = multipliers
-
-        near = self._nearness(self._train) + 0.02
-        costs = train.rows.distribute(train.constraints.costs(multipliers, point))[self._rows]
-        pull, weight = (
-            train.rows.allreduce(self._train_leaves.T @ part) for part in (costs * near, near)
-        )
-        direction = -pull / (weight + 1)
-        moves = self._validation_leaves @ direction
-        density = self._nearness(self._validation) / (np.pi * self._width)
-        costs = validation.rows.distribute(constraints.costs(multipliers, point))
-        slope, squares, rows = validation.rows.allreduce(
-            np.array([-(costs * density) @ moves, moves @ moves, len(moves)])
-        )
-        if not squares:
-            return False
-        newton = multipliers @ np.maximum(violations, 0) / slope if slope > 0 else np.inf
-        length = self._length(moves, min(newton, 2 * self._width / np.sqrt(squares / rows)), gain)
-
-        self.change = self.change + length * direction
-        self._train = self._train + length * (self._train_leaves @ direction)
-        self._validation = self._validation + length * moves
-        self._evaluate()
-        return True
-
-    def _length(self, moves: Array, guess: float, gain: Array) -> float:
-        """About the shortest step that meets the rules; failing that, the one that gets nearest."""
-        constraints, distances, short = self._constraints, [], 0.0
-        for stride in STRIDES:
-            point = self._problem.validation.evaluate(
-                self._validation + stride * guess * moves
-            ).point
-            if not (worst := infeasibility(self._problem, point, self._margins)):
-                return (
-                    stride * guess
-                    if self._problem.margin.size
-                    else self._shortest(moves, short, stride * guess)
-                )
-            pressure = constraints.project(
-                gain * constraints.violations(point, self._margins), gain
-            )
-            distances.append((worst == np.inf, pressure**2 @ inverse(gain), stride * guess))
-            short = stride * guess
-        return min(distances)[2]
-
-    def _shortest(self, moves: Array, short: float, enough: float) -> float:
-        for _ in range(4):
-            middle = (short + enough) / 2
-            point = self._problem.validation.evaluate(self._validation + middle * moves).point
-            short, enough = (
-                (short, middle) if self._constraints.worst(point) <= 0 else (middle, enough)
-            )
-        return enough
+def _moves(changes: list[Array], leaves: Array) -> Array:
+    """What the changes add to the scores of rows with these `leaves`, trees x rows."""
+    moves = np.zeros(leaves.shape[1])
+    for change, leaf in zip(changes, leaves, strict=True):
+        moves += change[leaf]
+    return moves
