@@ -130,7 +130,7 @@ class _Leaves:
         moves, fitted = np.zeros(len(near)), []
         for leaf, change in zip(self._train_leaves, self.changes, strict=True):
             parts = target - mass * moves, mass
-            pull, size = total(np.array([np.bincount(leaf, part, len(change)) for part in parts]))
+            pull, size = (total(np.bincount(leaf, part, len(change))) for part in parts)
             fitted.append(pull / (size + 1))
             moves += fitted[-1][leaf]
         squares, size = total(np.array([dot(mass * moves, moves), mass.sum()]))
