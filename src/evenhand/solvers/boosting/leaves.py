@@ -25,7 +25,11 @@ MAX_ENTRIES = 10_000_000
 
 MAX_STEPS, PATIENCE = 100, 30
 MANY_CONSTRAINTS = 100_000
-"""Past this, steps are slow, and the search ends with the first model that meets the rules."""
+"""Past this, steps are slow, and the search ends with the first model that meets the rules. It aims
+at half of the margins, since chasing the rest in so many groups keeps pushing others out."""
+
+AMPLE_ROWS = 100_000
+"""So many validation rows are too many for the leaves to memorise, and serve for the regression too."""
 
 MOMENTUM = 0.8
 """The share of a surrogate that stays in the next, so that a step does not undo those before."""
@@ -75,8 +79,10 @@ def refit_leaves(
     best, since = Refitted(leaves.changes, now.scores, problem.record(now, standard_errors)), 0
     constant = min(data.losses_at(now.scores, np.array([-np.inf, np.inf])))
     max_loss = max(constant, best.iterate.loss + worth)
+    many = len(constraints) > MANY_CONSTRAINTS
+    aim = margins / 2 if many else margins
     for _ in range(MAX_STEPS):
-        violations = constraints.violations(now.point, margins)
+        violations = constraints.violations(now.point, aim)
         weights = constraints.project(MOMENTUM * weights + gain * violations, gain)
         now = leaves.step(now, weights, dot(weights, violations))
         iterate, since = problem.record(now, standard_errors), since + 1
@@ -86,9 +92,7 @@ def refit_leaves(
             best, since = Refitted(leaves.changes, now.scores, iterate), 0
         if iterate.met:
             max_loss = min(max_loss, iterate.key(worth)[1])
-            if len(constraints) > MANY_CONSTRAINTS or not infeasibility(
-                problem, now.point, margins
-            ):
+            if many or not infeasibility(problem, now.point, margins):
                 break
         if since >= PATIENCE:
             break
@@ -100,14 +104,21 @@ class _Leaves:
 
     def __init__(self, problem: Problem, run: Run, start: Scores) -> None:
         self._train, self._validation, self._rows = problem.train, problem.validation, run.rows
-        rows = int(problem.train.constraints.row_weights.rows)
+        self._scores = start.train
+        if ample := problem.validation.constraints.row_weights.rows >= AMPLE_ROWS:
+            self._train, self._scores, self._rows = (
+                problem.validation,
+                start.validation,
+                slice(None),
+            )
+        rows = int(self._train.constraints.row_weights.rows)
         count = min(start.trees, MAX_TREES, max(MAX_ENTRIES // rows, MIN_TREES))
-        found = [part.T.astype(np.intp, order="C") for part in run.leaves(start.trees, count)]
-        self._train_leaves, self._validation_leaves = found
+        parts = run.leaves(start.trees, count)[1 if ample else 0 :]
+        found = [part.T.astype(np.intp, order="C") for part in parts]
+        self._train_leaves, self._validation_leaves = found[0], found[-1]
         self._orders = run.leaf_orders(start.trees, len(found[0]))
         self.changes = [np.zeros(len(order.values)) for order in self._orders]
-        self._scores = start.train
-        self._band = BAND * float(np.clip(problem.train.rows.std(start.train), 1e-3, 1))
+        self._band = BAND * float(np.clip(self._train.rows.std(self._scores), 1e-3, 1))
 
     def step(self, now: Evaluation, weights: Array, excess: float) -> Evaluation:
         """Move so as to lower weights . violations, which is `excess`, to 0."""
