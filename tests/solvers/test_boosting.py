@@ -121,6 +121,14 @@ def test_the_stock_library_gives_the_same_scores(table, make, tmp_path):
     assert gap(stock > 0.5, table.S.sex + table.S.region) <= 0.03
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_refitted_leaves_meet_a_tight_rule_after_few_trees(seed):
+    table, rule = loans(seed=seed), eh.Parity("selection_rate", ["sex", "region"], gap=0.01)
+    model = fit(table, rule, booster(n_estimators=15), holdout=0)
+    assert model.result_.met
+    assert model.score(table.X, table.y) > 0.7
+
+
 @both
 def test_changes_to_leaves_move_the_scores_of_just_their_rows(table, make):
     features = Table(table.X, "X")
