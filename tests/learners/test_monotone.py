@@ -15,8 +15,8 @@ from evenhand.learners.boosters import start_run
 from evenhand.learners.folds import CrossRun, Folds
 
 SIGNS = {"income": 1, "debt": -1, "hours": 0, "trade": 0}
-LISTED = {"monotone_constraints": list(SIGNS.values()), "n_estimators": 15}
-XGBOOST = {"monotone_constraints": SIGNS, "n_estimators": 15, "max_depth": 4, "n_jobs": 1}
+LISTED = {"monotone_constraints": list(SIGNS.values()), "n_estimators": 40}
+XGBOOST = {"monotone_constraints": SIGNS, "n_estimators": 40, "max_depth": 4, "n_jobs": 1}
 learners = pytest.mark.parametrize(
     "estimator",
     [
@@ -61,9 +61,9 @@ def test_any_change_is_made_monotone(table, estimator, folds):
 
 @learners
 def test_refitted_leaves_meet_a_tight_rule(table, estimator):
-    rule = eh.Parity("selection_rate", ["sex", "region"], gap=0.02)
+    rule = eh.Parity("selection_rate", ["sex", "region"], gap=0.01)
     model = fit(table, rule, estimator, holdout=0)
     history = model.result_.history
-    assert history[15]["violation"] <= 0, "the refit comes after 15 rounds"
+    assert history[20]["violation"] <= 0, "the refit comes after 20 steps"
     assert model.result_.met
     assert_monotone(model.decision_function, table.X)
