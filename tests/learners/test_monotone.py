@@ -64,6 +64,7 @@ def test_refitted_leaves_meet_a_tight_rule(table, estimator):
     rule = eh.Parity("selection_rate", ["sex", "region"], gap=0.01)
     model = fit(table, rule, estimator, holdout=0)
     history = model.result_.history
-    assert history[20]["violation"] <= 0, "the refit comes after 20 steps"
+    assert len(history) in (21, 41), "the steps of either booster, and the refit"
+    assert history[-1]["chosen"]
     assert model.result_.met
     assert_monotone(model.decision_function, table.X)
