@@ -241,6 +241,7 @@ def test_rows_whose_true_group_is_unknown_are_not_counted(flipped):
 
 
 @pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")  # one tree only runs the checks
+@pytest.mark.filterwarnings("ignore::evenhand.ModelWarning")
 def test_the_true_group_may_be_a_feature(flipped):
     S = flipped.S
     for start in range(0, 3000, 150):  # however rough the table

@@ -40,7 +40,8 @@ def one_rank(rank, folder):
     own = loans(100, seed=rank)
     with pytest.raises(ValueError, match="hold different rows"):
         eh.torch.Lagrangian([GAP], own.y, sensitive_features=own.S)(torch.zeros(100))
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # gloo's threads can abort an orderly exit on a busy machine
 
 
 def test_two_ranks_train_the_model_of_one(tmp_path):
