@@ -125,3 +125,15 @@ def test_a_nearly_constant_model_under_rules_that_do_not_bind_is_blamed_on_the_l
     rare = table._replace(y=1 * (np.arange(3000) % 10 == 0))
     with pytest.warns(eh.ModelWarning, match="No rule binds"):
         fit(rare, GAP, LogisticRegression(), X)
+
+
+def test_a_useful_model_that_misses_a_rule_is_not_replaced_by_one_worse_than_a_coin():
+    """The only feature cannot close this gap, unless nearly everyone is selected."""
+    group, x = np.arange(2000) % 2 == 1, np.arange(2000) // 2 / 1000
+    y = np.where(group, x > 0.85, (x > 0.85) & (np.arange(2000) % 4 == 0))
+    model = eh.FairClassifier(
+        LogisticRegression(C=1e4), rules=eh.Parity("precision", "g", gap=0.09)
+    )
+    with pytest.warns(eh.UnmetRulesWarning):
+        model.fit(x[:, None], y, sensitive_features={"g": group})
+    assert model.score(x[:, None], y) > 0.5

@@ -67,10 +67,7 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
     bar, best = own.key(worth)[1] - PLAINLY if own.met else np.inf, None
     for kind, scan in scans.items():
         found = scan.best(worth, bar)
-        # A model that misses the rules is not given up for a worse constant, nor for any worse model
-        # where a multiplier model keeps the rules only approximately by design.
-        exact = solver.multiplier_model.free and not (found and found.record.constant)
-        if found and (own.met or exact or found.record.loss <= own.loss + PLAINLY):
+        if found and (own.met or _may_stand_in(found.record, own, solver)):
             bar, best = found.cost, (kind, scan.fit, found)
     if best is None:
         return solution, own
@@ -79,6 +76,16 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
     history.append(history_of([record], 0)[0] | {"step": len(history) + 1})
     parts = fit.model().shifted(-cut), solution.n_fits, history, solution.multipliers
     return Solution(*parts, fit.scores - cut, plain, None, None, None, record.missed, kind), record
+
+
+def _may_stand_in(simple: Iterate, unmet: Iterate, solver: Solver) -> bool:
+    """Whether a simple model that meets the rules replaces one that misses them.
+
+    A worse one does not if it is useless, being nearly constant or worse than the toss of a coin, or
+    if a multiplier model keeps the rules only approximately by design.
+    """
+    useless = simple.constant or (simple.loss > 0.5 > unmet.loss)
+    return simple.loss <= unmet.loss + PLAINLY or (solver.multiplier_model.free and not useless)
 
 
 def _plain_may_win(problem: Problem, solution: Solution, own: Iterate) -> bool:

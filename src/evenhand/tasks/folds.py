@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from evenhand.constraints.system import Constraints
 from evenhand.inputs.persons import person_codes
+from evenhand.rates.metrics import denominator_moves
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 
@@ -24,9 +25,16 @@ AMPLE_ROWS = 10_000
 
 
 def is_scarce(constraints: Constraints) -> bool:
-    """Whether a quarter of these rows would measure some group's rate poorly."""
-    rows_each = constraints.rows / (constraints.row_weights.persons or constraints.rows)
-    return any(rule.rates.size.min() < AMPLE_ROWS * rows_each for rule in constraints.rules)
+    """Whether a quarter of these rows would measure some group's rate poorly.
+
+    A denominator that moves with the decisions may come to hold only as many rows as the rarer class.
+    """
+    for rates in (rule.rates for rule in constraints.rules):
+        positives = rates.labels.mean()
+        share = min(positives, 1 - positives) if denominator_moves(rates.metric) else 1
+        if share * rates.size.min() < AMPLE_ROWS:
+            return True
+    return False
 
 
 def dealt(strata: Array, person: Array, count: int, seed: int) -> Splits:
