@@ -14,8 +14,9 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
 # The tests again, with each "name>=version" of pyproject.toml installed at exactly that version.
+# Old libraries use names that their newer dependencies have deprecated.
 test-lowest: .venv-lowest/.installed
-	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n auto
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n auto -W ignore::DeprecationWarning -W ignore::FutureWarning
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -29,10 +29,11 @@ def is_scarce(constraints: Constraints) -> bool:
 
     A denominator that moves with the decisions may come to hold only as many rows as the rarer class.
     """
+    rows_each = constraints.rows / (constraints.row_weights.persons or constraints.rows)
     for rates in (rule.rates for rule in constraints.rules):
         positives = rates.labels.mean()
         share = min(positives, 1 - positives) if denominator_moves(rates.metric) else 1
-        if share * rates.size.min() < AMPLE_ROWS:
+        if share * rates.size.min() < AMPLE_ROWS * rows_each:
             return True
     return False
 
