@@ -14,9 +14,10 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto
 
 # The tests again, with each "name>=version" of pyproject.toml installed at exactly that version.
-# Old libraries use names that their newer dependencies have deprecated.
+# Old libraries give warnings of their own, which their later versions have dropped.
 test-lowest: .venv-lowest/.installed
-	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n auto -W ignore::DeprecationWarning -W ignore::FutureWarning
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n auto -W ignore::DeprecationWarning -W ignore::FutureWarning \
+		-W "ignore:Sending large graph" -W "ignore:X does not have valid feature names"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ MAX_TEST_ROWS = 40_000
 
 
 class Source(NamedTuple):
-    """`groups` gives the sensitive columns "two", "several" and "other". No feature names a group."""
+    """`groups` gives the sensitive columns "two", "several" and "other". Sex and race are no features."""
 
     label: object
     groups: object

@@ -202,7 +202,8 @@ def test_bad_arguments_are_named(table, params, arguments, message):
 def test_importing_loads_no_extra_and_help_no_learner():
     script = (
         "import sys, evenhand.cli.main; assert not {'lightgbm', 'sklearn'} & set(sys.modules);"
-        "from evenhand import *; assert not {'torch', 'xgboost', 'dask'} & set(sys.modules)"
+        "import lightgbm; extras = {'torch', 'xgboost', 'dask'} - set(sys.modules);"  # 4.6 loads dask
+        "from evenhand import *; assert not extras & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
