@@ -35,7 +35,8 @@ def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> So
             names = book.sheet_names
             if sheet is not None and sheet not in names:
                 raise ValueError(f"{path} has no sheet {sheet!r}. {nearest(sheet, names)}")
-            opened = map(book.get_sheet_by_name, [sheet] if sheet else names)
+            chosen = [sheet] if sheet else names
+            opened = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
             sheets = {one.name: one.to_python(skip_empty_area=False) for one in opened}
     except CalamineError as error:
         raise ValueError(f"{path} is not a workbook: {error}") from None
