@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -104,8 +103,6 @@ def test_a_result_compares_with_the_plain_model_and_survives_an_archive(tmp_path
     assert f"{plain:.4f} -> {fair:.4f}" in str(model.result_)
     eh.save(model, tmp_path / "model")
     pd.testing.assert_frame_equal(eh.load(tmp_path / "model").result_.quality(), frame)
-    manifest = zipfile.Path(tmp_path / "model", "manifest.json").read_text()
-    assert json.loads(manifest)["version"] == 1
 
 
 def test_an_older_archive_prints_without_the_figures():

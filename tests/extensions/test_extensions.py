@@ -1,7 +1,6 @@
 """A new grouping and a new solver each take one file and one line of registration."""
 
 import json
-import zipfile
 
 import numpy as np
 import pandas as pd
@@ -77,8 +76,6 @@ def test_a_solver_that_is_not_registered_is_saved_by_name(table, held, solver, t
     eh.save(model, tmp_path / "model")
     loaded = eh.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.predict(held.numbers), model.predict(held.numbers))
-    manifest = json.loads(zipfile.Path(tmp_path / "model", "manifest.json").read_bytes())
-    assert manifest["version"] == 2, "the first release cannot read a solver's name"
     with pytest.raises(ValueError, match=f"only the name of {type(solver).__name__}"):
         clone(loaded).fit(table.numbers, table.y, sensitive_features=table.S)
 

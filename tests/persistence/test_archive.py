@@ -1,6 +1,7 @@
 import io
 import json
 import zipfile
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 
@@ -362,12 +363,21 @@ def test_the_state_of_older_libraries_is_completed(small):
     assert bins.fit(small.numbers).n_bins_.tolist() == [5, 5, 5]
 
 
-def test_a_plain_model_is_version_1_with_a_checksum_for_each_member(table, path):
-    assert json.loads(members(path)["manifest.json"])["version"] == 2, "it is cross-fitted"
-    eh.save(fit(table, holdout=0.25), path := path.with_name("held"))
+def test_an_archive_keeps_how_the_training_file_was_read(table, path):
+    reading = {"decimal": ",", "columns": {"kind": ["%d%b%y", None, 1.5, True]}}
+    model = fit(table)
+    assert model.fitted_.reading == {}
+    model.set_fitted(replace(model.fitted_, reading=reading))
+    eh.save(fit(table, estimator=FrozenEstimator(model)), path)
+    inner = eh.load(path).estimator.estimator
+    eh.save(inner, path)
+    assert inner.fitted_.reading == eh.load(path).fitted_.reading == reading
+
+
+def test_an_archive_has_the_current_version_and_a_checksum_for_each_member(path):
     content = members(path)
     manifest = json.loads(content.pop("manifest.json"))
-    assert manifest["version"] == 1 and "missing" not in manifest
+    assert manifest["version"] == archive.VERSION and "missing" not in manifest
     assert manifest["sha256"] == {name: sha256(part).hexdigest() for name, part in content.items()}
 
 

@@ -9,8 +9,8 @@ import pytest
 from helpers import booster, fit, loans
 
 import evenhand as eh
-from evenhand.persistence import archive
-from evenhand.persistence.codecs import ABSENT, CODECS, Codec, register
+from evenhand.persistence.codecs import ABSENT, Codec
+from evenhand.persistence.registry import CODECS
 
 
 @dataclass
@@ -23,14 +23,14 @@ class Interval:
 def test_stored_names_are_apart_from_the_attributes():
     codec = Codec("Range", Interval, "least:lower most:upper closed")
     stored = {"least": 1, "most": 2, "closed": False}
-    assert codec.encode(Interval(1, 2, False)) == (stored, 1)
+    assert codec.encode(Interval(1, 2, False)) == stored
     assert codec.decode(stored) == Interval(1, 2, False)
 
 
 def test_an_attribute_that_is_not_listed_is_neither_stored_nor_set():
     codec, value = Codec("Range", Interval, "lower upper"), Interval(1, 2)
     value.cache = "large"
-    assert codec.encode(value)[0] == {"lower": 1, "upper": 2}
+    assert codec.encode(value) == {"lower": 1, "upper": 2}
     assert vars(codec.decode({"lower": 1, "upper": 2, "cache": 0})) == {"lower": 1, "upper": 2}
 
 
@@ -41,17 +41,6 @@ def test_only_a_field_with_a_default_may_be_missing():
         codec.decode({"upper": 2})
 
 
-def test_an_added_field_raises_the_version_only_where_it_is_used():
-    codec = Codec("Range", Interval, "lower upper closed", {"closed": True}, added={"closed": 3})
-    assert codec.encode(Interval(1, 2)) == ({"lower": 1, "upper": 2}, 1)
-    assert codec.encode(Interval(1, 2, False)) == ({"lower": 1, "upper": 2, "closed": False}, 3)
-    assert vars(codec.decode({"lower": 1, "upper": 2}))["closed"] is True
-
-
-def test_an_added_class_always_raises_the_version():
-    assert Codec("Range", Interval, "lower upper", since=2).encode(Interval(1, 2))[1] == 2
-
-
 def test_stored_fields_can_be_computed_both_ways():
     codec = Codec(
         "Range",
@@ -60,31 +49,8 @@ def test_stored_fields_can_be_computed_both_ways():
         write=lambda value: {"width": value.upper - value.lower},
         read=lambda stored: {"upper": stored["lower"] + stored["width"]},
     )
-    assert codec.encode(Interval(1, 4))[0] == {"lower": 1, "width": 3}
+    assert codec.encode(Interval(1, 4)) == {"lower": 1, "width": 3}
     assert codec.decode({"lower": 1, "width": 3}) == Interval(1, 4)
-
-
-class Tuned(eh.solvers.Boosting):
-    def __init__(self, *, patience=None):
-        super().__init__()
-        self.patience = patience
-
-
-def test_an_older_release_refuses_just_the_archives_that_use_a_new_field(tmp_path, monkeypatch):
-    current, before = archive.VERSION, list(CODECS)
-    options = {"defaults": {"patience": None}, "added": {"patience": current + 1}}
-    register("Tuned", Tuned, "patience", **options)
-    try:
-        with monkeypatch.context() as next_release:
-            next_release.setattr(archive, "VERSION", current + 1)
-            for name, solver in {"old": Tuned(), "new": Tuned(patience=3)}.items():
-                eh.save(fit(loans(300), (), solver=solver), tmp_path / name)
-            assert eh.load(tmp_path / "new").solver.patience == 3
-        assert eh.load(tmp_path / "old").solver.patience is None
-        with pytest.raises(ValueError, match=f"version {current + 1}, newer.*Upgrade"):
-            eh.load(tmp_path / "new")
-    finally:
-        CODECS[:] = before
 
 
 def kind_of(codec):
@@ -109,10 +75,9 @@ def test_a_record_stores_every_field_that_it_compares(codec):
     assert wanted - set(codec.attributes.values()) == exempt
 
 
-def test_every_version_is_one_that_this_release_reads_and_added_fields_have_defaults():
+def test_only_stored_fields_have_defaults():
     for codec in CODECS:
-        assert max([codec.since, *codec.added.values()]) <= archive.VERSION, codec.tag
-        assert set(codec.added) <= set(codec.defaults) <= set(codec.attributes), codec.tag
+        assert set(codec.defaults) <= set(codec.attributes), codec.tag
 
 
 def test_every_public_solver_and_multiplier_model_is_registered():
@@ -127,7 +92,7 @@ def test_an_archive_holds_the_users_n_jobs_and_no_count_of_threads(n_jobs, tmp_p
     eh.save(fit(table, (), booster(n_estimators=2, n_jobs=n_jobs)), tmp_path / "model")
     manifest = json.loads(zipfile.Path(tmp_path / "model", "manifest.json").read_bytes())
     stored = dict(manifest["fitted"]["items"])["decider"]["model"]
-    assert (stored["n_jobs"], stored["threads"]) == (n_jobs, 0)
+    assert stored["n_jobs"] == n_jobs
 
     loaded = eh.load(tmp_path / "model")
     predict = loaded.booster_.predict

@@ -64,7 +64,7 @@ class Proxies:
         return order[: max(np.count_nonzero(exposed >= NAMED), 1)].tolist()
 
     def stored(self) -> dict[str, Any]:
-        """Plain data, which a release that does not know this record can pass over."""
+        """The record as plain data, for an archive."""
         return asdict(self)
 
     @classmethod

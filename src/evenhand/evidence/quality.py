@@ -65,7 +65,7 @@ class Quality:
         return {"tables": self.tables}
 
     def stored(self) -> list[dict[str, Any]]:
-        """The tables as plain data, which a release that does not know them can pass over."""
+        """The tables as plain data, for an archive."""
         return [vars(table) for table in self.tables]
 
     @classmethod

@@ -1,6 +1,6 @@
 """The one workflow of a fit: check, split, solve, audit, compare and certify."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -39,7 +39,7 @@ class Fitted:
     """All that a fit has learnt. `names` and `width` are of the features.
 
     A model that was trained from a file also knows the cells that meant no value there (`missing`),
-    and the features that held `dates`.
+    and the features that held `dates`. `reading` is plain JSON data on how that file was read.
     """
 
     predictor: Predictor
@@ -49,6 +49,7 @@ class Fitted:
     classes: Classes | None = None
     missing: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
+    reading: dict[str, Any] = field(default_factory=dict)
 
     def scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
         features, sensitive = self._features(X), None

@@ -21,9 +21,8 @@ from evenhand.persistence.packing import FILE_FACTS, FITTED, Packer, Unpacker, c
 from evenhand.utils.atomic import replacing
 
 FORMAT = "evenhand-model"
-VERSION = 2
-"""The newest format. An archive has the lowest version that can hold it, so that an older release
-reads what it can and refuses the rest. Version 2 adds `missing`, and the classes that say so."""
+VERSION = 3
+"""The format that is written. All earlier ones are read too."""
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 64 << 20
 
@@ -67,10 +66,10 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
         )
     packer = Packer()
     declared = packer.pack(with_plain_columns(model))
-    state = packer.pack(FITTED.encode(fitted)[0])
+    state = packer.pack(FITTED.encode(fitted))
     manifest = {
         "format": FORMAT,
-        "version": max(packer.version, 2 if fitted.missing else 1),
+        "version": VERSION,
         "written_by": __version__,
         "scikit-learn": sklearn.__version__,
         "declared": declared,

@@ -1,6 +1,7 @@
 """How an object is stored: the tag and fields of the format, apart from any class's own layout."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,9 +15,7 @@ class Codec:
     """The stored form of one class.
 
     `fields` names the stored fields, each followed by ":attribute" where the attribute has another
-    name. An archive may lack those that have `defaults`. A field in `added` came with that version
-    of the format: it is left out while it has its default, so that older releases can still read
-    the archive, and otherwise makes them refuse it. `since` does the same for the whole class.
+    name. An older archive may lack those that have `defaults`.
 
     `write` gives further stored fields of an object, and `read` further attributes from all stored
     fields. With `constructed`, the fields are the arguments of the class's constructor. `kind` is
@@ -28,8 +27,6 @@ class Codec:
     kind: Any
     fields: str = ""
     defaults: Values = field(default_factory=dict)
-    added: Mapping[str, int] = field(default_factory=dict)
-    since: int = 1
     write: Callable[[Any], Values] = lambda _: {}
     read: Callable[[Values], Values] = lambda _: {}
     matches: Callable[[Values], bool] = lambda _: True
@@ -39,17 +36,14 @@ class Codec:
     def attributes(self) -> dict[str, str]:
         return {entry.split(":")[0]: entry.split(":")[-1] for entry in self.fields.split()}
 
-    def encode(self, value: Any) -> tuple[Values, int]:
-        """The stored fields, and the lowest version of the format that can hold them."""
+    def encode(self, value: Any) -> Values:
+        """The stored fields."""
         stored = {name: getattr(value, own, ABSENT) for name, own in self.attributes.items()}
-        unused = [name for name in self.added if repr(stored[name]) == repr(self.defaults[name])]
-        stored = {name: v for name, v in stored.items() if v is not ABSENT and name not in unused}
-        versions = [version for name, version in self.added.items() if name in stored]
-        return stored | self.write(value), max([self.since, *versions])
+        return {name: v for name, v in stored.items() if v is not ABSENT} | self.write(value)
 
     def decode(self, stored: Values) -> Any:
         """Build the object. Unless it is `constructed`, its constructor is bypassed."""
-        stored = self.defaults | stored
+        stored = {name: v if v is ABSENT else copy(v) for name, v in self.defaults.items()} | stored
         values = {attribute: stored[name] for name, attribute in self.attributes.items()}
         values = {name: v for name, v in (values | self.read(stored)).items() if v is not ABSENT}
         kind = self.kind if isinstance(self.kind, type) else self.kind()

@@ -23,8 +23,12 @@ from evenhand.rates.metrics import LostFunction, function_name
 from evenhand.solvers.base import LostSolver, Solver
 from evenhand.utils.checks import import_extra
 
-FITTED_FIELDS = "decider:predictor result names width classes"
-FITTED = Codec("fitted", Fitted, FITTED_FIELDS, defaults={"classes": None}, added={"classes": 1})
+FITTED = Codec(
+    "fitted",
+    Fitted,
+    "decider:predictor result names width classes reading",
+    defaults={"classes": None, "reading": {}},
+)
 FILE_FACTS = ("missing", "dates")
 """What a model knows of the file that it was trained from. These stand at the top of the manifest."""
 MAX_BYTES = 2 << 30
@@ -46,8 +50,6 @@ class Packer:
 
     def __init__(self) -> None:
         self.members: dict[str, bytes] = {}
-        self.version = 1
-        """The lowest version of the format that can hold all that was packed."""
 
     def pack(self, value: Any) -> Any:
         if isinstance(value, np.generic):
@@ -81,8 +83,7 @@ class Packer:
         if isinstance(value, FairEstimator) and hasattr(value, "fitted_"):
             return self._champion(value)
         if codec := codec_of(value):
-            stored, version = codec.encode(value)
-            self.version = max(self.version, version)
+            stored = codec.encode(value)
             packed = {"params": stored} if codec.constructed else stored
             return {"kind": codec.tag, **{name: self.pack(part) for name, part in packed.items()}}
         if isinstance(value, Solver):  # prediction does not need the user's own solver
@@ -106,9 +107,8 @@ class Packer:
 
     def _champion(self, model: FairEstimator) -> Any:
         """A fitted model of ours that another was built on."""
-        self.version = max(self.version, 2)
         facts = {name: getattr(model.fitted_, name) for name in FILE_FACTS}
-        parts = [with_plain_columns(model), FITTED.encode(model.fitted_)[0], facts]
+        parts = [with_plain_columns(model), FITTED.encode(model.fitted_), facts]
         return {"kind": "champion", "items": self.pack(parts)}
 
     def _add(self, suffix: str, content: bytes) -> str:

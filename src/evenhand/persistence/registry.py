@@ -97,32 +97,29 @@ register(
     Parity,
     "metric by gap ratio against side per_query given top classes",
     defaults=dict.fromkeys(("given", "top", "classes")),
-    added=dict.fromkeys(("given", "top", "classes"), 2),
 )
 register(
     "Bound",
     Bound,
     "metric by at_least at_most top classes",
     defaults={"top": None, "classes": None},
-    added={"top": 2, "classes": 2},
 )
 register("Metric", Metric, "name numerator denominator coefficients")
 register("PairMetric", PairMetric, "name numerator denominator coefficients cross")
-register("ScoreMetric", ScoreMetric, "name numerator denominator coefficients", since=2)
+register("ScoreMetric", ScoreMetric, "name numerator denominator coefficients")
 register("LostFunction", LostFunction, "name")
 
 # Groupings
 register("Bins", Bins, "column edges")
-register("Merged", Merged, "column groups", since=2)
-register("Categories", Categories, "columns unknown min_share", since=2)
+register("Merged", Merged, "column groups")
+register("Categories", Categories, "columns unknown min_share")
 register(
     "Intersections",
     Intersections,
     "columns min_size min_share depth unknown",
     defaults={"unknown": "group"},
-    added={"unknown": 2},
 )
-register("CrossedNoisy", CrossedNoisy, "noisy by", since=2)
+register("CrossedNoisy", CrossedNoisy, "noisy by")
 register("Thresholds", Thresholds, "columns levels min_size min_share")
 register("Noisy", Noisy, "columns observed:observed_values groups tables labelled method")
 register(
@@ -136,15 +133,9 @@ register(
 # Estimators, solvers and multiplier models
 SETTINGS = "estimator rules solver holdout cv margin confidence pos_label random_state baseline"
 LATER = {"cv": None, "threshold": None, "top": None, "calibrate": "auto"}
-register(
-    "FairClassifier",
-    FairClassifier,
-    f"{SETTINGS} threshold top calibrate",
-    defaults=LATER,
-    added=dict.fromkeys(LATER, 2),
-)
-register("FairRegressor", FairRegressor, SETTINGS.replace(" pos_label", ""), since=2)
-register("FairRanker", FairRanker, SETTINGS, defaults={"cv": None}, added={"cv": 2})
+register("FairClassifier", FairClassifier, f"{SETTINGS} threshold top calibrate", defaults=LATER)
+register("FairRegressor", FairRegressor, SETTINGS.replace(" pos_label", ""))
+register("FairRanker", FairRanker, SETTINGS, defaults={"cv": None})
 register(
     "Classifier",
     _network,
@@ -153,14 +144,14 @@ register(
 )
 register("BestResponse", BestResponse, "multipliers rounds step iterate")
 register("Boosting", Boosting, "multipliers iterate")
-register("Correction", Correction, "features multipliers", since=2)
+register("Correction", Correction, "features multipliers")
 register("Cutoffs", Cutoffs)
 register(
     "Gradient", Gradient, "multipliers optimizer learning_rate every sample iterate checkpoint"
 )
 register("Reweighting", Reweighting, "search max_fits")
 register("Plain", Unconstrained)
-register("LostSolver", LostSolver, "name", since=2)
+register("LostSolver", LostSolver, "name")
 register("Common", Common, "radius")
 register("Linear", Linear, "features radius")
 register("Network", Network, "hidden module features radius")
@@ -173,48 +164,42 @@ register(
     Predictor,
     "model cutoffs coin:row_hash operating_point",
     defaults={"operating_point": None},
-    added={"operating_point": 2},
 )
-register("OperatingPoint", OperatingPoint, "cut threshold calibration calibrated top", since=2)
-register("Calibration", Calibration, "knots logits", since=2)
+register("OperatingPoint", OperatingPoint, "cut threshold calibration calibrated top")
+register("Calibration", Calibration, "knots logits")
 register("CellCutoffs", CellCutoffs, "groupings cells cutoffs")
 register("Coin", RowHash, "seed names text version")
 register("Classes", Classes, "values positive")
-register("SeveralClasses", SeveralClasses, "values positive", since=2)
-WITH_MEANS: dict[str, Any] = {"defaults": {"means": None}, "added": {"means": 1}, "since": 2}
+register("SeveralClasses", SeveralClasses, "values positive")
+MEANS = {"means": None}
 register(
-    "ClassesModel", ClassesModel, "estimator positive_first cut width frozen means", **WITH_MEANS
+    "ClassesModel", ClassesModel, "estimator positive_first cut width frozen means", defaults=MEANS
 )
-register("NudgedModel", NudgedModel, "base correction", since=2)
+register("NudgedModel", NudgedModel, "base correction")
 register("BlendedModel", BlendedModel, "models weights")
 register("ConstantModel", ConstantModel, "decision")
-register("CorrectedModel", CorrectedModel, "base correction", since=2)
-register("EncodedModel", EncodedModel, "encoder last", since=2)
-register("ExponentialModel", ExponentialModel, "model", since=2)
+register("CorrectedModel", CorrectedModel, "base correction")
+register("EncodedModel", EncodedModel, "encoder last")
+register("ExponentialModel", ExponentialModel, "model")
 register(
-    "RegressorModel", RegressorModel, "estimator positive_first cut logarithmic means", **WITH_MEANS
+    "RegressorModel",
+    RegressorModel,
+    "estimator positive_first cut logarithmic means",
+    defaults=MEANS,
 )
-register("LayeredModel", LayeredModel, "encoder layers means", **WITH_MEANS | {"since": 1})
-register("MappedModel", MappedModel, "model line", since=2)
+register("LayeredModel", LayeredModel, "encoder layers means", defaults=MEANS)
+register("MappedModel", MappedModel, "model line")
 register("MixtureModel", MixtureModel, "models weights")
 register("PipedModel", PipedModel, "steps last")
-register("ShiftedModel", ShiftedModel, "model amount", since=2)
+register("ShiftedModel", ShiftedModel, "model amount")
 register(
     "SklearnModel",
     SklearnModel,
     "estimator positive_first cut means",
     defaults={"cut": None, "means": None},
-    added={"cut": 2, "means": 1},
 )
 register("XGBoostModel", _xgboost_model, "booster encoder missing")
-# The first release reads a number of threads, and 0 leaves that to the machine.
-register(
-    "LightGBMModel",
-    LightGBMModel,
-    "booster encoder n_jobs",
-    defaults={"n_jobs": None},
-    write=lambda _: {"threads": 0},
-)
+register("LightGBMModel", LightGBMModel, "booster encoder n_jobs", defaults={"n_jobs": None})
 register("Encoder", Encoder, "names categories named")
 register(
     "TableEncoder",
@@ -233,7 +218,6 @@ register(
     defaults=dict.fromkeys(("n_rows", "label_fingerprint", "sketch", "fallback"))
     | {"folds": 0, "margin_missed": 0, "operating_point": None, "on_scores": False}
     | {"proxies": None},
-    added={"folds": 2, "operating_point": 2, "on_scores": 2, "proxies": 1},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},
     read=lambda stored: {
         **_data_of_result(stored),
@@ -245,7 +229,6 @@ register(
     Audit,
     "_evidence:evidence _totals:totals _confidence:confidence repeated selection",
     defaults={"repeated": False, "selection": ""},
-    added={"repeated": 2},
     write=lambda audit: {"_role": next(name for name, role in ROLES.items() if role == audit.role)},
     read=lambda stored: {"role": ROLES[stored["_role"]]},
 )
@@ -257,21 +240,11 @@ register(
     defaults=dict.fromkeys(
         ("share_variance", "selected", "spread", "curve", "left_out", "weighted")
     ),
-    added={
-        "share_variance": 2,
-        "selected": 1,
-        "spread": 2,
-        "curve": 2,
-        "left_out": 2,
-        "weighted": 1,
-    },
 )
-register("LeftOut", LeftOut, "names rows selected values", since=2)
-register("Curve", Curve, "cuts stack worst", since=2)
-register("Cuts", Cuts, "shares places cutoffs selected", since=2)
-register(
-    "MeanEstimate", MeanEstimate, "values variance third inverse_effective_n lower upper", since=2
-)
+register("LeftOut", LeftOut, "names rows selected values")
+register("Curve", Curve, "cuts stack worst")
+register("Cuts", Cuts, "shares places cutoffs selected")
+register("MeanEstimate", MeanEstimate, "values variance third inverse_effective_n lower upper")
 register("Standing", RuleStatus, "excess:violation flaw:undefined_reason")
 WITH_QUALITY: dict[str, Any] = {
     "defaults": {"persons": None},
@@ -284,21 +257,18 @@ register(
     "Totals",
     DecisionTotals,
     "rows selected accuracy constant_accuracy fingerprint persons",
-    added={"persons": 1},
     **WITH_QUALITY,
 )
 register(
     "ClassTotals",
     ClassTotals,
     "rows classes decided labelled accuracy fingerprint persons",
-    since=2,
     **WITH_QUALITY,
 )
 register(
     "NumberTotals",
     NumberTotals,
     "rows mean_score deviation observed label_deviation rmse mae fingerprint persons",
-    since=2,
     **WITH_QUALITY,
 )
 register("RankingTotals", RankingTotals, "rows queries pairwise_error ndcg constant fingerprint")
