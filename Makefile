@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN = .venv/bin
+# Every package, and the tools that build this one, at the versions of the lock file.
+LOCK = requirements.lock
+INSTALL = $(BIN)/pip install --quiet --no-build-isolation --constraint $(LOCK)
 
-.PHONY: demo docs pytest test test-all test-browser test-lowest lint chromium
+.PHONY: demo docs pytest test test-all test-browser test-lowest test-newest lint lock chromium
 
 demo: .venv/.installed
 	$(BIN)/python examples/make_loans.py demo
@@ -40,24 +43,39 @@ test-lowest: .venv-lowest/.installed
 	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest -q -n auto --slow -W ignore::DeprecationWarning -W ignore::FutureWarning \
 		-W "ignore:Sending large graph" -W "ignore:X does not have valid feature names"
 
+# The tests again, in a new environment with the newest version of every dependency.
+test-newest:
+	$(PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/pip install --quiet -e ".[dev]"
+	OMP_NUM_THREADS=1 .venv-newest/bin/pytest -q -n auto --slow
+
+# Move the lock file to the newest versions, for every platform and every supported Python.
+lock: .venv/.build
+	$(BIN)/pip install --quiet uv
+	printf '%s\n' hatchling editables | $(BIN)/uv pip compile --quiet --upgrade --universal --no-annotate \
+		--python-version 3.11 --custom-compile-command "make lock" --extra dev pyproject.toml - -o $(LOCK)
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/.installed: pyproject.toml
+.venv/.build: pyproject.toml $(LOCK)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e .
+	$(INSTALL) hatchling editables
+	touch $@
+
+.venv/.installed: .venv/.build
+	$(INSTALL) -e .
 	touch $@
 
 .venv/.docs: .venv/.installed
-	$(BIN)/pip install --quiet -e ".[docs]"
+	$(INSTALL) -e ".[docs]"
 	touch $@
 
-.venv/.dev: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile -e ".[dev]"
+.venv/.dev: .venv/.build
+	$(INSTALL) --no-compile -e ".[dev]"
 	touch $@ .venv/.installed
 
 .venv-lowest/.installed: pyproject.toml
