@@ -1,6 +1,7 @@
 """Files as people save them give the rows and values of the clean file, or name the cause."""
 
 import json
+import re
 import zipfile
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pytest
 from helpers import run
 from pyarrow import parquet
+from sklearn.datasets import load_iris
 
 import evenhand as eh
 from evenhand.files import delimited
@@ -26,6 +28,15 @@ PEOPLE = pd.DataFrame(
     }
 )
 LINES = PEOPLE.to_csv(index=False).splitlines()
+ARFF = [
+    "% Generated people",
+    "@RELATION people",
+    "@attribute sex {f, m}",
+    "@attribute 'income' REAL",
+    "@attribute town string",
+    "@attribute repaid integer",
+    "@data",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -88,6 +99,12 @@ WRITERS = {
     "a.dat": lambda name: PEOPLE.to_csv(name, index=False, sep=" "),
     "a.jsonl": lambda name: PEOPLE.to_json(name, orient="records", lines=True),
     "lines.txt": lambda name: PEOPLE.to_json(name, orient="records", lines=True),
+    "a.json": lambda name: PEOPLE.to_json(name, orient="records"),
+    "a.json.gz": lambda name: PEOPLE.to_json(name, orient="records", indent=2),
+    "table.json": lambda name: PEOPLE.to_json(name, orient="table"),
+    "a.arff": lambda name: write(
+        name, [*ARFF, *(re.sub("(St Ives)", r"'\1'", n) for n in LINES[1:])]
+    ),
     "a.xlsx": lambda name: PEOPLE.to_excel(name, index=False),
     "a.parquet": PEOPLE.to_parquet,
     "a.dta": lambda name: PEOPLE.astype({"town": "category"}).to_stata(name, write_index=False),
@@ -105,12 +122,75 @@ def test_each_format_gives_the_same_table_also_from_a_zip(name):
         assert_people(zipped(name), **options)
 
 
+RECORDS = PEOPLE.to_dict("records")
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"count": 120, "next": None, "results": RECORDS},
+        {"result": {"fields": [{"id": name} for name in PEOPLE], "records": RECORDS}},
+    ],
+)
+def test_the_records_within_the_answer_of_a_web_service(document):
+    assert_people(write("answer", [json.dumps(document, indent=1)]))
+
+
+def test_one_json_object_is_one_row_whatever_it_holds():
+    write("a.json", [json.dumps(RECORDS[0] | {"loans": [{"income": 5}] * 3}, indent=2)])
+    assert read("a.json")[0].table.to_pylist() == RECORDS[:1]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        *((PEOPLE.to_json(orient=o), 'orient="records"') for o in ("columns", "index", "split")),
+        (PEOPLE.to_json(orient="values"), "Item 1 of a.json is not one whole record"),
+        (json.dumps({"train": RECORDS, "test": RECORDS}), "several tables: 'train', 'test'"),
+        ('[{"sex": "f"},\n{"sex": m}]', "not valid JSON at line 2, column 9"),
+        ('{"sex": "f"}\n{"sex": m}', "Line 2 of a.json is not one whole record"),
+        ("[]", "a.json is empty"),
+    ],
+    ids=range(8),
+)
+def test_other_json_is_refused_by_its_cause(text, cause):
+    assert cause in refusal(write("a.json", [text]))
+
+
+def test_arff_with_quotes_comments_gaps_and_sparse_rows():
+    header = [*ARFF[:5], "@attribute repaid{1,0}", "@DATA"]
+    rows = [r"m, ?, 'O\'Neil, 5%', 0 % a comment", "", 'f,-2e1,"Ayr",?', "{0 m, 2 'St Ives'}"]
+    batch, _ = read(write("a.txt", [*header, *rows]))
+    assert [list(row.values()) for row in batch.table.to_pylist()] == [
+        ["m", None, "O'Neil, 5%", "0"],
+        ["f", -20, "Ayr", None],
+        ["m", 0, "St Ives", "1"],
+    ]
+    assert batch.column("repaid").declared
+    assert "Line 8 of a.arff has 3 values" in refusal(write("a.arff", [*header, "f,1,0"]))
+
+
+def test_a_file_that_sas_wrote():
+    """The file is examples/iris.sas7bdat of the R package haven 2.5.1, compressed.
+
+    Copyright 2013-2017 Hadley Wickham and RStudio, under the MIT licence, whose terms are in LICENSE.
+    """
+    pytest.importorskip("pyreadstat")
+    names = ["sepal length", "sepal width", "petal length", "petal width"]
+    batch, _ = read(Path(__file__).with_name("iris.sas7bdat.xz"), [*names, "species"])
+    iris = load_iris()
+    np.testing.assert_allclose(np.transpose(list(map(batch.numbers, names))), iris.data)
+    assert batch.table["species"].to_pylist() == [n[:6] for n in iris.target_names[iris.target]]
+
+
 def test_aligned_columns():
     rows = [PEOPLE.columns, *PEOPLE.replace("St Ives", '"St Ives"').to_numpy()]
     assert_people(write("a.txt", ["".join(f"{cell:>12}" for cell in row) for row in rows]))
 
 
-@pytest.mark.parametrize("name", [n for n in WRITERS if n[2:] not in ("csv", "dat", "nes.txt")])
+@pytest.mark.parametrize(
+    "name", [n for n in WRITERS if n[2:] not in ("csv", "dat", "nes.txt", "arff")]
+)
 def test_a_file_that_is_cut_short_is_named(name):
     WRITERS[name](name)
     Path(name).write_bytes(Path(name).read_bytes()[:150])
@@ -213,6 +293,73 @@ def test_time_stamps_in_any_spelling_are_the_same_days(spelling):
     moments = pd.to_datetime(["1965-03-15 00:05", "2020-02-29 12:30", "2021-01-02 23:59"])
     found = values(*moments.strftime(spelling), "")
     np.testing.assert_allclose(found, [*days(*moments), np.nan], rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d%b%y",
+        "%d%b%Y",
+        "%d%b%y:%H:%M:%S",
+        "%d%B%Y",
+        "%d-%b-%y",
+        "%d-%b-%y %I.%M.%S.000000 %p",
+        "%d. %b %y",
+        "%b %d, %y",
+        "%b-%d-%Y",
+        "%Y-%b-%d",
+    ],
+)
+@pytest.mark.parametrize("order", [None, "mdy"])
+def test_dates_with_the_name_of_their_month(spelling, order):
+    moments = pd.to_datetime(["1939-03-16", "2005-06-05", "1971-12-31"])
+    found = values(*moments.strftime(spelling).str.upper(), last_year=2010, dates=order)
+    assert found == days(*moments)
+
+
+def test_a_date_order_that_the_cells_contradict_is_refused():
+    with pytest.raises(ValueError, match="row 2 holds '12/25/2024', which is no date in the order"):
+        values("12/25/2024", "01/02/2024", dates="dmy")
+
+
+def amounts(separator, *cells):
+    pd.DataFrame({"sex": "f", "value": cells}).to_csv("a.csv", index=False, sep=separator)
+    return read("a.csv", ["value"])[0].numbers("value").tolist()
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell", "value"),
+    [
+        (",", "$48,310", 48310),
+        (",", "-$48,310", -48310),
+        (",", "($48,310)", -48310),
+        (",", "€48,310", 48310),
+        (",", "48,310 USD", 48310),
+        (",", "$3.459", 3.459),
+        ("\t", "US$ 48,310", 48310),
+        (";", "£48,310", 48310),
+        (";", "48.310 €", 48310),
+        (";", "R$ -48.310", -48310),
+        (";", "48.310 kr.", 48310),
+    ],
+)
+def test_a_currency_settles_whole_amounts(separator, cell, value):
+    assert amounts(separator, cell) == [value]
+
+
+@pytest.mark.parametrize(
+    ("separator", "cell"), [(",", "48,310"), (";", "1,459 €"), (",", "€48.310"), (";", "$3.459")]
+)
+def test_an_amount_that_stays_ambiguous_needs_its_flag(separator, cell):
+    with pytest.raises(ValueError, match="row 2 holds .* --decimal"):
+        amounts(separator, cell)
+
+
+def test_a_late_row_cannot_show_that_earlier_batches_were_misread(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    write("a.tsv", ["sex\tvalue", *["f\t1.200"] * 100, "f\t1.200,5"])
+    with pytest.raises(ValueError, match="row 2 holds '1.200'.* --decimal"):
+        list(DataFile(Path("a.tsv"), Dialect(), ["value"]).batches(["value"]))
 
 
 def test_an_open_date_order_needs_its_flag():

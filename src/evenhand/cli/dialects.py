@@ -11,7 +11,7 @@ import typer
 from evenhand.cli.terminal import Outcome, finish, reporting
 
 OPTIONS = {
-    "encoding": (str, "utf-8", "Such as cp1252 or utf-16."),
+    "encoding": (str | None, None, "If not utf-8, such as cp1252 or utf-16."),
     "separator": (str | None, None, "If not , ; | tab or spaces."),
     "header": (bool | None, None, "Without one, the columns are column_1, column_2 and so on."),
     "missing": (list[str] | None, None, "A cell that means no value. May be repeated."),

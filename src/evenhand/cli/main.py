@@ -37,7 +37,7 @@ def _output(text: str) -> Any:
     return Option("--output", "-o", help=text)
 
 
-FORMATS = "CSV, Parquet, a workbook, JSON lines, Stata, SPSS or SAS."
+FORMATS = "CSV, Parquet, a workbook, JSON, Stata, SPSS, SAS or ARFF."
 JSON_HELP = "Print one JSON object, with met and rows."
 CLUSTER_HELP = "Train on this Dask cluster, from Parquet files."
 DECISION_HELP = "Audit the decisions in this column."

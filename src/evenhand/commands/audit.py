@@ -18,7 +18,7 @@ from evenhand.commands import labels, roles
 from evenhand.commands.copies import CopyCheck
 from evenhand.commands.features import FeatureCheck
 from evenhand.commands.labels import DecisionColumn, LabelColumn
-from evenhand.commands.predict import features_of, several_classes
+from evenhand.commands.predict import dialect_for, features_of, several_classes
 from evenhand.commands.rule_file import RuleFile
 from evenhand.commands.subjects import Outputs, Subject
 from evenhand.constraints.system import bind
@@ -27,7 +27,7 @@ from evenhand.evidence.records import Role
 from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.provenance import label_fingerprint
 from evenhand.fitting.sketch import Overlap, Sketch
-from evenhand.inputs.columns import Column, Numbers
+from evenhand.inputs.columns import Column, Numbers, to_text
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table
 from evenhand.inputs.weights import RowWeights
@@ -83,7 +83,13 @@ class FileAudit:
             self._features = FeatureCheck(model)
             own = [name for name in self._as_is if name not in features_of(model)]
             self._as_is = [*own, *model.fitted_.predictor.categorical()]
-            self._dialect = self._dialect.with_missing(model.fitted_.missing)
+            self._dialect = dialect_for(model, self._dialect)
+        else:
+            selected = list(map(to_text, declared.selected or declared.positive))
+            decisions = {subject.decision: selected} if subject.decision else {}
+            self._dialect = self._dialect.with_uses(set(subject.inputs) - {*decisions}, decisions)
+        if period:
+            self._dialect = self._dialect.with_uses((), {period: ()})
         # The file need not hold the labels unless a rule reads them: outcomes often come later.
         if need_labels(self._rules) and not label:
             remedy = 'Name their column, as in label = "income".'

@@ -1,9 +1,9 @@
 """The comparison of models and columns on the rows of a file. Features are read a batch at a time."""
 
 import re
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,20 @@ from evenhand.commands.copies import CopyCheck
 from evenhand.commands.favour import note_unfavourable
 from evenhand.commands.features import FeatureCheck
 from evenhand.commands.labels import DecisionColumn, LabelColumn
-from evenhand.commands.predict import features_of, inputs_of, scores_of, several_classes
+from evenhand.commands.predict import (
+    dialect_for,
+    features_of,
+    inputs_of,
+    scores_of,
+    several_classes,
+)
 from evenhand.commands.rule_file import RuleFile
 from evenhand.commands.subjects import subject_of
 from evenhand.comparing.compare import checked_rules, contest_of
 from evenhand.comparing.contenders import has_training_labels
 from evenhand.comparing.contests import Contender
 from evenhand.comparing.judging import judge
-from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
+from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.sketch import Overlap, Sketch
 from evenhand.inputs.labels import Classes, SeveralClasses
 from evenhand.inputs.parsing import NUMBER
@@ -107,16 +113,21 @@ class _Rows:
     def __init__(self, declared: RuleFile, path: Path, names: Sequence[str]) -> None:
         self.declared, self._label = declared, declared.settings.label or ""
         self._groups, required = category_columns(declared.rules), [self._label, *declared.needed]
-        header = DataFile(path, declared.dialect, required, names).names
+        archives = {name: load(name) for name in names if zipfile.is_zipfile(name)}
+        words = (word for model in archives.values() for word in model.fitted_.missing)
+        dialect = declared.dialect.with_missing(words)
+        if archives:
+            dialect = replace(dialect, trained=next(iter(archives.values())).fitted_.reading)
+        header = DataFile(path, dialect, required, names).names
         for name in names:
             if name not in header and not Path(name).is_file():
                 problem = f"{name!r} is neither a model's file nor a column of {path}."
                 raise ValueError(f"{problem} {nearest(name, filter(None, header))}")
-        self.models: dict[str, Any] = {name: load(name) for name in names if name not in header}
+        self.models: dict[str, Any] = {
+            n: archives.get(n) or load(n) for n in names if n not in header
+        }
         used = list(dict.fromkeys([*required, *(name for name in names if name in header)]))
-        words = (model.fitted_.missing for model in self.models.values())
-        self._dialect = reduce(Dialect.with_missing, words, declared.dialect)
-        self.file = DataFile(path, self._dialect, used, groups=self._groups)
+        self.file = DataFile(path, dialect, used, groups=self._groups)
         self.batch = self.file.whole(used, declared.as_is)
         self._subjects = {
             n: subject_of(declared, m, None, None, None) for n, m in self.models.items()
@@ -174,7 +185,9 @@ class _Rows:
         """A model's scores, from a pass of its own, and whether it was fitted on many of these rows."""
         rules, features = self.declared.rules, features_of(model)
         used = list(dict.fromkeys([*inputs_of(model), *self.declared.grouped]))
-        file = DataFile(self.file.path, self._dialect, used, groups=self._groups)
+        file = DataFile(
+            self.file.path, dialect_for(model, self.declared.dialect), used, groups=self._groups
+        )
         sketch, check = model.result_.sketch, FeatureCheck(model)
         overlap = Overlap(Sketch(*sketch), features) if sketch else None
         scores: list[Array] = []

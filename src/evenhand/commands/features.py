@@ -47,10 +47,18 @@ class FeatureCheck:
         encoder = model.fitted_.predictor.model.input_encoder
         features = zip(encoder.names, encoder.categories, strict=True) if encoder else ()
         known = {name: levels for name, levels in features if levels is not None}
+        numbers = encoder.names if encoder and model.fitted_.reading else []
+        self._amounts = [name for name in numbers if name not in (*known, *self._dates)]
+        """Only a model that was trained from a file knows which of its numbers were no dates."""
         self._known = {name: {*map(normalize_text, known[name]), *MISSING_WORDS} for name in known}
 
     def check(self, batch: Batch) -> None:
-        """Refuse plain numbers where training had dates, and warn of unknown categories."""
+        """Refuse numbers where training had dates and the reverse, and warn of unknown categories."""
+        for name in (name for name in self._amounts if holds_dates(batch, name)):
+            raise ValueError(
+                f"Column {name!r} held plain numbers in training, but holds dates in this file. Save "
+                "the column as it was in training, or train on dates."
+            )
         for name in (name for name in self._dates if not holds_dates(batch, name)):
             if (rows := np.flatnonzero(~np.isnan(batch.numbers(name)))).size:
                 raise ValueError(

@@ -35,6 +35,7 @@ from evenhand.utils.checks import listing
 from evenhand.utils.warnings import warn
 
 Kinds = dict[str, bool]
+Facts = dict[str, Any]
 HIDE = "To hide one, list it under drop; to allow it, under keep."
 
 
@@ -77,8 +78,12 @@ class TrainingFile:
         listed = [*settings.drop, *settings.keep, *settings.categorical]
         self._kinds = kinds or dict.fromkeys(settings.categorical, True)
         required, groups = [*roles, *(kinds or listed)], category_columns(rules.rules)
-        self.file = DataFile(data, rules.dialect, required, groups=groups)
         excluded = {"", *rules.withheld} - set(settings.keep)
+        # A feature that also makes groups or strata may still be a number.
+        fixed = (*excluded, *settings.categorical)
+        categories = {n: known for n, known in rules.dialect.categories.items() if n in fixed}
+        dialect = replace(rules.dialect, categories=categories)
+        self.file = DataFile(data, dialect, required, groups=groups)
         names = (name for name in self.file.names if name not in excluded)
         self._features = list(kinds or dict.fromkeys(names))
         strata = (name for name in rules.grouped if name not in (*excluded, *settings.keep))
@@ -98,6 +103,11 @@ class TrainingFile:
         if name not in self._kinds:
             return interpret(name, batch.column(name))
         return batch.column(name).as_text() if self._kinds[name] else Numbers(batch.numbers(name))
+
+    def facts(self, dates: list[str]) -> Facts:
+        """The fields of `Fitted` that say how the file was read. `dates` names such features."""
+        missing = self._rules.dialect.missing
+        return {"missing": missing, "dates": tuple(dates), "reading": self.file.reading()}
 
     def without_ids(self, columns: dict[str, Column]) -> dict[str, Column]:
         """Leave out, with a note, the columns that only identify rows."""
@@ -121,8 +131,8 @@ def feature_table(columns: dict[str, Column]) -> pa.Table:
 
 def fit_file(rules: RuleFile, path: Path, progress: Progress) -> tuple[Any, RowCount]:
     """The rule file's model, fitted and compared with a plain one."""
-    with _training(rules, path) as (backend, dates, count):
-        return fit_with_baseline(rules, backend, dates, progress), count
+    with _training(rules, path) as (backend, facts, count):
+        return fit_with_baseline(rules, backend, facts, progress), count
 
 
 def frontier_of_file(
@@ -131,17 +141,17 @@ def frontier_of_file(
     """The frontier of the rule file's model."""
     if rules.settings.query is not None:
         raise ValueError("The frontier is not for rankings, and this rule file has a query.")
-    with _training(rules, path) as (backend, dates, count):
+    with _training(rules, path) as (backend, facts, count):
         found = search_frontier(rules.model, backend, points, jobs, progress)
     for model in found.models:
-        model.set_fitted(replace(model.fitted_, missing=rules.dialect.missing, dates=tuple(dates)))
+        model.set_fitted(replace(model.fitted_, **facts))
     return found, count
 
 
 def fit_with_baseline(
-    rules: RuleFile, backend: Backend, dates: list[str], progress: Progress = no_progress
+    rules: RuleFile, backend: Backend, facts: Facts, progress: Progress = no_progress
 ) -> Any:
-    """Fit the rule file's model. It keeps the words for missing values and the columns of `dates`."""
+    """Fit the rule file's model. It keeps the `facts` of its training file."""
     model = rules.model.set_params(baseline=True)
     fitted = fit_model(model, backend, progress)
     result, label = fitted.result, rules.settings.label or ""
@@ -152,15 +162,15 @@ def fit_with_baseline(
         named = {name: one and replace(one, selection=selection) for name, one in audits.items()}
         fitted = replace(fitted, result=replace(result, **named))
     warn_about(result)
-    return model.set_fitted(replace(fitted, missing=rules.dialect.missing, dates=tuple(dates)))
+    return model.set_fitted(replace(fitted, **facts))
 
 
 @contextmanager
-def _training(rules: RuleFile, path: Path) -> Iterator[tuple[MemoryBackend, list[str], RowCount]]:
+def _training(rules: RuleFile, path: Path) -> Iterator[tuple[MemoryBackend, Facts, RowCount]]:
     """Read the file, and give the model its positive class.
 
-    Yields the rows, the features that are dates, and the count of rows. Within the context, an
-    unparseable cell is reported by its row in the file.
+    Yields the rows, the facts that the model keeps of the file, and the count of rows. Within the
+    context, an unparseable cell is reported by its row in the file.
     """
     source = TrainingFile(rules, path)
     batch = source.file.whole(source.used, source.as_is)
@@ -178,4 +188,4 @@ def _training(rules: RuleFile, path: Path) -> Iterator[tuple[MemoryBackend, list
         rules.model.set_params(pos_label=positive_of(rules, y))
     with batch.naming_rows():
         backend = MemoryBackend(*Arguments.pair(X, y, **options))
-        yield backend, dates_among(batch, columns), source.file.count
+        yield backend, source.facts(dates_among(batch, columns)), source.file.count

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.commands.features import dates_among
-from evenhand.commands.fit import Kinds, TrainingFile, feature_table, fit_with_baseline
+from evenhand.commands.fit import Facts, Kinds, TrainingFile, feature_table, fit_with_baseline
 from evenhand.commands.labels import (
     LabelColumn,
     conventional_positive,
@@ -37,7 +37,7 @@ def fit_from_parquet(rules: RuleFile, data: Path, scheduler: str) -> tuple[Any, 
     if rules.settings.person is not None:
         raise ValueError("Rows with a person train on one machine. Leave --scheduler out.")
     pieces = pieces_of(data.absolute())
-    kinds, known, dates = _survey(rules, pieces)
+    kinds, known, facts = _survey(rules, pieces)
     model = rules.model
     if known is not None and (rules.positive or known.dtype.kind != "i"):
         model.set_params(pos_label=positive_of(rules, known))
@@ -46,13 +46,13 @@ def fit_from_parquet(rules: RuleFile, data: Path, scheduler: str) -> tuple[Any, 
     read = delayed(partial(_read, rules, kinds, known))
     with distributed.Client(scheduler, timeout=CONNECT_SECONDS):
         backend = DaskBackend([read(piece) for piece in pieces], [])
-        fit_with_baseline(rules, backend, [name for name in kinds if name in dates])
+        fit_with_baseline(rules, backend, facts)
     rows = model.result_.n_rows
     return model, RowCount(data, rows, blank=rows_in(pieces) - rows)
 
 
-def _survey(rules: RuleFile, pieces: list[Piece]) -> tuple[Kinds, Array | None, set[str]]:
-    """Find what every piece must read alike: the kinds of features, the classes and the dates.
+def _survey(rules: RuleFile, pieces: list[Piece]) -> tuple[Kinds, Array | None, Facts]:
+    """Find what every piece must read alike: the kinds of features, the classes and the file's facts.
 
     It reads as many batches as are needed to see the classes, and a value of every feature. Two are
     taken for all the classes if `positive` names one, or if they are a pair such as 0 and 1.
@@ -78,12 +78,12 @@ def _survey(rules: RuleFile, pieces: list[Piece]) -> tuple[Kinds, Array | None, 
                 labels = _labels(rules, batch, source.label, known)
                 known = np.unique(labels if known is None else np.append(known, labels))
             if not unseen and (known is None or _are_all(rules, known)):
-                return kinds, known, dates
+                return kinds, known, source.facts([name for name in kinds if name in dates])
     if not rules.regresses and (known is None or len(known) < 2):
         merged = " once positive has merged its values" if rules.merges else ""
         problem = f"holds fewer than two classes{merged}"
         raise ValueError(f"Column {rules.settings.label!r} {problem}. Give rows of both.")
-    return kinds, known, dates
+    return kinds, known, source.facts([name for name in kinds if name in dates])
 
 
 def _are_all(rules: RuleFile, known: Array) -> bool:

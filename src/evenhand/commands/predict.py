@@ -1,6 +1,7 @@
 """A model's decisions or scores for the rows of a file, a batch at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from evenhand.commands.reasons import reason_names, reasons_of
 from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.writing import write_table
 from evenhand.inputs.columns import normalize_text
-from evenhand.rules import category_columns
+from evenhand.rules import category_columns, columns_of
 from evenhand.utils.checks import Array, listing
 
 
@@ -27,6 +28,15 @@ def inputs_of(model: Any) -> list[str]:
     """The columns that the model needs to decide."""
     cutoffs = model.fitted_.predictor.cutoffs
     return list(dict.fromkeys([*features_of(model), *(cutoffs.columns if cutoffs else [])]))
+
+
+def dialect_for(model: Any, dialect: Dialect) -> Dialect:
+    """The dialect in which a file is read for a model: as its training file was, but for any flags."""
+    fitted, encoder = model.fitted_, model.fitted_.predictor.model.input_encoder
+    known = dict(zip(encoder.names, encoder.categories, strict=True)) if encoder else {}
+    categories = {name: levels for name, levels in known.items() if levels is not None}
+    dialect = dialect.with_missing(fitted.missing).with_uses(known.keys() - categories, categories)
+    return replace(dialect, trained=fitted.reading, decisive=frozenset(inputs_of(model)))
 
 
 def several_classes(model: Any) -> Array | None:
@@ -50,8 +60,11 @@ def predict_file(
     model: Any, path: Path, dialect: Dialect, output: Path, prefix: str, reasons: int | None = None
 ) -> RowCount:
     """Write the file's rows with the model's columns added, and any `reasons` for a decline."""
-    dialect = dialect.with_missing(model.fitted_.missing)
-    file = DataFile(path, dialect, inputs_of(model), groups=category_columns(model.rules_))
+    groups = category_columns(model.rules_)
+    uses = set(columns_of(model.rules_)) - groups, dict.fromkeys(groups, ())
+    file = DataFile(
+        path, dialect_for(model, dialect.with_uses(*uses)), inputs_of(model), (), groups
+    )
     several = several_classes(model)
     nothing = np.zeros(0 if several is None else (0, len(several)))
     why = reason_names(model, reasons)

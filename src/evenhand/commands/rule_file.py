@@ -8,7 +8,7 @@ import inspect
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -99,7 +99,7 @@ class RuleFile:
     model: Any
     """Not fitted, and without `pos_label`, which takes its spelling from the data."""
     dialect: Dialect
-    """How to read the data: the command's flags, and the file's own words for missing values."""
+    """How to read the data: the flags, the file's words for missing values, and its uses of columns."""
 
     @property
     def grouped(self) -> list[str]:
@@ -240,7 +240,20 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
         raise ValueError(f"{kind.__name__} has no {foreign[0]}. Take that key out.")
     model = kind(learner, rules=rules, solver=solver, **options)
     model.cutting(rules, holds_out=True)  # an audit reads these keys too, and fits nothing
-    return RuleFile(settings, rules, model, flags.with_missing(map(to_text, settings.missing)))
+    declared = RuleFile(settings, rules, model, flags.with_missing(map(to_text, settings.missing)))
+    return replace(declared, dialect=_with_uses(declared))
+
+
+def _with_uses(declared: RuleFile) -> Dialect:
+    """The dialect, with the columns that the rule file uses as numbers and as categories."""
+    settings, groups = declared.settings, category_columns(declared.rules)
+    numbers = {*declared.grouped, settings.weight} - groups
+    categories: dict[str, list[str]] = {name: [] for name in (*groups, *settings.categorical)}
+    if declared.graded:
+        numbers.add(settings.label)
+    elif settings.label:
+        categories[settings.label] = list(map(to_text, declared.positive))
+    return declared.dialect.with_uses(filter(None, numbers), categories)
 
 
 def _estimator(settings: Settings, rules: list[Rule]) -> Any:

@@ -21,7 +21,8 @@ MONTHS = {
 }
 _PARTS = (
     r"^(?P<a>\d{1,4}|[a-z]{3,9})[ ,./-]*(?P<b>\d\d?|[a-z]{3,9})[ ,./-]*(?P<c>\d{1,4})"
-    r"(?:[ ,:t]+(?P<hour>\d\d?):(?P<minute>\d\d?)(?::(?P<second>\d\d?)(?:\.\d+)?)? ?(?P<half>[ap]m)?)?$"
+    r"(?:[ ,:t]+(?P<hour>\d\d?)[:.](?P<minute>\d\d?)(?:[:.](?P<second>\d\d?)(?:\.\d+)?)?"
+    r" ?(?P<half>[ap]m)?)?$"
 )
 
 
@@ -39,7 +40,7 @@ class Dates:
     """Cells in lower case, split into three parts and a time of day.
 
     A year of four digits in front, or the name of a month, settles the order of a cell's parts.
-    Otherwise the caller names it.
+    Otherwise the caller names it. Only a date such as 39-Mar-16 can have a short year before a name.
     """
 
     def __init__(self, cells: pa.Array) -> None:
@@ -47,6 +48,7 @@ class Dates:
         self._parts = np.array([_numbers(part) for part in (a, b, c)])
         self._lengths = np.array([_lengths(part) for part in (a, b, c)])
         self._words = np.array([np.asarray(pc.ascii_is_alpha(p).fill_null(False)) for p in (a, b)])
+        self._joined = matches(cells, r"^\d+[a-z]")
         hours, minutes, seconds = (np.maximum(_numbers(part), 0) for part in (hour, minute, second))
         twelve = _lengths(half) > 0
         afternoon = np.asarray(pc.equal(half, "pm").fill_null(False))
@@ -59,7 +61,8 @@ class Dates:
 
         Such a year is the latest one up to `last_year` that ends in those digits.
         """
-        evident = [self._words[0], self._lengths[0] == 4, self._words[1] & (order != "ymd")]
+        day_first = (order != "ymd") | self._joined | (self._lengths[2] == 4)
+        evident = [self._words[0], self._lengths[0] == 4, self._words[1] & day_first]
         choice = np.select(evident, [0, 1, 2], 3)
         places = np.array([ORDERS[name] for name in ("mdy", "ymd", "dmy", order)])[choice].T
         year, month, day = np.take_along_axis(self._parts, places, axis=0)

@@ -23,23 +23,27 @@ SEPARATORS = (";", "\t", "|", ",", SPACES, " ")
 BLOCK_BYTES = 8 << 20
 
 
-def open_csv(path: Location, lines: list[str], wanted: Sequence[str], dialect: Dialect) -> Source:
+def open_csv(
+    path: Location, lines: list[str], wanted: Sequence[str], dialect: Dialect, encoding: str
+) -> Source:
     """Find the separator and the header in the file's first `lines`, and open the rows below it."""
     given = dialect.separator
-    marks = SEPARATORS if given is None else (SPACES, " ") if given == " " else (given,)
+    usual = (*dialect.trained.get("separator", "").strip(" "), *SEPARATORS)  # the first wins a tie
+    marks = usual if given is None else (SPACES, " ") if given == " " else (given,)
     with _long_cells():
         parsed = {mark: list(_reader(lines, mark)) for mark in marks}
     mark = max(marks, key=lambda mark: _separator_score(mark, parsed[mark], wanted))
     rows = parsed[mark]
-    reader = _Reader(path, dialect.encoding, mark, usual_width(rows)[0])
+    reader = _Reader(path, encoding, mark, usual_width(rows)[0])
     if len(rows) < len(lines):
         reader.check_quotes()
-    start, names = layout.find_header(path, rows, wanted, dialect.header)
+    header = layout.has_header(rows, wanted, dialect)
+    start, names = layout.find_header(path, rows, wanted, header)
     with _long_cells():
         above = _reader(lines, mark)
         skipped = max((above.line_num for _ in islice(above, start)), default=0)
     names = _widened(names, rows[start:], lines[skipped:])
-    source = Source(names, iter(()), start - (dialect.header is not False), mark[0])
+    source = Source(names, iter(()), start - (header is not False), mark[0])
     source.chunks = reader.chunks(source, start, start if mark == SPACES else skipped)
     return source
 

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from evenhand.files.source import Location, header_key
+from evenhand.files.source import Dialect, Location, header_key
 from evenhand.inputs.columns import normalize_text
 from evenhand.inputs.parsing import MAJORITY, MISSING_NUMBER_WORDS
 from evenhand.utils.checks import listing
@@ -39,6 +39,13 @@ def named(rows: Rows, wanted: Sequence[str]) -> int:
     """The most wanted names that any one of the rows holds."""
     keys = set(map(header_key, wanted))
     return max((len(keys & set(map(header_key, row))) for row in rows[:HEADER_WITHIN]), default=0)
+
+
+def has_header(rows: Rows, wanted: Sequence[str], dialect: Dialect) -> bool | None:
+    """As the flag says. If a model's training file had none, a file without its names has none."""
+    if dialect.header is None and dialect.trained.get("header") is False:
+        return named(rows, wanted) > 0
+    return dialect.header
 
 
 def find_header(

@@ -4,188 +4,274 @@ The result is text again, so that `inputs.parsing` alone decides whether a colum
 which cells are unparseable, for files as for data frames.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenhand.files.cells import Cells
 from evenhand.files.dates import USUAL_LAST_YEAR, Dates, as_iso, with_time_of_day
 from evenhand.files.source import Dialect
-from evenhand.inputs.parsing import DATE, ISO_DATE, MAJORITY, MISSING_NUMBER_WORDS, matches
+from evenhand.inputs.parsing import ISO_DATE, matches
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 
-_SPACE = "[ \u00a0\u202f'’]"
-_SPACED = rf"\d{{1,3}}({_SPACE}\d{{3}})+"
-_NUMBER = {
-    ".": rf"^[+-]?(\d*|[1-9]\d{{0,2}}(,\d{{2,3}})*,\d{{3}}|{_SPACED})(\.\d*)?(e[+-]?\d+)?%?$",
-    ",": rf"^[+-]?(\d*|[1-9]\d{{0,2}}(\.\d{{3}})+|{_SPACED})(,\d+)?(e[+-]?\d+)?%?$",
+_NO_DATE = np.datetime64("NaT", "s")
+_USUAL_MARK: dict[str | None, str] = {",": ".", ";": ","}
+"""Per separator, the decimal mark that files with it mostly have."""
+_AMBIGUITIES = {
+    "decimal": (
+        "whose mark may be a decimal mark or part the thousands",
+        "Say which is the decimal mark with --decimal . or --decimal ,",
+    ),
+    "dates": (
+        "which may have the day or the month first",
+        "Say which with --dates dmy or --dates mdy.",
+    ),
 }
-_SIGNS_AND_UNITS = (
-    (f"{_SPACE}*([$€£¥₹]|\\b(usd|eur|gbp|chf)\\b){_SPACE}*", ""),
-    (f"{_SPACE}+%", "%"),
-    ("^[−–](.+)", r"-\1"),
-    (r"^\((.+)\)$|^(.*\d)-$", r"-\1\2"),
-)
+"""Per flag, the problem of a cell that has two readings without it, and the remedy."""
+
+
+class _Choice:
+    """One choice of notation, "decimal" or "dates", in all the columns of a file.
+
+    A cell with two readings may be read on an assumption, such as the notation of a model's training
+    file. If other cells then show another notation, the file is refused. To follow those cells
+    would make a row's decision depend on the rows beside it.
+    """
+
+    def __init__(self, flag: str, trained: Mapping[str, Any]) -> None:
+        self._flag, self._trained = flag, trained
+        self.shown: dict[str, str] = {}
+        """Per column, the notation of its cells that have one reading."""
+        self._assumed: dict[str, tuple[str, ValueError]] = {}
+
+    def in_training(self, name: str) -> str | None:
+        own = self._trained.get("columns", {}).get(name, {})
+        return own.get(self._flag) or self._trained.get(self._flag)
+
+    def throughout(self) -> str | None:
+        """The notation, if all the columns that show one agree."""
+        shown = set(self.shown.values())
+        return shown.pop() if len(shown) == 1 else None
+
+    def error(self, cells: Cells, ambiguous: Array, more: str = "") -> ValueError:
+        problem, remedy = _AMBIGUITIES[self._flag]
+        return cells.error(ambiguous, problem + more, remedy)
+
+    def assume(self, notation: str, cells: Cells, ambiguous: Array) -> None:
+        if cells.name not in self._assumed:
+            trained = notation == self.in_training(cells.name)
+            cause = "the model was trained with" if trained else "by itself it would be read with"
+            more = (
+                f": {cause} --{self._flag} {notation} but other cells of this file show otherwise"
+            )
+            self._assumed[cells.name] = notation, self.error(cells, ambiguous, more)
+        self.check()
+
+    def check(self) -> None:
+        """Refuse an assumption that its own column contradicts, or one whose notation is new."""
+        new = {shown for name, shown in self.shown.items() if shown != self.in_training(name)}
+        for name, (notation, error) in self._assumed.items():
+            if ({self.shown[name]} if name in self.shown else new) - {notation}:
+                raise error
 
 
 class Normalizer:
-    """Settles the decimal mark and date order of each column from cells that allow one reading.
+    """Settles the decimal mark and date order of each column.
 
-    What a batch settles holds for the later ones.
+    A flag comes first, then a model's training file, and then the cells that allow one reading. What
+    a batch settles holds for the later ones.
     """
 
     def __init__(self, dialect: Dialect, separator: str | None, groups: Collection[str]) -> None:
         self._dialect, self._separator, self._groups = dialect, separator, groups
-        self._marks: dict[str, str] = {}
-        self._orders: dict[str, str] = {}
+        self._marks, self._orders = (_Choice(flag, dialect.trained) for flag in _AMBIGUITIES)
+        self.facts: dict[str, dict[str, Any]] = defaultdict(dict)
+        """Per column, how it was read. See `DataFile.reading`."""
 
     def normalize(
-        self, columns: Mapping[str, pa.Array], rows: Array, typed: Mapping[str, Array]
+        self,
+        columns: Mapping[str, pa.Array],
+        rows: Array,
+        typed: Mapping[str, Array],
+        as_is: Collection[str],
     ) -> dict[str, pa.Array]:
-        """`rows` holds the row numbers, for messages. Cells marked in `typed` stay as they are."""
-        texts = [_Cells(name, cells, rows, typed.get(name)) for name, cells in columns.items()]
-        dated = {cells for cells in texts if cells.mostly(cells.dated)}
-        numeric = {cells for cells in texts if cells not in dated and self._is_numeric(cells)}
+        """`rows` holds the row numbers, for messages. Cells marked in `typed` stay as they are.
+
+        So do the columns in `as_is`, but for those that were trimmed as text in training.
+        """
+        words = {n for n in self._dialect.decisive if self._in_training(n, "text")}
+        names = (name for name in columns if name in words or name not in as_is)
+        texts = [Cells(name, columns[name], rows, typed.get(name)) for name in names]
+        others = [cells for cells in texts if cells.name not in words]
+        dated = {cells for cells in others if cells.mostly(cells.dated)}
+        numeric = [cells for cells in others if cells not in dated and self._is_numeric(cells)]
         for cells in numeric:  # all of them first, since one column's mark may settle another's
-            if cells.name not in self._marks and (mark := cells.evident_mark()):
-                self._marks[cells.name] = mark
+            if cells.name not in self._marks.shown and (mark := cells.evident_mark()):
+                self._marks.shown[cells.name] = mark
+        self._marks.check()
         normalized = {}
         for cells in texts:
             if cells in numeric:
-                levels = cells.as_numbers(self._mark_of(cells))
+                levels = self._as_numbers(cells)
             else:
-                levels = self._as_dates(cells) if cells in dated else cells.levels
+                levels = self._as_dates(cells) if cells in dated else self._as_text(cells)
             normalized[cells.name] = cells.rewritten(levels)
+        self._orders.check()
         return normalized
 
-    def _is_numeric(self, cells: "_Cells") -> bool:
+    def _in_training(self, name: str, fact: str) -> Any:
+        return self._dialect.trained.get("columns", {}).get(name, {}).get(fact)
+
+    def _as_text(self, cells: Cells) -> pa.Array:
+        if cells.is_text:
+            self.facts[cells.name]["text"] = True
+        return cells.levels
+
+    def _is_numeric(self, cells: Cells) -> bool:
         """Whether to read numbers. In a column of groups, "$100" and "€100" must stay apart."""
+        if self._in_training(cells.name, "decimal"):
+            return True
         mostly = cells.mostly(cells.numeric, typed=True)
         return mostly and (cells.name not in self._groups or cells.bare.equals(cells.plain))
 
-    def _mark_of(self, cells: "_Cells") -> str:
-        """The column's decimal mark: as given, as its own cells show it, or as all others do."""
-        if self._dialect.decimal:
-            return self._dialect.decimal
-        either = cells.fits["."] & cells.fits[","]
-        commas, points = (either & matches(cells.bare, mark) for mark in (",", r"\."))
-        elsewhere = set(self._marks.values())
-        mark = self._marks.get(cells.name) or (elsewhere.pop() if len(elsewhere) == 1 else None)
-        if mark is None and not commas.any() and (self._separator != ";" or not points.any()):
-            mark = "."
-        grouped = (cells.fits["."] & matches(cells.bare, ",")).sum() > commas.sum()
-        if mark is None or (mark == "." and commas.sum() == 1 and not grouped):
-            problem = "whose mark may be a decimal mark or part the thousands"
-            remedy = "Say which is the decimal mark with --decimal . or --decimal ,"
-            raise cells.error(commas if commas.any() else points, problem, remedy)
+    def _as_numbers(self, cells: Cells) -> pa.Array:
+        marks, mark = self._marks, self._dialect.decimal
+        if mark is None and cells.ambiguous().any():
+            mark = self._mark_of_ambiguous(cells)
+        if mark := mark or marks.shown.get(cells.name) or marks.throughout():
+            self.facts[cells.name]["decimal"] = mark
+        if mark == "." and cells.with_commas().any():
+            self.facts[cells.name]["commas"] = True
+        return cells.as_numbers(mark or ".")
+
+    def _mark_of_ambiguous(self, cells: Cells) -> str:
+        """The decimal mark of a column with cells such as 1,200."""
+        marks, name, ambiguous = self._marks, cells.name, cells.ambiguous()
+        own, trained, money = marks.shown.get(name), marks.in_training(name), self._of_money(cells)
+        flagged = "decimal" in self._dialect.trained
+        # Another separator than in training may have brought its own decimal mark.
+        moved = self._separator != self._dialect.trained.get("separator")
+        usual = _USUAL_MARK.get(self._separator) if moved else None
+        if trained and ({usual, None if flagged else money} - {None, trained}):
+            assumed, default = money if usual else None, None
+        else:
+            assumed, default = trained or money, self._default_mark(cells)
+        if name in self._dialect.decisive:
+            assumed = assumed or default
+        elif own:
+            assumed = None
+        elif not marks.throughout():
+            assumed = assumed or default
+        if assumed:
+            marks.assume(assumed, cells, ambiguous)
+        mark = assumed or own or marks.throughout()
+        # Among numbers with a decimal point, one comma may as well be a slip.
+        commas = cells.ambiguous(",")
+        slip = mark == "." and commas.sum() == cells.with_commas().sum() == 1
+        if mark is None or (slip and not (money or flagged or self._in_training(name, "commas"))):
+            raise marks.error(cells, commas if commas.any() else ambiguous)
         return mark
 
-    def _as_dates(self, cells: "_Cells") -> pa.Array:
-        """The levels as ISO dates, in whichever order of day and month fits more of them."""
+    def _of_money(self, cells: Cells) -> str | None:
+        """The decimal mark under which amounts such as $48,310 are whole, if the file agrees.
+
+        Only prices such as that of fuel have three decimals. So "1,459 €" stays ambiguous, unless
+        commas separate the file's cells.
+        """
+        commas, points = cells.ambiguous(","), cells.ambiguous(".")
+        if cells.all_money(commas) and not points.any():
+            return "." if self._separator == "," or cells.in_point_currency(commas) else None
+        if cells.all_money(points) and not commas.any() and not cells.in_point_currency(points):
+            return "," if self._separator == ";" else None
+        return None
+
+    def _default_mark(self, cells: Cells) -> str | None:
+        """1.200 has a decimal point, unless a semicolon or a currency such as € casts doubt on that."""
+        points = cells.ambiguous(".")
+        doubtful = cells.all_money(points) and not cells.in_point_currency(points)
+        return None if doubtful or self._separator == ";" or cells.ambiguous(",").any() else "."
+
+    def _as_dates(self, cells: Cells) -> pa.Array:
+        """The levels as ISO dates. Cells that are mostly no dates, such as 20-45-67, are codes."""
         if matches(cells.plain, ISO_DATE)[cells.dated].all():
             return with_time_of_day(cells.levels)
-        dates, last_year = Dates(cells.plain), self._dialect.last_year
-        chosen = self._dialect.dates or self._orders.get(cells.name)
-        orders = [chosen] if chosen else ["dmy", "mdy"]
+        dialect, dates, name = self._dialect, Dates(cells.plain), cells.name
+        last_year = dialect.last_year or dialect.trained.get("last_year")
+        chosen = dialect.dates or self._orders.shown.get(name)
+        orders = dict.fromkeys(filter(None, [chosen, self._orders.in_training(name), "dmy", "mdy"]))
         read = {order: dates.read(order, last_year or USUAL_LAST_YEAR) for order in orders}
-        failures = {order: np.isnat(moments).sum() for order, (moments, _) in read.items()}
-        order = min(failures, key=lambda order: failures[order])
-        moments, short = read[order]
-        valid = cells.dated & ~np.isnat(moments)
-        if not chosen and not cells.mostly(valid):  # codes, such as 20-45-67
-            return cells.levels
-        if len(set(failures.values())) > 1:
-            self._orders[cells.name] = order
-        elif not chosen and (differ := valid & (moments != read["mdy"][0])).any():
-            remedy = "Say which with --dates dmy or --dates mdy."
-            raise cells.error(differ, "which may have the day or the month first", remedy)
-        if last_year is None and (short & valid).any():
-            _check_century(cells, moments, short & valid)
+        readings = {order: np.where(cells.dated, m, _NO_DATE) for order, (m, _) in read.items()}
+        known = name in self._orders.shown or self._in_training(name, "decade")
+        if not known and not any(cells.mostly(~np.isnat(one)) for one in readings.values()):
+            return self._as_text(cells)
+        order = self._order_of(cells, readings, chosen)
+        moments = readings[order]
+        valid = ~np.isnat(moments)
+        if chosen and not cells.mostly(valid):
+            remedy = "Use one order throughout, and name it with --dates."
+            raise cells.error(
+                cells.dated & ~valid, f"which is no date in the order {order}", remedy
+            )
+        if dialect.last_year is None and (short := read[order][1] & valid).any():
+            _check_century(cells, moments, short, last_year, self._in_training(name, "decade"))
+        if valid.any():
+            self.facts[name]["decade"] = int(_years(moments[valid]).min()) // 10 * 10
         return pc.if_else(valid, as_iso(moments), cells.levels)
 
+    def _order_of(self, cells: Cells, readings: Mapping[str, Array], chosen: str | None) -> str:
+        """The order that was `chosen`, or else the first of those that fit most of the cells."""
+        orders, name = self._orders, cells.name
+        failures = {order: np.isnat(moments).sum() for order, moments in readings.items()}
+        best = [order for order in failures if failures[order] == min(failures.values())]
+        order, *rivals = [chosen] if chosen else best
+        trained = orders.in_training(name)
+        if not rivals:
+            self.facts[name]["dates"] = order
+        if self._dialect.dates:
+            return order
+        if not rivals:
+            orders.shown[name] = order
+            rivals = [trained] if trained and name in self._dialect.decisive else []
+        for rival in rivals:
+            gap = readings[order] - readings[rival]
+            if (ambiguous := ~np.isnat(gap) & (gap != np.timedelta64(0, "s"))).any():
+                if trained is None or trained not in (order, rival):
+                    raise orders.error(cells, ambiguous)
+                orders.assume(trained, cells, ambiguous)
+        return order
 
-def _check_century(cells: "_Cells", moments: Array, short: Array) -> None:
-    """A year of two digits that would lie in the future may as well be a year of birth."""
-    today = np.datetime64("today")
-    if (future := short & (moments >= today + 1)).any():
-        remedy = f"Name the latest year that a date can have, as in --last-year {str(today)[:4]}."
-        raise cells.error(future, "whose year may be in this century or the last", remedy)
-    warn(
-        f"Column {cells.name!r} has years of two digits. They are read as 1969 or later; "
-        "--last-year names another hundred years."
-    )
+
+def _years(moments: Array) -> Array:
+    return 1970 + moments.astype("datetime64[Y]").astype(int)
 
 
-class _Cells:
-    """A column's distinct cells in three forms.
+def _check_century(
+    cells: Cells, moments: Array, short: Array, last_year: int | None, decade: int | None
+) -> None:
+    """Refuse a year of two digits that may as well lie in another century, where no flag says.
 
-    `levels` are trimmed, `plain` are also in lower case, and `bare` also lack currency symbols and
-    have any minus sign in front.
+    Without a `last_year` from training, that is a year in the future, which may be a year of birth.
+    With one, it is a year that has come by now, and is nearer to `last_year` than its reading of a
+    century earlier is to the first `decade` of training.
     """
-
-    def __init__(self, name: str, cells: pa.Array, rows: Array, typed: Array | None) -> None:
-        self.name, self._rows, self._cells, self._typed = name, rows, cells, typed
-        text = cells if typed is None else pc.if_else(typed, "", cells)
-        coded = pc.dictionary_encode(text.fill_null(""))
-        self._codes = coded.indices.to_numpy()
-        trimmed = pc.utf8_trim_whitespace(coded.dictionary.cast(pa.string()))
-        self.levels = pc.replace_substring_regex(trimmed, '^=?"(.*)"$', r"\1")
-        self.plain = pc.utf8_lower(self.levels)
-        self._counts = np.bincount(self._codes, minlength=len(self.levels))
-        self._counts[np.asarray(pc.is_in(self.plain, pa.array(sorted(MISSING_NUMBER_WORDS))))] = 0
-        self.dated = matches(self.plain, DATE)
-
-    @cached_property
-    def bare(self) -> pa.Array:
-        bare = self.plain
-        if not matches(bare, r"^[\w.+]*$|^-[\d.]+$").all():
-            for pattern, replacement in _SIGNS_AND_UNITS:
-                bare = pc.replace_substring_regex(bare, pattern, replacement)
-        return bare
-
-    @cached_property
-    def fits(self) -> dict[str, Array]:
-        """Per decimal mark, which levels are numbers under it."""
-        digits = matches(self.bare, r"^[+-]?[.,]?\d")
-        return {mark: digits & matches(self.bare, form) for mark, form in _NUMBER.items()}
-
-    @property
-    def numeric(self) -> Array:
-        return self.fits["."] | self.fits[","]
-
-    def mostly(self, levels: Array, typed: bool = False) -> bool:
-        """Whether these levels, with the `typed` cells or without, make up most of the column."""
-        others = 0 if self._typed is None else self._typed.sum()
-        found = self._counts[levels].sum()
-        return bool(found and found + typed * others >= MAJORITY * (self._counts.sum() + others))
-
-    def evident_mark(self) -> str | None:
-        """The mark of the cells that can be read one way only, by a majority."""
-        marked = matches(self.bare, "[.,]")
-        point = self._counts[marked & self.fits["."] & ~self.fits[","]].sum()
-        comma = self._counts[marked & self.fits[","] & ~self.fits["."]].sum()
-        return None if point == comma else "." if point > comma else ","
-
-    def as_numbers(self, mark: str) -> pa.Array:
-        """The levels with a decimal point, no thousands separators, and percentages as fractions."""
-        other = "," if mark == "." else r"\."
-        if (against := self.numeric & ~self.fits[mark]).any():
-            remedy = "Use one decimal mark throughout, and name it with --decimal."
-            raise self.error(against, f"which is no number if {mark!r} is the decimal mark", remedy)
-        digits = pc.replace_substring_regex(self.bare, f"{other}|{_SPACE}", "")
-        digits = pc.replace_substring(pc.replace_substring(digits, ",", "."), "%", "e-2")
-        return pc.if_else(self.numeric, digits, self.levels)
-
-    def rewritten(self, levels: pa.Array) -> pa.Array:
-        """The whole column, with these levels in the place of its own."""
-        cells = levels.take(self._codes)
-        return cells if self._typed is None else pc.if_else(self._typed, self._cells, cells)
-
-    def error(self, levels: Array, problem: str, remedy: str) -> ValueError:
-        """An error that names the first row with one of the marked levels."""
-        first = int(np.argmax(levels[self._codes]))
-        row, cell = self._rows[first], self.levels[self._codes[first]].as_py()
-        return ValueError(f"Column {self.name!r}, row {row} holds {cell!r}, {problem}. {remedy}")
+    today = np.datetime64("today")
+    if last_year is None:
+        doubtful, problem = moments >= today + 1, "whose year may be in this century or the last"
+    else:
+        years = _years(np.where(short, moments, today))
+        nearer = years + 100 - last_year < (decade or last_year) - years
+        doubtful = nearer & (years + 100 <= _years(np.array(today)))
+        problem = f"whose year may have come after the model's --last-year {last_year}"
+    if (doubtful & short).any():
+        remedy = f"Name the latest year that a date can have, as in --last-year {str(today)[:4]}."
+        raise cells.error(doubtful & short, problem, remedy)
+    if last_year is None:
+        warn(
+            f"Column {cells.name!r} has years of two digits. They are read as 1969 or later; "
+            "--last-year names another hundred years."
+        )

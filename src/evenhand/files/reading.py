@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import compress, takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from evenhand.files.formats import naming_failures, open_table
 from evenhand.files.layout import FOOTER_WITHIN, filled, is_remark
 from evenhand.files.notation import Normalizer
 from evenhand.files.parquet import Piece
-from evenhand.files.source import Chunk, header_key
+from evenhand.files.source import Chunk, renamed
 from evenhand.files.source import Dialect as Dialect
 from evenhand.inputs.arrow import is_text
 from evenhand.inputs.columns import Column, read_column, to_text
@@ -122,7 +123,7 @@ class DataFile:
         self._normalizer = Normalizer(dialect, self._source.separator, groups)
         self.count = RowCount(path, above=self._source.above or 0)
         self.header = self._source.names
-        self.names = _renamed(self.header, wanted)
+        self.names = renamed(self.header, wanted)
         """Per column of the file; empty for one without a name. A name may come twice."""
         is_index = (own in self._source.index or PANDAS_INDEX.fullmatch(own) for own in self.header)
         self.index = list(compress(self.names, is_index))
@@ -183,9 +184,29 @@ class DataFile:
             columns[name] = blanked(cells, self._dialect.missing)
             if position in chunk.typed:
                 typed[name] = chunk.typed[position]
-        text = {n: cells for n, cells in columns.items() if is_text(cells.type) and n not in as_is}
-        table = pa.table(columns | self._normalizer.normalize(text, chunk.rows, typed))
+        text = {n: cells for n, cells in columns.items() if is_text(cells.type)}
+        table = pa.table(columns | self._normalizer.normalize(text, chunk.rows, typed, as_is))
         return Batch(chunk.table.rename_columns(self.header), table, chunk.rows)
+
+    def reading(self) -> dict[str, Any]:
+        """How the rows so far were read, as JSON data for `Dialect.trained`. It holds no cell's value.
+
+        The keys are the flags that were given, the `separator` of a text file, and `columns`. A
+        column's entry may say:
+
+        - `decimal`, `dates`: its decimal mark, or its order of day, month and year;
+        - `commas`: that commas parted its thousands;
+        - `decade`: the first year of the earliest decade among its dates;
+        - `text`: that it held neither numbers nor dates;
+        - `labels`: whether value labels replaced its codes.
+        """
+        flags = ("encoding", "header", "decimal", "dates", "last_year")
+        found = {flag: getattr(self._dialect, flag) for flag in flags}
+        columns = {name: dict(facts) for name, facts in self._normalizer.facts.items()}
+        for name, labels in self._source.labelled.items():
+            columns.setdefault(name, {})["labels"] = labels
+        found |= {"separator": self._source.separator, "columns": columns}
+        return {key: value for key, value in found.items() if value is not None}
 
     def first_difference(self, chunk: Chunk, name: str) -> int | None:
         """The first row in which the columns of this name differ, if there are several."""
@@ -228,10 +249,3 @@ def _remarks_at_end(table: pa.Table) -> int:
 
 def _holds(cells: pa.ChunkedArray, cell: str) -> bool:
     return is_text(cells.type) and pc.index(cells, cell).as_py() >= 0
-
-
-def _renamed(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
-    """The header, with each wanted name in the place of a column that spells it differently."""
-    names = [name.strip() for name in header]
-    spelled = {header_key(name): name for name in wanted if name not in names}
-    return [name if name in wanted else spelled.get(header_key(name), name) for name in names]

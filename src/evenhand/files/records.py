@@ -1,84 +1,101 @@
-"""Formats whose cells have types and that are read whole: workbooks, JSON lines, Stata, SPSS, SAS."""
+"""JSON records: in an array, in an array within an object, or one on each line."""
 
-import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook
 
-from evenhand.files import source
-from evenhand.files.layout import HEADER_WITHIN, filled, find_header, named
-from evenhand.files.source import Dialect, Location, Source, chunk_of_cells
-from evenhand.inputs.columns import to_text
-from evenhand.utils.checks import import_extra, nearest
+from evenhand.files.layout import named
+from evenhand.files.source import Location, Source, chunk_of_cells, open_text
+from evenhand.utils.checks import listing
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".jsonl", ".ndjson", ".json")
-SPSS = {".sav": "sav", ".zsav": "sav"}
-STATISTICAL = {".dta": "dta", **SPSS, ".sas7bdat": "sas7bdat", ".xpt": "xport"}
-"""Per suffix, pyreadstat's name for the format."""
-SUFFIXES = (*WORKBOOKS, *JSON, *STATISTICAL)
+_SHAPES = (
+    'JSON is read as records such as {"age": 40, "sex": "f"}, in an array or one on each line. '
+    'From pandas, save with to_json(orient="records", date_format="iso").'
+)
 
 
-def _content(path: Location) -> io.BytesIO:
-    with source.open_bytes(path) as file:
-        return io.BytesIO(file.read())
+def open_json(path: Location, wanted: Sequence[str], encoding: str) -> Source:
+    """A key that a record leaves out is a missing value. A list or an object is kept as its text.
 
-
-def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> Source:
-    """The named worksheet, or the one whose header holds most of the wanted names."""
-    sheet = dialect.sheet
+    A row's number is that of its line or, in an array, its position from 1.
+    """
+    with open_text(path, encoding) as file:
+        lines = list(file)
+    if not any(map(str.strip, lines)):
+        raise ValueError(f"{path} is empty.")
     try:
-        with CalamineWorkbook.from_filelike(_content(path)) as book:
-            names = book.sheet_names
-            if sheet is not None and sheet not in names:
-                raise ValueError(f"{path} has no sheet {sheet!r}. {nearest(sheet, names)}")
-            chosen = [sheet] if sheet else names
-            opened = (book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen)
-            sheets = {one.name: one.to_python(skip_empty_area=False) for one in opened}
-    except CalamineError as error:
-        raise ValueError(f"{path} is not a workbook: {error}") from None
-    tops, ranks = {}, {}
-    for name, rows in sheets.items():
-        tops[name] = top = [list(map(to_text, row)) for row in rows[: 2 * HEADER_WITHIN]]
-        ranks[name] = named(top, wanted), max((len(filled(row)) for row in top), default=0)
-    name = max(ranks, key=lambda name: ranks[name])
-    rivals = sorted(other for other, rank in ranks.items() if rank[0] == ranks[name][0] > 0)
-    if len(rivals) > 1:
-        raise ValueError(f"The sheets {rivals} of {path} all fit. Choose one with --sheet.")
-    start, names = find_header(path, tops[name], wanted, dialect.header)
-    body = sheets[name][start:]
-    columns = [[None if row[at] == "" else row[at] for row in body] for at in range(len(names))]
-    chunk = chunk_of_cells(columns, start + 1 + np.arange(len(body)))
-    return Source(names, iter([chunk]), above=start - (dialect.header is not False))
-
-
-def open_json_lines(path: Location, encoding: str) -> Source:
-    """A key that a line leaves out is a missing value. A list or an object is kept as its text."""
-    with source.open_text(path, encoding) as text:
-        lines = dict(enumerate(text, start=1))
-    records = {n: _record(path, n, line) for n, line in lines.items() if line.strip()}
-    names = list(dict.fromkeys(name for record in records.values() for name in record))
+        values = dict(enumerate(_array_in(path, json.loads("".join(lines)), wanted), start=1))
+        unit, blank = "Item", 0
+    except RecursionError:
+        raise ValueError(f"{path} is nested too deeply to be a table. {_SHAPES}") from None
+    except json.JSONDecodeError as error:
+        if not _is_one_value(error.doc[: error.pos]):
+            where = f"line {error.lineno}, column {error.colno}"
+            raise ValueError(f"{path} is not valid JSON at {where}: {error.msg}.") from None
+        values = {n: _parsed(line) for n, line in enumerate(lines, start=1) if line.strip()}
+        unit, blank = "Line", len(lines) - len(values)
+    for number, value in values.items():
+        if not _is_record(value):
+            shown = lines[number - 1].strip() if unit == "Line" else _flat(value)
+            problem = f"is not one whole record: {str(shown)[:60]!r}"
+            raise ValueError(f"{unit} {number} of {path} {problem}. {_SHAPES}")
+    names = list(dict.fromkeys(name for record in values.values() for name in record))
     if not names:
         raise ValueError(f"{path} is empty.")
-    columns = [[_flat(record.get(name)) for record in records.values()] for name in names]
-    chunk = chunk_of_cells(columns, np.array(list(records)))
-    return Source(names, iter([chunk]), blank=len(lines) - len(records))
+    columns = [[_flat(record.get(name)) for record in values.values()] for name in names]
+    return Source(names, iter([chunk_of_cells(columns, np.array(list(values)))]), blank=blank)
 
 
-def _record(path: Location, number: int, line: str) -> dict[str, Any]:
+def _parsed(text: str) -> Any:
     try:
-        record = json.loads(line)
+        return json.loads(text)
     except (json.JSONDecodeError, RecursionError):
-        record = None
-    if isinstance(record, dict) and not (record and all(map(_is_nested, record.values()))):
-        return record
-    raise ValueError(
-        f"Line {number} of {path} is not one whole record: {line.strip()[:60]!r}. JSON is read as "
-        'JSON lines, with an object such as {"age": 40, "sex": "f"} on each line.'
-    )
+        return None
+
+
+def _is_one_value(text: str) -> bool:
+    """Whether the text before an error is whole JSON, as the first of JSON lines is."""
+    return _parsed(text) is not None
+
+
+def _array_in(path: Location, document: Any, wanted: Sequence[str]) -> list[Any]:
+    """The document if it is an array. Of an object, the array of records with the wanted names.
+
+    An object that has those names itself, or that holds no such array, is the only record.
+    """
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    arrays = dict(_arrays_of_records(document))
+    ranks = {
+        key: (named([list(record) for record in records[:50]], wanted), sum(map(len, records)))
+        for key, records in arrays.items()
+    }
+    best = max(ranks, key=lambda key: ranks[key], default=None)
+    if best is not None and ranks[best][0] >= named([list(document)], wanted):
+        rivals = [key for key, rank in ranks.items() if rank[0] == ranks[best][0] > 0]
+        if len(rivals) > 1:
+            raise ValueError(f"{path} holds several tables: {listing(rivals)}. Save one alone.")
+        return arrays[best]
+    if not _is_record(document):
+        problem = f"holds no records, but lists or objects under the keys {listing(list(document))}"
+        raise ValueError(f"{path} {problem}. {_SHAPES}")
+    return [document]
+
+
+def _arrays_of_records(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
+    """Those under the keys of an object, or of objects within it, with names such as result.rows."""
+    for key, value in document.items():
+        if isinstance(value, dict):
+            yield from ((f"{key}.{inner}", found) for inner, found in _arrays_of_records(value))
+        elif isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
+            yield key, value
+
+
+def _is_record(value: Any) -> bool:
+    return isinstance(value, dict) and not (value and all(map(_is_nested, value.values())))
 
 
 def _is_nested(value: Any) -> bool:
@@ -87,23 +104,3 @@ def _is_nested(value: Any) -> bool:
 
 def _flat(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False) if _is_nested(value) else value
-
-
-def open_statistical(path: Location, encoding: str) -> Source:
-    """Read a Stata, SPSS or SAS file. Value labels replace a column's codes if every code has one."""
-    library = import_extra("pyreadstat", "stats")
-    read = getattr(library, f"read_{STATISTICAL[source.suffix_of(path)]}")
-    own = {} if encoding == Dialect.encoding else {"encoding": encoding}
-    try:
-        table, about = read(_content(path), output_format="dict", **own)
-    except (library.ReadstatError, library.PyreadstatError) as error:
-        problem = "is not the Stata, SPSS or SAS file that its name says"
-        raise ValueError(f"{path} {problem}: {error}.") from None
-    columns = []
-    for name, cells in table.items():
-        labels = about.variable_value_labels.get(name, {})
-        values = [None if cell != cell else cell for cell in np.asarray(cells, object).tolist()]
-        labelled = labels and set(values) - {None} <= labels.keys()
-        columns.append([labels.get(value) for value in values] if labelled else values)
-    rows = 1 + np.arange(max(map(len, columns), default=0))
-    return Source(list(table), iter([chunk_of_cells(columns, rows)]))

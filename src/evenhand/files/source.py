@@ -5,7 +5,7 @@ import io
 import lzma
 import re
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -25,9 +25,9 @@ COMPRESSED = {".gz": "gzip", ".bz2": "bz2", ".xz": None, ".zst": "zstd", ".lz4":
 
 @dataclass(frozen=True)
 class Dialect:
-    """The options that settle what a file leaves open. Each is a flag of the command line."""
+    """What settles the things that a file leaves open: the command's flags, and the columns' uses."""
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     separator: str | None = None
     decimal: str | None = None
     dates: str | None = None
@@ -35,6 +35,15 @@ class Dialect:
     header: bool | None = None
     last_year: int | None = None
     missing: tuple[str, ...] = ()
+
+    numbers: frozenset[str] = frozenset()
+    """The columns that are used as numbers."""
+    categories: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The columns that are used as categories, each with any that a model or a rule file names."""
+    trained: Mapping[str, Any] = field(default_factory=dict)
+    """How a model's training file was read, as `DataFile.reading` has recorded it."""
+    decisive: frozenset[str] = frozenset()
+    """The columns that a model decides by. No row may change how another's cells in them are read."""
 
     def __post_init__(self) -> None:
         check_choice("--decimal", self.decimal or ".", (".", ","))
@@ -48,6 +57,13 @@ class Dialect:
 
     def with_missing(self, more: Iterable[str]) -> "Dialect":
         return replace(self, missing=tuple(dict.fromkeys([*self.missing, *more])))
+
+    def with_uses(
+        self, numbers: Iterable[str], categories: Mapping[str, Collection[str]]
+    ) -> "Dialect":
+        """A column that has both uses is read as numbers."""
+        merged = {**self.categories, **categories}
+        return replace(self, numbers=self.numbers.union(numbers), categories=merged)
 
 
 @dataclass(frozen=True)
@@ -96,7 +112,8 @@ class Source:
 
     `above` counts the rows above the header. It is None for a format that cannot have titles
     or footers. `index` names the columns that hold a data frame's row labels. `blank` and `ragged`
-    grow as `chunks` is read, with the lines that the reader itself left out.
+    grow as `chunks` is read, with the lines that the reader itself left out. `labelled` says, for
+    each column with value labels, whether they have replaced its codes.
     """
 
     names: list[str]
@@ -106,11 +123,19 @@ class Source:
     index: Sequence[str] = ()
     blank: int = 0
     ragged: list[Skipped] = field(default_factory=list)
+    labelled: Mapping[str, bool] = field(default_factory=dict)
 
 
 def header_key(name: str) -> str:
     """Column names match whatever their case, and whether a space, - or _ parts the words."""
     return normalize_text(re.sub("[_-]", " ", name))
+
+
+def renamed(header: Sequence[str], wanted: Sequence[str]) -> list[str]:
+    """The header, with each wanted name in the place of a column that spells it differently."""
+    names = [name.strip() for name in header]
+    spelled = {header_key(name): name for name in wanted if name not in names}
+    return [name if name in wanted else spelled.get(header_key(name), name) for name in names]
 
 
 def suffix_of(path: Location) -> str:
@@ -128,6 +153,11 @@ def open_bytes(path: Location) -> Any:
     if suffix in COMPRESSED:
         return pa.input_stream(file, COMPRESSED[suffix])
     return pa.input_stream(file) if isinstance(file, Path) else file
+
+
+def read_bytes(path: Location) -> bytes:
+    with open_bytes(path) as file:
+        return file.read()
 
 
 def open_text(path: Location, encoding: str) -> io.TextIOWrapper:

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from evenhand.files.formats import READ_ONLY
 from evenhand.files.parquet import PARQUET
-from evenhand.files.records import SUFFIXES
 from evenhand.files.source import suffix_of
 from evenhand.inputs.arrow import is_text
 from evenhand.inputs.columns import text_array
@@ -23,7 +23,7 @@ HARMLESS = r"^\s*([+-][\d.,]*(\d[eE][+-]?\d+)?%?|--)\s*$"
 
 def write_table(path: Path, tables: Iterable[pa.Table]) -> None:
     """Write one or more tables as one file: Parquet, TSV or CSV (gzipped for .gz), by its name."""
-    if suffix_of(path) in SUFFIXES or path.suffix.lower() in (".zip", ".xz"):
+    if suffix_of(path) in READ_ONLY or path.suffix.lower() in (".zip", ".xz"):
         raise ValueError(f"Cannot write a file such as {path}. Name a .csv or .parquet file.")
     as_parquet = path.suffix.lower() in PARQUET
     options = csv.WriteOptions(delimiter="\t" if ".tsv" in path.suffixes else ",")

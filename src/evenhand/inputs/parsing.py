@@ -16,9 +16,12 @@ from evenhand.utils.warnings import warn
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 ISO_DATE = r"^\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:\d\d(\.\d+)?)?(z|[+-]\d\d:?\d\d)?)?$"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 DATE = (
-    r"^(\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d{4}[./-]\d\d?[./-]\d|\d\d?[a-z]{3}\d{4}"
-    r"|\d\d?[ /-][a-z]{3,9}[ /-]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4})($|[ ,:t])"
+    r"^(\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d{4}[./-]\d\d?[./-]\d"
+    rf"|\d\d?[ ./-]*{_MONTH}[ ,./-]*(\d\d|\d{{4}})|\d{{4}}[ ./-]?{_MONTH}[ ./-]?\d\d?"
+    r"|\d\d?[ /-][a-z]{3,9}[ /-]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4}"
+    rf"|{_MONTH}[ ./-]+\d\d?[ ,./-]+(\d\d|\d{{4}}))($|[ ,:t])"
 )
 """The start of a date in any usual spelling, in lower case."""
 MISSING_NUMBER_WORDS = MISSING_WORDS | {"none", "nil", "missing", "unknown", ".", "–", "—"}
