@@ -63,14 +63,16 @@ def test_one_value_across_two_columns_is_refused(read, row):
         read([NAMES, *ROWS], f"B{row}:C{row}")
 
 
-def test_merged_cells_in_opendocument(tmp_path):
+@pytest.mark.parametrize(("height", "width"), [(3, 1), (5, 0)], ids=["standard", "from pandas"])
+def test_merged_cells_in_opendocument(tmp_path, height, width):
     def cell(value):
         kind = "string" if isinstance(value, str) else "float"
         typed = f'office:value-type="{kind}"' + f' office:value="{value}"' * (kind == "float")
         return f"<table:table-cell {typed}><text:p>{value}</text:p></table:table-cell>"
 
     cells = [list(map(cell, row)) for row in (NAMES, *ROWS)]
-    cells[1][0] = cells[1][0].replace(" ", ' table:number-rows-spanned="3" ', 1)
+    spans = f'table:number-rows-spanned="{height}" table:number-columns-spanned="{width}"'
+    cells[1][0] = cells[1][0].replace(" ", f" {spans} ", 1)
     cells[2][0] = cells[3][0] = "<table:covered-table-cell/>"
     blank = '<table:table-row table:number-rows-repeated="2"><table:table-cell/></table:table-row>'
     rows = "".join(f"<table:table-row>{''.join(row)}</table:table-row>" for row in cells)

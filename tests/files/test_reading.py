@@ -387,6 +387,12 @@ def test_declared_missing_values():
         values(1, 2, 3, 4, "Exempt")
 
 
+def test_an_error_in_a_workbook_is_named_as_in_a_text_file():
+    PEOPLE.assign(income=["#N/A", "#DIV/0!", *PEOPLE.income[2:]]).to_excel("a.xlsx", index=False)
+    with pytest.raises(ValueError, match="row 3 holds '#DIV/0!'"):
+        read("a.xlsx")[0].numbers("income")
+
+
 def test_a_repeated_column_is_refused_only_if_it_differs_and_is_used():
     def with_second(column):
         pd.concat([PEOPLE, column], axis=1).to_csv("a.csv", index=False)

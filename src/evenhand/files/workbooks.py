@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from evenhand.files.layout import HEADER_WITHIN, filled, find_header, has_header, named
 from evenhand.files.source import (
@@ -80,6 +80,7 @@ def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> So
 
 
 def _sheets(path: Location, chosen: str | None) -> dict[str, _Sheet]:
+    """The chosen sheet, or all. An error such as #DIV/0! is read as that text, as from a CSV file."""
     content, is_ods, sheets = read_bytes(path), suffix_of(path) == ".ods", {}
     try:
         with CalamineWorkbook.from_filelike(io.BytesIO(content)) as book:
@@ -90,7 +91,9 @@ def _sheets(path: Location, chosen: str | None) -> dict[str, _Sheet]:
             for name in [chosen] if chosen else book.sheet_names:
                 sheet = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
                 ranges = of_ods.get(name, []) if is_ods else sheet.merged_cell_ranges
-                sheets[name] = _Sheet(sheet.to_python(skip_empty_area=False), ranges)
+                rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+                shown = [[c.value if isinstance(c, CellError) else c for c in row] for row in rows]
+                sheets[name] = _Sheet(shown, ranges)
     except (CalamineError, ElementTree.ParseError) as error:
         raise ValueError(f"{path} is not a workbook: {error}") from None
     return sheets
@@ -107,7 +110,7 @@ def _merged_in_ods(content: bytes) -> dict[str, list[Corners]]:
 
 def _spans(table: ElementTree.Element) -> Iterator[Corners]:
     def count(element: ElementTree.Element, what: str) -> int:
-        return int(element.get(f"{_ODS}number-{what}", 1))
+        return max(1, int(element.get(f"{_ODS}number-{what}", 1)))  # pandas writes 0
 
     top = 0
     for row in table.iter(f"{_ODS}table-row"):
@@ -153,6 +156,8 @@ def _unmerge(path: Location, sheet: _Sheet, start: int, names: list[str]) -> dic
             across[first] = Skipped(first + 1, cells, error)
             continue
         for row in (sheet.rows[at] for at in rows[1:]):
-            if any(cell != "" for cell in row):
+            if row[columns[0]] != "":  # the ranges that pandas writes to OpenDocument are too long
+                value = row[columns[0]]
+            elif any(cell != "" for cell in row):
                 row[columns[0]] = value
     return across
