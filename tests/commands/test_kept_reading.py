@@ -138,6 +138,15 @@ def test_a_decimal_comma_is_not_assumed_between_commas(german):
     assert scores(saved(rows, sep=",")) == of_clean(rows)
 
 
+def test_commas_part_thousands_only_if_they_did_in_training():
+    fit(saved(AMERICAN, sep="\t"), "--last-year", 2000)
+    assert scores(saved(AMERICAN[:1], sep="\t")) == of_clean(CLEAN[:1])
+    fit(saved(CLEAN, sep="\t"))
+    assert "--decimal" in refusal(saved(CLEAN[:2].assign(income=["1,125", "2,250"]), sep="\t"))
+    rows = CLEAN[:2].assign(income=[1.125, 2.5])
+    assert scores(saved(rows, sep="\t", decimal=",")) == of_clean(rows)
+
+
 def test_a_year_that_has_come_since_training_is_not_put_back_a_century(german):
     assert "after the model's --last-year 2000" in refusal(saved(GERMAN.assign(opened="25/03/02")))
 

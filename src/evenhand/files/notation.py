@@ -92,6 +92,8 @@ class Normalizer:
         self._marks, self._orders = (_Choice(flag, dialect.trained) for flag in _AMBIGUITIES)
         self.facts: dict[str, dict[str, Any]] = defaultdict(dict)
         """Per column, how it was read. See `DataFile.reading`."""
+        self.commas = False
+        """Whether commas have parted the thousands in any column."""
 
     def normalize(
         self,
@@ -145,37 +147,37 @@ class Normalizer:
             mark = self._mark_of_ambiguous(cells)
         if mark := mark or marks.shown.get(cells.name) or marks.throughout():
             self.facts[cells.name]["decimal"] = mark
-        if mark == "." and cells.with_commas().any():
-            self.facts[cells.name]["commas"] = True
+        if mark == "." and not self.commas:
+            self.commas = bool(cells.with_commas().any())
         return cells.as_numbers(mark or ".")
 
     def _mark_of_ambiguous(self, cells: Cells) -> str:
         """The decimal mark of a column with cells such as 1,200."""
-        marks, name, ambiguous = self._marks, cells.name, cells.ambiguous()
-        own, trained, money = marks.shown.get(name), marks.in_training(name), self._of_money(cells)
-        flagged = "decimal" in self._dialect.trained
-        # Another separator than in training may have brought its own decimal mark.
-        moved = self._separator != self._dialect.trained.get("separator")
-        usual = _USUAL_MARK.get(self._separator) if moved else None
-        if trained and ({usual, None if flagged else money} - {None, trained}):
-            assumed, default = money if usual else None, None
-        else:
-            assumed, default = trained or money, self._default_mark(cells)
-        if name in self._dialect.decisive:
-            assumed = assumed or default
-        elif own:
-            assumed = None
-        elif not marks.throughout():
-            assumed = assumed or default
-        if assumed:
+        marks, ambiguous = self._marks, cells.ambiguous()
+        own, assumed = marks.shown.get(cells.name), self._mark_by_itself(cells)
+        if assumed and (cells.name in self._dialect.decisive or not own):
             marks.assume(assumed, cells, ambiguous)
-        mark = assumed or own or marks.throughout()
+            return assumed
+        mark, commas = own or marks.throughout(), cells.ambiguous(",")
         # Among numbers with a decimal point, one comma may as well be a slip.
-        commas = cells.ambiguous(",")
-        slip = mark == "." and commas.sum() == cells.with_commas().sum() == 1
-        if mark is None or (slip and not (money or flagged or self._in_training(name, "commas"))):
+        slip = mark == "." and not assumed and commas.sum() == cells.with_commas().sum() == 1
+        if mark is None or slip:
             raise marks.error(cells, commas if commas.any() else ambiguous)
         return mark
+
+    def _mark_by_itself(self, cells: Cells) -> str | None:
+        """The decimal mark under which ambiguous cells are read whatever the other cells show."""
+        training, money = self._dialect.trained, self._of_money(cells)
+        trained, flagged = self._marks.in_training(cells.name), "decimal" in training
+        if trained == "." and not (flagged or training.get("commas") or cells.ambiguous(".").any()):
+            trained = None  # decimal points alone do not say what a comma means
+        if trained is None:
+            settled = self._marks.throughout() and cells.name not in self._dialect.decisive
+            return money or (None if settled else self._default_mark(cells))
+        moved = self._separator != training.get("separator")
+        if moved and _USUAL_MARK.get(self._separator, trained) != trained:
+            return money  # another separator may have brought its own decimal mark
+        return trained if flagged or money in (None, trained) else None
 
     def _of_money(self, cells: Cells) -> str | None:
         """The decimal mark under which amounts such as $48,310 are whole, if the file agrees.

@@ -191,11 +191,10 @@ class DataFile:
     def reading(self) -> dict[str, Any]:
         """How the rows so far were read, as JSON data for `Dialect.trained`. It holds no cell's value.
 
-        The keys are the flags that were given, the `separator` of a text file, and `columns`. A
-        column's entry may say:
+        The keys are the flags that were given, the `separator` of a text file, `commas` if any
+        parted thousands, and `columns`. A column's entry may say:
 
         - `decimal`, `dates`: its decimal mark, or its order of day, month and year;
-        - `commas`: that commas parted its thousands;
         - `decade`: the first year of the earliest decade among its dates;
         - `text`: that it held neither numbers nor dates;
         - `labels`: whether value labels replaced its codes.
@@ -205,7 +204,8 @@ class DataFile:
         columns = {name: dict(facts) for name, facts in self._normalizer.facts.items()}
         for name, labels in self._source.labelled.items():
             columns.setdefault(name, {})["labels"] = labels
-        found |= {"separator": self._source.separator, "columns": columns}
+        commas = self._normalizer.commas or None
+        found |= {"separator": self._source.separator, "commas": commas, "columns": columns}
         return {key: value for key, value in found.items() if value is not None}
 
     def first_difference(self, chunk: Chunk, name: str) -> int | None:
