@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 
 import lazy_loader as _lazy_loader
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # The public names are those of __init__.pyi. They load on first use, so that `evenhand --help` does
 # not wait for the learners. `torch` needs an extra, and so is left out of `import *`.

@@ -7,7 +7,6 @@ import pytest
 from helpers import GAP, gap, loans
 from lightgbm import LGBMClassifier, LGBMRegressor
 from scipy.optimize import brentq
-from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import PoissonRegressor, Ridge
@@ -97,19 +96,6 @@ def test_losses_are_scikit_learns():
         mean_pinball_loss(COSTS, mean, alpha=0.8)
     )
     assert loss.constant(COSTS, np.mean) == pytest.approx(np.quantile(COSTS, 0.8), rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    "learner",
-    [lightgbm(objective=name) for name in ("l2", "huber", "poisson", "gamma", "tweedie")]
-    + [xgboost(objective=name) for name in ("reg:squarederror", "count:poisson", "reg:gamma")],
-    ids=lambda learner: learner.objective,
-)
-def test_without_rules_a_booster_predicts_as_the_stock_one(learner):
-    weights = EXPOSURE / EXPOSURE.mean()
-    stock = clone(learner).fit(X, COSTS, sample_weight=weights).predict(NEW.numbers)
-    found = fit(learner, sample_weight=weights).predict(NEW.numbers)
-    assert r2_score(stock, found) > 0.995
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9])

@@ -20,8 +20,8 @@ import evenhand as eh
 from benchmarks.proxies import planted
 from evenhand.fitting import workflow
 from evenhand.fitting.proxies import MAX_FEATURES, Sample, find_proxies
-from evenhand.fitting.swaps import swapped
 from evenhand.inputs.encoding import TableEncoder
+from evenhand.inputs.swaps import swapped
 from evenhand.inputs.tables import Table
 from evenhand.models.base import Model
 from evenhand.solvers import Correction, Cutoffs

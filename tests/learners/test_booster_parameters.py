@@ -197,10 +197,10 @@ def xgboost_with(**params):
     return xgboost.XGBClassifier(**usual | {"n_jobs": 1} | params)
 
 
-def check_as_stock(make, name, entry):
+def check_as_stock(make, name, entry, pos_label=1):
     value, others = entry if isinstance(entry, tuple) else (entry, {})
     estimator, X, X_val = make(**others | {name: value}), features(TRAIN), features(HELD)
-    ours = eh.FairClassifier(estimator, rules=LOOSE, margin=0)
+    ours = eh.FairClassifier(estimator, rules=LOOSE, margin=0, pos_label=pos_label)
     ours.fit(
         X, TRAIN.y, sensitive_features=TRAIN.S, sample_weight=WEIGHTS, **HELD.validation(X_val)
     )
@@ -238,6 +238,22 @@ def test_lightgbm_parameters_under_all_their_names(main, tmp_path):
 @pytest.mark.parametrize("name", XGBOOST | XGBOOST_OWN)
 def test_xgboost_parameters(name):
     check_as_stock(xgboost_with, name, (XGBOOST | XGBOOST_OWN)[name])
+
+
+@pytest.mark.filterwarnings("ignore:.*manually specified the `updater`")
+@pytest.mark.filterwarnings("ignore:::xgboost", "ignore:::lightgbm")
+@pytest.mark.parametrize(
+    ("make", "name", "entry"),
+    [
+        pytest.param(make, name, entry, id=f"{make.__name__}-{name}")
+        for make, table in ((lightgbm_with, LIGHTGBM), (xgboost_with, XGBOOST | XGBOOST_OWN))
+        for name, entry in table.items()
+        if not name.endswith("_filename")
+    ],
+)
+@pytest.mark.slow("^(?!.*(monotone|pos_|base_score|unbalance))")
+def test_parameters_mean_the_same_where_the_first_class_is_positive(make, name, entry):
+    check_as_stock(make, name, entry, pos_label=0)
 
 
 @pytest.mark.parametrize(

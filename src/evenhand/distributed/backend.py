@@ -188,7 +188,7 @@ class _OnWorkers(LoadedData):
         )
         unit = totals.total("weights").sum() / totals.total("copies").sum()
         shared_rows = self.constraints, labels, parts, self.held_out
-        self._plan = Plan(job, encoder, *shared_rows, unit)
+        self._plan = Plan(job, encoder, classes, *shared_rows, unit)
 
     def _labels(self, totals: AggregatedRows) -> Array:
         return np.asarray(totals.key(-2).to_numpy(), self._label_type)

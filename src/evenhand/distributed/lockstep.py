@@ -19,6 +19,7 @@ from evenhand.constraints.system import Constraints
 from evenhand.distributed.shards import Shard
 from evenhand.inputs.dataset import Part
 from evenhand.inputs.features import Encoder
+from evenhand.inputs.labels import Classes
 from evenhand.learners.xgboost import start_score
 from evenhand.multipliers.controller import ThresholdDensity, bandwidth
 from evenhand.solvers.base import Problem, Solution, Solver
@@ -111,6 +112,7 @@ class Plan:
 
     job: Job
     encoder: Encoder
+    classes: Classes | None
     constraints: Constraints
     labels: Array
     parts: Array
@@ -130,7 +132,7 @@ class Plan:
         own = Rows(
             features, labels, weights, self.constraints.take(shared), row_map, None, features
         )
-        return replace(task.data(self.job, own, self.labels), encoder=self.encoder)
+        return replace(task.data(self.job, own, self.labels, self.classes), encoder=self.encoder)
 
 
 def boost(
@@ -142,7 +144,8 @@ def boost(
         train = plan.data(shard, start, Part.TRAIN)
         validation = plan.data(shard, start, Part.VALIDATION) if plan.held_out else train
         if train.start(train.weights) is None:  # a run would take it from its own rows
-            estimator.base_score = start_score(estimator, train.rows.labels, train.rows.weights)
+            codes = train.rows.labels ^ train.positive_first
+            estimator.base_score = start_score(estimator, codes, train.rows.weights)
         problem = Problem(estimator, train, validation, plan.margin, plan.job.seed)
         solution = finished(problem, solve_with_floor(solver, problem))
     return None if start else replace(solution, validation_scores=None, plain=None, preview=None)

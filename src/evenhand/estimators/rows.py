@@ -70,7 +70,7 @@ class RowEstimator(FairEstimator):
 
     @property
     def estimator_(self) -> Any:
-        """The trained scikit-learn classifier, after any pipeline steps. Its labels are 0, 1, ..."""
+        """The trained learner, after any pipeline steps. Its labels are positions in `classes_`."""
         return self._fitted.predictor.model.trained("estimator")
 
     def __sklearn_tags__(self) -> Tags:

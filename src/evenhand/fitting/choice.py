@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from evenhand.learners.searches import possible_learners
 from evenhand.models.calibration import Cutting
 from evenhand.rates.metrics import is_error
 from evenhand.rules import Rule
@@ -29,6 +30,11 @@ def choose_solver(
     scored = _needs_scores(rules, cutting) or ("predict numbers" if task.needs_scores else None)
     on_errors = all(is_error(rule.metric) for rule in rules)
 
+    learners = [estimator, *map(task.prepare, possible_learners(model.estimator))]
+
+    def obstacle_to(one: Solver) -> str | None:
+        return next(filter(None, map(one.obstacle, learners)), None)
+
     def serves(one: Solver) -> bool:
         return not scored or one.trains_scores or (on_errors and one.weighs_errors)
 
@@ -38,12 +44,12 @@ def choose_solver(
             one
             for one in (Boosting(), Gradient(), Reweighting(), last)
             if serves(one) and (one.trains_classes or not several)
-            if not one.obstacle(estimator) and (one.cross_fits or not cross_fits)
+            if not obstacle_to(one) and (one.cross_fits or not cross_fits)
         )
         solver = next(able, last if scored or several else Reweighting())
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a solver such as eh.solvers.Boosting(), got {solver!r}.")
-    if obstacle := solver.obstacle(estimator):
+    if obstacle := obstacle_to(solver):
         raise ValueError(
             f"The {type(solver).__name__} solver cannot train {obstacle}. Change either."
         )

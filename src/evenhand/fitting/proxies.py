@@ -20,9 +20,9 @@ from scipy.special import softmax
 
 from evenhand.evidence.proxies import STRONG_SIGNAL, Effect, Proxies
 from evenhand.fitting.signals import MIN_ROWS, Levels, Members, finest
-from evenhand.fitting.swaps import swapped_scores
 from evenhand.inputs.columns import Column, Numbers
 from evenhand.inputs.labels import Classes
+from evenhand.inputs.swaps import swapped_scores
 from evenhand.inputs.tables import Table
 from evenhand.learners.losses import LogLoss
 from evenhand.models.base import Model

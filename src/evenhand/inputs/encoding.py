@@ -20,9 +20,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     an indicator. Each of a text column's commonest categories becomes a 0/1 column.
     """
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, person: Array | None = None) -> Self:
         table = Table(X, "X")
-        self.encoder_ = Encoder.fit(table, MAX_CATEGORIES)
+        self.encoder_ = Encoder.fit(table, MAX_CATEGORIES, person)
         numbers = np.ma.masked_invalid(self._numbers(self.encoder_.transform(table)))
         self.centre_ = numbers.mean(axis=0).filled(0.0)
         scale = numbers.std(axis=0).filled(0.0)

@@ -20,7 +20,7 @@ FEW_ROWS = 50
 class Encoder:
     """Per feature, its name and its categories (None for a number).
 
-    A category seen only once is not kept: it teaches nothing, and it may be a person's name or id.
+    A category that only one person has is not kept: it teaches nothing, and it may be a name or an id.
     Such categories, and new ones, are read as missing.
     """
 
@@ -32,8 +32,11 @@ class Encoder:
     Archives do not keep it."""
 
     @classmethod
-    def fit(cls, table: Table, limit: int | None = None) -> "Encoder":
-        """Learn the categories. `limit` keeps only so many of a column's commonest ones."""
+    def fit(cls, table: Table, limit: int | None = None, person: Array | None = None) -> "Encoder":
+        """Learn the categories. `limit` keeps only so many of a column's commonest ones.
+
+        `person` numbers the rows' persons. By default each row is another person.
+        """
         matrix = _as_matrix(table)
         if matrix is not None:
             width = matrix.shape[1]
@@ -42,7 +45,10 @@ class Encoder:
         columns = list(map(table.typed, names))
         dtypes = column_types(table) or [None] * len(names)
         text = {at: column for at, column in enumerate(columns) if isinstance(column, Text)}
-        kept = {at: kept_categories(c.levels, c.counts(), limit) for at, c in text.items()}
+        kept = {
+            at: kept_categories(c.levels, persons_by_level(c, person), limit)
+            for at, c in text.items()
+        }
         given = {at: _values_of(column.levels, dtypes[at]) for at, column in text.items()}
         return cls(names, list(map(kept.get, range(len(names)))), table.names is not None, given)
 
@@ -127,8 +133,17 @@ def _values_of(levels: list[str], dtype: Any) -> dict[str, Any]:
     return dict(zip(levels, values, strict=True))
 
 
+def persons_by_level(column: Text, person: Array | None) -> Array:
+    """How many persons have each level."""
+    if person is None:
+        return column.counts()
+    pairs = person.astype(np.int64) * (len(column.levels) + 1) + column.codes
+    first = np.unique(pairs, return_index=True)[1]
+    return column.take(first).counts()
+
+
 def kept_categories(levels: list[str], counts: Array, limit: int | None = None) -> list[str]:
-    """The sorted levels that come more than once and are no words for a missing value."""
+    """The sorted levels that several persons have, and that are no words for a missing value."""
     commonest = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts > 1)]
     common = {levels[level] for level in commonest[:limit]}
     kept = (level for level in common if normalize_text(level) not in MISSING_WORDS)

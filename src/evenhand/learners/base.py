@@ -30,7 +30,20 @@ class TrainingData:
     labels: Array
     weights: Array
     encoder: Encoder | None = field(default=None, kw_only=True)
-    """For a shard, the encoder of all shards."""
+    """An encoder to use in the place of one that is fitted on these rows, such as that of all shards."""
+    positive_first: bool = field(default=False, kw_only=True)
+    """Whether the positive one of two classes is the first in sorted order. `labels` are true for it."""
+    person: Array | None = field(default=None, kw_only=True)
+    """A number for each row's person, if anyone has several rows."""
+
+    def fit_encoder(self) -> Encoder:
+        return self.encoder or Encoder.fit(self.features, person=self.person)
+
+    def only(self, rows: Array) -> "TrainingData":
+        """Some of the rows."""
+        parts = self.features.take(rows), self.labels[rows], self.weights[rows]
+        person = None if self.person is None else self.person[rows]
+        return TrainingData(*parts, positive_first=self.positive_first, person=person)
 
     @property
     def class_labels(self) -> Array:
@@ -39,8 +52,8 @@ class TrainingData:
 
     @property
     def fit_labels(self) -> Array:
-        """The labels that a pipeline's transformers and a search are fitted on."""
-        return self.class_labels.astype(int)
+        """The labels as a stock estimator gets them: each class is its position in sorted order."""
+        return self.class_labels.astype(int) ^ self.positive_first
 
     @property
     def of_numbers(self) -> bool:
@@ -69,6 +82,10 @@ class NetworkLearner:
     """Marks `evenhand.torch.Classifier`, so that it can be told without importing torch."""
 
     model_: Model
+
+    def _fit_persons(self, X: Any, y: Any, sample_weight: Any = None, person: Any = None) -> Self:
+        """As `fit`, with a number for each row's person, so that no one person's text is kept."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -110,7 +127,11 @@ class BoosterModel(Model):
 
 
 Objective = Callable[[Array], tuple[Array, Array]]
-"""From the training rows' scores to their gradients and hessians."""
+"""From the training rows' scores to their gradients and hessians.
+
+Under the absolute and the quantile loss, they are instead each score less its target, and the row's
+weight. The booster's own objective then grows the tree, and sets each leaf to a quantile.
+"""
 
 
 class Run(ABC):
@@ -209,6 +230,12 @@ def damped(objective: Objective, factor: float) -> Objective:
         return gradient, hessian * np.float32(factor)
 
     return objective if factor == 1 else slopes
+
+
+def targets_of(objective: Objective, scores: Array) -> tuple[Array, Array]:
+    """The labels and weights for a booster's own quantile objective, in the precision that it keeps."""
+    residuals, weights = objective(scores)
+    return (scores - residuals).astype(np.float32), weights.astype(np.float32)
 
 
 def safe_names(names: list[str]) -> list[str]:

@@ -40,7 +40,8 @@ class SklearnModel(Model):
 
     def scores(self, features: Table) -> Array:
         scores = self._of_second_class(features)
-        return -scores if self.positive_first else scores
+        # A tie goes to the first class, as in scikit-learn.
+        return np.where(scores == 0, SURE, -scores) if self.positive_first else scores
 
     def contributions(self, features: Table) -> Array:
         margins = margin_contributions(self.estimator, features, self.means)
@@ -85,7 +86,7 @@ def with_own_threshold(
     """
     X, declared = features.native(), declared_threshold(estimator)
     scores, chosen = _log_odds(estimator, X), _chosen(estimator, X)
-    if scores is None or (declared is None and np.array_equal(scores > 0, chosen) and scores.all()):
+    if scores is None or (declared is None and np.array_equal(scores > 0, chosen)):
         return SklearnModel(estimator, positive_first)
     ranked = np.r_[-np.inf, np.sort(scores), np.inf]
     low, high = ranked[np.count_nonzero(~chosen) :][:2]

@@ -13,6 +13,7 @@ from evenhand.inputs.tables import Table
 from evenhand.learners.boosters import adapter_of
 from evenhand.models.contributions import (
     UnexplainedError,
+    by_name,
     column_means,
     from_means,
     linear,
@@ -69,7 +70,7 @@ def margin_contributions(trained: Any, features: Table, means: Array | None) -> 
     if adapter and not steps:  # boosters go by position
         return parts
     reader = steps[0] if steps else last
-    return _by_name(parts, getattr(reader, "feature_names_in_", None), features.names)
+    return by_name(parts, getattr(reader, "feature_names_in_", None), features.names)
 
 
 def by_link(
@@ -94,12 +95,3 @@ def _transformed(steps: list[Pipeline], features: Table) -> Any:
 def _coefficients(learner: Any) -> Array:
     found = learner.coef_
     return np.atleast_2d(found.toarray() if sparse.issparse(found) else found).astype(float)
-
-
-def _by_name(parts: Array, own: Any, names: list[str] | None) -> Array:
-    """A model that was trained elsewhere may pick some of the columns, and in an order of its `own`."""
-    if own is None or names is None or not set(own) <= set(names):
-        return parts
-    position = {name: at for at, name in enumerate(names)}
-    each = sparse.eye_array(len(names), format="csr")
-    return summed_back(parts, each[[position[name] for name in own]])

@@ -28,10 +28,11 @@ from evenhand.learners.base import (
     draw_seed,
     in_turns,
     safe_names,
+    targets_of,
 )
 from evenhand.learners.lightgbm_text import Tree, booster_from, split_text
 from evenhand.learners.monotone import LeafOrder, signs_of
-from evenhand.learners.objectives import StockObjective
+from evenhand.learners.objectives import BY_QUANTILES, StockObjective
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.learners.threads import available_threads, training_threads
 from evenhand.models.contributions import UnexplainedError
@@ -137,7 +138,8 @@ def obstacle(estimator: lgb.LGBMModel) -> str | None:
     for main, values in {**SUPPORTED, "objective": objectives}.items():
         if (name := _given_name(params, main)) and _plain(params[name]) not in values:
             return f"{name}={params[name]!r}"
-    return None
+    weighs = regresses and params["class_weight"] is not None
+    return f"class_weight={params['class_weight']!r}" if weighs else None
 
 
 def _given_name(params: dict[str, Any], main: str) -> str | None:
@@ -156,6 +158,10 @@ def objective_of(estimator: lgb.LGBMModel) -> StockObjective | None:
         return None
     parameter = float(_peek(params, *PARAMETERS[found])) if found in PARAMETERS else None
     return StockObjective(found, parameter)
+
+
+def monotone_signs(estimator: lgb.LGBMModel) -> Array:
+    return signs_of(_peek(estimator.get_params(), "monotone_constraints"))
 
 
 def without_softmax(estimator: lgb.LGBMModel) -> None:
@@ -265,13 +271,17 @@ class Run(BoosterRun):
         params["learning_rate"] = self.learning_rate
         patience, metric = _take(params, "early_stopping_round"), _take(params, "metric")
         min_delta = _take(params, "early_stopping_min_delta")
-        self._signs = signs_of(_peek(params, "monotone_constraints"))
+        self._signs = signs_of(_take(params, "monotone_constraints"), train.positive_first)
+        params["monotone_constraints"] = self._signs.tolist() or None
         own, labels = self._take_on(estimator, train, params)
         self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta, own)
-        self._encoder = Encoder.fit(train.features)
+        self._encoder = train.fit_encoder()
         categorical = _categorical(_take(params, "categorical_feature"), self._encoder)
         self._n_jobs = _peek(params, "num_threads")
         self._params = _native_params(params, seed, train.features)
+        self._by_quantiles = own is not None and own.name in BY_QUANTILES
+        if self._by_quantiles:  # the stock objective runs, and puts its start into the first tree
+            self._params["objective"], self._offset = self._stock, np.zeros(1)
         self._matrices = [self._encoder.transform(train.features)]
         with _as_value_errors():
             data = self._data = lgb.Dataset(
@@ -283,7 +293,8 @@ class Run(BoosterRun):
             ).construct()
         # With no feature to split on, LightGBM fails under a custom objective. Its own objective
         # then gives the one constant tree that we need.
-        self._stuck = not any(map(data.feature_num_bin, range(data.num_feature())))
+        bins = map(data.feature_num_bin, range(data.num_feature()))
+        self._stuck = not self._by_quantiles and not any(bins)
         if validation is not train.features:
             self._matrices.append(self._encoder.transform(validation))
         self._valid = [
@@ -302,14 +313,14 @@ class Run(BoosterRun):
         self.width, self.weights, self._damping = train.width, train.weights, 1.0
         # LightGBM applies no weights to a custom objective.
         if (declared := params.pop("class_weight")) is not None:
-            classes = train.class_labels.astype(int)
-            self.weights = self.weights * compute_sample_weight(declared, classes)
+            self.weights = self.weights * compute_sample_weight(declared, train.fit_labels)
         start, own, labels = train.start(self.weights), None, np.zeros(len(train.labels))
         self._stock = "binary sigmoid:1"
         if start is None:
             labels = train.class_labels
             start = np.array([logit(base_rate(labels, self.weights))])
-            self.weights = self.weights * _label_weights(params, labels)  # the start ignores these
+            # The start ignores `scale_pos_weight` and `is_unbalance`.
+            self.weights = self.weights * _label_weights(params, train.fit_labels)
         elif self.width > 1:
             _take(params, "num_class")
             params["num_class"], self._damping = self.width, self.width / (self.width - 1)
@@ -333,7 +344,10 @@ class Run(BoosterRun):
         with _as_value_errors():
             self._booster = lgb.Booster(self._params | own, self._data)
         # The objective is "none" already. Setting it again would shift the draws of features.
-        vars(self._booster)["_Booster__set_objective_to_none"] = not self._stuck
+        vars(self._booster)["_Booster__set_objective_to_none"] = not (
+            self._stuck or self._by_quantiles
+        )
+        self._targets: tuple[Array, Array] | None = None
         for validation in self._valid:
             self._booster.add_valid(validation, "validation")
 
@@ -342,11 +356,26 @@ class Run(BoosterRun):
         return self._booster.current_iteration()
 
     def grow(self, objective: Objective) -> None:
-        if self._stuck:
+        if self._by_quantiles:
+            self._aim_at(targets_of(objective, self.train_scores()))
+        if self._stuck or self._by_quantiles:
             self._booster.update()
         else:
             slopes = damped(objective, self._damping)
             self._booster.update(fobj=lambda scores, _: slopes(scores + self._offset))
+
+    def _aim_at(self, targets: tuple[Array, Array]) -> None:
+        """Give the stock objective these labels and weights, which it reads only when it is set up."""
+        if self._targets is not None and np.array_equal(targets, self._targets):
+            return
+        labels, weights = targets
+        self._data.set_field("label", labels)
+        self._data.set_field("weight", None if (weights == 1).all() else weights)
+        if self._targets is None:
+            self.restart()
+        else:
+            self._booster.reset_parameter({"objective": self._stock})
+        self._targets = targets
 
     def train_scores(self) -> Array:
         return self._kept_scores(self._booster.eval_train)
@@ -414,7 +443,7 @@ def _label_weights(params: dict[str, Any], labels: Array) -> Array:
     if _plain(_take(params, "is_unbalance")):
         counts = np.bincount(labels, minlength=2)
         weights *= counts.max() / np.maximum(counts, 1)
-    return weights[labels.astype(int)]
+    return weights[labels]
 
 
 def _native_params(params: dict[str, Any], seed: int, features: Table) -> dict[str, Any]:
@@ -427,7 +456,6 @@ def _native_params(params: dict[str, Any], seed: int, features: Table) -> dict[s
     # Left to itself, LightGBM picks a histogram layout by timing both, and results then vary.
     layout = {} if _plain(params.get("force_col_wise")) else {"force_row_wise": True}
     return {
-        "feature_pre_filter": False,
         "deterministic": True,
         **layout,
         **{name: value for name, value in params.items() if value is not None},

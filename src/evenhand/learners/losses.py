@@ -43,6 +43,15 @@ class Loss(ABC):
     def derivatives(self, targets: Array, scores: Array) -> tuple[Array, Array]:
         """The gradients and hessians in the scores, as new arrays."""
 
+    def objective(
+        self, targets: Array, scores: Array, weights: Array, displacements: Array | None
+    ) -> tuple[Array, Array]:
+        """A booster's `Objective`, whose Newton step ends lower by the `displacements`."""
+        gradient, hessian = self.derivatives(targets, scores.astype(np.float32))
+        if displacements is not None:
+            gradient += self.expected(scores, hessian) * displacements
+        return gradient * weights, hessian * weights
+
     @abstractmethod
     def curvature(self, scores: Array) -> Array:
         """The expected hessian at scores that are right."""
@@ -52,7 +61,7 @@ class Loss(ABC):
         return hessians
 
     def at(self, targets: Array, scores: Array, mean: Mean) -> "Loss":
-        """The same loss, with any scale that its derivatives need measured on these residuals."""
+        """The same loss, with any scale that its curvature needs measured on these residuals."""
         return self
 
     def constant(self, targets: Array, mean: Mean) -> float:

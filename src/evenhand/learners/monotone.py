@@ -13,11 +13,14 @@ MIN_DISTANCE = 1e-9
 """Between two ordered leaves after a change, so that rounding cannot swap them."""
 
 
-def signs_of(constraints: Any) -> Array:
-    """The parameter `monotone_constraints`, be it a sequence, text or None, as -1, 0 or 1 by feature."""
+def signs_of(constraints: Any, reverse: bool = False) -> Array:
+    """The parameter `monotone_constraints`, be it a sequence, text or None, as -1, 0 or 1 by feature.
+
+    The user's signs are for the score of the second class. `reverse` gives those of the first.
+    """
     if constraints is None or isinstance(constraints, str):
         constraints = re.findall(r"-?\d+", constraints or "")
-    return np.ravel(constraints).astype(int)
+    return np.ravel(constraints).astype(int) * (-1 if reverse else 1)
 
 
 @dataclass(frozen=True)

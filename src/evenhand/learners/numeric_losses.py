@@ -6,12 +6,18 @@ from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
-from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import GammaRegressor, PoissonRegressor, TweedieRegressor
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, VotingRegressor
+from sklearn.linear_model import (
+    GammaRegressor,
+    PoissonRegressor,
+    QuantileRegressor,
+    TweedieRegressor,
+)
 
 from evenhand.learners.boosters import objective_of
 from evenhand.learners.losses import Loss, Mean
-from evenhand.learners.objectives import StockObjective
+from evenhand.learners.objectives import BY_QUANTILES, LOG_LINK, StockObjective
 from evenhand.learners.pipelines import final_estimator, innermost
 from evenhand.models.base import MappedModel, Model
 from evenhand.models.calibration import Calibration
@@ -19,6 +25,7 @@ from evenhand.models.composite import ExponentialModel
 from evenhand.utils.checks import Array
 
 POWERS = {"poisson": 1.0, "gamma": 2.0}
+SQUARED = StockObjective("squared")
 FAR = 30.0
 """No log of a prediction goes further than this, so that a wild step cannot overflow."""
 
@@ -29,9 +36,12 @@ class Squared(Loss):
 
     centre: float = 0.0
     scale: float = 1.0
+    limits: tuple[float, float] | None = None
+    """The least and the greatest prediction, if any."""
 
     def mean(self, scores: Array) -> Array:
-        return self.centre + self.scale * scores
+        predictions = self.centre + self.scale * scores
+        return predictions if self.limits is None else np.clip(predictions, *self.limits)
 
     def mean_slope(self, scores: Array) -> Array:
         return np.full(len(scores), self.scale)
@@ -57,7 +67,7 @@ class Squared(Loss):
         return model if plain else MappedModel(model, Calibration(ends, self.mean(ends)))
 
     def of_predictions(self) -> Loss:
-        return Squared(self.centre, self.scale)
+        return Squared(self.centre, self.scale, self.limits)
 
 
 @dataclass(frozen=True)
@@ -93,21 +103,18 @@ class PseudoHuber(Squared):
 class Pinball(Squared):
     """max(-level r, (1 - level) r), whose minimum is the quantile at that level.
 
-    It has no curvature. The stock boosters set each leaf to a quantile afterwards, which would undo
-    the rules. So the steps are those of iteratively reweighted least squares (Schlossmacher 1973):
-    a row's hessian is 1 / max(|r|, `spread`), over its mean, and the gradient is divided by the
-    `density` of residuals at 0. Within a tenth of the spread, the gradient turns linearly.
+    A displacement moves the targets, and the boosters' own objectives fit the quantile of those. The
+    loss has no hessian. Its expected `curvature` is the `density` of the residuals at 0, which is
+    estimated as 2 level (1 - level) mean(1 / max(|r|, c)), with c = mean(sqrt |r|)^2.
     """
 
     level: float = 0.5
-    spread: float = 1.0
     density: float = 1.0
 
     def at(self, targets: Array, scores: Array, mean: Mean) -> Loss:
         size = np.abs(scores - targets)
-        spread = max(mean(np.sqrt(size)) ** 2, 1e-12)
-        nearness = mean(1 / np.maximum(size, spread))
-        return replace(self, spread=spread, density=2 * self.level * (1 - self.level) * nearness)
+        nearness = mean(1 / np.maximum(size, max(mean(np.sqrt(size)) ** 2, 1e-12)))
+        return replace(self, density=2 * self.level * (1 - self.level) * nearness)
 
     def constant(self, targets: Array, mean: Mean) -> float:
         """By bisection between Cantelli's bounds on the quantile."""
@@ -121,17 +128,14 @@ class Pinball(Squared):
         residuals = scores - targets
         return np.maximum(-self.level * residuals, (1 - self.level) * residuals)
 
-    def derivatives(self, targets: Array, scores: Array) -> tuple[Array, Array]:
-        residuals, bend = scores - targets, 2 * self.level * (1 - self.level)
-        slopes = np.clip(0.5 + 5 * residuals / self.spread, 0, 1) - self.level
-        hessians = bend / np.maximum(np.abs(residuals), self.spread)
-        return slopes / self.density, hessians / self.density
+    def objective(
+        self, targets: Array, scores: Array, weights: Array, displacements: Array | None
+    ) -> tuple[Array, Array]:
+        moved = targets if displacements is None else targets - displacements
+        return scores.astype(np.float64) - moved, weights
 
     def curvature(self, scores: Array) -> Array:
         return np.full(len(scores), self.density)
-
-    def expected(self, scores: Array, hessians: Array) -> float:
-        return 1.0
 
 
 def _bisected(is_above: Callable[[float], bool], low: float, high: float) -> float:
@@ -196,23 +200,47 @@ class Tweedie(Loss):
 
 
 def loss_of(estimator: Any) -> Loss:
-    """The loss of a booster. For another learner it is squared, unless that predicts through a log."""
-    learner = innermost(final_estimator(estimator))
-    name, parameter = objective_of(learner) or _declared(learner)
-    if name in ("poisson", "gamma", "tweedie"):
+    """The loss of a booster. Another learner's counts as squared, but for a log link or a quantile."""
+    name, parameter = _objective(final_estimator(estimator))
+    if name in LOG_LINK:
         return Tweedie(parameter or POWERS[name])
-    if name in ("absolute", "quantile"):
+    if name in BY_QUANTILES:
         return Pinball(level=parameter or 0.5)
     if name in ("huber", "pseudo_huber"):
         return (Huber if name == "huber" else PseudoHuber)(turn=parameter or 1.0)
     return Squared()
 
 
-def _declared(learner: Any) -> StockObjective:
+def _objective(estimator: Any) -> StockObjective:
+    learner = innermost(estimator)
+    if own := objective_of(learner):
+        return own
+    params = learner.get_params(deep=False) if hasattr(learner, "get_params") else {}
+    loss = params.get("loss", params.get("criterion"))
     if isinstance(learner, PoissonRegressor | GammaRegressor):
-        return StockObjective("poisson" if isinstance(learner, PoissonRegressor) else "gamma")
-    if isinstance(learner, TweedieRegressor) and learner.power >= 1 and learner.link != "identity":
-        return StockObjective("tweedie", min(learner.power, 2))
-    if isinstance(learner, HistGradientBoostingRegressor) and learner.loss in POWERS:
-        return StockObjective(learner.loss)
-    return StockObjective("squared")
+        loss = "poisson" if isinstance(learner, PoissonRegressor) else "gamma"
+    if isinstance(learner, TweedieRegressor):
+        logs = learner.link == "log" or (learner.link == "auto" and learner.power > 0)
+        return StockObjective("tweedie", float(np.clip(learner.power, 1, 2))) if logs else SQUARED
+    if isinstance(learner, TransformedTargetRegressor):
+        return StockObjective("poisson") if _takes_logs(learner) else SQUARED
+    if loss in ("poisson", "gamma"):
+        return StockObjective(loss)
+    if loss == "quantile" or isinstance(learner, QuantileRegressor):
+        return StockObjective("quantile", params.get("quantile", params.get("alpha")))
+    if isinstance(learner, BaggingRegressor | AdaBoostRegressor | VotingRegressor) or hasattr(
+        learner,
+        "fitted_",  # a model of ours
+    ):
+        members = [one for _, one in params.get("estimators", [(0, params.get("estimator"))])]
+        found = [_objective(final_estimator(one)) for one in members if hasattr(one, "fit")]
+        if found and all(one.name in LOG_LINK for one in found):
+            return found[0]
+    return SQUARED
+
+
+def _takes_logs(learner: TransformedTargetRegressor) -> bool:
+    """Whether the target's transformation sends 0 to minus infinity, as any logarithm does."""
+    function = learner.func or getattr(learner.transformer, "func", None)
+    with np.errstate(all="ignore"):
+        return function is not None and bool(np.isneginf(function(np.zeros((1, 1)))).all())

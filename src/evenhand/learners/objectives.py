@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 LOG_LINK = ("poisson", "gamma", "tweedie")
 """The objectives whose prediction is the exponential of the score."""
+BY_QUANTILES = ("absolute", "quantile")
+"""The objectives under which a booster sets each leaf to a quantile of its rows' residuals."""
 
 
 class StockObjective(NamedTuple):

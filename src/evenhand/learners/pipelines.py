@@ -1,5 +1,6 @@
 """Pipelines: the steps before the classifier are fitted once, however often it is."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from sklearn.base import clone
@@ -8,6 +9,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
+
+GRIDS = ("param_grid", "param_distributions")
+"""The parameters in which searches list their candidates."""
 
 
 def split_pipeline(estimator: Any) -> tuple[Pipeline | None, Any]:
@@ -25,6 +29,22 @@ def split_pipeline(estimator: Any) -> tuple[Pipeline | None, Any]:
 
 def is_search(estimator: Any) -> bool:
     return isinstance(estimator, BaseSearchCV)
+
+
+def grids_of(search: Any) -> list[Mapping[str, Any]]:
+    grids = next(getattr(search, name) for name in GRIDS if hasattr(search, name))
+    return [grids] if isinstance(grids, Mapping) else list(grids)
+
+
+def parts_of(value: Any) -> list[Any]:
+    """An estimator, and then all that its parameters hold, but for what is inside a frozen one."""
+    if isinstance(value, Mapping | list | tuple):
+        held = value.values() if isinstance(value, Mapping) else value
+        return [part for one in held for part in parts_of(one)]
+    if isinstance(value, type) or not (hasattr(value, "get_params") and hasattr(value, "fit")):
+        return []
+    frozen = isinstance(value, FrozenEstimator)
+    return [value] if frozen else [value, *parts_of(value.get_params(deep=False))]
 
 
 def final_estimator(estimator: Any) -> Any:

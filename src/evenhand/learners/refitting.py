@@ -1,16 +1,19 @@
 """Fitting any learner again and again under signed weights."""
 
 from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import StackingClassifier, VotingClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -23,7 +26,6 @@ from evenhand.learners.class_models import ClassesModel
 from evenhand.learners.estimators import (
     EncodedModel,
     SklearnModel,
-    declared_threshold,
     with_own_threshold,
 )
 from evenhand.learners.regressors import RegressorModel
@@ -31,6 +33,10 @@ from evenhand.learners.softmax import rewards_of
 from evenhand.models.base import Model
 from evenhand.models.composite import ConstantModel
 from evenhand.utils.checks import Array
+from evenhand.utils.sampling import some_rows
+
+THRESHOLD_ROWS = 1000
+"""On so many training rows, a classifier's decisions are compared with its scores."""
 
 
 def refitting_obstacle(estimator: Any) -> str | None:
@@ -44,11 +50,11 @@ def refitting_obstacle(estimator: Any) -> str | None:
 
 def refitter(estimator: Any, train: TrainingData, seed: int, logs: bool = False) -> "Refitter":
     """With `logs`, a regressor's scores are the logs of its predictions."""
-    kind = _EncodingRefitter if _needs_codes(estimator, train.features) else Refitter
+    kind = _EncodingRefitter if needs_codes(estimator, train.features) else Refitter
     return kind(estimator, train, seed, logs)
 
 
-def _needs_codes(estimator: Any, features: Table) -> bool:
+def needs_codes(estimator: Any, features: Table) -> bool:
     """Whether this is a stock booster, and the table is one that it may not be able to read."""
     if (adapter := adapter_of(estimator)) is None:
         return False
@@ -82,8 +88,9 @@ class Refitter:
     def __init__(
         self, estimator: Any, train: TrainingData, seed: int, logs: bool, **options: Any
     ) -> None:
-        self._options, self._logs = options, logs
+        self._options, self._logs, self._person = options, logs, train.person
         self._numbers = train.labels if train.of_numbers else None
+        self._positive_first = train.positive_first and not isinstance(estimator, NetworkLearner)
         self._estimator = seeded(estimator, seed)
         self._features, self._whole = train.features, train.features.native()
         self._draws = np.random.default_rng(seed).random(len(train.labels))
@@ -101,13 +108,18 @@ class Refitter:
             labels = self._numbers
         elif len(np.unique(labels[rows])) < 2:  # learners fail on one class
             return self._constant(labels[rows].max(initial=0))
+        else:
+            labels = labels ^ self._positive_first
         whole = np.array_equal(source[rows], np.arange(len(signed)))
         X = self._whole if whole else self._features.take(source[rows]).native()
         weighted = {parameter: weights[rows]} if parameter and (weights != 1).any() else {}
         estimator = self._starting_point()
+        fit = estimator.fit
+        if isinstance(estimator, NetworkLearner) and self._person is not None:
+            fit = partial(estimator._fit_persons, person=self._person[source[rows]])
         with config_context(enable_metadata_routing=False):
             try:
-                estimator.fit(X, labels[rows], **weighted, **self._options)
+                fit(X, labels[rows], **weighted, **self._options)
             except ValueError as error:
                 if "could not convert string" not in str(error):
                     raise
@@ -117,6 +129,8 @@ class Refitter:
                 ) from error
         if getattr(estimator, "_sample_weight", None) is not None:
             estimator._sample_weight = None  # forests keep them, and they tell each row's group
+        if getattr(estimator, "warm_start", None) is True:
+            estimator.warm_start = self._estimator.warm_start
         self._first = estimator if self._first is None else self._first
         return self._model(estimator)
 
@@ -132,9 +146,8 @@ class Refitter:
             return estimator.model_
         if self._width > 1:
             return ClassesModel(estimator, width=self._width)
-        if declared_threshold(estimator) is None:
-            return SklearnModel(estimator)
-        return with_own_threshold(estimator, self._features)
+        rows = self._features.take(some_rows(len(self._features), THRESHOLD_ROWS))
+        return with_own_threshold(estimator, rows, self._positive_first)
 
     def _starting_point(self) -> Any:
         """The first model, for learners that can resume from it. In ensembles, warm_start adds trees."""
@@ -157,12 +170,10 @@ class _EncodingRefitter(Refitter):
         adapter = adapter_of(estimator)
         assert adapter is not None
         self._adapter = adapter
-        self._encoder = Encoder.fit(train.features)
+        self._encoder = train.fit_encoder()
         codes = Table(self._encoder.transform(train.features), train.features.argument)
         stock, options = adapter.for_codes(estimator, self._encoder)
-        super().__init__(
-            stock, TrainingData(codes, train.labels, train.weights), seed, logs, **options
-        )
+        super().__init__(stock, replace(train, features=codes), seed, logs, **options)
 
     def _model(self, estimator: Any) -> Model:
         self._adapter.note_categories(estimator, self._encoder)
@@ -188,6 +199,10 @@ def weight_parameter(estimator: Any) -> str | None:
         inner = weight_parameter(last)
         return inner and f"{name}__{inner}"
     parts = [estimator]
+    if isinstance(estimator, TransformedTargetRegressor):  # it hands on all arguments
+        return weight_parameter(
+            LinearRegression() if estimator.regressor is None else estimator.regressor
+        )
     if isinstance(estimator, VotingClassifier | StackingClassifier):
         parts = [part for _, part in estimator.estimators if part != "drop"]
         parts += filter(

@@ -23,9 +23,10 @@ from evenhand.learners.base import (
     damped,
     in_turns,
     safe_names,
+    targets_of,
 )
 from evenhand.learners.monotone import LeafOrder, signs_of
-from evenhand.learners.objectives import LOG_LINK, StockObjective
+from evenhand.learners.objectives import BY_QUANTILES, StockObjective
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.learners.threads import training_threads
 from evenhand.learners.xgboost_categories import note_types, with_categories
@@ -47,8 +48,6 @@ PARAMETERS = {
     "quantile": ("quantile_alpha", np.nan),
     "tweedie": ("tweedie_variance_power", 1.5),
 }
-ADAPTIVE = ("absolute", "quantile")
-"""Under these, XGBoost sets each leaf to a quantile of its residuals, whatever the gradients."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +162,8 @@ def obstacle(estimator: xgb.XGBModel) -> str | None:
         "rate_drop": (None, 0),
         "one_drop": (None, 0),
         "callbacks": (None, []),
+        "multi_strategy": (None, "one_output_per_tree"),
+        **({"scale_pos_weight": (None, 1)} if regresses else {}),
     }
     odd = [name for name, values in supported.items() if params.get(name) not in values]
     return f"{odd[0]}={params[odd[0]]!r}" if odd else None
@@ -178,6 +179,11 @@ def objective_of(estimator: xgb.XGBModel) -> StockObjective | None:
         return StockObjective(found)
     values = np.ravel(params.get(*PARAMETERS[found])).astype(float)
     return StockObjective(found, values.item()) if np.isfinite(values).tolist() == [True] else None
+
+
+def monotone_signs(estimator: xgb.XGBModel) -> Array:
+    declared = estimator.monotone_constraints
+    return signs_of(list(declared.values()) if isinstance(declared, Mapping) else declared)
 
 
 def without_softmax(estimator: xgb.XGBModel) -> None:
@@ -217,7 +223,7 @@ def note_categories(estimator: xgb.XGBModel, encoder: Encoder) -> None:
 
 
 def start_score(estimator: xgb.XGBModel, labels: Array, weights: Array) -> float:
-    """XGBoost's own `base_score`: the weighted share p of positives or, under `scale_pos_weight`,
+    """XGBoost's own `base_score`: the weighted share p of the second class or, under `scale_pos_weight`,
     one Newton step from even odds, which is expit(4 p - 2)."""
     if estimator.base_score is not None:
         return estimator.base_score  # type: ignore[return-value]
@@ -258,14 +264,16 @@ def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 class Run(BoosterRun):
     def __init__(self, estimator: xgb.XGBModel, train: TrainingData, validation: Table, seed: int):
-        self._encoder = train.encoder or Encoder.fit(train.features)
+        self._encoder = train.fit_encoder()
         params = {name: v for name, v in estimator.get_xgb_params().items() if v is not None}
         params = _by_position(params, self._encoder.names)
         self.rounds = estimator.get_num_boosting_rounds()
         self.learning_rate = params.get("learning_rate", params.get("eta", 0.3))
         metric = params.pop("eval_metric", None)
         self.leaves_are_free = params.get("num_parallel_tree", 1) == 1
-        self._signs = signs_of(params.get("monotone_constraints"))
+        self._signs = signs_of(params.get("monotone_constraints"), train.positive_first)
+        if self._signs.size:
+            params["monotone_constraints"] = tuple(self._signs.tolist())
         params.pop("scale_pos_weight", None)
         own, labels = self._take_on(estimator, train, params)
         patience = estimator.early_stopping_rounds
@@ -279,12 +287,19 @@ class Run(BoosterRun):
             "missing": self._missing,
             "nthread": params["n_jobs"],
         }
-        first = {"weight": train.weights, "feature_weights": estimator.feature_weights}
+        weights = None if (train.weights == 1).all() else train.weights
+        first = {"weight": weights, "feature_weights": estimator.feature_weights}
         matrix = self._encoder.transform(train.features)
         self._data = [xgb.DMatrix(matrix, labels, **first, **options)]
         if validation is not train.features:
             self._data.append(xgb.DMatrix(self._encoder.transform(validation), **options))
         self._params = ({} if "seed" in params else {"random_state": seed}) | params
+        self._by_quantiles = own is not None and own.name in BY_QUANTILES
+        if own and "base_score" not in params:  # XGBoost finds its start in a first round
+            config = json.loads(xgb.train(self._params, self._data[0], 1).save_config())
+            self._params["base_score"] = json.loads(
+                config["learner"]["learner_model_param"]["base_score"]
+            )
 
     def _take_on(
         self, estimator: xgb.XGBModel, train: TrainingData, params: dict[str, Any]
@@ -295,29 +310,22 @@ class Run(BoosterRun):
         """
         self.width, self.weights, self._damping = train.width, train.weights, 1.0
         start, own, labels = train.start(self.weights), None, np.zeros(len(train.labels))
-        self._stock: dict[str, Any] = {}
-        """The settings that the finished booster has, and the growing one cannot."""
         if start is None:
             labels, params["objective"] = train.class_labels, "binary:logistic"
             # XGBoost applies neither sample weights nor `scale_pos_weight` to a custom objective.
-            self.weights = _scaled(estimator, labels, train.weights)
-            params["base_score"] = start_score(estimator, labels, train.weights)
+            self.weights = _scaled(estimator, train.fit_labels, train.weights)
+            share = start_score(estimator, train.fit_labels, train.weights)
+            params["base_score"] = 1 - share if train.positive_first else share
         elif self.width > 1:
             params |= {"objective": "multi:softprob", "num_class": self.width}
-            params["multi_strategy"], self._damping = "one_output_per_tree", 2.0
+            self._damping = 2.0
             params.setdefault("base_score", start.tolist())
         else:
             own = objective_of(estimator)
             assert own is not None
-            params.setdefault(
-                "base_score", (np.exp(start) if own.name in LOG_LINK else start).item()
-            )
+            labels = train.labels
             if own.name == "poisson":
                 self._damping = np.exp(float(params.get("max_delta_step", 0.7)))
-            if own.name in ADAPTIVE:
-                self._stock = {
-                    k: params.pop(k) for k in ("objective", "quantile_alpha") if k in params
-                }
         return own, labels
 
     def fold(self, train: Array, test: Array) -> "Run":
@@ -336,8 +344,13 @@ class Run(BoosterRun):
         return self._booster.num_boosted_rounds()
 
     def grow(self, objective: Objective) -> None:
-        slopes = damped(objective, self._damping)
-        self._booster.update(self._data[0], self.trees, lambda scores, _: slopes(scores))
+        data, slopes = self._data[0], damped(objective, self._damping)
+        if not self._by_quantiles:
+            return self._booster.update(data, self.trees, lambda scores, _: slopes(scores))
+        labels, weights = targets_of(objective, self.train_scores())
+        data.set_label(labels)
+        data.set_weight(weights[:0] if (weights == 1).all() else weights)
+        return self._booster.update(data, self.trees)
 
     def train_scores(self) -> Array:
         return self._scores(self._data[0])
@@ -374,6 +387,6 @@ class Run(BoosterRun):
                 for tree, change in zip_longest(trees[::-1], changes[::-1], fillvalue=0.0):
                     _adjust(tree, change, 1 / len(exported))
             booster = _joined(saved, self.width, booster)
-        booster.set_param({"n_jobs": self._n_jobs or 0, **self._stock})
+        booster.set_param({"n_jobs": self._n_jobs or 0})
         note_types(booster, self._encoder)
         return XGBoostModel(booster, self._encoder, self._missing)

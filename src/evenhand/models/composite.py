@@ -13,7 +13,7 @@ from evenhand.inputs.encoding import TableEncoder
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.tables import Table
 from evenhand.models.base import Model, Rows
-from evenhand.models.contributions import summed_back, through
+from evenhand.models.contributions import by_name, summed_back, through
 from evenhand.models.lineage import sources
 from evenhand.utils.checks import Array
 
@@ -81,7 +81,8 @@ class PipedModel(Model):
 
     def contributions(self, features: Table) -> Array:
         parts = self.last.contributions(self._transformed(features))
-        return summed_back(parts, sources(self.steps, features.width, parts.shape[1] - 1))
+        parts = summed_back(parts, sources(self.steps, features.width, parts.shape[1] - 1))
+        return by_name(parts, getattr(self.steps[0], "feature_names_in_", None), features.names)
 
     def centred(self, rows: Rows) -> Model:
         return replace(self, last=self.last.centred(cache(lambda: self._transformed(rows()))))

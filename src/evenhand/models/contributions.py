@@ -92,6 +92,15 @@ def settled(parts: Array, scores: Array) -> Array:
     return parts + sizes * (rest / sizes.sum(axis=1))[:, None]
 
 
+def by_name(parts: Array, own: Any, names: list[str] | None) -> Array:
+    """A model that was trained elsewhere may pick some of the columns, and in an order of its `own`."""
+    if own is None or names is None or not set(own) <= set(names):
+        return parts
+    position = {name: at for at, name in enumerate(names)}
+    each = sparse.eye_array(len(names), format="csr")
+    return summed_back(parts, each[[position[name] for name in own]])
+
+
 def summed_back(parts: Array, sources: Any) -> Array:
     """Contributions of encoded columns as those of the raw ones. `sources` is encoded x raw."""
     shares = sparse.block_diag([sources, np.ones((1, 1))], format="csr")

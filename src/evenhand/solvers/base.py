@@ -124,6 +124,8 @@ class Start(NamedTuple):
     n_fits: int
     stands: bool
     """Whether it keeps the rules well enough to be returned unchanged."""
+    learner: Any
+    """The estimator at the end of any pipeline, with the parameters that any search chose."""
     train_scores: Array | None = None
     """Its scores of the training rows, if boosting runs are to continue from it."""
 
@@ -156,6 +158,8 @@ class Solution:
     operating_point: OperatingPoint | None = None
     prices: list[float] | None = None
     """Per rule, the loss that a unit of its bound costs, where the multipliers alone do not tell."""
+    learner: Any = None
+    """For a model without rules, the estimator that was trained."""
 
     @property
     def predictor(self) -> Predictor:

@@ -11,9 +11,9 @@ reweighting. Arrays are rows x classes.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from lightgbm import LGBMClassifier
@@ -21,6 +21,7 @@ from lightgbm import LGBMClassifier
 from evenhand.constraints.classes import ClassConstraints
 from evenhand.constraints.system import Constraints, Linearizations
 from evenhand.learners.base import Objective
+from evenhand.learners.labels import class_weights
 from evenhand.learners.softmax import cross_entropy, rewards_of, softmax
 from evenhand.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import MIN_DENSITY, Response
@@ -74,6 +75,9 @@ class ChoiceData(ConstrainedData):
 
     def _by_class(self, positions: Array, weights: Array) -> Array:
         return self.rows.allreduce(np.bincount(positions, weights, self.width))
+
+    def for_learner(self, estimator: Any, trained_on: Array) -> Self:
+        return replace(self, class_weights=class_weights(estimator, trained_on, self.width))
 
     def corrector(self, **settings: Any) -> Any:
         """The booster of a correction."""

@@ -199,8 +199,8 @@ class ConstrainedData(TrainingData, ABC):
         """These rows for a correction, which is to stay close to a trained model's `scores`."""
         return self
 
-    def for_learner(self, estimator: Any) -> Self:
-        """These rows for the learner that a search has chosen."""
+    def for_learner(self, estimator: Any, trained_on: Array) -> Self:
+        """These rows under a learner's own loss. `trained_on` has the labels of the training rows."""
         return self
 
     def predicting(self, model: Model) -> Model:

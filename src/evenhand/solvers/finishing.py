@@ -11,7 +11,7 @@ from evenhand.solvers.scores.data import ScoreData
 def finished(problem: Problem, solution: Solution) -> Solution:
     """The solution at its operating point, which the validation rows set."""
     data, scores, offset = problem.validation, solution.validation_scores, solution.model.offset
-    if not data.has_operating_point:
+    if not data.has_operating_point and not offset:
         return solution
     if scores is None:
         scores = solution.predictor.scores(data.features, data.sensitive)

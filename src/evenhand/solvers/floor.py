@@ -59,6 +59,8 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
         return shrunk(problem, solution, own, PLAINLY)
     if not validation.has_threshold:
         return solution, own
+    if own.met and solution.model.offset and solution.cutoffs is None:
+        return solution, own  # a learner's own threshold is not replaced by the most accurate one
 
     scans, plain = {}, solution.plain
     if solution.cutoffs is None and solution.row_hash is None:

@@ -4,7 +4,6 @@ from functools import cache, partial
 
 import numpy as np
 
-from evenhand.learners.base import TrainingData
 from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.refitting import refitter
 from evenhand.solvers.base import Fit, Problem
@@ -45,13 +44,7 @@ class EstimatorRefits:
         start = partial(refitter, problem.estimator, seed=problem.seed, logs=train.logarithmic)
         self._whole, self.plain = start(train), train.plain_weights(train.weights)
         self._by_fold = [
-            (
-                start(
-                    TrainingData(train.features.take(rows), train.labels[rows], train.weights[rows])
-                ),
-                rows,
-                train.features.take(test),
-            )
+            (start(train.only(rows)), rows, train.features.take(test))
             for rows, test in (self._folds.splits if self._folds else ())
         ]
 

@@ -19,7 +19,6 @@ import numpy as np
 from scipy.special import expit
 
 from evenhand.constraints.system import Constraints
-from evenhand.inputs.features import Encoder
 from evenhand.learners.base import TrainingData
 from evenhand.learners.threads import training_threads
 from evenhand.rates.layouts import joint_codes
@@ -75,7 +74,7 @@ def cost_smoother(train: TrainingData, constraints: Constraints, n_jobs: Any) ->
 
 def _proba(train: TrainingData, cell: Array, small: Array, n_jobs: Any) -> Array:
     """Small cells x rows: the out-of-fold probability of being in the cell, given features and label."""
-    encoder = Encoder.fit(train.features)
+    encoder = train.fit_encoder()
     threads = training_threads(n_jobs, train.features)
     matrix, labels = encoder.transform(train.features), train.class_labels.astype(np.intp)
     params = PARAMS | REPEATABLE | {"num_threads": threads}

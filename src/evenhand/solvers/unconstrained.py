@@ -12,6 +12,7 @@ from evenhand.learners.regressors import RegressorModel
 from evenhand.models.base import Model
 from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.refits import refits
+from evenhand.utils.checks import Array
 
 
 class Unconstrained(Solver):
@@ -26,7 +27,7 @@ class Unconstrained(Solver):
     def solve(self, problem: Problem) -> Solution:
         fit, zeros = plain_fit(problem), np.zeros(len(problem.validation.constraints))
         n_fits = 0 if isinstance(problem.estimator, FrozenEstimator) else 1
-        return Solution(fit.model(), n_fits, [], zeros, fit.scores)
+        return Solution(fit.model(), n_fits, [], zeros, fit.scores, learner=problem.estimator)
 
 
 def plain_fit(problem: Problem) -> Fit:
@@ -39,6 +40,18 @@ def plain_fit(problem: Problem) -> Fit:
             model = ClassesModel(trained, width=data.width, frozen=True)
         else:
             model = with_own_threshold(trained, data.features, problem.positive_first)
-        return Fit(model.scores(data.features), lambda: model)
+        scores = model.scores(data.features)
+        if data.positive_first and not problem.positive_first:
+            _check_orientation(scores, data.labels)
+        return Fit(scores, lambda: model)
     learner = refits(problem)
     return learner.fit(learner.plain)
+
+
+def _check_orientation(scores: Array, positive: Array) -> None:
+    """A model that was trained on 0 and 1, and not on the labels, has the positive class as its 1."""
+    if np.cov(scores, positive)[0, 1] < 0:
+        raise ValueError(
+            "The frozen model has the classes 0 and 1, and its 1 is taken for pos_label, but it gives "
+            "that class the lower scores. Give y in the labels that the model was trained on."
+        )

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from lightgbm import LGBMClassifier
@@ -44,6 +44,7 @@ class BinaryData(ConstrainedData):
     """The outcome is the decision, or the share of a row's weight that is selected."""
 
     class_weights: tuple[float, float] = (1.0, 1.0)
+    """Those of the negative and the positive class."""
 
     has_threshold = True
 
@@ -52,6 +53,12 @@ class BinaryData(ConstrainedData):
         """For each row of the constraints, its share of the loss."""
         weights = self.rows.weights * np.where(self.rows.labels, *self.class_weights[::-1])
         return weights / weights.sum()
+
+    def for_learner(self, estimator: Any, trained_on: Array) -> Self:
+        first, second = class_weights(estimator, trained_on.astype(int) ^ self.positive_first)
+        return replace(
+            self, class_weights=(second, first) if self.positive_first else (first, second)
+        )
 
     def outcomes(self, scores: Array) -> Array:
         return self.rows.mean(scores > 0)
@@ -153,8 +160,10 @@ class BinaryTask(RowTask):
         adapt_to_labels(job.estimator, classes)
         return classes
 
-    def data(self, job: Job, rows: Rows, trained_on: Array) -> BinaryData:
-        data = BinaryData(*rows, class_weights(job.estimator, trained_on))
+    def data(self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None) -> BinaryData:
+        assert classes is not None
+        data = BinaryData(*rows, positive_first=classes.positive == 0)
+        data = data.for_learner(job.estimator, trained_on)
         return posed(data, job.cutting, job.on_scores)
 
     def baseline_solver(self, solver: Solver) -> Solver:

@@ -12,7 +12,7 @@ from evenhand.inputs.labels import Classes, find_several
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.weights import RowWeights
 from evenhand.learners.boosters import adapter_of
-from evenhand.learners.labels import adapt_to_labels, weights_by_class
+from evenhand.learners.labels import adapt_to_labels, class_weights
 from evenhand.learners.pipelines import final_estimator
 from evenhand.learners.softmax import softmax
 from evenhand.models.calibration import OperatingPoint
@@ -83,12 +83,12 @@ class MulticlassTask(RowTask):
         assert classes is not None
         return bind_classes(rules, classes, labels, row_weights, sensitive, validation)
 
-    def data(self, job: Job, rows: Rows, trained_on: Array) -> ChoiceData:
+    def data(self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None) -> ChoiceData:
         constraints = rows.constraints
         assert isinstance(constraints, ClassConstraints)
         if job.rules:
             _check_present(constraints.classes, rows.rows.labels, rows.rows.weights)
-        weights = weights_by_class(job.estimator, trained_on, constraints.width)
+        weights = class_weights(job.estimator, trained_on, constraints.width)
         return ChoiceData(*rows[:3], constraints, *rows[4:], weights)
 
     def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:

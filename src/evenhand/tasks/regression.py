@@ -18,7 +18,7 @@ from evenhand.inputs.weights import RowWeights
 from evenhand.learners.base import NetworkLearner, Objective
 from evenhand.learners.boosters import adapter_of, boosting_obstacle
 from evenhand.learners.losses import Loss
-from evenhand.learners.numeric_losses import Squared, loss_of
+from evenhand.learners.numeric_losses import Pinball, Squared, loss_of
 from evenhand.learners.pipelines import final_estimator, with_plain_columns
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint
@@ -43,8 +43,11 @@ BANDS = 5
 class NumericData(ScoreData):
     """Rows with a number each. The rules' own 0/1 labels are all 0, and no rule reads them."""
 
-    corrector = LGBMRegressor
     shrinks = True
+
+    @property
+    def class_labels(self) -> Array:
+        return np.zeros(len(self.labels), bool)
 
     @property
     def fit_labels(self) -> Array:
@@ -57,8 +60,12 @@ class NumericData(ScoreData):
     def start(self, weights: Array) -> Array:
         return np.array([self.constant_score])
 
-    def for_learner(self, estimator: Any) -> Self:
-        loss = self.loss_function if boosting_obstacle(estimator) else loss_of(estimator)
+    def for_learner(self, estimator: Any, trained_on: Array) -> Self:
+        loss = loss_of(estimator)
+        if isinstance(estimator, NetworkLearner) or (
+            boosting_obstacle(estimator) and not self.logarithmic
+        ):
+            return self
         if loss.logarithmic != self.logarithmic:
             raise ValueError(
                 "The search chose an objective with another link than its estimator has. Set the "
@@ -66,6 +73,30 @@ class NumericData(ScoreData):
             )
         loss.check(self.labels, "y")
         return replace(self, loss_function=loss)
+
+    def corrector(self, **settings: Any) -> Any:
+        loss = self.loss_function
+        if isinstance(loss, Pinball):
+            return LGBMRegressor(**settings, objective="quantile", alpha=loss.level)
+        return LGBMRegressor(**settings)
+
+    @property
+    def prediction_limits(self) -> tuple[float, float] | None:
+        """If no label is negative, predictions stay at or above half the least label, and so are
+        positive if the labels are. If no label is above 1 either, no prediction is.
+        """
+        least, most = self.labels.min(), self.labels.max()
+        if self.logarithmic or least < 0:
+            return None
+        return float(least / 2), 1.0 if most <= 1 else np.inf
+
+    def limited(self, limits: tuple[float, float] | None) -> Self:
+        loss = self.loss_function
+        return (
+            replace(self, loss_function=replace(loss, limits=limits))
+            if isinstance(loss, Squared)
+            else self
+        )
 
     def predicting(self, model: Model) -> Model:
         return self.loss_function.predicting(model)
@@ -147,7 +178,7 @@ class RegressionTask(RowTask):
     ) -> Constraints:
         return bind(rules, self.merging(labels), row_weights, sensitive, validation)
 
-    def data(self, job: Job, rows: Rows, trained_on: Array) -> NumericData:
+    def data(self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None) -> NumericData:
         loss: Loss = loss_of(job.estimator)
         loss.check(rows.labels, "y_val")
         if isinstance(final_estimator(job.estimator), NetworkLearner):

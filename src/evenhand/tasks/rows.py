@@ -93,7 +93,9 @@ class RowTask(Task):
         """The classes, if there are any, of the user's labels. The job's estimator is fitted to them."""
 
     @abstractmethod
-    def data(self, job: Job, rows: Rows, trained_on: Array) -> ConstrainedData:
+    def data(
+        self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None
+    ) -> ConstrainedData:
         """Some rows as solvers see them. `trained_on` has the labels of the training rows."""
 
     def kinds(self, labels: Array) -> Array:
@@ -141,7 +143,9 @@ class RowTask(Task):
         sensitive = sensitive_of([aside], columns_of(fixed))
         row_weights = RowWeights(aside.weights, person=if_repeated(persons_of([aside])))
         constraints = self.bind(fixed, classes, labels, row_weights, sensitive)
-        tested = self.data(job, _rows(aside, labels, constraints), split.parts[Part.TRAIN].labels)
+        tested = self.data(
+            job, _rows(aside, labels, constraints), split.parts[Part.TRAIN].labels, classes
+        )
         return replace(split, parts={**split.parts, Part.CERTIFICATION: tested})
 
     def _validate(
@@ -185,7 +189,8 @@ class RowTask(Task):
             else:
                 own = None if apart else taken
                 found = _rows(dataset, labels[taken], constraints.take(taken), own)
-            return self.data(job, found, labels[train])
+            data = self.data(job, found, labels[train], classes)
+            return replace(data, person=found.constraints.row_weights.person)
 
         parts = {Part.TRAIN: part(datasets[0], train)}
         parts[Part.VALIDATION] = parts[Part.TRAIN] if held.all() else part(datasets[-1], validating)

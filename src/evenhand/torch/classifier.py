@@ -115,6 +115,9 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
         self : Classifier
             The fitted classifier.
         """
+        return self._fit_persons(X, y, sample_weight)
+
+    def _fit_persons(self, X: Any, y: Any, sample_weight: Any = None, person: Any = None) -> Self:
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         labels = read_labels(y, "y")
         weights = read_weights(sample_weight, len(labels))
@@ -128,7 +131,7 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
             signed = signed_labels(classes.encode(labels, "y"), weights)
         features, seed = Table(X, "X"), draw_seed(self.random_state)
         with seeded(seed):
-            loop = Loop(self, features, seed, width)
+            loop = Loop(self, features, seed, width, person)
             target = loop.tensor(signed)
             for step in range(self.steps):
                 loop.step(step, target)

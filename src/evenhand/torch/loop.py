@@ -25,7 +25,9 @@ class Loop:
     With three or more classes, `width` is their number, and the network has an output for each.
     """
 
-    def __init__(self, settings: Any, features: Table, seed: int, width: int = 1) -> None:
+    def __init__(
+        self, settings: Any, features: Table, seed: int, width: int = 1, person: Array | None = None
+    ) -> None:
         check_choice("loss", settings.loss, list(SURROGATES))
         if width > 1 and settings.loss != "logistic":
             raise ValueError(
@@ -35,7 +37,7 @@ class Loop:
         check_count("steps", settings.steps)
         self._settings, self._seed, self.loss = settings, seed, settings.loss
         as_is = settings.module is not None and features.names is None
-        self._encoder = None if as_is else TableEncoder().fit(features.native())
+        self._encoder = None if as_is else TableEncoder().fit(features.native(), person=person)
         self.rows = self.inputs(features)
         size = len(features) if settings.batch_size is None else settings.batch_size
         self.batch_size = min(check_count("batch_size", size), len(features))

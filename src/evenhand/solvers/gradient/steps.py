@@ -47,7 +47,9 @@ class _Steps(MixingLoop):
     def __init__(self, settings: Any, problem: Problem, seed: int) -> None:
         train, validation, every = problem.train, problem.validation, settings.every
         self._settings, self._seed = settings, seed
-        self.network = network = Loop(problem.estimator, train.features, seed, train.width)
+        self.network = network = Loop(
+            problem.estimator, train.features, seed, train.width, train.person
+        )
         self._steps = range(problem.estimator.steps)
         self._stretch = every * -(-len(self._steps) // (every * SNAPSHOTS))
         kind = settings.iterate if len(validation.constraints) else "last"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from lightgbm import LGBMClassifier
@@ -42,8 +42,6 @@ class ScoreData(ConstrainedData):
     offset: float = field(default=0.0, kw_only=True)
 
     has_threshold = False
-    corrector: ClassVar[type] = LGBMClassifier
-    """The learner of a correction."""
 
     @property
     def has_operating_point(self) -> bool:
@@ -91,9 +89,23 @@ class ScoreData(ConstrainedData):
 
     def following(self, scores: Array, offset: float) -> Self:
         """Only the labels can lower a group's errors, so under such a rule they stay the targets."""
+        if self.reweights:
+            return replace(self, offset=offset)
         loss = self.loss_function.of_predictions()
-        targets = None if self.reweights else loss.mean(scores)
-        return replace(self, loss_function=loss, targets=targets, offset=offset)
+        return replace(self, loss_function=loss, targets=loss.mean(scores), offset=offset)
+
+    def corrector(self, **settings: Any) -> Any:
+        """The booster of a correction."""
+        return LGBMClassifier(**settings)
+
+    @property
+    def prediction_limits(self) -> tuple[float, float] | None:
+        """The least and the greatest prediction that a correction may give, if the labels set any."""
+        return None
+
+    def limited(self, limits: tuple[float, float] | None) -> Self:
+        """These rows, with the rules counting the predictions as clipped to the limits."""
+        return self
 
     def outcomes(self, scores: Array) -> Scored:
         loss = self.loss_function.at(self._targets, scores, self.mean)
@@ -171,11 +183,7 @@ class ScoreData(ConstrainedData):
                 at = Placement(latest.outcomes, rows, scores, smoother)
                 displacements, added = self.pushes(multipliers, latest.point, at).astype(np.float32)
                 weights = self._reweighted(weights, added)
-            loss = self.loss_function.at(targets, scores, partial(self._mean_by, weights))
-            gradient, hessian = loss.derivatives(targets, scores.astype(np.float32))
-            if displacements is not None:
-                gradient += loss.expected(scores, hessian) * displacements
-            return gradient * weights, hessian * weights
+            return self.loss_function.objective(targets, scores, weights, displacements)
 
         return objective
 
