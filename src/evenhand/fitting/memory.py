@@ -128,7 +128,11 @@ class _InMemory(LoadedData):
 
     def sample(self) -> Sample:
         train = self._problem.train
-        return Sample(train.raw, train.sensitive, self._problem.validation.raw)
+        features, sensitive = train.raw, train.sensitive
+        if train.person is not None:  # so that a value which is named is that of many persons
+            rows = np.sort(np.unique(train.person, return_index=True)[1])
+            features, sensitive = features.take(rows), sensitive and sensitive.take(rows)
+        return Sample(features, sensitive, self._problem.validation.raw)
 
     def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
         plain, data = solution.plain, self._problem.validation

@@ -50,7 +50,8 @@ def refitting_obstacle(estimator: Any) -> str | None:
 
 def refitter(estimator: Any, train: TrainingData, seed: int, logs: bool = False) -> "Refitter":
     """With `logs`, a regressor's scores are the logs of its predictions."""
-    kind = _EncodingRefitter if needs_codes(estimator, train.features) else Refitter
+    encodes = needs_codes(estimator, train.features) or _would_keep_rare_values(estimator, train)
+    kind = _EncodingRefitter if encodes else Refitter
     return kind(estimator, train, seed, logs)
 
 
@@ -64,6 +65,15 @@ def needs_codes(estimator: Any, features: Table) -> bool:
         dtype.kind in "biuf" or (dtype.name == "category" and adapter.takes_categories(estimator))
         for dtype in dtypes
     )
+
+
+def _would_keep_rare_values(estimator: Any, train: TrainingData) -> bool:
+    """A stock booster keeps all categories of a frame, even those that only one person has."""
+    if adapter_of(estimator) is None or column_types(train.features) is None:
+        return False
+    encoder = train.fit_encoder()
+    given = encoder.given or {}
+    return any(len(encoder.categories[at] or ()) < len(levels) for at, levels in given.items())
 
 
 def signed_labels(labels: Array, weights: Array) -> Array:
