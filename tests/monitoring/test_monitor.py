@@ -196,7 +196,7 @@ def test_late_outcomes_raise_the_alarm_when_they_come():
     assert watched.alarm is None
     assert list(watched.summary()["known"]) == [1, 1, 1, 1, 0, 1, 0, 1]
     assert "no figure for 2 to 3: no outcome is known" in str(watched)
-    most = np.where(rng().random(4000) < 0.8, given["y_true"], None)
+    most = np.where(rng().random(4000) < 0.98, given["y_true"], None)
     assert eh.monitor(rules, **given | {"y_true": most}).alarm == 2
 
 

@@ -43,7 +43,8 @@ class Evidence:
 
     For groups that are known as each row's probabilities, `weighted` has their rates with those as
     weights, and last the figure that the rule would then attain. `unlabelled` counts the rows that the
-    rule passes over for want of an outcome.
+    rule passes over for want of an outcome. `least` and `most` are then the rates under the outcomes
+    that would make each lowest and highest.
     """
 
     rule: Rule
@@ -60,6 +61,8 @@ class Evidence:
     left_out: LeftOut | None = None
     weighted: Array | None = None
     unlabelled: int = 0
+    least: Estimate | None = None
+    most: Estimate | None = None
 
     @property
     def judged(self) -> bool:

@@ -11,6 +11,7 @@ from evenhand.constraints.system import Constraints, RuleConstraints
 from evenhand.evidence.quality import binary_quality, deviation, errors, numeric_quality
 from evenhand.evidence.rule import Curve, Evidence, LeftOut, gather, picked, strata_of, wants_rest
 from evenhand.evidence.totals import DecisionTotals, NumberTotals, Totals, audit_fingerprint
+from evenhand.evidence.unknowns import extreme_counts, extreme_means
 from evenhand.inputs.scores import are_probabilities
 from evenhand.rates.base import Linearization, Rates
 from evenhand.rates.estimates import Summary
@@ -35,6 +36,8 @@ class Outputs:
 
     `labels` are booleans or, for metrics of errors, any numbers. Higher `scores` are selected first.
     They predict numbers if the labels are such or, without labels, if `numeric` says so.
+
+    `unknown` marks rows whose outcome a rule needs and lacks. They have no weight in its rates.
     """
 
     constraints: Constraints
@@ -42,6 +45,7 @@ class Outputs:
     decisions: Array | None
     scores: Array | None
     numeric: bool = False
+    unknown: Array | None = None
 
     @property
     def _of_numbers(self) -> bool:
@@ -116,10 +120,33 @@ class Outputs:
     def _compared(self, bound: RuleConstraints, confidence: float) -> Evidence:
         if not bound.rule.reads_scores:
             assert self.decisions is not None
-            return gather(bound, self.decisions)
+            return self._with_extremes(
+                gather(bound, self.decisions), bound.rates, 1 * self.decisions, 1
+            )
         if self.scores is None:
             raise ValueError(f"The rule '{bound.rule}' reads scores, and there are only decisions.")
         return self._of_means(bound) if bound.rule.top is None else self._along(bound, confidence)
+
+    def _with_extremes(
+        self, found: Evidence, rates: Rates, level: Any = None, cutoffs: int = 0
+    ) -> Evidence:
+        """The evidence with the rates that unknown outcomes allow. A metric of counts has a `level`."""
+        if self.unknown is None:
+            return found
+        everyone = self.constraints.row_weights
+        if level is not None:
+            unknown = everyone.weights * self.unknown
+            least, most = extreme_counts(rates, found.rates, level, cutoffs, unknown)
+        else:
+            assert self.labels is not None and self.scores is not None
+            outputs = self.labels, self.scores, everyone, self._are_probabilities
+            least, most = extreme_means(rates, found.rates, *outputs)
+        return replace(found, least=least, most=most)
+
+    @cached_property
+    def _are_probabilities(self) -> bool:
+        assert self.scores is not None
+        return not self._of_numbers and are_probabilities(self.scores)
 
     @cached_property
     def _ranked(self) -> Ranked:
@@ -134,8 +161,7 @@ class Outputs:
     def _means(self, rates: Rates, with_rest: bool) -> Summary:
         assert self.scores is not None
         labels = rates.labels if self.labels is None else self.labels
-        chances = not self._of_numbers and are_probabilities(self.scores)
-        return summarize_means(rates, labels, self.scores, chances, with_rest)
+        return summarize_means(rates, labels, self.scores, self._are_probabilities, with_rest)
 
     def _of_means(self, bound: RuleConstraints) -> Evidence:
         rates, comparison = bound.rates, bound.form.comparison
@@ -143,7 +169,8 @@ class Outputs:
         status = comparison.status(Linearization(summary.rates.values, [], rates.size))
         if self._tied and not reads_labels(rates.metric):
             status = RuleStatus(np.nan * status.violation, ALL_TIED)
-        return Evidence(bound.rule, status=status, strata=strata_of(comparison), **vars(summary))
+        found = Evidence(bound.rule, status=status, strata=strata_of(comparison), **vars(summary))
+        return self._with_extremes(found, rates)
 
     def _along(self, bound: RuleConstraints, confidence: float) -> Evidence:
         """The evidence at each cutoff, shown at each group's worst.
@@ -173,7 +200,7 @@ class Outputs:
         else:
             status = RuleStatus(violation, status_at(own[inner]).undefined_reason)
         stack = Evidence(rule, status=status, strata=strata_of(comparison), **vars(summary))
-        return at_worst(stack, cuts)
+        return at_worst(self._with_extremes(stack, rates, level, len(cuts.cutoffs)), cuts)
 
 
 def at_worst(stack: Evidence, cuts: Cuts) -> Evidence:

@@ -11,9 +11,12 @@ upper limits of all of them are at most 0.
 Over a range of cutoffs, "confirmed" needs every cutoff to pass, so its risk is that of one test
 (the intersection-union principle). "Violated" needs only one to fail, so the cutoffs share its risk.
 Either must hold across a cutoff's bracket: see `rates/selections.py`.
+
+Where outcomes are unknown, a verdict must hold whatever they are: see `evidence/unknowns.py`.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -139,12 +142,17 @@ def limits_of(evidence: Evidence, alpha: float) -> _Limits:
     shape = evidence.rows.shape
     observed, lowest, highest = np.full((3, *shape), -np.inf)
     to_confirm, to_refute = np.zeros(shape), np.full(shape, np.inf)
-    for term in _tests(evidence, alpha):
-        value, down, up = (part.reshape(shape) for part in term)
-        observed = np.fmax(observed, value)
-        lowest, highest = np.fmax(lowest, value - down), np.fmax(highest, value + up)
-        to_confirm = np.fmax(to_confirm, _growth(up, -value))
-        to_refute = np.fmin(to_refute, _growth(down, value))
+    for leaning in (0,) if evidence.least is None else (-1, 0, 1):
+        for term in _tests(evidence, alpha, leaning):
+            value, down, up = (part.reshape(shape) for part in term)
+            if leaning == 0:
+                observed = np.fmax(observed, value)
+            if leaning > 0 or evidence.least is None:
+                highest = np.fmax(highest, value + up)
+                to_confirm = np.fmax(to_confirm, _growth(up, -value))
+            if leaning < 0 or evidence.least is None:
+                lowest = np.fmax(lowest, value - down)
+                to_refute = np.fmin(to_refute, _growth(down, value))
     return _Limits(observed, lowest, highest, to_confirm, to_refute)
 
 
@@ -192,13 +200,14 @@ def intervals(evidence: Evidence, alpha: float) -> Array:
             :, curve.cuts.places
         ]
         return np.array([low.min(axis=0), high.max(axis=0)])
-    values, (down, up) = evidence.rates.values, evidence.rates.widths(alpha)
-    ends = np.array([values - down, values + up])[..., :-1]
+    low = _term(evidence, alpha, -1)
+    high = low if evidence.least is None else _term(evidence, alpha, 1)
+    ends = np.array([low[0] - low[1], high[0] + high[2]])[..., :-1]
     if evidence.spread is not None:
         with np.errstate(divide="ignore", invalid="ignore"):
             scaled = ends / deviations(evidence, alpha)[:, None, None]
         ends = np.array([np.fmin(*scaled[:, 0]), np.fmax(*scaled[:, 1])])
-    return np.clip(ends, *span(evidence.rule.metric))
+    return np.clip(ends, *span(evidence.rule.metric)) + 0.0
 
 
 def deviations(evidence: Evidence, alpha: float) -> Array:
@@ -227,7 +236,8 @@ Term = tuple[Array, Array, Array]
 def _scaled(factor: Array | float, term: Term) -> Term:
     value, down, up = term
     size, flip = np.abs(factor), np.less(factor, 0)
-    return factor * value, size * np.where(flip, up, down), size * np.where(flip, down, up)
+    down, up = (np.where(size == 0, 0, np.where(flip, *ends)) for ends in ((up, down), (down, up)))
+    return factor * value, size * down, size * up
 
 
 def _added(offset: float, first: Term, second: Term) -> Term:
@@ -236,34 +246,54 @@ def _added(offset: float, first: Term, second: Term) -> Term:
     return offset + first[0] + second[0], down, up
 
 
-def _tests(evidence: Evidence, alpha: float) -> Iterator[Term]:
+def _term(evidence: Evidence, alpha: float, leaning: float) -> Term:
+    """The rates, under the unknown outcomes that make them lowest or highest if `leaning` is not 0."""
+    extreme = evidence.most if leaning > 0 else evidence.least if leaning < 0 else None
+    if extreme is None:
+        return evidence.rates.values, *evidence.rates.widths(alpha)
+    return extreme.values + 0 * evidence.rates.values, *extreme.widths(alpha)
+
+
+def _tests(evidence: Evidence, alpha: float, leaning: int = 0) -> Iterator[Term]:
     """Strata x groups: the left side of a constraint with its limits; NaN where there is none.
+
+    With a `leaning` of 1 or -1, the unknown outcomes are those that make it highest or lowest. The
+    overall rate then counts as independent of a group's, which only widens the limits.
 
     A standardised mean's bound is a multiple of the standard deviation. That is correlated with the
     means, so its error is added in full.
     """
     comparison = evidence.comparison
-    parts = evidence.rates.values, *evidence.rates.widths(alpha)
-    rates, reference = cast("list[Term]", zip(*map(comparison.by_stratum, parts), strict=True))
-    rest = None if evidence.rest is None else (evidence.rest.values, *evidence.rest.widths(alpha))
+
+    @cache
+    def by_stratum(sign: float) -> list[Term]:
+        parts = map(comparison.by_stratum, _term(evidence, alpha, sign))
+        return cast("list[Term]", list(zip(*parts, strict=True)))
+
+    rest = evidence.rest and not leaning and (evidence.rest.values, *evidence.rest.widths(alpha))
     scale_error = deviations(evidence, alpha) - 1
     for side in comparison.sides:
         coef, reference_coef, offset = side
+        rates = by_stratum(np.sign(leaning * coef))[0]
+        partners, reference = by_stratum(np.sign(leaning * reference_coef))
         own = _scaled(coef, rates)
         terms: Iterable[Term]
         if comparison.pairwise:
-            terms = (_added(offset, own, one) for one in _partners(_scaled(reference_coef, rates)))
+            terms = (
+                _added(offset, own, one) for one in _partners(_scaled(reference_coef, partners))
+            )
         elif reference_coef == 0:
             terms = [(own[0] + offset, own[1], own[2])]
-        elif rest is not None:
+        elif rest:
             terms = [_against_overall(evidence, side, rates, rest, alpha)]
         else:
-            value, below, above = _added(offset, own, _scaled(reference_coef, reference))
-            others = (
-                np.arange(value.shape[1]) != comparison.reference
+            term = _added(offset, own, _scaled(reference_coef, reference))
+            itself = (
+                np.arange(own[0].shape[1]) == comparison.reference
             )  # no rate differs from itself
-            terms = [(value, below * others, above * others)]
-        less, more = np.sort(offset * scale_error)
+            exact = offset + (coef + reference_coef) * rates[0], 0, 0
+            terms = [cast("Term", tuple(map(np.where, [itself] * 3, exact, term)))]
+        less, more = np.sort(offset * scale_error) if offset else (0, 0)
         yield from ((value, down - less, up + more) for value, down, up in terms)
 
 

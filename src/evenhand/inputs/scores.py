@@ -30,8 +30,12 @@ def read_scores(values: Any, argument: str, advice: str = "") -> Array:
     return column.values
 
 
-def read_quantities(values: Any, argument: str) -> Array | None:
-    """The labels as numbers, or None if they are classes: text, 0s and 1s, or two whole numbers."""
+def read_quantities(values: Any, argument: str, amounts: bool = False) -> Array | None:
+    """The labels as numbers, or None if they are classes: text, 0s and 1s, or two whole numbers.
+
+    If the predictions are `amounts`, and no probabilities, only 0s and 1s together are classes. A
+    small book of policies may have one claim, or none.
+    """
     table = Table(values, argument)
     if table.width != 1 or (given := np.asarray(values).ravel()).dtype == bool:
         return None
@@ -46,6 +50,7 @@ def read_quantities(values: Any, argument: str) -> Array | None:
         and not (low % 1 or high % 1)
         and ((given == low) | (given == high)).all()
     )
+    two = two and (not amounts or (low, high) == (0, 1))
     return None if two else given.astype(np.float64)
 
 

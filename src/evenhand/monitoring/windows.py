@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from evenhand.constraints.comparison import RuleStatus
-from evenhand.constraints.system import Constraints, RuleConstraints, bind_rule
+from evenhand.constraints.system import Constraints, RuleConstraints
 from evenhand.evidence.rule import Evidence
 from evenhand.evidence.scores import ALL_TIED, NO_CUTOFF, Outputs, at_worst
 from evenhand.groupings.categories import Categories
@@ -28,7 +28,7 @@ class Window:
 
     def __init__(self, bound: RuleConstraints, rows: PartlyLabelled, confidence: float) -> None:
         self._bound, self._rows, self._confidence = bound, rows, confidence
-        counted, self._usable, self.obstacle = rows.coverage(bound.rule)
+        counted, self._usable, self.obstacle = rows.coverage(bound)
         counts = rows.row_weights.row_counts * counted
         self.counted, self.known = float(counts.sum()), float(counts[self._usable].sum())
 
@@ -40,13 +40,9 @@ class Window:
 
     def evidence(self, small: Array) -> tuple[Evidence, Evidence]:
         """That of all groups, and that of the groups which are not `small`."""
-        rows, form = self._rows, self._bound.form
-        usable = rows.row_weights if self._usable.all() else rows.row_weights.only(self._usable)
-        rates = self._bound.rates.reweighted(np.arange(len(self._usable)), usable)
-        bound = Constraints([RuleConstraints(rates, form)], rows.row_weights)
-        outputs = Outputs(bound, rows.filled(0), rows.decisions, rows.scores)
-        found = outputs.evidence(self._confidence)[0]
-        return found, _without(found, np.append(small, False), rates.size) if small.any() else found
+        labels = self._rows.filled(0)
+        found, size = self._rows.evidence_of(self._bound, labels, self._usable, self._confidence)
+        return found, _without(found, np.append(small, False), size) if small.any() else found
 
 
 class Windows:
@@ -61,13 +57,7 @@ class Windows:
         self._rule, self._confidence = rule, confidence
         rare = isinstance(rule.grouping, Categories) and rule.grouping.min_share > 0
         self._limited = rare or (rule.fixed is None and getattr(rule.grouping, "min_size", 1) > 1)
-        usable = rows.coverage(rule)[1]
-        waits = not rows.row_weights.row_counts[usable].any()
-        # Stand-ins in the denominator let a rule that has no outcomes yet still find its groups.
-        labels = rows.filled(waits and any(rule.metric.denominator[2:]))
-        weights = rows.row_weights if waits else rows.row_weights.only(usable)
-        classes = labels if labels.dtype == bool else np.zeros(len(labels), bool)
-        bound = bind_rule(_with_rare_groups(rule), classes, weights, rows.sensitive, None)
+        bound, labels = rows.bound(_with_rare_groups(rule))
         rows = rows if rule.reads_scores else replace(rows, scores=None)
         order, weights = _in_order(bound.rates, rows, period)
         self._labels = labels[order]

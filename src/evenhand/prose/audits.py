@@ -75,8 +75,15 @@ def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
     waits = (rule.against not in (None, "overall")) & (rows > 5 * smallest) & (needed > 10 * rows)
     # A large group that is compared with a much smaller one lacks that group's rows, not its own.
     advice = f"more {unit} in smaller groups"
-    words = [advice if waits[g] else _rows_wanted(needed[g], unit) for g in groups]
-    return finding.columns(groups) | {"to_settle": words}
+    words = np.array(
+        [advice if waits[g] else _rows_wanted(needed[g], unit) for g in groups], object
+    )
+    columns = finding.columns(groups)
+    endless = np.isinf(columns["high"] - columns["low"]) & ~np.isnan(needed[groups])
+    words[endless] = f"more {unit}"
+    if finding.evidence.least is not None:
+        words[endless | np.isinf(needed[groups])] = "more outcomes"
+    return columns | {"to_settle": words.tolist()}
 
 
 def worst_groups(evidence: Evidence, limit: int = MAX_SHOWN) -> Array:
@@ -215,8 +222,8 @@ def _left_out_notes(evidence: Evidence) -> list[str]:
         )
     if evidence.unlabelled:
         notes.append(
-            f"{evidence.unlabelled:,} rows have no outcome, and are left out. That assumes that their "
-            "outcomes are like those of the others in their groups."
+            f"{evidence.unlabelled:,} rows have no outcome, and are left out of the values. The "
+            "intervals and verdicts hold whatever those outcomes are."
         )
     return notes
 

@@ -138,8 +138,8 @@ def track_notes(track: Track, monitor: MonitorRecord, limit: int = MAX_PERIODS_S
         notes.append(f"Some periods together {track.obstacle}.")
     if any(one.evidence and one.known < 1 for one in track.readings):
         notes.append(
-            "Rows without an outcome are left out. That assumes that their outcomes are like those of "
-            "the others in their groups."
+            "Rows without an outcome are left out of the values. The intervals and any alarm hold "
+            "whatever those outcomes are."
         )
     return [*notes, *track.layout.rule.grouping.assumptions(track.layout.rule.metric)]
 

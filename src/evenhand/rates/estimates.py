@@ -57,12 +57,20 @@ class BoundedEstimate(Estimate):
     lower: float
     upper: float
 
+    @property
+    def _share(self) -> Array:
+        return np.clip((self.values - self.lower) / (self.upper - self.lower or 1), 0, 1)
+
+    @property
+    def inverse_n(self) -> Array:
+        """One over the smaller of Kish's sample size and the one that the variance implies."""
+        of_one_row = self._share * (1 - self._share) * (self.upper - self.lower) ** 2
+        return np.maximum(self.inverse_effective_n, divide(self.variance, of_one_row))
+
     def widths(self, alpha: float) -> tuple[Array, Array]:
-        """Clopper-Pearson limits, at the smaller of Kish's size and the one that the variance implies."""
-        extent = self.upper - self.lower
-        share = np.clip((self.values - self.lower) / (extent or 1), 0, 1)
-        inverse_n = divide(self.variance, share * (1 - share) * extent**2)
-        rows = divide(1.0, np.maximum(self.inverse_effective_n, inverse_n) * 1e9) * 1e9
+        """Clopper-Pearson limits."""
+        extent, share = self.upper - self.lower, self._share
+        rows = divide(1.0, self.inverse_n * 1e9) * 1e9
         below, above = (part - _lower_limit(part, rows, alpha) for part in (share, 1 - share))
         return extent * below, extent * above
 

@@ -8,25 +8,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import gammaincinv
 
-from evenhand.inputs.weights import RowWeights
 from evenhand.rates.base import Rates
 from evenhand.rates.estimates import Estimate, NormalEstimate, Summary
 from evenhand.rates.inverted import InvertedRates
 from evenhand.rates.layouts import Groups, Matrix
 from evenhand.rates.metrics import ScoreMetric, span
 from evenhand.rates.persons import Visits
+from evenhand.rates.tails import Tails, tails_of
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY, divide
-
-FEW_ROWS = 30
-"""The range of a few rows says little about the next one. See `_range`."""
-RARER, MAX_RARER, MAX_HEAVINESS = 6, 200, 2
-"""See `_tail_end`. A greater heaviness comes of a few outliers over values that are nearly tied."""
 
 
 @dataclass(frozen=True)
 class MeanEstimate(Estimate):
-    """Means of values from about `lower` to `upper`.
+    """Means of values from about `lower` to `upper`, either of which may be infinite.
 
     With each unit's share p of the weight and its distance d from the mean, `variance` is
     sum(p^2 d^2), `third` is sum(p^3 d^3), and `inverse_effective_n` is sum(p^2).
@@ -34,8 +29,8 @@ class MeanEstimate(Estimate):
 
     third: Array
     inverse_effective_n: Array
-    lower: float
-    upper: float
+    lower: Array
+    upper: Array
 
     def widths(self, alpha: float) -> tuple[Array, Array]:
         """Gaffke's limits (see Learned-Miller and Thomas 2019), at Kish's effective sample size.
@@ -49,8 +44,11 @@ class MeanEstimate(Estimate):
         square, cube, found = self.variance * rows, self.third * rows**2, []
         for sign, room in ((-1, self.values - self.lower), (1, self.upper - self.values)):
             room = np.maximum(room, 0)
-            gaffke = _dirichlet_quantile(rows, square, sign * cube, room, alpha)
-            found.append(np.clip(gaffke, 0, room))
+            endless = np.isinf(room)
+            gaffke = _dirichlet_quantile(
+                rows, square, sign * cube, np.where(endless, 0, room), alpha
+            )
+            found.append(np.where(endless, room, np.clip(gaffke, 0, room)))
         return found[0], found[1]
 
 
@@ -82,63 +80,35 @@ def summarize_means(
     """
     metric, weights = rates.metric, rates.weights
     assert isinstance(metric, ScoreMetric)
-    values = metric.values(1.0 * labels, scores)
-    if probabilities:
-        ends = -1.0 if metric.name == "mean_residual" else 0.0, 1.0
+    values, of_rows = metric.values(1.0 * labels, scores), rates.row_weights
+    if metric.standardized:
+        squared = (scores - np.average(scores, weights=weights)) ** 2
+        # Tied scores have no spread to divide by, though rounding leaves them a little.
+        variance = np.average(squared, weights=weights) * (np.ptp(scores[weights > 0]) > 0) or 1.0
+        scale, squared = float(np.sqrt(variance)), squared / variance
     else:
-        ends = _range(values, rates.row_weights, *span(metric))
+        scale = 1.0
+    values = values / scale
+    if probabilities:
+        tails = Tails((-1.0 if metric.name == "mean_residual" else 0.0, 1 / scale))
+    else:
+        source = labels if metric.of_errors else scores
+        sign = np.sign(np.average(source, weights=weights) or np.average(scores, weights=weights))
+        tails = tails_of(values, source, sign * (span(metric)[0] < 0), of_rows, span(metric))
+    summary = _summary(rates, values, tails, with_rest)
     if not metric.standardized:
-        return _summary(rates, values, ends, with_rest)
-    squared = (scores - np.average(scores, weights=weights)) ** 2
-    # Tied scores have no spread to divide by, though rounding leaves them a little.
-    variance = np.average(squared, weights=weights) * (np.ptp(scores[weights > 0]) > 0) or 1.0
-    scale, squared = np.sqrt(variance), squared / variance
+        return summary
     everyone = Groups(Matrix(np.ones((0, 1))), np.zeros(len(scores), np.intp), 0)
-    ends, reach = (ends[0] / scale, ends[1] / scale), _range(squared, rates.row_weights, 0, np.inf)
-    spread = _Sums(everyone, rates, squared, reach, True).estimate()
-    return replace(_summary(rates, values / scale, ends, with_rest), spread=spread)
+    reach = tails_of(squared, scores, 0, of_rows, (0, np.inf))
+    return replace(summary, spread=_Sums(everyone, rates, squared, reach, True).estimate())
 
 
-def _range(values: Array, of_rows: RowWeights, low: float, high: float) -> tuple[float, float]:
-    """Where a row that the sample has missed is taken to lie, within `low` and `high`.
-
-    It is past either end of all n rows' values by their whole range, times 1 + `FEW_ROWS` / n. Past
-    the largest of many rows, twice its size is the mean of the heaviest Pareto tail with a variance.
-    A tail that shows itself to be heavier, as that of squared errors often does, reaches further.
-    """
-    values = values[of_rows.weights > 0]
-    least, most = float(values.min()), float(values.max())
-    count = of_rows.persons or float(of_rows.row_counts.sum())
-    beyond = (most - least or max(abs(most), 1)) * (1 + FEW_ROWS / count)
-    middle = float(np.median(values))
-    least = min(least - beyond, middle - _tail_end(middle - values, count))
-    most = max(most + beyond, middle + _tail_end(values - middle, count))
-    return max(least, low), min(most, high)
-
-
-def _tail_end(distances: Array, count: float) -> float:
-    """How far a value lies that is r times as rare as the largest, in a Pareto tail: largest * r^h.
-
-    h is Hill's (1975) estimate from the sqrt(count) largest: the mean logarithm of their ratios to the
-    next one. r is `RARER`, and more for few rows, whose h is unsure. It is set so that the limits hold
-    for the squares of log-normal values: see `benchmarks/score_audits.py`.
-    """
-    positive = distances[distances > 0]
-    taken = min(int(len(distances) / count**0.5), len(positive) - 1)
-    if taken < 1:
-        return 0.0
-    largest = np.partition(positive, -taken - 1)[-taken - 1 :]
-    heaviness = float(np.log(largest[1:] / largest[0]).mean())
-    rarer = min(RARER * (1 + FEW_ROWS / count) ** 4, MAX_RARER)
-    return float(largest.max() * rarer ** min(heaviness, MAX_HEAVINESS))
-
-
-def _summary(rates: Rates, values: Array, ends: tuple[float, float], with_rest: bool) -> Summary:
+def _summary(rates: Rates, values: Array, tails: Tails, with_rest: bool) -> Summary:
     counts = np.maximum(rates.groups.sum(1.0 * rates.row_weights.row_counts)[:-1], 0)
     rows = np.rint(counts).astype(int)
     if isinstance(rates, InvertedRates):
-        return Summary(rows, _inverted(rates, values, ends))
-    sums = _Sums(rates.groups, rates, values, ends, with_rest)
+        return Summary(rows, _inverted(rates, values, tails))
+    sums = _Sums(rates.groups, rates, values, tails, with_rest)
     if not with_rest:
         return Summary(rows, sums.estimate())
     wholes, (size, _, squares, *_) = rates.groups.wholes, sums.totals
@@ -160,7 +130,7 @@ class _Sums:
         groups: Groups,
         rates: Rates,
         values: Array,
-        ends: tuple[float, float],
+        tails: Tails,
         with_rest: bool,
     ) -> None:
         weights, squares, person = (
@@ -168,7 +138,7 @@ class _Sums:
             rates.row_weights.squares,
             rates.row_weights.person,
         )
-        self._ends, self._centre = ends, float(np.average(values, weights=weights))
+        self._tails, self._centre = tails, float(np.average(values, weights=weights))
         values = values - self._centre
         if person is not None:
             visits = Visits(person, groups)
@@ -188,10 +158,11 @@ class _Sums:
         mean = total / size
         variance = np.maximum(a2 - 2 * mean * a1 + mean**2 * a0, 0) / size**2
         third = (b3 - 3 * mean * b2 + 3 * mean**2 * b1 - mean**3 * b0) / size**3
-        return MeanEstimate(self._centre + mean, variance, third, a0 / size**2, *self._ends)
+        ends = self._tails.at(a0 / size)
+        return MeanEstimate(self._centre + mean, variance, third, a0 / size**2, *ends)
 
 
-def _inverted(rates: InvertedRates, values: Array, ends: tuple[float, float]) -> Estimate:
+def _inverted(rates: InvertedRates, values: Array, tails: Tails) -> Estimate:
     """The means of noisy groups, with normal limits at twice the variance as for their other rates."""
     groups, weights, squares = rates.groups, rates.weights, rates.row_weights.squares
     assert isinstance(groups.layout, Matrix)
@@ -210,6 +181,7 @@ def _inverted(rates: InvertedRates, values: Array, ends: tuple[float, float]) ->
     fourth = replace(groups, layout=Matrix(groups.layout.members**4)).sum(
         divide(squares**2, weights)
     )
+    ends = tails.at(np.array(squares.sum() / weights.sum()))
     unseen = sum((end - centre - mean) ** 2 for end in ends) / 4 * scale**2
     row_variance = divide(fourth, squared.sum(weights)) * unseen
     return NormalEstimate(

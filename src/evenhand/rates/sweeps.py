@@ -37,6 +37,11 @@ def summarize_cutoffs(rates: Rates, level: Array, cutoffs: int, with_rest: bool)
     return summarize_counts(rates.metric, weights, squares, rows, wholes)
 
 
+def tally_cutoffs(rates: Rates, level: Array, cutoffs: int, per_row: Array) -> Array:
+    """Outcomes x cutoffs x rates: what `rates.tally` gives at each cutoff."""
+    return _Sweep(rates, level, cutoffs).tally(per_row)
+
+
 def _by_slot(groups: Groups, slot: Array, slots: int, per_row: Array) -> Array:
     """Slots x rates: the total of `per_row` over the rows in each slot and group."""
     layout = groups.layout

@@ -86,7 +86,11 @@ class AuditedRows:
         `known` has a model's classes, if it has several.
         """
         one_score = scores is not None and scores.ndim == 1
-        truth = _quantities(rules, y_true, y_pred) if one_score and pos_label is None else None
+        errors = [rule for rule in rules if rule.metric.of_scores and reads_labels(rule.metric)]
+        amounts = bool(errors) and scores is not None and not are_probabilities(scores)
+        truth = (
+            _quantities(rules, y_true, y_pred, amounts) if one_score and pos_label is None else None
+        )
         if truth is not None:
             _, decisions, positive = _encoded([], None, y_pred, None)
         else:
@@ -101,9 +105,8 @@ class AuditedRows:
                     "the positive one's column alone, or give all classes as y_true and no pos_label."
                 )
             truth, decisions, positive = _encoded(rules, given, y_pred, pos_label)
-        errors = [rule for rule in rules if rule.metric.of_scores and reads_labels(rule.metric)]
         classes = truth is not None and truth.dtype == bool
-        if errors and classes and scores is not None and not are_probabilities(scores):
+        if amounts and classes and scores is not None:
             warn(
                 f"The rule '{errors[0]}' takes the scores from labels of 0 and 1, but they run from "
                 f"{scores.min():g} to {scores.max():g}. Pass probabilities."
@@ -187,11 +190,13 @@ def _of_several(
     return Encoded(labels, classes.encode(y_pred, "y_pred"), scores, classes=classes)
 
 
-def _quantities(rules: Sequence[Rule], y_true: Any, y_pred: Array | None) -> Array | None:
+def _quantities(
+    rules: Sequence[Rule], y_true: Any, y_pred: Array | None, amounts: bool = False
+) -> Array | None:
     """The labels as numbers, unless they, the rules or the decisions show that they are classes."""
     if y_true is None or _need_classes(rules) or (y_pred is not None and has_several(y_pred)):
         return None
-    return read_quantities(y_true, "y_true")
+    return read_quantities(y_true, "y_true", amounts)
 
 
 def _several(

@@ -2,6 +2,7 @@
 
 A rule reads the rows for which it has all that it needs. If those are no fair sample of the rows that
 its rates are about, it cannot be judged: on approved loans alone, every group has a recall of 1.
+Otherwise its figures are those of the known outcomes, and its verdicts hold whatever the others are.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,18 +10,21 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from evenhand.constraints.classes import by_class
 from evenhand.constraints.comparison import RuleStatus
-from evenhand.constraints.system import Constraints, bind_rule
+from evenhand.constraints.system import Constraints, RuleConstraints, bind_rule
 from evenhand.evidence.rule import NOT_JUDGED, Evidence
 from evenhand.evidence.scores import Outputs
 from evenhand.inputs.labels import Classes
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.weights import RowWeights
 from evenhand.rates.cutoffs import cutoffs_at
+from evenhand.rates.layouts import Groups, Matrix
 from evenhand.rules import Rule, need_labels
 from evenhand.utils.checks import Array
+from evenhand.utils.numeric import divide
 
 EVEN, CHANCE = 0.9, 3
 """Two kinds of rows are covered unevenly if one's share of known outcomes is under `EVEN` times the
@@ -80,23 +84,38 @@ class PartlyLabelled:
         labels[self.known] = self.labels
         return labels
 
-    def coverage(self, rule: Rule) -> tuple[Array, Array, str]:
+    def bound(self, rule: Rule) -> tuple[RuleConstraints, Array]:
+        """The rule bound to all rows, and a label for each.
+
+        Unknown labels count as in the denominator, so that a group without outcomes is still found.
+        """
+        labels = self.filled(any(rule.metric.denominator[2:]))
+        classes = labels if labels.dtype == bool else np.zeros(len(labels), bool)
+        return bind_rule(rule, classes, self.row_weights, self.sensitive, None), labels
+
+    def coverage(self, bound: RuleConstraints) -> tuple[Array, Array, str]:
         """The rows that a rule is about, those that it can use, and why they do not suffice, if so."""
         decided = self.decisions if self.decided is None else self.decided
-        counted, usable = self._needs(rule, decided)
-        obstacle = self._obstacle(rule, counted, usable, decided)
+        counted, usable = self._needs(bound.rule, decided)
+        obstacle = self._obstacle(bound, counted, usable, decided)
         return counted, usable, obstacle and f"{NOT_JUDGED}: {obstacle}"
 
+    def evidence_of(
+        self, bound: RuleConstraints, labels: Array, usable: Array, confidence: float
+    ) -> tuple[Evidence, Array]:
+        """The evidence of the `usable` rows, and the sizes of their groups."""
+        unknown = None if usable.all() else ~usable
+        if unknown is not None:
+            rates = bound.rates.reweighted(np.arange(len(usable)), self.row_weights.only(usable))
+            bound = RuleConstraints(rates, bound.form)
+        rules = Constraints([bound], self.row_weights)
+        outputs = Outputs(rules, labels, self.decisions, self.scores, unknown=unknown)
+        return outputs.evidence(confidence)[0], bound.size
+
     def about(self, rule: Rule, confidence: float) -> Evidence:
-        counted, usable, obstacle = self.coverage(rule)
-        # Stand-ins in the denominator let a rule that cannot be judged still find its groups.
-        labels = self.filled(bool(obstacle) and any(rule.metric.denominator[2:]))
-        weights = self.row_weights if obstacle else self.row_weights.only(usable)
-        classes = labels if labels.dtype == bool else np.zeros(len(labels), bool)
-        bound = Constraints(
-            [bind_rule(rule, classes, weights, self.sensitive, None)], self.row_weights
-        )
-        found = Outputs(bound, labels, self.decisions, self.scores).evidence(confidence)[0]
+        bound, labels = self.bound(rule)
+        counted, usable, obstacle = self.coverage(bound)
+        found, _ = self.evidence_of(bound, labels, usable | bool(obstacle), confidence)
         if obstacle:
             return _blank(found, obstacle)
         return replace(found, unlabelled=int(self.row_weights.row_counts[counted & ~usable].sum()))
@@ -120,26 +139,44 @@ class PartlyLabelled:
             return everyone if counts[0] else chosen, self.known
         return counts[1 * chosen], self.known | ~reads[1 * chosen]
 
-    def _obstacle(self, rule: Rule, counted: Array, usable: Array, decided: Array | None) -> str:
-        """Why the usable rows do not stand for all that are counted, if they do not."""
-        rows = self.row_weights.row_counts * counted
+    def _obstacle(
+        self, bound: RuleConstraints, counted: Array, usable: Array, decided: Array | None
+    ) -> str:
+        """Why the usable rows do not stand for all that are counted, overall or in some group."""
+        rows, groups = self.row_weights.row_counts * counted, bound.rates.groups
         if not rows[~usable].any():
             return "" if self.row_weights.row_counts[usable].any() else "no outcome is known"
         if not rows[usable].any():
             return "no outcome is known" + " for the rows that it counts" * bool(self.known.any())
-        for name, side in self._sides(rule, rows, usable, decided):
-            sizes = np.bincount(side, rows, 2)
-            if not sizes.all():
-                continue
-            shares, mean = (
-                np.bincount(side, rows * usable, 2) / sizes,
-                rows[usable].sum() / rows.sum(),
+        if not bound.rule.grouping.observed:
+            groups = Groups(Matrix(np.ones((0, 1))), np.zeros(len(rows), np.intp), 0)
+        # Per rate, the chance below which a difference is no luck. The groups share theirs.
+        chance = ndtr(-CHANCE) / np.append(np.full(len(groups), len(groups)), 1)
+        total, covered = groups.sum(1.0 * rows), groups.sum(1.0 * rows * usable)
+        mean = divide(covered, total)
+
+        def where(found: Array) -> tuple[int, str]:
+            at = -1 if found[-1] else int(found.argmax())
+            return at, f" in {bound.form.comparison.groups.names(np.array([at]))[0]!r}" * (at >= 0)
+
+        for name, side in self._sides(bound.rule, rows, usable, decided):
+            sizes, used, known = (
+                np.array([groups.sum(1.0 * rows * part * kind) for kind in (~side, side)])
+                for part in (1, usable, self.known)
             )
-            beyond_chance = np.ptp(shares) > CHANCE * np.sqrt(mean * (1 - mean) * (1 / sizes).sum())
-            unseen = name == "those selected" and not shares.min()
-            if unseen or (beyond_chance and shares.min() < EVEN * shares.max()):
-                known = np.bincount(side, rows * self.known, 2) / sizes
-                return f"the outcome is known for {known[1]:.0%} of {name} and {known[0]:.0%} of the others"
+            shares, error = (
+                divide(used, sizes),
+                np.sqrt(mean * (1 - mean) * divide(1.0, sizes).sum(0)),
+            )
+            uneven = np.ptp(shares, axis=0) > -ndtri(chance) * error
+            uneven &= shares.min(axis=0) < EVEN * shares.max(axis=0)
+            uneven[-1] |= name == "those selected" and not shares[:, -1].min()
+            if (uneven := uneven & sizes.all(axis=0)).any():
+                at, group = where(uneven)
+                others, own = known[:, at] / sizes[:, at]
+                return f"the outcome is known for {own:.0%} of {name}{group} and {others:.0%} of the others"
+        if (unseen := (covered == 0) & ((1 - mean[-1]) ** total < chance)).any():
+            return f"no outcome is known{where(unseen)[1]}"
         return ""
 
     def _sides(
