@@ -16,6 +16,7 @@ from evenhand.inputs.columns import Column, Numbers, arrow_of
 from evenhand.inputs.labels import weight_unit
 from evenhand.inputs.persons import if_repeated, person_codes
 from evenhand.inputs.sensitive import Sensitive, required
+from evenhand.inputs.singles import lower_edges
 from evenhand.inputs.tables import Table
 from evenhand.inputs.weights import RowWeights
 from evenhand.rates.layouts import check_groups
@@ -73,7 +74,7 @@ class Binner:
         if name in self._exact:
             return sensitive.column(name) if name in self.categories else Numbers(values)
         points = np.append(-np.inf, np.unique(self._points[name]))
-        rounded = points[np.searchsorted(points, values, "right") - 1]
+        rounded = points[np.searchsorted(lower_edges(points), values, "right") - 1]
         return Numbers(np.where(np.isnan(values), np.nan, rounded))
 
 

@@ -38,6 +38,8 @@ from evenhand.solvers.unconstrained import Unconstrained
 
 HERE = Path(__file__).parent
 FEATURES = ["income", "debt", "hours", "trade"]
+TYPES = {"income": "float32", "debt": "Float64", "trade": "category"}
+"""Those of the archives that keep their columns' types. They must decide on `rows.csv` as it is read."""
 MISSING_RULES = """
 label = "repaid"
 positive = "yes"
@@ -204,6 +206,13 @@ def declared(data):
         "regressor-corrected": regressor(make_pipeline(numbers, PoissonRegressor()), rules=means),
         "classes-lightgbm": classifier(small, rules=GAP, holdout=0.25, baseline=True),
         "classes-corrected": classifier(linear, rules=GAP.amended(classes=["high"]), holdout=0.25),
+        "typed-lightgbm": classifier(small, rules=GAP, top=0.4, holdout=0.25),
+        "typed-xgboost": classifier(
+            XGBClassifier(n_estimators=5, max_depth=2, enable_categorical=True),
+            rules=GAP,
+            solver=Cutoffs(),
+            holdout=0.25,
+        ),
         **for_this_scikit_learn(),
     }
 
@@ -216,7 +225,8 @@ def store(model, data, path):
     elif not isinstance(model, eh.FairRegressor):
         y, model = data.repaid, model.set_params(pos_label="yes")
     groups = data.assign(p=data.age / 70, q=1 - data.age / 70)
-    model.fit(data[FEATURES], y, sensitive_features=groups, **query)
+    X = data[FEATURES].astype(TYPES if path.stem.startswith("typed") else {})
+    model.fit(X, y, sensitive_features=groups, **query)
     if path.stem == "blend":  # a search comes to these two kinds only by luck
         predictor = model.fitted_.predictor
         parts = BlendedModel([predictor.model, ConstantModel(True)], np.array([0.99, 0.01]))

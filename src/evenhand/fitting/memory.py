@@ -11,11 +11,13 @@ import numpy as np
 
 from evenhand.evidence.records import Role
 from evenhand.fitting.backend import Backend, LoadedData
+from evenhand.fitting.learnt_types import in_one_form, known_gaps
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
 from evenhand.fitting.proxies import Sample
 from evenhand.fitting.sketch import sketch_of
 from evenhand.inputs.dataset import Arguments, Dataset, Part, persons_of
 from evenhand.inputs.labels import has_several, read_labels
+from evenhand.inputs.schema import Schema
 from evenhand.learners.labels import positive_comes_first
 from evenhand.results.audit import Audit
 from evenhand.solvers.base import Problem, Progress, Solution, Solver
@@ -41,6 +43,7 @@ class MemoryBackend(Backend):
         self._assignment: Any = None
         self._datasets: list[Dataset] = []
         self._record: DataRecord | None = None
+        self._schema: Schema | None = None
         self._solving: Solving = solve_wrapped
 
     @contextmanager
@@ -66,10 +69,12 @@ class MemoryBackend(Backend):
             datasets.append(job.task.read(self._training, "", job.pos_label))
             if self.has_validation:
                 datasets.append(job.task.read(self._validation, "_val", job.pos_label))
+            self._schema = Schema.of(datasets[0].features, known_gaps(job.estimator))
+            datasets[:] = in_one_form(datasets, self._schema, job.estimator)
         split = job.task.split(job, datasets, self._assignment)
         self._assignment = split.assignment
         self._record = self._record or _record_of(datasets, split, self._training.y)
-        yield _InMemory(job, split, self._record, self._solving)
+        yield _InMemory(job, split, self._record._replace(schema=self._schema), self._solving)
 
 
 def _record_of(datasets: list[Dataset], split: Split, y: Any) -> DataRecord:

@@ -12,6 +12,7 @@ from evenhand.fitting.sketch import Sketch
 from evenhand.inputs.columns import Numbers, read_column
 from evenhand.inputs.dataset import Dataset
 from evenhand.inputs.labels import Classes
+from evenhand.inputs.schema import Schema
 from evenhand.inputs.tables import Table
 from evenhand.utils.checks import Array
 
@@ -39,6 +40,7 @@ class DataRecord(NamedTuple):
     copies: bool
     label: str | None = None
     """The name of the labels' column, if they came as one."""
+    schema: Schema | None = None
 
 
 def provenance(

@@ -9,6 +9,7 @@ import numpy as np
 from evenhand.evidence.records import Role
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.choice import choose_solver
+from evenhand.fitting.learnt_types import without_dropped
 from evenhand.fitting.margins import choose_margin
 from evenhand.fitting.provenance import provenance
 from evenhand.fitting.proxies import find_proxies
@@ -18,13 +19,14 @@ from evenhand.inputs.tables import Table, check_aligned
 from evenhand.learners.base import draw_seed
 from evenhand.learners.boosters import boosting_obstacle
 from evenhand.learners.pipelines import final_estimator
+from evenhand.models.calibration import clearance
 from evenhand.models.contributions import through, with_base
 from evenhand.models.predictor import Predictor
 from evenhand.prose.audits import IN_A_FIT, NAME_PERSONS, REPEATED
 from evenhand.prose.selection import selection_of
 from evenhand.results.result import Result
 from evenhand.rules import as_rules, need_unrevealing_features
-from evenhand.solvers.base import Progress, Solver, no_progress
+from evenhand.solvers.base import Progress, Solution, Solver, no_progress
 from evenhand.tasks.base import Job
 from evenhand.tasks.folds import check_cv
 from evenhand.utils.checks import Array, check_choice, check_number
@@ -38,8 +40,8 @@ EXPLAINED_ROWS = 2048
 class Fitted:
     """All that a fit has learnt. `names` and `width` are of the features.
 
-    A model that was trained from a file also knows the cells that meant no value there (`missing`),
-    and the features that held `dates`. `reading` is plain JSON data on how that file was read.
+    `dates` names the features that held dates. A model that was trained from a file also knows the
+    cells that meant no value there (`missing`), and how that file was read (`reading`, as JSON data).
     """
 
     predictor: Predictor
@@ -88,7 +90,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
             warn(f"{REPEATED} {IN_A_FIT} {NAME_PERSONS}")
         sizes = data.sizes[Part.VALIDATION], data.sizes.get(Part.CERTIFICATION, 0)
         margin = choose_margin(job, *sizes)
-        solution = data.solve(job.solver, margin, progress)
+        solution = _clear_of_scores(data.solve(job.solver, margin, progress))
         audit = data.audit(solution, Part.VALIDATION, Role.IN_SAMPLE)
 
         plain_role = Role.HELD_OUT if data.held_out else Role.IN_SAMPLE
@@ -143,7 +145,21 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         job.on_scores,
         proxy_record=proxies,
     )
-    return Fitted(solution.predictor, result, record.names, record.width, record.classes)
+    schema = without_dropped(record.schema, solution.model)
+    predictor = replace(solution.predictor, schema=schema)
+    types = schema.by_name if schema and record.names else {}
+    dates = tuple(name for name, kind in types.items() if kind.is_date and not kind.categorical)
+    return Fitted(predictor, result, record.names, record.width, record.classes, dates=dates)
+
+
+def _clear_of_scores(solution: Solution) -> Solution:
+    """The solution with its operating point where rounding cannot move a validation row past it."""
+    point, scores = solution.operating_point, solution.validation_scores
+    if point is None or scores is None or not point.cut:
+        return solution
+    shift = clearance(scores, point.cut)
+    point = replace(point, cut=point.cut + shift)
+    return replace(solution, operating_point=point, validation_scores=scores - shift)
 
 
 def _checked_job(model: Any, backend: Backend) -> Job:

@@ -11,6 +11,7 @@ import numpy as np
 
 from evenhand.inputs.columns import MISSING_WORDS, Text, normalize_text, to_text
 from evenhand.inputs.sensitive import MISSING, Sensitive, check_discrete, with_missing_group
+from evenhand.inputs.singles import lower_edges
 from evenhand.utils.checks import Array, check_number, listing
 from evenhand.utils.warnings import DataWarning, warn
 
@@ -154,7 +155,8 @@ def categories_of(axis: Axis, sensitive: Sensitive) -> Text:
         names |= {_key(value): name for name, values in axis.groups for value in values}
         return _renamed(sensitive.categories(axis.column), names)
     values = sensitive.numbers(axis.column)
-    codes = np.where(np.isnan(values), -1, np.searchsorted(axis.edges, values, side="right"))
+    ranges = np.searchsorted(lower_edges(axis.edges), values, side="right")
+    codes = np.where(np.isnan(values), -1, ranges)
     return with_missing_group(Text(codes, bin_names(axis)))
 
 

@@ -10,6 +10,7 @@ from evenhand.groupings import axes
 from evenhand.groupings.axes import Levels, check_any, minimum_size, rising_numbers
 from evenhand.groupings.base import CutPoints, FixedGroups, Grouping, Located, Reference
 from evenhand.inputs.sensitive import Sensitive
+from evenhand.inputs.singles import lower_edges
 from evenhand.rates.layouts import Groups, Orthants, check_groups, first_of_each
 from evenhand.utils.checks import Array, check_count, check_number
 from evenhand.utils.warnings import warn
@@ -81,7 +82,7 @@ class Thresholds(Grouping):
         shape = tuple(len(points) for points in cuts)
         check_groups(prod(shape), "Thresholds makes", "Lower levels, or name fewer columns.")
         cell, outside = np.zeros(len(counts), np.intp), np.zeros(len(counts), bool)
-        for points, values in zip(cuts, columns.values(), strict=True):
+        for points, values in zip(map(lower_edges, cuts), columns.values(), strict=True):
             cell = cell * len(points) + np.searchsorted(points, values, side="right") - 1
             outside |= ~(values >= points[0])
         cell[outside] = prod(shape)
@@ -103,7 +104,9 @@ class Thresholds(Grouping):
         return [[f"{name}>={cut:.10g}" for cut in cuts] for name, cuts in pairs]
 
     def cell_codes(self, fixed: FixedGroups, sensitive: Sensitive) -> Array:
-        columns = zip(fixed.levels, map(sensitive.numbers, self.columns), strict=True)
+        columns = zip(
+            map(lower_edges, fixed.levels), map(sensitive.numbers, self.columns), strict=True
+        )
         codes = [np.digitize(values, cuts) * ~np.isnan(values) for cuts, values in columns]
         return np.column_stack(codes)
 

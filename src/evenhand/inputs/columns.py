@@ -22,6 +22,7 @@ MISSING_WORDS = frozenset(
 
 MICROSECONDS_A_DAY = 86_400e6
 
+_LONG_DECIMAL = re.compile(r"-?\d{1,7}\.\d{10,}")
 _END = r"(-?\d[\d.e+-]*|-?inf)"
 _INTERVAL = re.compile(rf"\{{'left': {_END}, 'right': {_END}\}}|\[{_END}, {_END}\)")
 
@@ -43,10 +44,14 @@ def normalize_text(text: str) -> str:
     """What is left of a text when letter case, extra spaces and Unicode form do not count.
 
     An interval is known by its ends, since archives of format 1 did not keep which one is closed.
+    A number in single precision is known by its shortest decimal.
     """
+    text = " ".join(normalize("NFKC", text).split()).casefold()
+    if _LONG_DECIMAL.fullmatch(text) and float(single := np.float32(text)) == float(text):
+        return str(single)
     if text.startswith(("{", "[")) and (ends := _INTERVAL.fullmatch(text)):
         return "({}, {}]".format(*filter(None, ends.groups()))
-    return " ".join(normalize("NFKC", text).split()).casefold()
+    return text
 
 
 @dataclass(frozen=True)
@@ -132,6 +137,8 @@ def read_column(values: Any) -> Column:
         unit = pa.timestamp("us") if is_moment(kind) else pa.duration("us")
         ticks = pc.cast(array, unit, safe=False).cast(pa.int64())
         return Numbers(ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY)
+    if pa.types.is_decimal(kind):  # Arrow's own cast misses the nearest double
+        array = array.cast(pa.string())
     if is_number_type(kind):
         return Numbers(pc.cast(array, pa.float64(), safe=False).to_numpy(zero_copy_only=False))
     if pa.types.is_nested(kind):

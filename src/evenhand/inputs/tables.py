@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -110,6 +111,21 @@ class Table:
         """The names of the columns, or their positions as text."""
         return list(self._columns())
 
+    def dtypes(self) -> list[str]:
+        """The name of each column's type in the user's container. Empty if it is no table."""
+        if isinstance(self._named, _FrameColumns):
+            return list(map(_dtype_name, self._data.dtypes))
+        if isinstance(self._data, pa.Table) and self._data.num_columns == self.width:
+            return list(map(_dtype_name, self._data.schema.types))
+        if self._named is not None:
+            kinds = (getattr(c, "dtype", getattr(c, "type", object)) for c in self._named.values())
+            return list(map(_dtype_name, kinds))
+        if isinstance(self._data, list):
+            shape = np.array(self._data[:1], object).shape
+            return ["object"] * shape[1] if len(shape) == 2 else []
+        is_table = isinstance(self._data, np.ndarray) and self._data.ndim == 2
+        return [self._data.dtype.name] * self.width if is_table else []
+
     def cells(self, name: str) -> Any:
         """A column of the whole table, in the container that the user gave."""
         return self._columns()[name]
@@ -160,6 +176,21 @@ class Table:
             columns = cells.reshape(len(cells), -1).T
             return {str(position): column for position, column in enumerate(columns)}
         return self._named
+
+
+@lru_cache(256)
+def _plain_name(dtype: Any) -> str:
+    return str(dtype)
+
+
+def _dtype_name(dtype: Any) -> str:
+    """NumPy takes longer to name a type than a booster takes to score a row."""
+    if isinstance(dtype, np.dtype):
+        return _plain_name(dtype)
+    if isinstance(dtype, pa.DataType):
+        return f"{dtype}[pyarrow]"  # as pandas names these, and unlike NumPy's types
+    name = type(dtype).__name__  # the full name of Polars' categorical types has their levels
+    return "object" if dtype is object else name if name in ("Enum", "Categorical") else str(dtype)
 
 
 class _FrameColumns(Mapping[str, Any]):

@@ -14,6 +14,8 @@ BENDING, PRIOR = 8.0, 0.5
 """Penalties, in units of log-likelihood: neighbouring slopes differ by about 0.35 a priori, and a
 slope is about 1 unless the rows say otherwise."""
 NEWTON_STEPS = 25
+ROUNDING = 5e-7
+"""How far, relatively, two computations of one score in single precision may lie apart."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,18 @@ class OperatingPoint:
     calibration: Calibration
     calibrated: bool
     top: float | None = None
+
+
+def clearance(scores: Array, cut: float) -> float:
+    """How far to raise a cut so that it lies between scores, from which it has been subtracted.
+
+    A cut that selects a share of the rows is itself a score, which many rows may have. Another batch
+    size or another runtime rounds that score differently, and would select them all.
+    """
+    rounding = ROUNDING * (abs(cut) + np.abs(scores + cut).mean())
+    tied = scores[scores <= rounding].max(initial=0)
+    gap = scores[scores > rounding].min(initial=np.inf) - tied
+    return float(tied + min(gap / 2, 20 * rounding)) if gap > 2 * rounding else 0.0
 
 
 def probabilities(scores: Array, point: OperatingPoint | None) -> Array:

@@ -1,11 +1,14 @@
 """A trained model with whatever else it needs to decide."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from scipy.special import logit
 from sklearn.utils import check_random_state
 
+from evenhand.inputs.column_types import UNKNOWN
+from evenhand.inputs.schema import Schema
 from evenhand.inputs.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint, probabilities
@@ -17,36 +20,52 @@ from evenhand.utils.checks import Array
 
 @dataclass(frozen=True)
 class Predictor:
-    """A model, with any cutoffs of its groups, hash by which a mixture draws, or operating point."""
+    """A model, with any cutoffs of its groups, hash by which a mixture draws, or operating point.
+
+    `schema` has the form of the features at `fit`. All rows are restored to it here.
+    """
 
     model: Model
     cutoffs: CellCutoffs | None = None
     row_hash: RowHash | None = None
     operating_point: OperatingPoint | None = None
+    schema: Schema | None = None
 
     def categorical(self) -> list[str]:
-        """The features that the model's own encoder, if it has one, reads as categories."""
-        encoder = self.model.input_encoder
-        return [encoder.names[column] for column in encoder.categorical] if encoder else []
+        """The features that the model reads as text or as categories, and not as numbers."""
+        if encoder := self.model.input_encoder:
+            return [encoder.names[column] for column in encoder.categorical]
+        types = self.schema.by_name if self.schema else {}
+        return [name for name, kind in types.items() if kind.is_text or kind.values == UNKNOWN]
 
     def scores(self, features: Table, sensitive: Table | None, draw: Any = None) -> Array:
         """Scores that are positive where the decision is 1.
 
         With `draw`, a mixture draws at random from that seed, and does not hash the rows.
         """
-        scores = self.model.scores(features)
+        scores = self._restoring(self.model.scores, features)
         if self.cutoffs is not None:
             scores = scores - self.cutoffs.of(sensitive, len(scores))
         if self.row_hash is not None and draw is not None:
             scores = scores - logit(check_random_state(draw).random_sample(len(scores)))
         elif self.row_hash is not None:
-            scores = scores - self.row_hash.of(features)
+            scores = scores - self._restoring(self.row_hash.of, features)
         return scores if self.operating_point is None else scores - self.operating_point.cut
 
     def contributions(self, features: Table) -> Array:
         """Those to the raw scores, which come before any calibration and any group's cutoff."""
-        parts = settled(self.model.contributions(features), self.model.scores(features))
-        return with_base(parts, self.model.offset)
+
+        def of(rows: Table) -> Array:
+            return settled(self.model.contributions(rows), self.model.scores(rows))
+
+        return with_base(self._restoring(of, features), self.model.offset)
+
+    def _restoring(self, function: Callable[[Table], Array], features: Table) -> Array:
+        if self.schema is None:
+            return function(features)
+        if self.model.input_encoder is None:
+            return self.schema.apply(function, features)
+        return function(self.schema.for_encoder(features, self.categorical))
 
     def probabilities(self, scores: Array) -> Array:
         """A classifier's probabilities of the positive class, from its `scores`."""

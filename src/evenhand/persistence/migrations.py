@@ -18,6 +18,8 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.preprocessing import KBinsDiscretizer
 from sklearn.tree._tree import NODE_DTYPE
 
+from evenhand.utils.parts import is_sklearn, parts_of
+
 NEWEST_CHECKED = (1, 9)
 """The newest scikit-learn under which the archives of all older ones are known to open."""
 CATEGORICAL_TREES = "split_kind" in NODE_DTYPE.names
@@ -68,27 +70,6 @@ def _trees(node: Any) -> Iterator[dict[str, Any]]:
     elif isinstance(node, dict | list):
         for part in node.values() if isinstance(node, dict) else node:
             yield from _trees(part)
-
-
-def is_sklearn(part: Any) -> bool:
-    return type(part).__module__.startswith("sklearn.")
-
-
-def parts_of(value: Any) -> Iterator[Any]:
-    """An object and all that it holds in containers and in scikit-learn's own objects, once each."""
-    seen, waiting = {}, [value]
-    while waiting:
-        part = waiting.pop()
-        if id(part) in seen:
-            continue
-        seen[id(part)] = part
-        yield part
-        if isinstance(part, np.ndarray) and part.dtype == object:
-            waiting += part.ravel().tolist()
-        elif isinstance(part, dict | list | tuple):
-            waiting += part.values() if isinstance(part, dict) else part
-        elif is_sklearn(part) and hasattr(part, "__dict__"):
-            waiting += vars(part).values()
 
 
 def complete(value: Any) -> None:

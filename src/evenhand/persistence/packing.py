@@ -13,21 +13,31 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from evenhand.estimators.base import FairEstimator
+from evenhand.fitting.learnt_types import guessed_schema
 from evenhand.fitting.workflow import Fitted
 from evenhand.learners.pipelines import with_plain_columns
 from evenhand.persistence import skops_io
-from evenhand.persistence.codecs import Codec, codec_of, decode
+from evenhand.persistence.codecs import Codec, Values, codec_of, decode
 from evenhand.persistence.migrations import check_probe, probe
 from evenhand.persistence.registry import CODECS, LEARNERS
 from evenhand.rates.metrics import LostFunction, function_name
 from evenhand.solvers.base import LostSolver, Solver
 from evenhand.utils.checks import import_extra
 
+
+def _with_schema(stored: Values) -> Values:
+    """Formats 1 and 2 did not keep the columns' types."""
+    predictor = stored["decider"]
+    schema = predictor.schema or guessed_schema(predictor.model, stored["names"])
+    return {"predictor": replace(predictor, schema=schema)}
+
+
 FITTED = Codec(
     "fitted",
     Fitted,
     "decider:predictor result names width classes reading",
     defaults={"classes": None, "reading": {}},
+    read=_with_schema,
 )
 FILE_FACTS = ("missing", "dates")
 """What a model knows of the file that it was trained from. These stand at the top of the manifest."""

@@ -15,6 +15,7 @@ from evenhand.evidence.quality import Quality
 from evenhand.evidence.records import Role
 from evenhand.evidence.rule import Curve, Evidence, LeftOut
 from evenhand.evidence.totals import ClassTotals, DecisionTotals, NumberTotals, RankingTotals
+from evenhand.fitting.learnt_types import xgboost_categories
 from evenhand.groupings.axes import Bins, Merged
 from evenhand.groupings.base import FixedGroups
 from evenhand.groupings.categories import Categories
@@ -23,9 +24,11 @@ from evenhand.groupings.intersections import Intersections
 from evenhand.groupings.noisy import Noisy
 from evenhand.groupings.plain import as_grouping
 from evenhand.groupings.thresholds import Thresholds
+from evenhand.inputs.column_types import ColumnType
 from evenhand.inputs.encoding import TableEncoder
 from evenhand.inputs.features import Encoder
 from evenhand.inputs.labels import Classes, SeveralClasses
+from evenhand.inputs.schema import Schema
 from evenhand.learners.class_models import ClassesModel
 from evenhand.learners.estimators import EncodedModel, SklearnModel
 from evenhand.learners.lightgbm import LightGBMModel
@@ -89,6 +92,12 @@ def _data_of_result(stored: Values) -> Values:
         "n_rows": int(rows.replace(",", "")),
         "label_fingerprint": None if " " in known else known,
     }
+
+
+def _without_levels(predictor: Predictor) -> Values:
+    """A column's levels may be persons' names. Only XGBoost needs them, and it holds them anyway."""
+    schema = predictor.schema
+    return {"schema": schema and schema.with_levels_of(xgboost_categories(predictor.model, schema))}
 
 
 # Rules
@@ -162,9 +171,12 @@ register("Table", Table, "radius")
 register(
     "Decider",
     Predictor,
-    "model cutoffs coin:row_hash operating_point",
-    defaults={"operating_point": None},
+    "model cutoffs coin:row_hash operating_point schema",
+    defaults={"operating_point": None, "schema": None},
+    write=_without_levels,
 )
+register("Schema", Schema, "container labels types guessed")
+register("ColumnType", ColumnType, "values dtype zone gaps notation categorical ordered levels")
 register("OperatingPoint", OperatingPoint, "cut threshold calibration calibrated top")
 register("Calibration", Calibration, "knots logits")
 register("CellCutoffs", CellCutoffs, "groupings cells cutoffs")

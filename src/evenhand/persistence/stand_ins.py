@@ -14,8 +14,8 @@ from scipy import stats
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 
-from evenhand.persistence.migrations import is_sklearn, parts_of
 from evenhand.rates.metrics import LostFunction, function_name
+from evenhand.utils.parts import is_sklearn, parts_of
 
 TAG = "evenhand stand-in"
 SCORING = ("scoring", "refit", "scorer_", "score_func", "_score_func")
