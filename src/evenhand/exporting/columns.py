@@ -1,7 +1,7 @@
 """The file's inputs, and the tables that pass from one part of a model to the next.
 
-An archive does not say which raw columns held text. The first part of the model that reads a column
-settles its type, and each part notes the values that matter to it, from which probe rows are made.
+The first part of the model that reads a raw column settles the type of its input. Each part notes the
+values that matter to it, from which probe rows are made.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.exporting.functions import is_finite
+from evenhand.exporting.functions import halves, is_finite, singles
 from evenhand.exporting.graph import TEXT, Graph, Value, hstack, where
 from evenhand.exporting.spellings import as_numbers, is_one_of, loosely_mapped
+from evenhand.inputs.column_types import GAP_WORDS, ColumnType
 from evenhand.inputs.columns import to_text
 from evenhand.utils.checks import Array
 
@@ -33,9 +34,14 @@ class Source:
     graph: Graph
     name: str
     missing: Sequence[str]
+    fitted: ColumnType | None = None
+    """Its type at fit, if the model knows it."""
+    restored: bool = False
+    """Whether the learner gets it in that type, rather than through our own encoder."""
     given: Value | None = None
     """The input, once its type is settled."""
     cleaned: Value | None = None
+    unread: bool = False
     points: list[Array] = field(default_factory=list)
     """Numbers at which a score jumps."""
     usual: tuple[float, float] | None = None
@@ -54,9 +60,24 @@ class Source:
     def read(self, text: bool) -> Value:
         """The cells, as `text` or as numbers unless they have been read as the other."""
         if self.cleaned is None:
+            text |= self.gaps is not None
             cells = Value(self.graph, input_name(self.name), TEXT if text else np.dtype(float))
-            self.given, self.cleaned = cells, self._without_missing(cells)
+            self.given, self.cleaned = cells, self._as_fitted(self._without_missing(cells))
         return self.cleaned
+
+    @property
+    def gaps(self) -> tuple[Any, ...] | None:
+        """For text that goes to a learner, its forms of a missing value. "" stands for the first."""
+        return self.fitted.gaps if self.fitted and self.fitted.is_text and self.restored else None
+
+    def _as_fitted(self, cells: Value) -> Value:
+        """See `ColumnType.cast`."""
+        if self.gaps is not None:
+            words = dict.fromkeys(sorted(GAP_WORDS - set(self.gaps)), 0)
+            return where(cells.mapped(words).equals(0), "", cells) if words else cells
+        if self.fitted is None or not self.fitted.is_single or cells.dtype == TEXT:
+            return cells
+        return singles(cells) if self.fitted.values == "float" else halves(cells)
 
     def _without_missing(self, cells: Value) -> Value:
         text, numbers = cells.dtype == TEXT, _by_number(dict.fromkeys(self.missing, 0))
@@ -92,6 +113,11 @@ class Column:
     def numbers(self) -> Value:
         cells = self.cells(text=False)
         return as_numbers(cells) if cells.dtype == TEXT else cells
+
+    def is_gap(self, form: Any) -> bool:
+        """Whether the file's missing value reaches the learner as this None, NaN or "" if at all."""
+        gaps = self.source and self.source.gaps
+        return not gaps or type(gaps[0]) is type(form) or (gaps[0] != gaps[0] and form != form)
 
     def is_missing(self) -> Value:
         cells = self.cells(text=False)
@@ -157,12 +183,16 @@ def _by_number(codes: Mapping[str, int]) -> dict[float, int]:
 
 @dataclass(frozen=True)
 class Frame:
-    """Columns, with their `names` if they have any. In the model they may be a `sparse` matrix."""
+    """Columns, with their `names` if they have any. In the model they may be a `sparse` matrix.
+
+    `examples` are some rows as the model has them at this point: see `Precision`.
+    """
 
     graph: Graph
     columns: Sequence[Column]
     names: Sequence[str] | None = None
     sparse: bool = False
+    examples: Sequence[Any] = ()
 
     @classmethod
     def of(cls, values: Value, width: int) -> "Frame":
@@ -178,7 +208,7 @@ class Frame:
     def take(self, positions: Iterable[int]) -> "Frame":
         positions = list(positions)
         names = self.names and [self.names[at] for at in positions]
-        return replace(self, columns=[self.columns[at] for at in positions], names=names)
+        return Frame(self.graph, [self.columns[at] for at in positions], names, self.sparse)
 
     def holding(self, values: Value, scale: Any = 1.0, shift: Any = 0.0) -> "Frame":
         """These columns with other values, in which x stands for `scale` x + `shift` in these."""

@@ -8,9 +8,11 @@ import numpy as np
 
 from evenhand.exporting.columns import Column, Frame, level_of
 from evenhand.exporting.functions import is_finite
-from evenhand.exporting.graph import Value, where
+from evenhand.exporting.graph import TEXT, Value, where
+from evenhand.exporting.spellings import is_one_of
 from evenhand.inputs.encoding import TableEncoder
 from evenhand.inputs.features import Encoder
+from evenhand.inputs.parsing import MISSING_NUMBER_WORDS
 
 
 def encoded(encoder: Encoder, features: Frame) -> Frame:
@@ -18,6 +20,11 @@ def encoded(encoder: Encoder, features: Frame) -> Frame:
     if encoder.named and features.names is not None:
         features = features.take(map(list(features.names).index, encoder.names))
     columns = list(features.columns)
+    for column, known in zip(columns, encoder.categories, strict=True):
+        if known is None and (cells := column.cells(text=False)).dtype == TEXT:
+            unparseable = column.numbers().isnan() & ~is_one_of(cells, sorted(MISSING_NUMBER_WORDS))
+            name = f"Column {column.source.name!r}" if column.source else "A column"
+            cells.graph.refuse(unparseable, f"{name} should hold numbers")
     for at in encoder.categorical:
         codes = {level: code for code, level in enumerate(encoder.categories[at] or [])}
         columns[at] = code_column(columns[at].codes(codes, text=True, loose=True))

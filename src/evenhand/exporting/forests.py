@@ -79,6 +79,7 @@ def _gradient_boosting(estimator: Any, features: Frame) -> Methods:
 
 @methods.register(HistGradientBoostingClassifier | HistGradientBoostingRegressor)
 def _histogram_boosting(estimator: Any, features: Frame) -> Methods:
+    features.graph.need_exact(type(estimator).__name__)
     if estimator._preprocessor is not None:  # it puts the categorical features first, as codes
         encoder, kinds = estimator._preprocessor["encoder"], estimator.is_categorical_
         codes = transformed(encoder, features.take(np.flatnonzero(kinds)))

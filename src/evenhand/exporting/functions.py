@@ -43,6 +43,13 @@ def log(values: Value) -> Value:
     return values.apply("Log")
 
 
+def log1p(values: Value) -> Value:
+    """log(1 + x), corrected for the rounding of 1 + x, which would lose a small x."""
+    total = 1 + values
+    correction = (values - (total - 1)) / total
+    return log(total) + where(is_finite(correction), correction, 0.0)
+
+
 def maximum(values: Value, least: Any) -> Value:
     return values.apply("Max", least)
 
@@ -62,6 +69,19 @@ def is_finite(values: Value) -> Value:
 def singles(values: Value) -> Value:
     """Doubles that are rounded to single precision."""
     return values.astype(np.float32).astype(np.float64)
+
+
+def halves(values: Value) -> Value:
+    """Rounded to 11 significant bits by arithmetic, since a runtime may drop a cast to halves.
+
+    Adding and subtracting 1.5 * 2^52 steps rounds a double to a whole number of steps.
+    """
+    powers = 2.0 ** np.arange(-14, 16)
+    reached = abs(values).apply("Unsqueeze", values.graph.constant([-1], np.int64)) >= powers[1:]
+    axis = values.graph.constant([-1], np.int64)
+    exponent = reached.astype(np.float64).apply("ReduceSum", axis, keepdims=0).astype(np.int64)
+    offset = exponent.entries_of(1.5 * 2.0**42 * powers)
+    return (values + offset) - offset
 
 
 def expit(values: Value) -> Value:

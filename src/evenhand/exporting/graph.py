@@ -169,6 +169,22 @@ class Graph:
         self._prefix = "_" * (1 + max(len(name) - len(name.lstrip("_")) for name in inputs))
         self._scalars: dict[tuple[str, bytes], Value] = {}
         self._guards: list[Value] = []
+        self.wide: Value | None = None
+        """The rows in which the model gets its small integers as doubles: see `Schema.apply`."""
+        self.computes = False
+        """Whether a pipeline step does arithmetic, whose precision only example rows can show."""
+        self.inexact: str | None = None
+        """A step that computes in singles, and whose last bit the graph does not reproduce."""
+        self.results: dict[Any, Any] = {}
+        """The `Source` of each column that a logarithm gives."""
+
+    def need_exact(self, reader: str) -> None:
+        """Refuse a part whose thresholds are values of the training rows, after an `inexact` step."""
+        if self.inexact:
+            raise UnexportableError(
+                f"{reader} after {self.inexact} in single precision, whose rounding decides splits",
+                "Convert the features to float64, and fit again.",
+            )
 
     def fresh_name(self) -> str:
         return f"{self._prefix}{next(self._numbers)}"

@@ -16,6 +16,7 @@ from evenhand.groupings.plain import Cross, Everyone
 from evenhand.groupings.thresholds import Thresholds
 from evenhand.inputs.columns import MISSING_WORDS, normalize_text, to_text
 from evenhand.inputs.sensitive import MISSING, Sensitive
+from evenhand.inputs.singles import lower_edges
 from evenhand.inputs.tables import Table
 from evenhand.models.cutoffs import CellCutoffs
 from evenhand.utils.checks import Array
@@ -62,7 +63,7 @@ def _cell_codes(fixed: FixedGroups, columns: Mapping[str, Column], graph: Graph)
 
 def _edges_reached(column: Column, edges: Sequence[float]) -> Value:
     column.note_points(edges)
-    return (column.numbers() >= edges).astype(np.float64).sum().astype(np.int64)
+    return (column.numbers() >= lower_edges(edges)).astype(np.float64).sum().astype(np.int64)
 
 
 def _category_codes(axis: str | Merged, levels: Sequence[str], column: Column, omit: bool) -> Value:

@@ -68,7 +68,7 @@ def methods(estimator: Any, features: Frame) -> Methods:
     """Those of a fitted stock learner."""
     booster = estimator.booster_
     header, blocks, _ = split_text(booster.model_to_string())
-    scores = margins(booster, _with_own_codes(booster, features))
+    scores = raw = margins(booster, _with_own_codes(booster, features))
     if "\naverage_output" in header:
         scores /= len(blocks) // booster.num_model_per_iteration()
     objective, *options = _fields(header).get("objective", "custom").split()
@@ -85,9 +85,8 @@ def methods(estimator: Any, features: Frame) -> Methods:
         raise UnexportableError(f"LightGBM with the objective {objective!r}")
     if not hasattr(estimator, "classes_"):
         return Methods(scores)
-    return Methods.of_proba(
-        scores if booster.num_model_per_iteration() > 1 else both_classes(scores)
-    )
+    proba = scores if booster.num_model_per_iteration() > 1 else both_classes(scores)
+    return Methods.of_proba(proba)._replace(margins=raw)
 
 
 def _with_own_codes(booster: Any, features: Frame) -> Frame:
@@ -96,7 +95,10 @@ def _with_own_codes(booster: Any, features: Frame) -> Frame:
         return features
     footer = split_text(booster.model_to_string(num_iteration=1))[2]
     listed = re.search(r"\[categorical_feature: (.*)\]", footer)
-    positions = sorted(map(int, re.findall(r"\d+", listed[1] if listed else "")))
+    types = (column.source and column.source.fitted for column in features.columns)
+    positions = [at for at, kind in enumerate(types) if kind and kind.categorical]
+    if len(positions) != len(booster.pandas_categorical):
+        positions = sorted(map(int, re.findall(r"\d+", listed[1] if listed else "")))
     if len(positions) != len(booster.pandas_categorical):
         raise UnexportableError(
             "a LightGBM learner whose categorical features are not its columns of categorical type",

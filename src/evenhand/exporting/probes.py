@@ -27,9 +27,30 @@ def is_text(source: Source) -> bool:
     return source.given is not None and source.given.dtype == TEXT
 
 
-def ordinary_rows(sources: Sequence[Source], count: int, random: np.random.Generator) -> Rows:
-    """Rows that the model takes: known categories, usual numbers, and numbers at its splits."""
-    return {source: _ordinary(source, count, random) for source in sources}
+def is_narrow(source: Source) -> bool:
+    """Whether a learner reads the column, and was fitted on it as small integers."""
+    read = source.restored and not source.unread and not is_text(source)
+    return read and source.fitted is not None and source.fitted.is_narrow
+
+
+def ordinary_rows(
+    sources: Sequence[Source], count: int, random: np.random.Generator, fractions: bool = True
+) -> Rows:
+    """Rows that the model takes: known categories, usual numbers, and numbers at its splits.
+
+    A column of integers has whole numbers, except for `fractions` in the last quarter of the rows.
+    """
+    rows = {source: _ordinary(source, count, random) for source in sources}
+    for source, values in rows.items():
+        if source.fitted and source.fitted.limits and not is_text(source):
+            free = (
+                count // 4
+                if fractions and not (source.restored and source.fitted.takes_gaps)
+                else 0
+            )
+            whole, (low, high) = values[: count - free], source.fitted.limits
+            whole[:] = np.clip(whole.round(), max(low, np.ceil(source.least)), high)
+    return rows
 
 
 def _ordinary(source: Source, count: int, random: np.random.Generator) -> Array:
@@ -43,6 +64,8 @@ def _ordinary(source: Source, count: int, random: np.random.Generator) -> Array:
     spread = (points.mean(), points.std() or 1.0) if points.size else (0.0, 1.0)
     centre, size = source.usual or spread
     usual = np.maximum(random.normal(centre, size, count), source.least)
+    rough = np.round(usual, 1 - int(np.floor(np.log10(abs(size) or 1))))  # as real values often are
+    usual = np.where((random.random(count) < 0.5) & (rough > source.least), rough, usual)
     if not points.size:
         return usual
     at = random.choice(points, count)
@@ -55,14 +78,19 @@ def odd_cells(rows: Rows) -> list[Cell]:
     """Values that a model may refuse: missing ones, new categories and other spellings."""
     cells = []
     for source, ordinary in rows.items():
-        if source.categorical and source.allowed is not None:
+        boolean = source.fitted is not None and source.fitted.values == "bool"
+        if source.unread:
+            values: list[Any] = []
+        elif source.categorical and source.allowed is not None:
             # XGBoost means to refuse new categories, but takes some for the next one in its order.
-            values: list[Any] = [""] if is_text(source) else [np.nan]
+            values = [""] if is_text(source) else [np.nan]
+        elif is_text(source) and source.fitted and source.fitted.holds_numbers:
+            values = ["", *([] if boolean else ["77"]), *source.missing]
         elif is_text(source):
-            values = ["", UNSEEN_TEXT, *source.missing]
+            values = ["", UNSEEN_TEXT, *source.missing, *(["NA"] if source.gaps else [])]
             values += [ordinary[0].upper(), f" {ordinary[1]}  "] if source.levels else []
         else:
-            values = [np.nan, *([UNSEEN_NUMBER] if source.levels else [])]
+            values = [np.nan, *([UNSEEN_NUMBER] if source.levels and not boolean else [])]
             values += [0.0] if source.points else []
             for word in source.missing:
                 with suppress(ValueError):
@@ -118,7 +146,7 @@ def _series(source: Source, cells: Array) -> Any:
 def _objects(source: Source, values: Array) -> Array:
     if not is_text(source):
         return values
-    objects = {"": np.nan} | source.objects
+    objects = {"": np.nan} | source.objects | ({"": source.gaps[0]} if source.gaps else {})
     found = np.empty(len(values), object)
     found[:] = [objects.get(text, text) for text in values]
     return found

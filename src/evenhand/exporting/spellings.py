@@ -10,6 +10,7 @@ from evenhand.inputs.columns import normalize_text
 from evenhand.inputs.parsing import NUMBER
 
 SPACES = "\t\n\r\xa0\u3000 "
+TRUTH_WORDS = ("false", "False", "FALSE", "true", "True", "TRUE")
 END = "."
 """A last word for every text, so that none is empty."""
 SPARE = 16
@@ -45,6 +46,9 @@ def _by_words(cells: Value, codes: Mapping[str, int]) -> Value:
     """
     loose = {normalize_text(text): code for text, code in codes.items()}
     texts = {(*text.split(), END): code for text, code in loose.items()}
+    for text in codes:  # normalising may split a word, as it does at an accent that stands alone
+        texts.setdefault((*map(normalize_text, text.split()), END), loose[normalize_text(text)])
+    spaces = sorted({char for text in codes for char in text if char.isspace()} - set(SPACES))
     spellings = _spellings([*(word for text in codes for word in text.split()), END])
     words = sorted({*spellings.values(), *(word for text in texts for word in text)})
     random, longest = np.random.default_rng(0), max(map(len, texts), default=1)
@@ -59,7 +63,7 @@ def _by_words(cells: Value, codes: Mapping[str, int]) -> Value:
     }
     pieces = cells.apply("StringConcat", f" {END}")
     pieces = pieces.apply("StringNormalizer", case_change_action="LOWER", locale="C")
-    for space in SPACES:
+    for space in (*spaces, *SPACES):
         pieces = pieces.apply("StringSplit", outputs=2, delimiter=space, maxsplit=longest + SPARE)
     table = {"": 0} | number | {spelling: number[word] for spelling, word in spellings.items()}
     found = pieces.reshape(0, -1).mapped(table, unknown)
@@ -84,4 +88,5 @@ def _spellings(words: Iterable[str]) -> dict[str, str]:
 def as_numbers(cells: Value) -> Value:
     """The numbers that cells of text spell, and NaN in the other cells."""
     numeric = cells.apply("RegexFullMatch", gives=bool, pattern=f"(?i) *{NUMBER[1:-1]} *")
-    return where(numeric, cells, "NaN").astype(np.float64)
+    truth = cells.mapped({w: int(at > 2) for at, w in enumerate(TRUTH_WORDS)}, 2)
+    return where(numeric, cells, truth.entries_of(["0", "1", "NaN"])).astype(np.float64)

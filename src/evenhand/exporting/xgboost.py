@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.exporting.columns import Frame
+from evenhand.exporting.columns import Column, Frame
 from evenhand.exporting.encoders import with_codes
 from evenhand.exporting.functions import Methods, both_classes, exp, expit, singles, softmax
 from evenhand.exporting.graph import UnexportableError, Value, hstack, where
 from evenhand.exporting.trees import Tree, summed
+from evenhand.inputs.arrow import is_text
 
 LINKS = {
     **dict.fromkeys(("binary:logistic", "reg:logistic"), expit),
@@ -20,6 +21,7 @@ LINKS = {
 
 def margins(booster: Any, features: Frame, missing: float, rounds: int | None = None) -> Value:
     """The margins of the first `rounds` or of all, as singles."""
+    features.graph.need_exact("XGBoost")
     saved = json.loads(booster.save_raw("json"))
     grower = saved["learner"]["gradient_booster"]
     forest = grower.get("gbtree", grower)["model"]
@@ -67,13 +69,28 @@ def _tree(saved: Any, weight: float) -> Tree:
     return Tree.of_nodes(Tree(feature, below, left, right, missing_left, values, sets), left < 0)
 
 
+def _levels(kept: Any, column: Column) -> list[Any]:
+    """XGBoost cuts the names of pandas' categories at the wrong places unless they are ASCII."""
+    if not is_text(kept.type) or all(name.isascii() for name in kept.cast("binary").to_pylist()):
+        return list(np.asarray(kept))
+    levels = column.source and column.source.fitted and column.source.fitted.levels
+    if not levels or len(levels) != len(kept):
+        raise UnexportableError(
+            "an XGBoost learner whose categories are not ASCII, since it has not kept them whole",
+            "Fit it again, on features that have the learner's own categorical types.",
+        )
+    return levels
+
+
 def methods(estimator: Any, features: Frame) -> Methods:
     """Those of a fitted stock learner."""
     booster = estimator.get_booster()
     if features.names is not None and "c" in (booster.feature_types or ()):
         kept = enumerate(booster.get_categories(export_to_arrow=True).to_arrow() or ())
         categories = {
-            at: list(np.asarray(values)) for at, (_, values) in kept if values is not None
+            at: _levels(values, features.columns[at])
+            for at, (_, values) in kept
+            if values is not None
         }
         features = with_codes(features, categories, "XGBoost")
     best = booster.attr("best_iteration")
