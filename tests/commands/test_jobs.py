@@ -122,7 +122,7 @@ def test_noisy_groups_from_a_rule_file(frame):
     assert "cannot be inverted" in run("audit", "rules.toml", "data.csv", "--model", "model").stderr
     titled = pd.read_csv("data.csv").assign(title=frame.seen.map({"f": "Ms", "m": "Mr"}))
     titled.sort_values("seen").to_csv("data.csv", index=False)
-    Path("leaky.toml").write_text(rules.replace(by, '"seen"'))
+    Path("leaky.toml").write_text('keep = ["title"]\n' + rules.replace(by, '"seen"'))
     run("fit", "leaky.toml", "data.csv", "-o", "model")
     assert "feature 'title'" in run("audit", "rules.toml", "data.csv", "--model", "model").stderr
 

@@ -91,8 +91,8 @@ def test_a_model_is_watched_before_any_outcome_and_on_a_new_group(table):
     assert "cannot be judged: no outcome is known" in done.stdout
 
 
-def test_persons_who_repeat_unnamed_get_a_caveat_and_still_an_alarm():
-    done = watch(*MONTHLY, "--decision", "approved", log=LOG.rename(columns={"who": "customer_id"}))
+def test_copied_rows_get_a_caveat_and_still_an_alarm():
+    done = watch(*MONTHLY, "--decision", "approved", log=LOG.loc[LOG.index.repeat(2)])
     assert done.exit_code == 3
     assert "false alarms may pass the stated level" in done.stdout
 

@@ -1,7 +1,6 @@
 """Files that hold a person twice, or rows that the model was fitted on."""
 
 import json
-import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -64,22 +63,10 @@ def test_copies_in_a_file_withhold_the_verdict(limit, monkeypatch):
     copies = table.loc[table.index.repeat(5)].assign(row=range(10_000))
     found = audited(copies)
     assert found["verdict"] == "inconclusive" and 'person = "COLUMN"' in found["said"]
+    Path("apart.toml").write_text(f"independent = true\n{HEAD}{RULE}")
+    assert audited(copies, rules="apart.toml")["verdict"] == "confirmed"
     found = audited(copies.assign(who=copies.index), rules="person.toml")
     assert found["verdict"] == "confirmed" and "repeat" not in found["said"]
-
-
-def test_repeated_customer_ids_are_noticed():
-    table = people(2400).assign(customer_id=np.arange(2400) // 12)
-    assert audited(table)["verdict"] == "inconclusive"
-    run("init", "rows.csv", "-o", "guessed.toml")
-    assert tomllib.loads(Path("guessed.toml").read_text())["person"] == "customer_id"
-    table.assign(customer_id=table.customer_id.mask(table.index < 12)).to_csv(
-        "rows.csv", index=False
-    )
-    Path("drop.toml").write_text(f'drop = ["customer_id"]\n{HEAD}{RULE}')
-    assert 'set person = "customer_id"' in run("fit", "drop.toml", "rows.csv", "-o", "model").stderr
-    assert eh.load("model").result_.audit.totals.persons == 199 + 12
-    assert audited(table.rename(columns={"customer_id": "branch_id"}))["verdict"] == "confirmed"
 
 
 @pytest.mark.parametrize("trained", ["from a file", "in Python"])

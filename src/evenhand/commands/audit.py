@@ -1,13 +1,15 @@
 """The audit of a file. Batches are aggregated to totals, so memory does not grow with its rows.
 
-With `person`, the totals are kept for each person, and memory grows with the persons. Rules on
+With `person`, the totals are kept for each person, and memory grows with the persons. A file whose
+persons show only in its content is read a second time, to count them. Rules on
 scores need every row's score, which is kept with its groups and label, and without its features.
 """
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +20,7 @@ from evenhand.commands import labels, roles
 from evenhand.commands.copies import CopyCheck
 from evenhand.commands.features import FeatureCheck
 from evenhand.commands.labels import DecisionColumn, LabelColumn
+from evenhand.commands.persons import keys_of_persons, person_codes_in, taken_for_persons
 from evenhand.commands.predict import dialect_for, features_of, several_classes
 from evenhand.commands.rule_file import RuleFile
 from evenhand.commands.subjects import Outputs, Subject
@@ -48,6 +51,10 @@ from evenhand.utils.warnings import warn
 
 MAX_SCORED = 250_000
 """Of a file that is kept as totals, the quality of the scores is measured on at most so many rows."""
+MAX_APART = 200_000
+"""In a longer file, persons whom the rule file does not name are pooled, so that memory stays bounded."""
+
+Found = TypeVar("Found")
 
 
 def audit_file(declared: RuleFile, path: Path, subject: Subject) -> tuple[Audit, RowCount]:
@@ -58,9 +65,11 @@ def audit_file(declared: RuleFile, path: Path, subject: Subject) -> tuple[Audit,
     job = FileAudit(declared, path, subject)
     # Pairs of documents, and memberships that are drawn row by row, cannot be kept as totals.
     additive = all(rule.grouping.additive for rule in declared.rules)
-    found = job.streamed() if additive and not declared.settings.query else job.whole()
+    found = job.counting_persons(
+        job.streamed if additive and not declared.settings.query else job.whole
+    )
     job.check_features()
-    found = replace(found, source=subject.described())
+    found = replace(found, source=job.source())
     if job.was_trained_on():
         found = replace(found, role=Role.IN_SAMPLE)
     if job.has_copies():
@@ -104,16 +113,47 @@ class FileAudit:
         self._first_label, self._rows, self._weight = "", 0, 0.0
         self._like_first: list[Array] = []
         self._sample = EvenSample(2 * CHECKED_ROWS, pa.concat_tables)
-        independent = not (declared.settings.person or declared.settings.query)
-        self._copies = CopyCheck(len(self.file.names)) if independent else None
+        self._copies = CopyCheck(len(self.file.names)) if declared.seeks_persons else None
+        self._period = period
+        self._unnamed: str | None = None
+        self._pooled = False
         sketch = model and model.result_.sketch
         self._overlap = sketch and Overlap(Sketch(*sketch), features_of(model))
+
+    def counting_persons(self, judge: Callable[[], Found]) -> Found:
+        """What `judge` finds in a pass over the file or, if that shows persons, in one that counts them."""
+        found, declared = judge(), self._declared
+        judged = [self._label, *([] if self._model else self._subject.inputs)]
+        name = self._copies and self._copies.person(self.file.names, declared, judged, self._period)
+        if not name:
+            return found
+        self._unnamed, self._copies, self._pooled = name, None, self.file.count.read > MAX_APART
+        self.file = DataFile(
+            self.file.path, self._dialect, self._used, groups=category_columns(self._rules)
+        )
+        warn(taken_for_persons(name))
+        with warnings.catch_warnings(action="ignore"):  # the first pass has given them
+            return judge()
+
+    @property
+    def by_person(self) -> bool:
+        """Whether the totals have a key for the person."""
+        return bool(self._declared.settings.person or self._unnamed)
+
+    def source(self) -> str:
+        """Where the decisions come from, and any column that was taken for the persons."""
+        persons = taken_for_persons(self._unnamed) if self._unnamed else ""
+        return f"{self._subject.described()} {persons}".strip()
+
+    def _unnamed_ids(self, batch: Batch) -> pa.ChunkedArray:
+        return batch.raw.column(self.file.names.index(self._unnamed or ""))
 
     def whole(self) -> Audit:
         """Audit with all rows in memory."""
         declared, batch = self._declared, self.file.whole(self._used, self._as_is)
-        self._remember(batch)
-        options, scores = roles.row_options(declared, batch), self._subject.scores(batch)
+        options, scores = roles.row_options(declared, batch), self._remember(batch)
+        if self._unnamed:
+            options["person"] = person_codes_in(self._unnamed_ids(batch))
         if declared.settings.query:
             truth, options["pos_label"] = self._relevance(batch)
             self._subject.check()
@@ -153,14 +193,16 @@ class FileAudit:
     def _audit(self, rows: AggregatedRows, binner: Binner, exact: bool) -> Audit:
         """The audit of merged rows or, if they are `exact`, of the file's own with their scores."""
         audited, encoded = self._merged(rows, binner, exact)
-        return audited.audit(self._rules, encoded, self._confidence)
+        found = audited.audit(self._rules, encoded, self._confidence)
+        totals: Any = found.totals
+        return replace(found, totals=replace(totals, persons=None)) if self._pooled else found
 
     def _merged(
         self, rows: AggregatedRows, binner: Binner, exact: bool
     ) -> tuple[AuditedRows, Encoded]:
         roles.check_some_weight(self._declared, self._weight)
         batch, found = self._read(rows)
-        ids = rows.key(len(binner.columns)) if self._declared.settings.person else None
+        ids = rows.key(len(binner.columns)) if self.by_person else None
         weights = replace(rows.row_weights(ids), merged=None) if exact else rows.row_weights(ids)
         with batch.naming_rows():
             found = found if exact else found._replace(y_score=None)
@@ -208,11 +250,14 @@ class FileAudit:
         """The batches, keyed by the rules' columns, any person, label and decision, and the score."""
         subject = self._subject
         for batch in self.file.batches(self._used, self._as_is):
-            self._remember(batch)
+            scores = self._remember(batch)
             with batch.naming_rows():
                 keys: list[Any] = binner.of(Table(batch.table, str(self.file.path)))
             if person := self._declared.settings.person:
                 keys.append(roles.person_ids(batch, person))
+            elif self._unnamed:
+                ids = self._unnamed_ids(batch)
+                keys.append(keys_of_persons(ids, batch.rows, keys if self._pooled else None))
             keys += self._more_keys(batch)
             if self._label and self._declared.regresses:
                 keys.append(Numbers(self._amounts(batch)))
@@ -223,7 +268,7 @@ class FileAudit:
             weights = roles.weights_of(self._declared, batch)
             weights = np.ones(len(batch.rows)) if weights is None else weights
             self._weight += weights.sum()
-            yield AggregatedRows.of([*keys, pa.array(subject.scores(batch))], weights, batch.rows)
+            yield AggregatedRows.of([*keys, pa.array(scores)], weights, batch.rows)
 
     def _more_keys(self, batch: Batch) -> list[pa.Array]:
         return []
@@ -279,12 +324,16 @@ class FileAudit:
         found = subject.outputs(batch, truth, scores, weights)._replace(labelled=labelled)
         return found._replace(y_true=amounts[known]) if usable and amounts is not None else found
 
-    def _remember(self, batch: Batch) -> None:
-        """Check a batch against the model, and keep what the checks of the whole file need."""
+    def _remember(self, batch: Batch) -> Array:
+        """A batch's scores. What the checks of the whole file need of it is kept."""
+        if self._model is not None and not self._unnamed:
+            self._check_against_model(batch)
+        scores = self._subject.scores(batch)
         if self._copies:
-            self._copies.add(batch.raw)
-        if self._model is None:
-            return
+            self._copies.add(batch.raw, *[scores] * (self._model is not None))
+        return scores
+
+    def _check_against_model(self, batch: Batch) -> None:
         self._features.check(batch)
         if self._overlap:
             with batch.naming_rows():

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow as pa
 
-from evenhand.commands.roles import PERSON_NAME
+from evenhand.commands.persons import person_codes_in, person_column, taken_for_persons
+from evenhand.commands.rule_file import RuleFile
 from evenhand.inputs.columns import Numbers, read_column
 from evenhand.inputs.parsing import coerced
-from evenhand.inputs.persons import as_ids, person_codes
-from evenhand.inputs.repeats import MIN_COPIES, MIN_REPEATED, has_copies, sample_size
+from evenhand.inputs.repeats import has_copies, sample_size
 from evenhand.tasks.splitting import combined
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
@@ -23,7 +23,10 @@ class CopyCheck:
         self._parts: list[pa.Table] = []
         self._share = 1.0
 
-    def add(self, rows: pa.Table) -> None:
+    def add(self, rows: pa.Table, *scores: Array) -> None:
+        """Take in a batch, with the `scores` that any models give its rows."""
+        for values in scores:
+            rows = rows.append_column("", [values])
         self._parts.append(self._thinned(rows, self._share))
         while sum(map(len, self._parts)) > self._limit:
             self._parts = [self._thinned(pa.concat_tables(self._parts), 0.75)]
@@ -32,48 +35,48 @@ class CopyCheck:
     def _thinned(self, rows: pa.Table, share: float) -> pa.Table:
         return rows if share == 1 else rows.filter(self._random.random(len(rows)) < share)
 
+    def _columns(self, names: Sequence[str]) -> list[tuple[str, pa.ChunkedArray]]:
+        named = zip(names, pa.concat_tables(self._parts).columns, strict=False)
+        return [(name, cells) for name, cells in named if not pa.types.is_nested(cells.type)]
+
+    def person(
+        self, names: Sequence[str], declared: RuleFile, judged: Sequence[str], period: str = ""
+    ) -> str | None:
+        """The column that holds persons' ids, if one does. Those that are `judged` hold outcomes."""
+        columns = {n: cells for n, cells in self._columns(names) if n and names.count(n) == 1}
+        outcomes = [columns[name] for name in judged if name in columns]
+        outcomes += pa.concat_tables(self._parts).columns[len(names) :]
+        taken = [*judged, *declared.needed, period]
+        return person_column(columns, declared.grouped, taken, outcomes, self._share)
+
     def found(self, names: Sequence[str], label: str, groups: Collection[str]) -> bool:
-        """Whether whole rows repeat well beyond chance, or the ids in a column such as customer_id do.
+        """Whether whole rows repeat well beyond chance.
 
         `names` are those of all columns. `groups` names those whose values are groups.
         """
-        rows = pa.concat_tables(self._parts)
-        named = zip(names, rows.columns, strict=True)
-        flat = [(name, cells) for name, cells in named if not pa.types.is_nested(cells.type)]
-        if any(repeats_persons(name, cells, self._share) for name, cells in flat):
-            return True
+        flat, rows = self._columns(names), sum(map(len, self._parts))
         group, strata = (
-            combined(
-                [read_column(c).as_text().codes for n, c in flat if n and n in used], len(rows)
-            )
+            combined([read_column(c).as_text().codes for n, c in flat if n and n in used], rows)
             for used in (groups, {label, *groups})
         )
         return has_copies((_numbers(cells) for _, cells in flat), group, strata, self._share)
 
 
-def repeats_persons(name: str, cells: pa.ChunkedArray, sampled: float = 1.0) -> bool:
-    """Whether a column is named like the ids of persons, and many of those repeat."""
-    if not PERSON_NAME.fullmatch(name):
-        return False
-    counts = np.bincount(person_codes(as_ids(cells).drop_null()))
-    counts = np.sort(counts)[:-1]  # the commonest may be a word for a missing value
-    repeats = counts[counts > 1] - 1
-    return len(repeats) >= MIN_REPEATED and bool(
-        repeats.sum() > MIN_COPIES * sampled * counts.sum()
-    )
+def unnamed_persons(
+    declared: RuleFile, names: Sequence[str], rows: pa.Table, judged: Sequence[str], *scores: Array
+) -> tuple[str | None, Array | None]:
+    """The column of persons' ids that a whole file shows, with a note, and a number for each row's person.
 
-
-def unnamed_persons(names: Sequence[str], rows: pa.Table) -> Array | None:
-    """Numbers for the persons in a column such as customer_id, if it repeats. Empty cells are one each."""
-    for name, cells in zip(names, rows.columns, strict=True):
-        if repeats_persons(name, cells):
-            warn(
-                f"The ids in column {name!r} repeat, so the rows of each are taken as one person's. "
-                f'To confirm that, and to keep it from the features, set person = "{name}".'
-            )
-            codes = read_column(as_ids(cells).dictionary_encode()).as_text().merged()[0].codes
-            return np.where(codes < 0, -1 - np.arange(len(codes)), codes)
-    return None
+    Under `independent`, no column is looked for, and each row is a person.
+    """
+    if not declared.seeks_persons:
+        return None, np.arange(len(rows)) if declared.settings.independent else None
+    check = CopyCheck(len(names))
+    check.add(rows, *scores)
+    if (name := check.person(names, declared, judged)) is None:
+        return None, None
+    warn(taken_for_persons(name))
+    return name, person_codes_in(rows.column(names.index(name)))
 
 
 def _numbers(cells: pa.ChunkedArray) -> Array:

@@ -13,25 +13,34 @@ from evenhand.commands.copies import unnamed_persons
 from evenhand.commands.favour import note_unfavourable
 from evenhand.commands.features import dates_among, note_full_stops
 from evenhand.commands.labels import LabelColumn, positive_of
-from evenhand.commands.roles import SENSITIVE, check_some_weight, filled_numbers, is_id, row_options
+from evenhand.commands.persons import looks_like_ids
+from evenhand.commands.protected import named_attribute
+from evenhand.commands.roles import (
+    check_some_weight,
+    filled_numbers,
+    is_id,
+    person_ids,
+    row_options,
+)
 from evenhand.commands.rule_file import RuleFile
 from evenhand.estimators.frontier import search_frontier
 from evenhand.files.parquet import Piece
 from evenhand.files.reading import Batch, DataFile, RowCount
-from evenhand.files.source import header_key
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.fitting.workflow import fit_model
 from evenhand.inputs.columns import Column, Numbers, Text, arrow_of
 from evenhand.inputs.dataset import Arguments
+from evenhand.inputs.likeness import copies_among
 from evenhand.inputs.parsing import interpret
+from evenhand.inputs.persons import person_codes
 from evenhand.prose.results import warn_about
 from evenhand.prose.selection import selection_of
 from evenhand.results.frontier import Frontier
 from evenhand.results.result import Result
 from evenhand.rules import category_columns
 from evenhand.solvers.base import Progress, no_progress
-from evenhand.utils.checks import listing
+from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
 Kinds = dict[str, bool]
@@ -87,7 +96,7 @@ class TrainingFile:
         names = (name for name in self.file.names if name not in excluded)
         self._features = list(kinds or dict.fromkeys(names))
         strata = (name for name in rules.grouped if name not in (*excluded, *settings.keep))
-        if suspect := [name for name in strata if SENSITIVE.search(header_key(name))]:
+        if suspect := [name for name in strata if named_attribute(name)]:
             warn(f"The learner sees {listing(suspect)}, as it does all columns under given. {HIDE}")
         self.used = list(dict.fromkeys([*self._features, *roles]))
         self.as_is = [*rules.as_is, *(name for name, text in self._kinds.items() if text)]
@@ -109,17 +118,35 @@ class TrainingFile:
         missing = self._rules.dialect.missing
         return {"missing": missing, "dates": tuple(dates), "reading": self.file.reading()}
 
-    def without_ids(self, columns: dict[str, Column]) -> dict[str, Column]:
-        """Leave out, with a note, the columns that only identify rows."""
-        keep = self._rules.settings.keep
-        unlisted = (name for name in columns if name not in keep)
-        ids = [name for name in unlisted if name in self.file.index or is_id(name, columns[name])]
+    def persons(self, batch: Batch) -> tuple[str | None, Array | None]:
+        """Any column of persons' ids that the rule file does not name, and each row's person, if known."""
+        if name := self._rules.settings.person:
+            return None, person_codes(person_ids(batch, name))
+        return unnamed_persons(self._rules, self.file.names, batch.raw, [self.label])
+
+    def features(
+        self, batch: Batch, columns: dict[str, Column], found: str | None, person: Array | None
+    ) -> dict[str, Column]:
+        """Leave out, with a note, the ids of rows or `persons`, and the copies of a rule's columns."""
+        keep, ids = self._rules.settings.keep, list(self.file.index)
+        if found in columns and looks_like_ids(found, batch.table[found]):
+            ids.append(found)
+        unlisted = {name: column for name, column in columns.items() if name not in keep}
+        ids = [name for name, one in unlisted.items() if name in ids or is_id(name, one, person)]
         if ids:
             warn(f"Left out as ids or row labels: {listing(ids)}. To use one, list it under keep.")
-        if len(ids) == len(columns):
+        groupings = (rule.grouping for rule in self._rules.rules if rule.grouping.observed)
+        hidden = {n: batch.column(n) for by in groupings for n in by.column_names if n not in keep}
+        copies = copies_among({n: c for n, c in unlisted.items() if n not in ids}, hidden)
+        for name, original in copies.items():
+            warn(
+                f"Left out as a copy or recoding of {original!r}, by which a rule groups: {name!r}. "
+                "To let the learner see it, list it under keep."
+            )
+        if len(ids) + len(copies) == len(columns):
             path = self.file.path
             raise ValueError(f"{path} has no column left to learn from. List some under keep.")
-        return {name: column for name, column in columns.items() if name not in ids}
+        return {name: one for name, one in columns.items() if name not in (*ids, *copies)}
 
 
 def feature_table(columns: dict[str, Column]) -> pa.Table:
@@ -174,11 +201,12 @@ def _training(rules: RuleFile, path: Path) -> Iterator[tuple[MemoryBackend, Fact
     """
     source = TrainingFile(rules, path)
     batch = source.file.whole(source.used, source.as_is)
-    columns = source.without_ids(source.columns(batch))
+    found, person = source.persons(batch)
+    columns = source.features(batch, source.columns(batch), found, person)
     note_full_stops(columns)
     X, options = feature_table(columns), row_options(rules, batch)
-    if not (rules.settings.person or rules.settings.query):
-        options["person"] = unnamed_persons(source.file.names, batch.raw)
+    if not rules.settings.query:
+        options.setdefault("person", person)
     if options["sample_weight"] is not None:
         check_some_weight(rules, options["sample_weight"].sum())
     if rules.graded:

@@ -67,7 +67,13 @@ def _survey(rules: RuleFile, pieces: list[Piece]) -> tuple[Kinds, Array | None, 
             columns = source.columns(batch)
             dates.update(dates_among(batch, columns))
             if not kinds:
-                kinds = dict.fromkeys(source.without_ids(columns), False)
+                found, person = source.persons(batch)
+                if found:
+                    raise ValueError(
+                        f"Column {found!r} seems to hold persons' ids, and rows with a person train "
+                        "on one machine. Leave --scheduler out, or set independent = true."
+                    )
+                kinds = dict.fromkeys(source.features(batch, columns, found, person), False)
                 unseen = set(kinds)
             for name in unseen & columns.keys():
                 column = columns[name]

@@ -12,11 +12,14 @@ import pyarrow as pa
 
 from evenhand.commands.favour import favour
 from evenhand.commands.labels import conventional_positive, label_key
-from evenhand.commands.roles import PERSON_NAME, SENSITIVE, is_id
-from evenhand.files.reading import DataFile, Dialect, RowCount
+from evenhand.commands.persons import looks_like_ids, person_codes_in, person_column
+from evenhand.commands.protected import attributes_among
+from evenhand.commands.roles import is_id
+from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.source import header_key
 from evenhand.inputs.columns import Column, Numbers
 from evenhand.inputs.labels import MANY_CLASSES
+from evenhand.inputs.likeness import copies_among
 from evenhand.inputs.parsing import UnparseableCellError, coerced, interpret, unparseable_cells
 from evenhand.utils.atomic import replacing
 
@@ -63,7 +66,7 @@ def write_starter(
     count = RowCount(path, len(chunk.rows), whole=False) if next(chunks, None) else file.count
     nested = [field.name for field in batch.table.schema if pa.types.is_nested(field.type)]
     columns = {name: batch.column(name) for name in names if name not in nested or name == label}
-    starter = _Starter(columns, label)
+    starter = _Starter(batch, columns, label)
     text = starter.text(path.name, [*nested, *twice], dialect.missing)
     with replacing(output) as draft:
         draft.write_text(text, encoding="utf-8")
@@ -86,7 +89,7 @@ def _toml(value: Any) -> str:
 class _Starter:
     """Guesses the label, the groups and the columns to drop, and words them as a rule file."""
 
-    def __init__(self, columns: dict[str, Column], label: str | None) -> None:
+    def __init__(self, batch: Batch, columns: dict[str, Column], label: str | None) -> None:
         typed = {name: _typed(name, column) for name, column in columns.items()}
         self._numbers = {n: c.values for n, (c, _) in typed.items() if isinstance(c, Numbers)}
         self._ids = [name for name, (column, _) in typed.items() if is_id(name, column)]
@@ -94,11 +97,28 @@ class _Starter:
         self._values = {name: column.as_text().merged()[0] for name, column in columns.items()}
         self._distinct = {name: len(values.levels) for name, values in self._values.items()}
         self._query = next((name for name in columns if QUERY.search(header_key(name))), None)
-        self._sensitive = [name for name in columns if SENSITIVE.search(header_key(name))]
+        self._sensitive = [name for name in attributes_among(columns) if name != label]
+        taken = (label, self._query, *self._sensitive, *self._ids)
+        others = {name: column for name, column in columns.items() if name not in taken}
+        self._copies = copies_among(others, {name: columns[name] for name in self._sensitive})
         self._label = label or self._guess_label()
+        self._person = None if self._query else self._guess_person(batch, list(columns))
+        if self._person:
+            person = person_codes_in(batch.table[self._person])
+            self._ids = [
+                n for n, (c, _) in typed.items() if n == self._person or is_id(n, c, person)
+            ]
+
+    def _guess_person(self, batch: Batch, names: list[str]) -> str | None:
+        cells = {name: batch.table[name] for name in names}
+        found = person_column(cells, [], [self._label], [cells[self._label]])
+        return found if found and looks_like_ids(found, cells[found]) else None
 
     def _guess_label(self) -> str:
-        limit, taken = MAX_GROUPS if self._query else 2, (*self._sensitive, self._query)
+        limit, taken = (
+            MAX_GROUPS if self._query else 2,
+            (*self._sensitive, *self._copies, self._query),
+        )
         fitting = [
             n for n, count in self._distinct.items() if 2 <= count <= limit and n not in taken
         ]
@@ -136,24 +156,31 @@ class _Starter:
         few = [name for name in others if 2 <= distinct[name] <= MAX_GROUPS]
         ranges = [name for name in others if name in self._numbers and distinct[name] > MAX_GROUPS]
         usable = [name for name in named if name in (*few, *ranges)]
-        groupings = sorted(usable, key=lambda name: distinct[name]) or [*few, *ranges][:1]
+        groupings = (
+            sorted(usable, key=lambda n: (distinct[n], n in self._numbers)) or [*few, *ranges][:1]
+        )
         if not groupings:
             raise ValueError("No column holds a few groups that a rule could compare. Add one.")
         ids = [name for name in self._ids if name in others]
-        dropped = [n for n in dict.fromkeys((*unreadable, *ids, *named)) if n != groupings[0]]
-        example = "# No name suggests a protected attribute, so this column is only an example."
+        hidden = dict.fromkeys((*unreadable, *ids, *named, *self._copies))
+        dropped = [name for name in hidden if name != groupings[0]]
+        example = "# No column suggests a protected attribute, so this column is only an example."
         lines = [
             f"# Rules for {_toml(source)}. Every line is a guess from the file: check each one.\n",
             f"label = {_toml(self._label)}  # the column to predict",
             self._about_label(),
             "\n# The learner sees all other columns, but not those that a rule groups by.",
             f"drop = {_toml(dropped)}  # no features either",
+            *(
+                f"# {_toml(n)} is a copy or recoding of {_toml(of)}."
+                for n, of in self._copies.items()
+            ),
             self._about_missing(missing, [name for name in others if name not in dropped]),
             '# unknown = "omit"  # leave the rows of an unknown group out of the rules, and count them',
             "# keep = []         # columns that a rule groups by and the learner may see",
             "# categorical = []  # numbers that are codes",
             '# weight = ""       # a column of sample weights',
-            self._about_person(others),
+            self._about_person(),
             *self._about_model(),
             "# confidence = 0.95 # set rows aside to certify the model\n",
             *([] if usable else [example]),
@@ -175,12 +202,10 @@ class _Starter:
             return f"# classes = {first}  # keep the rule for these classes only", SCOPE[1]
         return () if self._query else SCOPE[self._regresses :]
 
-    def _about_person(self, names: list[str]) -> str:
-        """Name a column of persons' ids if any of them repeats, and else only offer the key."""
-        for name in filter(PERSON_NAME.fullmatch, [] if self._query else names):
-            values = self._values[name]
-            if values.codes.min() >= 0 and values.counts().max() > 1:
-                return f"person = {_toml(name)}  # the rows of one person count together"
+    def _about_person(self) -> str:
+        """Name a column of persons' ids if every row has one, and else only offer the key."""
+        if self._person and self._values[self._person].codes.min() >= 0:
+            return f"person = {_toml(self._person)}  # the rows of one person count together"
         return '# person = ""       # a column of ids, if anyone has several rows'
 
     def _about_missing(self, missing: Sequence[str], features: list[str]) -> str:

@@ -1,6 +1,5 @@
 """The columns of a file that have a role: relevance, weights, persons, queries, ids."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -9,22 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.commands.features import holds_dates
+from evenhand.commands.persons import ID_NAME
 from evenhand.commands.rule_file import RuleFile
 from evenhand.files.reading import Batch
 from evenhand.inputs.arrow import is_text
 from evenhand.inputs.columns import MISSING_WORDS, Column, Text
+from evenhand.inputs.likeness import codes_of
 from evenhand.inputs.parsing import MAJORITY, UnparseableCellError, as_numbers, blanked, interpret
 from evenhand.inputs.persons import as_ids
 from evenhand.utils.checks import Array, listing
 
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
-SENSITIVE = re.compile(
-    r"\b(sex|gender|race|ethnic\w*|hispanic|age|religio\w*|nationality|citizenship|disab\w*|marital)\b"
-)
-PERSON_NAME = re.compile(
-    r"(?i)(person|customer|cust|client|patient|applicant|borrower|user|member|employee|student"
-    r"|candidate|subject|respondent)[\W_]?(id|uuid|key|no|nr|number)"
-)
+LONG = 10_000_000
 
 
 def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
@@ -117,11 +111,22 @@ def _queries(batch: Batch, name: str) -> Any:
     return pc.utf8_trim_whitespace(cells) if is_text(cells.type) else cells
 
 
-def is_id(name: str, column: Column) -> bool:
-    """Whether a column is mostly unique text, a row counter, or unique integers named like an id."""
+def is_id(name: str, column: Column, person: Array | None = None) -> bool:
+    """Whether a column is mostly unique text, a counter, or unique integers named like an id.
+
+    A value counts once for each `person` who has it, however many rows that person has. Long integers that
+    each repeat within one person, as account and telephone numbers do, are ids whatever their name.
+    """
+    repeats = False
+    if person is not None:
+        pairs = person.astype(np.int64) << 32 | (codes_of(column) + 1)
+        firsts = np.sort(np.unique(pairs, return_index=True)[1])
+        column, repeats = column.take(firsts), len(firsts) < len(person)
     if isinstance(column, Text):
         return bool((column.counts() == 1).sum() > MAJORITY * len(column.codes))
     values = column.values
     if not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
         return False
-    return bool(ID_NAME.search(name) or (np.diff(values) == 1).all())
+    return bool(
+        ID_NAME.search(name) or (np.diff(values) == 1).all() or (repeats and values.min() >= LONG)
+    )

@@ -72,6 +72,7 @@ class Settings(BaseModel):
     merge: dict[str, dict[str, Value | Items[Value]]] = {}
     weight: str | None = None
     person: str | None = None
+    independent: bool = False
     query: str | None = None
     drop: Items[str] = []
     keep: Items[str] = []
@@ -119,6 +120,11 @@ class RuleFile:
         """The columns that the rules read, beside the label."""
         settings = self.settings
         return [*filter(None, [settings.weight, settings.person, settings.query]), *self.grouped]
+
+    @property
+    def seeks_persons(self) -> bool:
+        """Whether it leaves open which rows are independent, so that the file has to show it."""
+        return not (self.settings.person or self.settings.query or self.settings.independent)
 
     @property
     def as_is(self) -> list[str]:
@@ -226,6 +232,10 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
         raise ValueError(f"{both} are listed under both drop and keep. Choose one.")
     if settings.person is not None and settings.query is not None:
         raise ValueError(PERSON_IN_RANKING)
+    if settings.person is not None and settings.independent:
+        raise ValueError(
+            "person says that some rows belong together, and independent that none do. Choose one."
+        )
     if settings.person is not None and settings.person in (*settings.keep, settings.label):
         raise ValueError(
             f"person names {settings.person!r}, which cannot be a feature or the label."
