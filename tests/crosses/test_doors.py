@@ -194,16 +194,20 @@ SETTINGS = {
 }
 
 
-def is_possible(learner, kind, setting):
-    """Stock learners take no text or dates, and some steps no booleans or nullable types."""
-    if learner in ("histogram", "frozen lightgbm", "frozen xgboost"):
-        return kind in ("singles", "small integers", "categories", "accents")
+STOCK = ("histogram", "frozen lightgbm", "frozen xgboost")
+"""These read the table themselves, and take no text or dates."""
+
+
+def is_crossed(learner, kind, setting):
+    """Cutoffs read only the scores and the groups, so one kind of column serves for most learners."""
+    if learner in STOCK and kind not in ("singles", "small integers", "categories", "accents"):
+        return False
     if learner.startswith(("classes", "numbers")):
         return setting in ("plain", "rule")
-    return True
+    return setting != "cutoffs" or kind == "singles" or learner == "lightgbm"
 
 
-CROSS = [case for case in product(LEARNERS, KINDS, SETTINGS) if is_possible(*case)]
+CROSS = [case for case in product(LEARNERS, KINDS, SETTINGS) if is_crossed(*case)]
 QUICK = random.Random(0).sample(CROSS, SAMPLE)
 
 
@@ -286,7 +290,7 @@ def few_probes(monkeypatch):
 )
 def test_every_door_gives_the_same_decisions(learner, kind, setting, tmp_path):
     (X, S, merit), (new, groups, _) = people(kind, 400, False), people(kind, 200, True)
-    if learner in ("histogram", "frozen lightgbm", "frozen xgboost"):
+    if learner in STOCK:
         X, new = (rows.drop(columns="c1 é", errors="ignore") for rows in (X, new))
     model, stock = fitted(learner, X, S, merit, setting)
     if stock is not None:
