@@ -176,12 +176,12 @@ class Schema:
         named = table.names is not None and self.container not in (MATRIX, OBJECTS)
         labels = [label_of[name] for name in types] if named else self.labels or list(types)
         container = self._available(cast, types)
-        writers: dict[str, Callable[[ColumnType, pa.Array], Any]] = {
+        writers = {
             "pandas": ColumnType.for_pandas,
             "polars": ColumnType.for_polars,
             "pyarrow": ColumnType.for_arrow,
         }
-        write = writers.get(container, ColumnType.for_numpy)
+        write: Callable[[ColumnType, pa.Array], Any] = writers.get(container, ColumnType.for_numpy)
         columns = [write(t, cast[n]) if n in cast else own.cells(n) for n, t in types.items()]
         data = _joined(container, dict(zip(labels, columns, strict=True)))
         if container == "pandas" and is_pandas_dataframe(given := table.native()):
