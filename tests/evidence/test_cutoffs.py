@@ -122,7 +122,7 @@ def test_buckets_find_the_cutoffs_of_a_sort(seed):
     random = np.random.default_rng(seed)
     scores = random.standard_cauchy(3000).round(seed % 3 * 3) * [1, 1e-320, 1e303, 1][seed % 4]
     weights = random.integers(0, 3, 3000) * 1.0 if seed > 5 else np.ones(3000)
-    cuts, level = Ranked(scores, RowWeights(weights)).cut((0, 1), 0.95)
+    cuts, level, _ = Ranked(scores, RowWeights(weights)).cut((0, 1), 0.95)
     expected = cutoffs_at(shares_of((0, 1)), scores, weights)
     np.testing.assert_array_equal(cuts.cutoffs[cuts.places[0]], expected)
     np.testing.assert_array_equal(level, np.searchsorted(cuts.cutoffs, scores))

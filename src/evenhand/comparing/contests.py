@@ -12,7 +12,7 @@ from evenhand.evidence import paired
 from evenhand.evidence.scores import Outputs
 from evenhand.inputs.columns import to_text
 from evenhand.inputs.scores import are_probabilities
-from evenhand.rates.cutoffs import cutoffs_at
+from evenhand.rates.cutoffs import cutoffs_at, selection_at
 from evenhand.rules import Rule
 from evenhand.utils.checks import Array
 
@@ -22,7 +22,8 @@ SAME_SHARE = 0.01
 
 @dataclass(frozen=True)
 class Contender:
-    """What one model makes of the compared rows. `decisions` are as encoded labels are.
+    """What one model makes of the compared rows. `decisions` are as encoded labels are or, where
+    ties are broken at random, each row's chance of being selected.
 
     `seen` says whether it was fitted on those rows, and is None where that cannot be told.
     """
@@ -80,8 +81,10 @@ class Selections(Contest):
         return None if decisions is None else float(np.average(decisions, weights=self.weights))
 
     def aligned(self, models: Sequence[Contender], top: float | None) -> list[list[Contender]]:
-        """Every model selects the champion's share. Where tied scores keep a challenger below it, the
-        challenger comes a second time with those selected too.
+        """Every model selects the champion's share, and a challenger breaks ties at random to reach it.
+
+        Such a challenger also comes without and with all its tied rows, since a draw among them is
+        fairer than most ways in which a tie is broken.
         """
         champion = models[0] if top is None else self._cut(models[0], top)
         if (share := self.share(champion)) is None:
@@ -100,17 +103,16 @@ class Selections(Contest):
         near = max(SAME_SHARE * min(share, 1 - share), self.weights.max() / self.weights.sum())
         wanted, found = top if top and top - share <= near else share, [[champion]]
         for model in models[1:]:
-            found.append([cut := self._cut(model, wanted)])
-            if share - (self.share(cut) or 0) > near:
-                found[-1].append(self._cut(model, wanted, with_ties=True))
+            assert model.scores is not None
+            chances = selection_at(wanted, model.scores, self.constraints.row_weights, near)
+            ends = [] if chances.dtype == bool else [chances == 1, chances > 0]
+            found.append([replace(model, decisions=one) for one in (chances, *ends)])
         return found
 
-    def _cut(self, model: Contender, share: float, with_ties: bool = False) -> Contender:
+    def _cut(self, model: Contender, share: float) -> Contender:
         assert model.scores is not None
         cutoff = cutoffs_at(np.array([share]), model.scores, self.weights)[0]
-        return replace(
-            model, decisions=model.scores >= cutoff if with_ties else model.scores > cutoff
-        )
+        return replace(model, decisions=model.scores > cutoff)
 
     def _check_no_rule_counts(self, champion: Contender) -> None:
         if counting := [rule for rule in self.rules if not rule.reads_scores]:

@@ -1,7 +1,6 @@
 """From the models' outputs to their standings against the champion."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -39,20 +38,22 @@ def judge(
         return [[Rated(one, blocks, confidence) for one in rule] for rule in contest.by_rule(model)]
 
     def measured(model: Contender) -> paired.Measured:
-        return contest.measured(replace(model, scores=model.decisions) if of_decisions else model)
+        if of_decisions and model.decisions is not None:
+            return paired.auc_of_decisions(contest.labels, model.decisions, of_rows.weights)
+        return contest.measured(model)
 
     old, before, groupings = rated(champion), measured(champion), groupings_in(contest.constraints)
     first = _worst(old), before.value, 0.0, 0.0, 0.0, Fairer.NO
     shares = contest.share(champion), contest.share(models[0])
     standings, swapped = [Standing(champion.name, *first, *shares, champion.seen)], []
-    for given, (model, *with_ties) in zip(models[1:], aligned[1:], strict=True):
+    for given, (model, *tie_ends) in zip(models[1:], aligned[1:], strict=True):
         new, after = rated(model), measured(model)
         change = paired.change(before, after, of_rows, confidence)
         fairer = _fairer(old, new)
-        if fairer == Fairer.SHOWN and any(_fairer(old, rated(m)) != fairer for m in with_ties):
+        if fairer == Fairer.SHOWN and any(_fairer(old, rated(m)) != fairer for m in tie_ends):
             fairer = Fairer.UNSHOWN
         figures = after.value, *change, fairer, contest.share(model), contest.share(given)
-        standings.append(Standing(model.name, _worst(new), *figures, model.seen))
+        standings.append(Standing(model.name, _worst(new), *figures, model.seen, bool(tie_ends)))
         pairs = zip(contest.outcomes(champion), contest.outcomes(model), strict=True)
         for (label, had, positive), (_, has, _) in pairs:
             swapped += count_swaps(

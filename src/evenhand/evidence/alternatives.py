@@ -38,7 +38,8 @@ class Standing:
 
     `change` is in `quality`, from the champion's, and lies from `low` to `high`. `selected` is the share
     that the model selects here, and `own_share` the one that it selects by itself. `seen` says whether
-    it was fitted on these rows, and is None where that cannot be told.
+    it was fitted on these rows, and is None where that cannot be told. `splits_ties` says that it
+    reaches the share by a random draw among tied rows.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Standing:
     selected: float | None
     own_share: float | None
     seen: bool | None
+    splits_ties: bool = False
 
     @property
     def met(self) -> bool:
@@ -93,11 +95,15 @@ def count_swaps(
     weights: Array,
     groupings: Sequence[Grouped],
 ) -> list[Swaps]:
-    """`before` and `after` are the two models' 0/1 decisions or predictions. A higher one is a gain."""
-    present = weights > 0
-    rows = {"n": present, "gained": present & (after > before), "lost": present & (after < before)}
+    """`before` and `after` are the two models' 0/1 decisions or predictions. A higher one is a gain.
+
+    Against decisions, `after` may hold chances of being selected. The counts are then the expected ones.
+    """
+    present, change = weights > 0, 1.0 * after - before
+    change = present * (change if before.dtype == bool else np.sign(change))
+    rows = {"n": present, "gained": np.maximum(change, 0), "lost": np.maximum(-change, 0)}
     if positive is not None:
-        rows |= {f"{key}_positive": rows[key] & positive for key in ("gained", "lost")}
+        rows |= {f"{key}_positive": rows[key] * positive for key in ("gained", "lost")}
     outputs = {"before": before, "after": after}
 
     def counted(total: Callable[[Array], Array]) -> dict[str, Array]:

@@ -36,6 +36,15 @@ def auc(labels: Array, scores: Array, weights: Array) -> Measured:
     return Measured(value, shares[0] * (below[tie] - value) + shares[1] * (above[tie] - value))
 
 
+def auc_of_decisions(labels: Array, chances: Array, weights: Array) -> Measured:
+    """The mean of both classes' shares of right decisions, given each row's chance of being selected."""
+    shares = [weights * side / dot(weights, 1.0 * side) for side in (labels, ~labels)]
+    right = np.where(labels, chances, 1.0 - chances)
+    positive, negative = (dot(share, right) for share in shares)
+    influence = shares[0] * (right - positive) + shares[1] * (right - negative)
+    return Measured((positive + negative) / 2, influence / 2)
+
+
 def accuracy(labels: Array, decisions: Array, weights: Array) -> Measured:
     shares, right = weights / weights.sum(), 1.0 * (labels == decisions)
     value = dot(shares, right)

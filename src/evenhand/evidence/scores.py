@@ -14,6 +14,7 @@ from evenhand.evidence.totals import DecisionTotals, NumberTotals, Totals, audit
 from evenhand.evidence.unknowns import extreme_counts, extreme_means
 from evenhand.inputs.scores import are_probabilities
 from evenhand.rates.base import Linearization, Rates
+from evenhand.rates.cutoffs import selection_at, slack_at
 from evenhand.rates.estimates import Summary
 from evenhand.rates.function import rates_of
 from evenhand.rates.inverted import InvertedRates
@@ -21,13 +22,14 @@ from evenhand.rates.layouts import Groups, Partition
 from evenhand.rates.means import summarize_means
 from evenhand.rates.metrics import reads_labels
 from evenhand.rates.selections import Cuts, Ranked
-from evenhand.rates.sweeps import summarize_cutoffs
+from evenhand.rates.sweeps import drawn_if_needed, summarize_cutoffs
 from evenhand.utils.checks import Array
 
 MAX_RATES = 10_000_000
 """The limit on the groups times the cutoffs of one rule."""
 ALL_TIED = "all scores are tied"
 NO_CUTOFF = "every cutoff selects no one or everyone"
+OUT_OF_REACH = "too many scores are tied to select"
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Outputs:
 
     `labels` are booleans or, for metrics of errors, any numbers. Higher `scores` are selected first.
     They predict numbers if the labels are such or, without labels, if `numeric` says so.
+    `decisions` are booleans or, where ties are broken at random, each row's chance of being selected.
 
     `unknown` marks rows whose outcome a rule needs and lacks. They have no weight in its rates.
     """
@@ -106,11 +109,14 @@ class Outputs:
         )
         if curve := found.curve:
             share = curve.worst[np.nan_to_num(found.status.violation, nan=-np.inf).argmax()]
-            decisions = self.scores > curve.cuts.cutoffs[curve.cuts.places[0][share]]
+            assert self.scores is not None
+            top, of_rows = curve.cuts.shares[share], self.constraints.row_weights
+            decisions = selection_at(top, self.scores, of_rows, float(slack_at(top)))
         if rates.metric.of_scores:
             summary = self._means(rates, with_rest=False)
         else:
             assert decisions is not None
+            decisions = drawn_if_needed(rates, decisions)
             summary = rates.summarize(decisions, rates.linearize(decisions).values, False)
         shown = np.flatnonzero(groups.sum(1.0 * rates.row_weights.row_counts)[: count - 1])
         selected = None if summary.selected is None else summary.selected[shown]
@@ -120,15 +126,14 @@ class Outputs:
     def _compared(self, bound: RuleConstraints, confidence: float) -> Evidence:
         if not bound.rule.reads_scores:
             assert self.decisions is not None
-            return self._with_extremes(
-                gather(bound, self.decisions), bound.rates, 1 * self.decisions, 1
-            )
+            found = gather(bound, drawn_if_needed(bound.rates, self.decisions))
+            return self._with_extremes(found, bound.rates, 1 * self.decisions, 1)
         if self.scores is None:
             raise ValueError(f"The rule '{bound.rule}' reads scores, and there are only decisions.")
         return self._of_means(bound) if bound.rule.top is None else self._along(bound, confidence)
 
     def _with_extremes(
-        self, found: Evidence, rates: Rates, level: Any = None, cutoffs: int = 0
+        self, found: Evidence, rates: Rates, level: Any = None, cutoffs: Any = 0
     ) -> Evidence:
         """The evidence with the rates that unknown outcomes allow. A metric of counts has a `level`."""
         if self.unknown is None:
@@ -180,14 +185,14 @@ class Outputs:
         """
         rule, rates, comparison = bound.rule, bound.rates, bound.form.comparison
         assert rule.top is not None
-        cuts, level = self._ranked.cut(rule.top, confidence)
+        cuts, level, heights = self._ranked.cut(rule.top, confidence)
         if len(cuts.cutoffs) * len(rates.groups) > MAX_RATES:
             raise ValueError(
                 f"The rule '{rule}' has {len(rates.groups):,} groups, and its audit counts each at "
                 f"{len(cuts.cutoffs):,} cutoffs. That is past the limit of {MAX_RATES:,} rates. "
                 "Narrow the range of top, or make fewer groups."
             )
-        summary = summarize_cutoffs(rates, level, len(cuts.cutoffs), wants_rest(comparison))
+        summary = summarize_cutoffs(rates, level, heights, wants_rest(comparison))
 
         def status_at(places: Array | slice) -> RuleStatus:
             values = summary.rates.values[places]
@@ -195,19 +200,34 @@ class Outputs:
 
         size, own, inner = rates.size, cuts.places[0], cuts.shares % 1 > 0
         violation = status_at(slice(None)).violation
-        if cuts.trivial.all():
+        if self._tied or cuts.trivial.all():
             status = RuleStatus(np.nan * violation, ALL_TIED if self._tied else NO_CUTOFF)
         else:
             status = RuleStatus(violation, status_at(own[inner]).undefined_reason)
         stack = Evidence(rule, status=status, strata=strata_of(comparison), **vars(summary))
-        return at_worst(self._with_extremes(stack, rates, level, len(cuts.cutoffs)), cuts)
+        return at_worst(self._with_extremes(stack, rates, level, heights), cuts)
 
 
 def at_worst(stack: Evidence, cuts: Cuts) -> Evidence:
     """From the evidence at all cutoffs, that of each group at its worst."""
-    own = cuts.places[0]
+    own, stack = cuts.places[0], _within_reach(stack, cuts)
     worst = _worst(stack.status.violation[own], cuts.shares % 1 > 0, cuts.trivial)
     return replace(picked(stack, own[worst]), curve=Curve(cuts, stack, worst))
+
+
+def _within_reach(stack: Evidence, cuts: Cuts) -> Evidence:
+    """At a share that is out of reach a rule can be broken, but it cannot be kept.
+
+    A draw among many tied rows is fair to all groups, and says nothing of how the tie will be broken.
+    """
+    if not (missed := cuts.out_of_reach).any():
+        return stack
+    violation, own = stack.status.violation.copy(), cuts.places[0]
+    violation[own[missed]] = np.where(violation[own[missed]] > 0, violation[own[missed]], np.nan)
+    reason = stack.status.undefined_reason
+    if reason is None and not (violation[own] > 0).any():
+        reason = f"{OUT_OF_REACH} the top {100 * cuts.shares[missed][0]:g}%"
+    return replace(stack, status=RuleStatus(violation, reason))
 
 
 def _worst(violation: Array, inner: Array, trivial: Array) -> Array:

@@ -83,8 +83,6 @@ def comparison_table(record: ComparisonRecord) -> Cells:
     """The cells of the table of models, by column. `rule_legend` names the rules."""
     models, challengers = record.standings, record.standings[1:]
     table = {"model": [one.name for one in models]}
-    if any(_other_share(record, one) for one in challengers):
-        table["selected"] = [_share(one.selected) for one in models]
     table[title_of(record.measure)] = [number(one.quality) for one in models]
     table["change"] = ["", *(number(one.change, "+") for one in challengers)]
     limits = (f"{number(one.low, '+')} to {number(one.high, '+')}" for one in challengers)
@@ -119,10 +117,10 @@ def comparison_notes(record: ComparisonRecord) -> list[str]:
         notes.append("The champion has only decisions, so each AUC is that of a model's decisions.")
     if share is not None and record.top is not None and record.top - share > OTHER_SHARE / 10:
         notes.append(f"The champion's tied scores keep it below the top {percent(record.top)}.")
-    if tied := [one.name for one in challengers if _other_share(record, one)]:
+    if tied := [one.name for one in challengers if one.splits_ties]:
         notes.append(
-            f"Tied scores keep {listing(tied, 3)} below the champion's share. Such a model must be "
-            "fairer both with and without the tied rows."
+            f"This share falls among tied scores of {listing(tied, 3)}, so the ties count as broken "
+            "at random. Such a model must also be fairer both with and without all the tied rows."
         )
     own = [one for one in challengers if one.seen is not None and one.own_share is not None]
     moved = [one for one in own if share and abs((one.own_share or 0) - share) > OTHER_SHARE]
@@ -140,11 +138,6 @@ def comparison_notes(record: ComparisonRecord) -> list[str]:
 
 def _share(share: float | None) -> str:
     return percent(float(f"{share or 0:.3g}"))
-
-
-def _other_share(record: ComparisonRecord, one: Standing) -> bool:
-    share = record.champion.selected or 0
-    return share - (one.selected or 0) > max(OTHER_SHARE * min(share, 1 - share), 2 / record.rows)
 
 
 def _broken(one: Standing) -> list[int]:

@@ -4,13 +4,11 @@ import numpy as np
 
 from evenhand.evidence.records import AuditRecord
 from evenhand.evidence.rule import Evidence
+from evenhand.evidence.scores import ALL_TIED, NO_CUTOFF
 from evenhand.prose.quality import paired, style_in
 from evenhand.prose.tables import percent
 from evenhand.prose.totals import wording
 from evenhand.utils.checks import Array, listing
-
-NOTABLE_TIES = 0.01
-"""A cutoff that selects this much less than its share is remarked on."""
 
 
 def top_column(evidence: Evidence, tops: Array) -> dict[str, list[str]]:
@@ -20,7 +18,7 @@ def top_column(evidence: Evidence, tops: Array) -> dict[str, list[str]]:
 
 def cutoff_notes(evidence: Evidence) -> list[str]:
     """Where a rule over a range is broken, and what ties did to its cutoffs."""
-    if (curve := evidence.curve) is None or curve.cuts.trivial.all():
+    if (curve := evidence.curve) is None or curve.stack.status.undefined_reason in (ALL_TIED, NO_CUTOFF):
         return []
     shares, own, notes = curve.cuts.shares, curve.cuts.places[0], []
     if len(shares) > 1:
@@ -29,14 +27,18 @@ def cutoff_notes(evidence: Evidence) -> list[str]:
         if broken.size:
             notes[0] += f" The rule is broken at {len(broken)} of them, {_extent(broken)}."
     if (idle := shares[curve.cuts.trivial & (shares % 1 > 0)]).size:
+        notes.append(f"No one is selected {_extent(idle)}, which is less than one row.")
+    (fewer, more), missed = curve.cuts.ends, curve.cuts.out_of_reach
+    if (split := shares[more > fewer]).size:
         notes.append(
-            f"No one is selected {_extent(idle)}, since a cutoff never splits tied scores."
+            f"Cutoffs fall among tied scores {_extent(split)}, where ties count as broken at random."
         )
-    short = (shares - curve.cuts.selected[own]) * ~curve.cuts.trivial
-    if short[at := short.argmax()] > NOTABLE_TIES:
+    if missed.any():
+        at = missed.argmax()
         notes.append(
-            f"Tied scores are not split, so the top {percent(shares[at])} holds only "
-            f"{percent(curve.cuts.selected[own[at]])} of the rows."
+            f"The rule cannot be met {_extent(shares[missed])}: the scores select "
+            f"{fewer[at]:.0%} or {more[at]:.0%} of the rows, and nothing between. Give finer scores, "
+            "or a top that these reach."
         )
     return notes
 

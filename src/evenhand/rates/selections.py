@@ -4,6 +4,9 @@ A rule with `top` is about the cutoff that selects a share q of the population. 
 it, so each share also gets a bracket: the cutoffs at q - d and q + d, where d is z standard errors of
 the share of these rows that the population's cutoff selects. That cutoff is then inside the bracket,
 ties or not, and a verdict that holds across the bracket holds at it (Berger and Boos 1994).
+
+Where a share falls among tied scores, whoever selects it has to break the tie. Each tied row then
+counts with the chance that a random draw selects it, so the rates are those expected at that share.
 """
 
 from dataclasses import dataclass
@@ -12,12 +15,15 @@ import numpy as np
 from scipy.special import ndtri
 
 from evenhand.inputs.weights import RowWeights
-from evenhand.rates.cutoffs import ROUNDING, Top, shares_of
+from evenhand.rates.cutoffs import ROUNDING, Top, chance_of_ties, shares_of, slack_at
 from evenhand.utils.checks import Array
 
 BUCKETS = 1 << 16
 BRACKET_RISK = 0.2
 """The part of an audit's risk that goes to missing the population's cutoff."""
+LARGE_TIE, NEAR = 0.25, 0.02
+"""Scores cannot select a share inside a tie of more than the first share of the rows, unless it is
+within the second of one of the tie's ends."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,8 @@ class Cuts:
     """The rising `cutoffs`, each with the share of all weight that it has `selected`.
 
     `places` is 3 x `shares`, and has positions in `cutoffs`: that of each share, and those of the two
-    ends of its bracket.
+    ends of its bracket. A cutoff whose tied rows are selected in part comes once for each part, after
+    an entry that selects them all and before one that selects none of them.
     """
 
     shares: Array
@@ -37,6 +44,25 @@ class Cuts:
     def trivial(self) -> Array:
         """For each share, whether its cutoff selects no one or everyone."""
         return np.isin(self.selected[self.places[0]], (0, 1))
+
+    @property
+    def ends(self) -> Array:
+        """2 x shares: what is selected without and with the rows of a tie that a share splits.
+
+        Where it splits none, both are what its cutoff selects.
+        """
+        own = self.places[0]
+        first, after = (
+            np.searchsorted(self.cutoffs, self.cutoffs[own], side) for side in ("left", "right")
+        )
+        return self.selected[np.where(own < after - 1, [after - 1, first - 1], own)]
+
+    @property
+    def out_of_reach(self) -> Array:
+        """For each share, whether it lies with all its bracket deep inside one large tie."""
+        (fewer, more), cutoffs = self.ends, self.cutoffs[self.places]
+        deep = np.minimum(self.shares - fewer, more - self.shares) > NEAR + ROUNDING
+        return deep & (more - fewer > LARGE_TIE + ROUNDING) & (cutoffs == cutoffs[0]).all(axis=0)
 
 
 class Ranked:
@@ -98,11 +124,37 @@ class Ranked:
         variance = np.maximum(measured, shares * (1 - shares) * below[-1])
         return np.sqrt(variance) / weights.sum() * (shares % 1 > 0)
 
-    def cut(self, top: Top, confidence: float) -> tuple[Cuts, Array]:
-        """The cutoffs of a rule, and each row's level: cutoff k selects the rows of level above k."""
+    def _above(self, level: Array, cutoffs: int) -> Array:
+        """The share of the weight above each cutoff."""
+        above = np.cumsum(np.bincount(level, self._weights, cutoffs + 1)[::-1])[::-1]
+        return above[1:] / above[0]
+
+    def _chances(self, shares: Array, slack: Array, cutoffs: Array, at: Array, level: Array) -> Array:
+        """`chance_of_ties` for each share, whose position among the `cutoffs` is `at`."""
+        of_rows, on = self._row_weights, self._scores == np.append(cutoffs, np.inf)[level]
+        tied, rows = (
+            np.bincount(level[on], part[on], len(cutoffs))[at]
+            for part in (of_rows.weights, of_rows.row_counts)
+        )
+        short = shares - self._above(level, len(cutoffs))[at]
+        return chance_of_ties(short, tied / self._mass.sum(), rows, slack)
+
+    def cut(self, top: Top, confidence: float) -> tuple[Cuts, Array, Array]:
+        """The cutoffs of a rule, with each row's level and each cutoff's height: see `rates/sweeps.py`.
+
+        The upper end of a bracket takes no slack, so that the bracket always holds the share itself.
+        """
         shares = shares_of(top)
         reach = ndtri(BRACKET_RISK * (1 - confidence)) * self._errors(shares)
         wanted = np.clip(np.r_[shares, shares + reach, shares - reach], 0, 1)
-        cutoffs, places, level = self._levels(wanted)
-        above = np.cumsum(np.bincount(level, self._weights, len(cutoffs) + 1)[::-1])[::-1]
-        return Cuts(shares, places.reshape(3, -1), cutoffs, above[1:] / above[0]), level
+        cutoffs, at, level = self._levels(wanted)
+        slack = slack_at(wanted) * np.repeat([1, 1, 0], len(shares))
+        chance, own = self._chances(wanted, slack, cutoffs, at, level), cutoffs[at]
+        if chance.any():  # the rows of each tie that is split get a level to themselves
+            cutoffs = np.union1d(cutoffs, np.nextafter(own[chance > 0], -np.inf))
+            at, level = np.searchsorted(cutoffs, own), np.searchsorted(cutoffs, self._scores)
+        whole = np.arange(len(cutoffs))
+        heights = np.union1d(whole, at - chance)
+        places = np.searchsorted(heights, at - chance).reshape(3, -1)
+        selected = np.interp(heights, whole, self._above(level, len(cutoffs)))
+        return Cuts(shares, places, cutoffs[np.ceil(heights).astype(int)], selected), level, heights

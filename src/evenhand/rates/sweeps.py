@@ -1,11 +1,13 @@
 """A metric's rates at many cutoffs, from one pass over the rows and cumulative sums.
 
-Each row has a level, and cutoff k selects the rows whose level is above k. Arrays have an axis of
-cutoffs before that of the rates.
+Each row has a level, and a cutoff of height k selects the rows whose level is above k. A height of
+k - f also selects each row of level k with the chance f, and every sum is then the expected one. Arrays
+have an axis of cutoffs before that of the rates.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,24 +24,40 @@ MAX_TABLE = 1 << 22
 """The most entries of a table of cells x slots. Past it, the slots are summed one at a time."""
 
 
-def summarize_cutoffs(rates: Rates, level: Array, cutoffs: int, with_rest: bool) -> Summary:
-    """What `rates.summarize` gives at each cutoff."""
+def summarize_cutoffs(rates: Rates, level: Array, heights: Array, with_rest: bool) -> Summary:
+    """What `rates.summarize` gives at each of the rising `heights`, of which the last is whole."""
     if type(rates) is not CountRates:
-        return _stacked(list(_one_by_one(rates, level, cutoffs, with_rest)))
-    sweep, of_rows = _Sweep(rates, level, cutoffs), rates.row_weights
+        return _stacked(list(_one_by_one(rates, level, heights, with_rest)))
+    sweep, of_rows = _Sweep(rates, level, int(heights[-1]) + 1), rates.row_weights
     weights = rows = sweep.tally(rates.weights)
     squares = Squares(weights)
     if of_rows.merged is not None or of_rows.person is not None or (rates.weights != 1).any():
         rows, squares = sweep.tally(1.0 * of_rows.row_counts), Squares(sweep.tally(of_rows.squares))
     if of_rows.person is not None:
         squares = sweep.of_persons(Visits(of_rows.person, rates.groups), squares.sums, with_rest)
-    wholes = rates.groups.wholes if with_rest else None
-    return summarize_counts(rates.metric, weights, squares, rows, wholes)
+    wholes, at = rates.groups.wholes if with_rest else None, partial(_at_heights, heights)
+    return summarize_counts(rates.metric, at(weights), squares.mapped(at), at(rows), wholes)
 
 
-def tally_cutoffs(rates: Rates, level: Array, cutoffs: int, per_row: Array) -> Array:
-    """Outcomes x cutoffs x rates: what `rates.tally` gives at each cutoff."""
-    return _Sweep(rates, level, cutoffs).tally(per_row)
+def tally_cutoffs(rates: Rates, level: Array, cutoffs: Array | int, per_row: Array) -> Array:
+    """Outcomes x cutoffs x rates: what `rates.tally` gives at these heights, or at so many whole ones."""
+    heights = np.arange(cutoffs) if isinstance(cutoffs, int) else cutoffs
+    return _at_heights(heights, _Sweep(rates, level, int(heights[-1]) + 1).tally(per_row))
+
+
+def _at_heights(heights: Array, sums: Array) -> Array:
+    """From sums at the whole heights, on the second axis, those at these, which include them all."""
+    if not (part := (heights % 1)[:, None]).any():
+        return sums
+    below, above = (sums[:, end(heights).astype(int)] for end in (np.floor, np.ceil))
+    return below + part * (above - below)
+
+
+def drawn_if_needed(rates: Rates, chances: Array) -> Array:
+    """A metric that is a function takes no chances of being selected, so it gets one seeded draw."""
+    if rates.metric.coefficients is None or chances.dtype == bool:
+        return chances
+    return np.random.default_rng(0).random(len(chances)) < chances
 
 
 def _by_slot(groups: Groups, slot: Array, slots: int, per_row: Array) -> Array:
@@ -103,7 +121,7 @@ class _Sweep:
         return Squares(sums, of_rows, np.array(products))
 
 
-def _one_by_one(rates: Rates, level: Array, cutoffs: int, with_rest: bool) -> Iterator[Summary]:
+def _one_by_one(rates: Rates, level: Array, heights: Array, with_rest: bool) -> Iterator[Summary]:
     """For rates that are more than sums of counts. Rows that no cutoff tells apart are merged first."""
     of_rows = rates.row_weights
     if of_rows.person is None and rates.metric.coefficients is None:
@@ -116,8 +134,9 @@ def _one_by_one(rates: Rates, level: Array, cutoffs: int, with_rest: bool) -> It
             rates.reweighted(example, RowWeights(weights, np.array(totals))),
             level[example],
         )
-    for cutoff in range(cutoffs):
-        decisions = level > cutoff
+    for height in heights:
+        chances = np.clip(level - height, 0, 1) if height % 1 else level > height
+        decisions = drawn_if_needed(rates, chances)
         yield rates.summarize(decisions, rates.linearize(decisions).values, with_rest)
 
 
