@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from evenhand.constraints.queries import QueryRules
-from evenhand.inputs.decisions import read_class_scores, read_selected
+from evenhand.inputs.class_scores import ClassScores, note_other_class
+from evenhand.inputs.decisions import read_selected
 from evenhand.inputs.labels import (
+    CONVENTIONAL_PAIRS,
     MANY_CLASSES,
+    all_classes,
     known_outcomes,
     read_labels,
     read_weights,
@@ -18,9 +21,9 @@ from evenhand.inputs.persons import PERSON_IN_RANKING, if_repeated, person_codes
 from evenhand.inputs.rankings import read_grades, read_numbers, read_queries
 from evenhand.inputs.scores import read_quantities, read_scores
 from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.tables import check_aligned
+from evenhand.inputs.tables import Table, check_aligned
 from evenhand.inputs.weights import RowWeights
-from evenhand.prose.selection import quoted
+from evenhand.prose.selection import quoted, unfavourable
 from evenhand.rates.metrics import Metric, PairMetric
 from evenhand.results.audit import Audit
 from evenhand.rules import (
@@ -32,7 +35,7 @@ from evenhand.rules import (
 )
 from evenhand.tasks.audits import AuditedRows, Encoded
 from evenhand.tasks.ranking import audit_ranking
-from evenhand.utils.checks import check_number
+from evenhand.utils.checks import Array, check_number
 from evenhand.utils.warnings import warn
 
 
@@ -68,7 +71,9 @@ def audit(
         The scores, higher for the positive class. Rules with `top` and metrics of scores read them
         or, if there are none, `y_pred`. Metrics of errors need probabilities, or predictions of
         `y_true`. With labels, the audit also shows the scores' AUC and calibration. Three or more
-        classes take a column each, in sorted order, as `predict_proba` gives them.
+        classes take a column each. Columns that are named for the classes, as "approve" or
+        "p_approve" is, are matched by name, and may then be two. Others are taken in the classes'
+        sorted order, as `predict_proba` gives them.
     sensitive_features : data frame, dict of columns or array-like, optional
         The columns that the rules group by.
     sample_weight : array-like of shape (n_rows,), optional
@@ -150,14 +155,54 @@ def read_rows(
     if pos_label is None and _are_continuous(y_true, y_pred, y_score):
         _check_for_numbers(rules)
     decisions, scores = _read_outputs(rules, y_pred, y_score)
-    count = len(scores if decisions is None else decisions)
+    scored = Table(y_pred, "y_pred") if y_score is None else Table(y_score, "y_score")
+    count = len(scored)
     labelled = np.zeros(count, bool) if awaited and y_true is None else labelled
     rows = AuditedRows(weights_of(sample_weight, person, count), sensitive, labelled)
+    named = [] if selected is None else [selected] if np.ndim(selected) == 0 else list(selected)
+    if scores is not None and not any(rule.classes for rule in rules):
+        sides = [(decisions if y_true is None and not named else y_true, pos_label)]
+        scores = _of_positive(scores, scored.names, sides + [(decisions, one) for one in named[:1]])
     if selected is None or decisions is None:
-        return rows, rows.read_labels(rules, y_true, decisions, scores, pos_label)
-    named = [selected] if np.ndim(selected) == 0 else list(selected)
-    found = rows.read_selected(rules, y_true, read_selected(decisions, named), scores, pos_label)
-    return rows, replace(found, selection=f"the decision {' or '.join(map(quoted, named))}")
+        found = rows.read_labels(rules, y_true, decisions, scores, pos_label)
+        chosen, argument = pos_label, "pos_label"
+    else:
+        picked = read_selected(decisions, named)
+        found = rows.read_selected(rules, y_true, picked, scores, pos_label)
+        found = replace(found, selection=f"the decision {' or '.join(map(quoted, named))}")
+        chosen, argument = next(iter(named), None), "selected"
+    remark = unfavourable(rules, chosen, f"as {argument}.")
+    return rows, replace(found, selection=found.selection + remark)
+
+
+def _of_positive(
+    scores: Array | ClassScores, names: list[str] | None, sides: Sequence[tuple[Any, Any]]
+) -> Array | ClassScores:
+    """Of two columns that are named for the classes, that of the positive one. Others stay as they are.
+
+    The `names` may be in the words of either of the `sides`: labels or decisions, with their positive one.
+    """
+    if isinstance(scores, ClassScores) and scores.width > 2:
+        return scores
+    for values, positive in sides:
+        if not names or (positive is None and len(names) == 1):
+            continue
+        seen = (
+            [] if values is None else all_classes(read_labels(values, "y_true"), "y_true").tolist()
+        )
+        if not isinstance(scores, ClassScores):
+            note_other_class(names[0], positive, seen)
+            continue
+        seen = list(dict.fromkeys([*seen, 1 if positive is None else positive]))
+        named = scores.classes(seen)
+        if named and (positive is not None or set(named) in map(set, CONVENTIONAL_PAIRS)):
+            return scores.values[:, named.index(1 if positive is None else positive)]
+    if isinstance(scores, ClassScores):
+        raise ValueError(
+            "y_score has two columns. Of predict_proba, pass the positive class's column, as in "
+            "predict_proba(X)[:, 1]. Or name the columns for the classes, and give pos_label."
+        )
+    return scores
 
 
 def weights_of(sample_weight: Any, person: Any, rows: int) -> RowWeights:
@@ -195,9 +240,8 @@ def _read_outputs(rules: Sequence[Rule], y_pred: Any, y_score: Any) -> tuple[Any
             "y_score > 0.5, or give the rule a top."
         )
     if y_score is not None:
-        scores = read_class_scores(y_score, "y_score")
-        scores = read_scores(y_score, "y_score") if scores is None else scores
-        return None if y_pred is None else read_labels(y_pred, "y_pred"), scores
+        given = ClassScores.read(y_score, "y_score") or read_scores(y_score, "y_score")
+        return None if y_pred is None else read_labels(y_pred, "y_pred"), given
     if scoring is None:
         return read_labels(y_pred, "y_pred"), None
     advice = f"The rule '{scoring}' reads scores: pass them as y_score."

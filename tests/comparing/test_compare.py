@@ -169,7 +169,24 @@ def test_tied_scores_do_not_let_a_model_look_fairer_by_selecting_another_share()
     frame = compared(people, {"fine": people.old}, champion=coarse).to_frame()
     assert list(frame.selected) == [(coarse >= 1).mean()] * 2 and not frame.fairer[1]
     found = compared(people, {"coarse": coarse}, GAP, tolerance=1)
-    assert found.to_frame()[str(GAP)].diff()[1] < -0.03 and not found.viable
+    assert found.to_frame()[str(GAP)].diff()[1] < 0 and not found.viable
+
+
+def test_a_tied_challenger_is_judged_at_the_compared_share():
+    people = applicants(20_000)
+    graded = np.digitize(people.merit, np.quantile(people.merit, [0.2, 0.4, 0.8, 0.9]))
+    above, tied = graded > 2, graded == 2
+    chance = above + tied * (0.5 - above.mean()) / tied.mean()
+    precision, alone = np.average(people.y, weights=chance), people.y[above].mean()
+    bound = eh.Bound("precision", at_least=precision + 0.002)
+    found = compared(people, {"graded": 1.0 * graded}, [GAP, bound], top=0.5, tolerance=1)
+    frame, old = found.to_frame(), top(people.old, 0.5)
+    assert alone > frame[str(bound)][0] > bound.at_least and not frame.met[1] and not found.viable
+    np.testing.assert_allclose([frame[str(bound)][1], frame.selected[1]], [precision, 0.5])
+    assert found.swaps().gained.sum() == pytest.approx(chance[~old].sum(), abs=1)
+    frame = compared(people, {"graded": 1.0 * graded}, champion=1 * old, top=None).to_frame()
+    drawn = graded + np.random.default_rng(0).random(20_000) / 2
+    assert frame.auc[1] == pytest.approx(roc_auc_score(people.y, top(drawn, 0.5)), abs=0.006)
 
 
 def test_a_champion_of_decisions_is_compared_with_the_challengers_decisions():

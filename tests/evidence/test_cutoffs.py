@@ -69,7 +69,7 @@ RULES = [
 
 @pytest.mark.parametrize("rule", RULES, ids=str)
 def test_every_cutoff_is_the_audit_of_its_decisions(rule):
-    y, scores, S, w = people()
+    y, scores, S, w = people(decimals=3)
     report = audit(rule.amended(top=(0.275, 0.32)), y, scores, S, sample_weight=w)
     curve, frame, worst = report.curve(), report.to_frame(), []
     assert sorted(set(curve.top)) == [0.275, 0.28, 0.29, 0.3, 0.31, 0.32]
@@ -90,7 +90,7 @@ def test_every_cutoff_is_the_audit_of_its_decisions(rule):
 
 
 def test_one_cutoff_matches_fairlearn_and_takes_a_function():
-    y, scores, S, w = people()
+    y, scores, S, w = people(decimals=3)
     chosen = top_rows(scores, w, 0.4)
     expected = fairlearn.MetricFrame(
         metrics={
@@ -122,17 +122,17 @@ def test_buckets_find_the_cutoffs_of_a_sort(seed):
     random = np.random.default_rng(seed)
     scores = random.standard_cauchy(3000).round(seed % 3 * 3) * [1, 1e-320, 1e303, 1][seed % 4]
     weights = random.integers(0, 3, 3000) * 1.0 if seed > 5 else np.ones(3000)
-    cuts, level, _ = Ranked(scores, RowWeights(weights)).cut((0, 1), 0.95)
+    cuts, level, heights = Ranked(scores, RowWeights(weights)).cut((0, 1), 0.95)
     expected = cutoffs_at(shares_of((0, 1)), scores, weights)
     np.testing.assert_array_equal(cuts.cutoffs[cuts.places[0]], expected)
-    np.testing.assert_array_equal(level, np.searchsorted(cuts.cutoffs, scores))
+    np.testing.assert_array_equal(level, np.searchsorted(cuts.cutoffs[heights % 1 == 0], scores))
 
 
 @pytest.mark.parametrize("rule", [RULES[0], RULES[1], RULES[3], RULES[4], RULES[6]], ids=str)
 @pytest.mark.parametrize("table", [1, sweeps.MAX_TABLE])
 def test_persons_have_the_variances_of_plain_decisions(rule, table, monkeypatch):
     monkeypatch.setattr(sweeps, "MAX_TABLE", table)
-    y, scores, S, w = people(3000)
+    y, scores, S, w = people(3000, decimals=12)
     rule = rule.amended(metric=RULES[0].metric) if rule.given else rule
     options = {"sample_weight": w, "person": np.arange(3000) // 3}
     curve = audit(rule.amended(top=0.4), y, scores, S, **options).evidence[0].curve
@@ -190,28 +190,74 @@ def test_trivial_cutoffs_never_meet_a_rule_and_can_break_one():
     for top in (0, 1):
         report = audit(eh.Parity("selection_rate", "sex", gap=0.5, top=top), y, scores, S)
         assert not report.met and "every cutoff selects no one or everyone" in str(report)
-    capped = np.minimum(scores, np.quantile(scores, 0.7))
-    report = audit(eh.Bound("recall", at_least=0.05, top=(0.2, 0.5)), y, capped, S)
+    report = audit(eh.Bound("recall", at_least=0.05, top=(0, 0.5)), y, scores, S)
     assert report.verdict == "violated" and report.to_frame().value[0] == 0
-    report = audit(eh.Parity("selection_rate", "sex", gap=0.5, top=(0.2, 0.5)), y, capped, S)
-    assert report.met and "No one is selected between the top 20% and 3" in str(report)
-    report = audit(eh.Parity("selection_rate", "sex", ratio=0.1, top=(0.2, 0.5)), y, capped, S)
-    assert not report.met and set(report.to_frame().verdict) == {"undefined"}
     alike = np.repeat(np.arange(5000), 2), {"sex": ["f", "m"] * 5000}
     report = audit(eh.Parity("selection_rate", "sex", ratio=0.2, top=(0, 1)), None, *alike)
     assert report.met and report.verdict == "confirmed"
 
 
-def test_a_block_of_ties_at_the_cutoff_is_not_confirmed():
-    """In these rows the block just misses the top 30%. In the population it may be inside."""
-    scores = np.repeat([3, 2, 1], [2000, 1010, 6990])
-    sex = np.r_[["f", "m"] * 1000, ["m"] * 1010, ["f"] * 4000, ["m"] * 2990]
-    rule = eh.Parity("selection_rate", "sex", gap=0.1, top=0.3)
-    report = audit(rule, None, scores, {"sex": sex})
-    assert report.met and report.verdict == "inconclusive"
-    assert "the top 30% holds only 20% of the rows" in str(report)
-    assert audit(rule.amended(top=0.25), None, scores, {"sex": sex}).verdict == "confirmed"
-    assert audit(rule.amended(top=0.35), None, scores, {"sex": sex}).verdict == "violated"
+@pytest.mark.parametrize("rule", [*RULES[:8], *RULES[9:]], ids=str)
+def test_tied_rows_count_as_if_a_share_of_each_were_selected(rule):
+    y, scores, S, w = people(decimals=1)
+    found = audit(rule.amended(top=0.3), y, scores, S, sample_weight=w).curve()
+    above, tied = top_rows(scores, w, 0.3), scores == found.cutoff[0]
+    chance = above + tied * (0.3 * w.sum() - w[above].sum()) / w[tied].sum()
+    twice = {"sensitive_features": pd.concat([S, S], ignore_index=True)}
+    weights = np.r_[w * chance, w * (1 - chance)]
+    halves = eh.audit(rule, np.r_[y, y], np.repeat([1, 0], 600), sample_weight=weights, **twice)
+    assert 0.1 < chance[tied][0] < 0.9
+    np.testing.assert_allclose(found.value, halves.to_frame().value)
+    np.testing.assert_allclose(found.share, 0.3)
+
+
+def test_a_function_gets_one_draw_among_the_ties():
+    y, scores, S, _ = people(6000, decimals=1)
+    rules = [eh.Parity(metric, "sex", gap=0.1, top=0.3) for metric in ("accuracy", accuracy)]
+    frame = audit(rules, y, scores, S).to_frame()
+    np.testing.assert_allclose(frame.value[:2], frame.value[2:], atol=0.02)
+    assert frame.selected[2:].sum() == pytest.approx(1800, abs=50)
+
+
+def three_levels(women):
+    """Of 10,000 rows, a fifth has the top score, for both sexes alike, and 60% the middle one."""
+    sex = np.r_[["f", "m"] * 1000, ["f"] * women, ["m"] * (6000 - women)]
+    sex = np.r_[sex, ["f"] * (4000 - women), ["m"] * (women - 2000)]
+    return None, np.repeat([3, 2, 1], [2000, 6000, 2000]), {"sex": sex}
+
+
+def test_a_coarse_score_meets_only_a_share_that_it_reaches():
+    rule = eh.Parity("selection_rate", "sex", gap=0.1, top=(0.3, 0.7))
+    report = audit(rule, *three_levels(2000))
+    assert report.verdict == "violated"
+    np.testing.assert_allclose(report.to_frame().value, [0.2 + 0.4 * 5 / 6, 0.2 + 0.8 * 5 / 6])
+    report = audit(rule, *three_levels(3000))
+    assert not report.met and report.verdict == "inconclusive"
+    assert "too many scores are tied to select the top 30%" in str(report)
+    assert "select 20% or 80% of the rows" in str(report)
+    for top in (0.2, 0.795):
+        assert audit(rule.amended(top=top), *three_levels(3000)).verdict == "confirmed"
+
+
+def test_the_monitor_reads_a_coarse_score_as_an_audit_does():
+    rule, found = eh.Parity("selection_rate", "sex", gap=0.1, top=0.5), []
+    for women in (2000, 3000):
+        _, scores, S = three_levels(women)
+        options = {"y_score": scores, "sensitive_features": S, "period": np.ones(10_000, int)}
+        if women == 2000:
+            found.append(eh.monitor(rule, None, None, **options))
+            continue
+        with pytest.warns(eh.DataWarning, match="too many scores are tied"):
+            found.append(eh.monitor(rule, None, None, **options))
+    assert [one.alarm for one in found] == [1, None]
+
+
+@pytest.mark.parametrize("levels", [10, 100])
+def test_a_score_of_many_levels_confirms_a_range(levels):
+    random = np.random.default_rng(0)
+    S, scores = {"sex": random.integers(2, size=20_000)}, random.integers(levels, size=20_000)
+    rule = eh.Parity("selection_rate", "sex", ratio=0.8, top=(0.05, 0.7))
+    assert audit(rule, None, scores, S).verdict == "confirmed"
 
 
 def test_only_a_violation_pays_for_the_number_of_cutoffs():

@@ -140,7 +140,9 @@ class _Rows:
             return None, roles.filled_numbers(self.declared, self.batch, self._label)
         known = {name: several_classes(model) for name, model in self.models.items()}
         several = next((classes for classes in known.values() if classes is not None), None)
-        if several is None and not truth.several:
+        naming = any(rule.classes for rule in self.declared.rules)
+        labels.check_no_classes(self.declared, two_classes=False)
+        if several is None and not (truth.several or naming):
             return BOOLEAN, labels.against_scores(self.declared, truth)
         if two := [name for name, classes in known.items() if classes is None]:
             raise ValueError(
@@ -212,8 +214,8 @@ class _Rows:
         if self.classes is not BOOLEAN or self._truth is None:
             return None
         chosen = self._truth.levels_in(self.labels)
-        note_unfavourable(self.declared.rules, self._label, chosen[0], "positive")
-        return f"{' or '.join(map(quoted, chosen))} for {self._label!r}"
+        remark = note_unfavourable(self.declared.rules, self._label, chosen[0], "positive")
+        return f"{' or '.join(map(quoted, chosen))} for {self._label!r}{remark}"
 
     def have_copies(self) -> bool:
         if self.declared.settings.person:

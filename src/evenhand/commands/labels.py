@@ -16,10 +16,12 @@ from evenhand.commands.roles import check_filled
 from evenhand.commands.rule_file import RuleFile
 from evenhand.files.reading import Batch
 from evenhand.inputs.columns import normalize_text, to_text
+from evenhand.inputs.decisions import classes_in
+from evenhand.inputs.favour import favourable, is_only_absent, suggestion
 from evenhand.inputs.labels import CONVENTIONAL_PAIRS, MANY_CLASSES
 from evenhand.inputs.parsing import NUMBER
 from evenhand.rules import need_labels, need_positive
-from evenhand.utils.checks import Array, listing, nearest
+from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
 SYNONYMS = {"true": "1", "false": "0", "1": "true", "0": "false"}
@@ -126,12 +128,14 @@ class LabelColumn:
         """`is_positive` for a whole column, with a note on how it divides more than two values.
 
         A column without any positive value may only spell them differently. It is refused, unless
-        all its values are known to be `negative`.
+        its values are known to be `negative`, or their words show it.
         """
         chosen, positive, levels = self.is_positive(), self._rules.positive, self.levels
         others = [level for level in levels if label_key(level) not in keys_of(positive)]
-        if not chosen.any() and not keys_of(negative).issuperset(map(label_key, others)):
-            raise _not_one_side(self._rules, f"the values of column {self.name!r}", levels)
+        known = keys_of(negative).issuperset(map(label_key, others))
+        if not (chosen.any() or known or is_only_absent(positive, levels)):
+            where = f"the values of column {self.name!r}"
+            raise _not_one_side(self._rules, where, levels, column=self.name)
         if len(levels) > 2:
             absent = [value for value in positive if label_key(value) not in keys_of(levels)]
             unused = f" No row holds {listing(absent)}." if absent else ""
@@ -166,36 +170,66 @@ class DecisionColumn(LabelColumn):
     _advice = " If these are scores, give them as --score COLUMN --cutoff X."
 
 
-def positive_of(rules: RuleFile, labels: Array, matters: bool = False) -> Any:
+def check_no_classes(rules: RuleFile, two_classes: bool) -> None:
+    """Refuse a rule with `classes` where the rule file, or what is audited, has one positive class."""
+    rule = next((rule for rule in rules.rules if rule.classes), None)
+    keys = [key for key in ("positive", "selected") if getattr(rules, key)]
+    if rule and keys:
+        raise ValueError(
+            f"The rule '{rule}' has classes, which is for three or more, and {keys[0]} makes two of "
+            "them. Take one of those keys out of the rule file."
+        )
+    if rule and two_classes:
+        raise ValueError(
+            f"The rule '{rule}' has classes, which is for three or more, and one score or a model of "
+            "two classes is audited. Take classes out, and name the class under positive."
+        )
+
+
+def positive_of(rules: RuleFile, labels: Array, matters: bool = False, column: str = "") -> Any:
     """Which class is the positive one. Of more than two, none is.
 
-    It is None if no rule depends on that, unless it `matters` anyway, as it does to a score.
+    It is None if no rule depends on that, unless it `matters` anyway, as it does to a score. The
+    `column` that holds the classes is by default the label.
     """
     found = {label_key(label): label for label in np.unique(labels).tolist()}
-    classes = list(found.values())
+    classes, column = list(found.values()), column or rules.settings.label or ""
     if not rules.positive:
         if len(found) > 2:
             return None
-        key = conventional_positive(found)
-        if key or not (matters or (len(found) > 1 and need_positive(rules.rules))):
-            return found.get(key)
+        for pair in CONVENTIONAL_PAIRS:  # a batch may hold only one of a pair
+            if found.keys() <= set(map(label_key, pair)):
+                return found.get(label_key(pair[1]), _like(classes[0], pair[1]))
+        if not (matters or need_positive(rules.rules)):
+            return None
+        good = favourable(classes, column)
+        example = "..." if good is None else json.dumps(good, ensure_ascii=False)
         raise ValueError(
-            f"The rules depend on which of {listing(classes)} is the positive label. "
-            f'Name it in the rule file, as in positive = "{classes[-1]}".'
+            f"The rules depend on which label is the positive one, and the rows hold {listing(classes)}. "
+            f"Name the favourable one in the rule file, as in positive = {example}"
         )
     named = [label for key, label in found.items() if key in keys_of(rules.positive)]
     if len(found) > 1 and len(named) != 1:
-        raise _not_one_side(rules, "the labels", classes, every=bool(named))
-    return named[0] if named else rules.positive[0]
+        raise _not_one_side(rules, "the labels", classes, bool(named), column)
+    return named[0] if named else _like(classes[0], rules.positive[0])
 
 
-def _not_one_side(rules: RuleFile, where: str, values: Any, every: bool = False) -> ValueError:
+def _like(example: Any, value: Any) -> Any:
+    """A class that no row holds, as text if the rows hold text, and else as a number if it is one."""
+    if isinstance(example, str):
+        return to_text(value)
+    return next((int(key) for key in keys_of([value]) if re.fullmatch(r"-?\d+", key)), value)
+
+
+def _not_one_side(
+    rules: RuleFile, where: str, values: Any, every: bool = False, column: str = ""
+) -> ValueError:
     """The error for a `positive` that names none of the values, or `every` one."""
     shown = f"positive = {json.dumps(rules.settings.positive, ensure_ascii=False)}"
     if every:
         return ValueError(f"{shown} names all of {where}. Name only the favourable ones.")
-    suggestion = nearest(rules.positive[0], map(str, values))
-    return ValueError(f"{shown} is not among {where}. {suggestion}")
+    offer = suggestion(rules.positive[0], values, column)
+    return ValueError(f"{shown} is not among {where}. {offer}")
 
 
 def merged_class(rules: RuleFile, is_positive: Array | bool) -> Any:
@@ -256,11 +290,19 @@ def against_decisions(
         chosen = decided.checked_positive(negative + (truth.levels if truth else []))
         return labels, merged_class(rules, chosen), merged_class(rules, True)
     naming = any(rule.classes for rule in rules.rules)
-    if not matters and (naming or (truth or decided).several):
-        labels = None if truth is None else truth.classes()
-        return labels, decided.classes(None if labels is None else np.unique(labels)), None
+    # The labels of a batch may lack some of the classes that its decisions have.
+    true = set(truth.keys if truth else ())
+    several = decided.several and true <= set(decided.keys) and not conventional_positive(true)
+    if not matters and (naming or several or (truth and truth.several)):
+        if truth is None:
+            return None, decided.classes(), None
+        decisions = decided.classes(np.unique(labels := truth.classes()))
+        named = [name for rule in rules.rules for name in rule.classes or ()]
+        classes_in(labels, decisions, named, None, (f"{truth.name!r}", f"Column {decided.name!r}"))
+        return labels, decisions, None
     if truth is None:
-        return None, (decisions := decided.two_classes()), positive_of(rules, decisions, matters)
+        decisions = decided.two_classes()
+        return None, decisions, positive_of(rules, decisions, matters, decided.name)
     labels = truth.two_classes()
     decisions = decided.two_classes(np.unique(labels))
     own, theirs = (list(map(str, np.unique(found))) for found in (labels, decisions))
@@ -284,8 +326,9 @@ def _against_selected(
         value for value in rules.selected if label_key(value) not in keys_of(decided.levels)
     ]:
         found = f"selected names {listing(absent)}, which no row of column {decided.name!r} holds."
-        found += f" {nearest(to_text(absent[0]), decided.levels)}"
-        if not chosen.any() and len(decided.levels) > 1:
+        found += f" {suggestion(absent[0], decided.levels, decided.name)}"
+        lacking = len(decided.levels) == 1 or is_only_absent(absent, decided.levels)
+        if not (chosen.any() or lacking):
             raise ValueError(found)
         warn(found)
     if truth is None or not (rules.positive or matters or need_labels(rules.rules)):

@@ -11,6 +11,7 @@ from evenhand.commands.labels import DecisionColumn, LabelColumn
 from evenhand.commands.predict import inputs_of, outputs_of, scores_of, several_classes
 from evenhand.commands.rule_file import RuleFile
 from evenhand.files.reading import Batch
+from evenhand.inputs.class_scores import note_other_class
 from evenhand.prose.results import operating_sentence
 from evenhand.prose.selection import quoted, selection_of
 from evenhand.rates.cutoffs import cutoffs_at
@@ -101,8 +102,8 @@ class OfModel:
 
     def selection(self, found: Outputs) -> str:
         rules, label = self.declared.rules, self.declared.settings.label
-        note_unfavourable(rules, label or "", found.pos_label, "positive")
-        return selection_of(rules, found.pos_label, label)
+        remark = note_unfavourable(rules, label or "", found.pos_label, "positive")
+        return selection_of(rules, found.pos_label, label) + remark
 
 
 class OfClassModel(OfModel):
@@ -200,8 +201,9 @@ class OfDecisions:
     def selection(self, found: Outputs) -> str:
         if found.pos_label is None or not selection_of(self.declared.rules, found.pos_label):
             return ""
-        note_unfavourable(self.declared.rules, self.decision, self._chosen[0], "selected")
-        return f"{' or '.join(map(quoted, self._chosen))} in column {self.decision!r}"
+        key = "selected" if self.declared.selected else "positive"
+        remark = note_unfavourable(self.declared.rules, self.decision, self._chosen[0], key)
+        return f"{' or '.join(map(quoted, self._chosen))} in column {self.decision!r}{remark}"
 
 
 @dataclass
@@ -232,6 +234,8 @@ class OfScores:
         self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
     ) -> Outputs:
         y_true = None if truth is None else labels.against_scores(self.declared, truth)
+        if truth is not None and y_true is not None and self.declared.positive:
+            note_other_class(self.score, self.declared.positive[0], truth.levels_in(~y_true))
         if self.top is not None:
             self.cutoff = float(cutoffs_at(np.array([self.top]), scores, weights)[0])
         return Outputs(y_true, None if self.cutoff is None else scores > self.cutoff, scores, True)
@@ -267,9 +271,9 @@ class OfScores:
         where = "among the highest" if self.cutoff is None else f"above {self.cutoff:.10g}"
         if not selection_of(self.declared.rules, None if self.cutoff is None else True):
             return ""
-        note_unfavourable(self.declared.rules, label or "", positive[0], "positive")
+        remark = note_unfavourable(self.declared.rules, label or "", positive[0], "positive")
         meant = f", which stands for {quoted(positive[0])} in {label!r}" if label else ""
-        return f"a score in {self.score!r} {where}{meant}"
+        return f"a score in {self.score!r} {where}{meant}{remark}"
 
 
 def subject_of(
@@ -288,6 +292,8 @@ def subject_of(
             "--cutoff makes decisions from the column under --score. It is not for --model, "
             "--decision, a regression or a ranking."
         )
+    if not (declared.regresses or declared.settings.query):
+        labels.check_no_classes(declared, several_classes(model) is None if model else bool(score))
     if model:
         return _of_model(declared, model)
     if declared.regresses:

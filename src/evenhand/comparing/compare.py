@@ -19,6 +19,7 @@ from evenhand.comparing.contests import Contender, Contest, ManyClasses, Quantit
 from evenhand.comparing.judging import judge
 from evenhand.constraints.classes import bind_classes
 from evenhand.constraints.system import bind
+from evenhand.inputs.class_scores import ClassScores
 from evenhand.inputs.dataset import Dataset
 from evenhand.inputs.labels import (
     MANY_CLASSES,
@@ -35,7 +36,7 @@ from evenhand.inputs.scores import read_quantities
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.inputs.weights import RowWeights
-from evenhand.prose.selection import quoted
+from evenhand.prose.selection import quoted, unfavourable
 from evenhand.rates.metrics import Metric
 from evenhand.results.comparison import Comparison
 from evenhand.rules import (
@@ -75,7 +76,8 @@ def compare(
     models : mapping, list or Frontier
         Names, each with a fitted model or with an array of scores, higher for the positive class. The
         first is the champion. A `Frontier`, alone or under a name, stands for all its points. For three
-        or more classes, an array holds the decisions, or a column for each class in sorted order.
+        or more classes, an array holds the decisions, or a column for each class. Columns that are named
+        for the classes are matched by name, and others are taken in the classes' sorted order.
     rules : Parity, Bound or iterable of them
         The rules that say what is fair.
     X : table of shape (n_rows, n_features) or None
@@ -150,7 +152,9 @@ def compare(
         for model in filter(is_estimator, named.values()):
             seen = Table(X, "X").in_order(list(getattr(model, "feature_names_in_", [])))
             check_features(rules, seen, groups, contest.kinds)
-    selects = quoted(classes.selected) if classes and classes.selected is not None else None
+    selects = None
+    if classes and classes.selected is not None:
+        selects = quoted(classes.selected) + unfavourable(rules, classes.selected, "as pos_label.")
     return judge(contest, contenders, top, tolerance, confidence, selects, repeated)
 
 
@@ -191,8 +195,12 @@ def _classes(
         # A class that the models know may be missing from a sample.
         known = [np.asarray(getattr(model, "classes_", ())).tolist() for model in given]
         present = set(find_several(labels, "y").values.tolist())
+        for name, model in models.items():
+            if classifies(model) and not is_estimator(model):
+                by_class = ClassScores.read(model, f"models[{name!r}]")
+                known.append((by_class and by_class.classes(list(present))) or [])
         every = present.union(*(own for own in known if present <= set(own)))
-        if has_several(labels) or len(every) > 2:
+        if has_several(labels) or len(every) > 2 or any(rule.classes for rule in rules):
             return SeveralClasses(all_classes(np.array(list(every), object), "y"))
     return find_classes(labels, "y", pos_label, matters=True)
 

@@ -12,7 +12,7 @@ from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.ranker import FairRanker
 from evenhand.fitting.provenance import label_fingerprint
 from evenhand.fitting.sketch import Overlap, Sketch, sketched_names
-from evenhand.inputs.decisions import read_class_scores
+from evenhand.inputs.class_scores import ClassScores, note_other_class
 from evenhand.inputs.labels import Classes, read_labels
 from evenhand.inputs.scores import are_probabilities, read_scores
 from evenhand.inputs.tables import Table, check_aligned
@@ -60,7 +60,7 @@ def regresses(model: Any) -> bool:
 def classifies(model: Any) -> bool:
     """Whether it is a classifier, or an array with a column for each class."""
     if not is_estimator(model):
-        return np.ndim(model) == 2 and np.shape(model)[1] > 1
+        return len(model) > 1 if isinstance(model, Mapping) else np.shape(model)[1:] > (1,)
     tagged = hasattr(model, "__sklearn_tags__") and is_classifier(model)
     return bool(tagged) or hasattr(model, "predict_proba")
 
@@ -98,9 +98,11 @@ class Reader:
         return Contender(name, scores, decisions, self._seen(model))
 
     def _from_array(self, name: str, values: Any, classes: Classes) -> Contender:
+        if by_class := ClassScores.read(values, _argument(name)):
+            values = by_class.in_order(classes.values.tolist())[:, classes.positive]
+        elif names := Table(values, _argument(name)).names:
+            note_other_class(names[0], classes.selected, classes.values.tolist())
         cells = np.asarray(values)
-        if cells.shape[1:] == (2,):
-            values = cells = cells[:, classes.positive]
         if cells.dtype.kind != "f" and set(cells.ravel().tolist()) <= set(classes.values.tolist()):
             values = 1.0 * classes.encode(cells.ravel(), _argument(name))
         scores = read_scores(values, _argument(name))
@@ -115,19 +117,16 @@ class Reader:
         return Contender(name, read_scores(predictions, _argument(name)), None, self._seen(model))
 
     def of_many_classes(self, name: str, model: Any, classes: Classes) -> Contender:
-        """An array holds the decisions, or has a column of scores for each class in sorted order."""
+        """An array holds the decisions, or has a column of scores for each class."""
         argument, values = _argument(name), classes.values.tolist()
         if regresses(model):
             raise ValueError(
                 f"{name!r} predicts numbers, and y holds classes. Compare like with like."
             )
         found = self._call(name, model, "predict" if is_estimator(model) else None)
-        if (scores := read_class_scores(found, argument)) is not None:
-            if scores.shape[1] != len(values):
-                raise ValueError(
-                    f"{argument} needs a column for each of the classes {listing(values)}, and has "
-                    f"{scores.shape[1]}."
-                )
+        scores = None
+        if by_class := ClassScores.read(found, argument):
+            scores = by_class.in_order(values)
             return Contender(name, scores, scores.argmax(axis=1))
         decisions = classes.encode(read_labels(found, argument), argument)
         if hasattr(model, "predict_proba") and hasattr(model, "classes_"):
@@ -150,10 +149,25 @@ class Reader:
         grouped = isinstance(model, FairEstimator) and is_classifier(model)
         options = {"sensitive_features": self.sensitive_features} if grouped else {}
         try:
-            return getattr(model, method)(self.X, **options)
+            return getattr(model, method)(self._features(model), **options)
         except Exception as error:
             error.add_note(f"This came from {method} of the model {name!r}.")
             raise
+
+    def _features(self, model: Any) -> Any:
+        """`X` with the columns in the order of the model's fit, since LightGBM reads them by position.
+
+        LightGBM knows a name with a space by the same name with an underscore.
+        """
+        names = model.feature_name() if hasattr(model, "feature_name") else []
+        names = list(getattr(model, "feature_names_in_", names))
+        if isinstance(model, FairEstimator) or not names:
+            return self.X
+        table = Table(self.X, "X")
+        own = table.names or []
+        spelled = {name.replace(" ", "_"): name for name in own} | dict(zip(own, own, strict=True))
+        ordered = table.in_order([spelled.get(name, name) for name in names])
+        return self.X if ordered is table else ordered.native()
 
     def _seen(self, model: Any) -> bool | None:
         """Whether one of Evenhand's models was fitted on these rows, or on many of them."""

@@ -10,14 +10,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from evenhand.constraints.system import Constraints, Linearizations, RuleConstraints, bind_rule
-from evenhand.inputs.columns import normalize_text, to_text
+from evenhand.inputs.decisions import position_of
+from evenhand.inputs.favour import suggestion
 from evenhand.inputs.labels import Classes
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.weights import RowWeights
 from evenhand.rates.base import Linearization
 from evenhand.rates.metrics import BUILT_IN
 from evenhand.rules import Rule
-from evenhand.utils.checks import Array, nearest
+from evenhand.utils.checks import Array, listing
 
 OVERALL = BUILT_IN["accuracy"], BUILT_IN["error_rate"]
 """Unless a rule names classes, these metrics count the right decisions among all classes."""
@@ -100,22 +101,17 @@ def by_class(rules: Sequence[Rule], classes: Classes) -> list[Rule]:
         if rule.grouping.needs_labels and (len(own) > 1 or own[0].classes is None):
             raise ValueError(
                 f"The rule '{rule}' has a table for the positive and the negative label, and there are "
-                f"{len(values)} classes. Give it the one class that its tables are about, as in "
-                f"classes=[{values[-1]!r}]."
+                f"{len(values)} classes. Of {listing(values)}, give it the one that its tables are "
+                "about under classes."
             )
         found += own
     return found
 
 
 def _position(name: object, values: list[object]) -> int:
-    """A class is known by its value or else by its text, whatever the letter case."""
-    if name in values:
-        return values.index(name)
-    texts = [to_text(value) for value in values]
-    folded, wanted = list(map(normalize_text, texts)), normalize_text(to_text(name))
-    if wanted not in folded:
-        raise ValueError(f"classes has {name!r}, which is no class. {nearest(name, texts)}")
-    return folded.index(wanted)
+    if (at := position_of(name, values)) is None:
+        raise ValueError(f"classes has {name!r}, which is no class. {suggestion(name, values)}")
+    return at
 
 
 def bind_classes(

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from evenhand.inputs.columns import Numbers, read_column
+from evenhand.inputs.favour import favourable
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
@@ -186,9 +187,10 @@ def find_classes(labels: Array, argument: str, pos_label: Any, matters: bool) ->
             raise ValueError(f"pos_label={pos_label!r} is not one of the classes {listing(found)}.")
         return Classes(values, found.index(pos_label))
     if matters and tuple(found) not in CONVENTIONAL_PAIRS:
+        example = repr(good) if (good := favourable(found)) else "..."
         raise ValueError(
             f"The rules depend on which of the classes {listing(found)} is the positive one. "
-            f"Name it, as in pos_label={found[1]!r}."
+            f"Name the favourable one, as in pos_label={example}"
         )
     return Classes(values, 1)
 

@@ -18,7 +18,10 @@ def top_column(evidence: Evidence, tops: Array) -> dict[str, list[str]]:
 
 def cutoff_notes(evidence: Evidence) -> list[str]:
     """Where a rule over a range is broken, and what ties did to its cutoffs."""
-    if (curve := evidence.curve) is None or curve.stack.status.undefined_reason in (ALL_TIED, NO_CUTOFF):
+    if (curve := evidence.curve) is None or curve.stack.status.undefined_reason in (
+        ALL_TIED,
+        NO_CUTOFF,
+    ):
         return []
     shares, own, notes = curve.cuts.shares, curve.cuts.places[0], []
     if len(shares) > 1:

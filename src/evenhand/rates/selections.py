@@ -129,7 +129,9 @@ class Ranked:
         above = np.cumsum(np.bincount(level, self._weights, cutoffs + 1)[::-1])[::-1]
         return above[1:] / above[0]
 
-    def _chances(self, shares: Array, slack: Array, cutoffs: Array, at: Array, level: Array) -> Array:
+    def _chances(
+        self, shares: Array, slack: Array, cutoffs: Array, at: Array, level: Array
+    ) -> Array:
         """`chance_of_ties` for each share, whose position among the `cutoffs` is `at`."""
         of_rows, on = self._row_weights, self._scores == np.append(cutoffs, np.inf)[level]
         tied, rows = (

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from evenhand.constraints.classes import bind_classes
+from evenhand.constraints.comparison import RuleStatus
 from evenhand.constraints.system import Constraints, bind, check_two_classes
 from evenhand.evidence.records import Role
+from evenhand.evidence.rule import Evidence
 from evenhand.evidence.scores import Outputs
+from evenhand.inputs.class_scores import ClassScores
 from evenhand.inputs.decisions import classes_in
 from evenhand.inputs.labels import (
+    CONVENTIONAL_PAIRS,
     Classes,
     SeveralClasses,
     distinct,
@@ -22,7 +26,7 @@ from evenhand.inputs.labels import (
 from evenhand.inputs.scores import are_probabilities, read_quantities
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.weights import RowWeights
-from evenhand.prose.selection import selection_of
+from evenhand.prose.selection import UNFAVOURABLE, is_impact_ratio, selection_of
 from evenhand.rates.metrics import reads_labels
 from evenhand.results.audit import Audit
 from evenhand.rules import (
@@ -44,6 +48,7 @@ class Encoded:
 
     Of two classes, labels and decisions are True for the positive one. Of several `classes` they are
     positions, and the scores have a column each. `numeric` says that the scores predict numbers.
+    `absent` has the classes that a rule names, and that nothing else shows to exist.
     """
 
     labels: Array | None
@@ -52,6 +57,7 @@ class Encoded:
     numeric: bool = False
     classes: SeveralClasses | None = None
     selection: str = ""
+    absent: Sequence[Any] = ()
 
     @classmethod
     def of_numbers(
@@ -77,7 +83,7 @@ class AuditedRows:
         rules: Sequence[Rule],
         y_true: Any,
         y_pred: Array | None,
-        scores: Array | None,
+        scores: Array | ClassScores | None,
         pos_label: Any,
         known: Array | None = None,
     ) -> Encoded:
@@ -85,7 +91,8 @@ class AuditedRows:
 
         `known` has a model's classes, if it has several.
         """
-        one_score = scores is not None and scores.ndim == 1
+        by_class, scores = (scores, None) if isinstance(scores, ClassScores) else (None, scores)
+        one_score = scores is not None
         errors = [rule for rule in rules if rule.metric.of_scores and reads_labels(rule.metric)]
         amounts = bool(errors) and scores is not None and not are_probabilities(scores)
         truth = (
@@ -96,9 +103,10 @@ class AuditedRows:
         else:
             needed = need_labels(rules) and self.labelled is None
             given = read_labels(y_true, "y_true") if y_true is not None or needed else None
-            by_class = scores is not None and not one_score
-            if pos_label is None and (several := _several(rules, given, y_pred, by_class, known)):
-                return _of_several(several, given, y_pred, scores)
+            if pos_label is None and (
+                by_class or known is not None or _several(rules, given, y_pred)
+            ):
+                return _of_several(rules, given, y_pred, by_class or scores, known)
             if by_class:
                 raise ValueError(
                     "y_score has a column for each of several classes, but this audit is of two. Pass "
@@ -120,7 +128,7 @@ class AuditedRows:
         rules: Sequence[Rule],
         y_true: Any,
         selected: Array,
-        scores: Array | None,
+        scores: Array | ClassScores | None,
         pos_label: Any,
     ) -> Encoded:
         """As `read_labels`, for decisions that are True where they select, whatever the labels' classes."""
@@ -154,8 +162,34 @@ class AuditedRows:
             check_two_classes(rules)
             outputs = Outputs(Constraints([], weights), None, *rest)
             evidence = self.partly_labelled(found).evidence(rules, None, confidence)
+        if found.selection.endswith(UNFAVOURABLE):
+            self._check_other_outcome(evidence, found, confidence)
         totals = outputs.totals()
         return Audit(evidence, totals, confidence, Role.HELD_OUT, selection=found.selection)
+
+    def _check_other_outcome(
+        self, evidence: Sequence[Evidence], found: Encoded, confidence: float
+    ) -> None:
+        """Refuse a ratio that is kept only because it compares the rates of a bad outcome.
+
+        Rejecting 90% and 80% is a ratio of 0.89, and hiring 10% and 20% is one of 0.5.
+        """
+        decisions, scores = found.decisions, found.scores
+        others = replace(
+            self.partly_labelled(found),
+            decisions=None if decisions is None else ~decisions,
+            scores=None if scores is None else -scores,
+        )
+        for rule in (one.rule for one in evidence if one.status.met and is_impact_ratio(one.rule)):
+            rest = None if rule.top is None else tuple(1 - np.resize(rule.top, 2)[::-1])
+            other = others.about(rule.amended(top=rest), confidence)
+            if (other.status.violation > 0).any():
+                raise ValueError(
+                    f"Selected means {found.selection}. The rule '{rule}' is kept for that, but broken "
+                    f"for the other outcome, whose ratio is {other.attained:.4f}. Name the favourable "
+                    "outcome in its place. To bound the ratio of the unfavourable one, list it under "
+                    "the rule's classes."
+                )
 
     def _of_several(
         self, rules: Sequence[Rule], found: Encoded, classes: SeveralClasses, confidence: float
@@ -167,27 +201,49 @@ class AuditedRows:
             judged = audit_classes(
                 bound, classes, labels, decisions, confidence, proba=found.scores
             )
-            return replace(judged, selection=found.selection)
-        unruled = bind_classes([], classes, decisions, *rest)
-        evidence = self.partly_labelled(found).evidence(rules, classes, confidence)
-        judged = audit_classes(unruled, classes, None, decisions, confidence)
+            evidence = judged.evidence
+        else:
+            unruled = bind_classes([], classes, decisions, *rest)
+            evidence = self.partly_labelled(found).evidence(rules, classes, confidence)
+            judged = audit_classes(unruled, classes, None, decisions, confidence)
+        evidence = [_unless_absent(one, found.absent) for one in evidence]
         return replace(judged, evidence=evidence, selection=found.selection)
 
 
+def _unless_absent(evidence: Evidence, absent: Sequence[Any]) -> Evidence:
+    """A class that no row has can break a rule, but keeps none, since its name may be a wrong one."""
+    named, violation = evidence.rule.classes, evidence.status.violation
+    if not named or named[0] not in absent or not evidence.judged or (violation > 0).any():
+        return evidence
+    status = RuleStatus(np.nan * violation, f"no row has the class {named[0]!r}")
+    return replace(evidence, status=status)
+
+
 def _of_several(
-    classes: SeveralClasses, y_true: Array | None, y_pred: Array | None, scores: Array | None
+    rules: Sequence[Rule],
+    y_true: Array | None,
+    y_pred: Array | None,
+    scores: Array | ClassScores | None,
+    known: Array | None,
 ) -> Encoded:
-    width = len(classes.values)
-    labels = None if y_true is None else classes.encode(y_true, "y_true")
-    if scores is not None and scores.shape[1:] != (width,):
+    if not isinstance(scores, ClassScores | None):
         raise ValueError(
-            f"There are {width} classes, so y_score needs a column for each, in the order "
-            f"{listing(classes.values.tolist())}, but has the shape {scores.shape}. To audit one "
-            "class against the rest, pass y_true == that class."
+            "y_score needs a column for each class, and has one. To audit one class against the "
+            "rest, pass y_true == that class, and give no rule classes."
         )
-    if y_pred is None:
-        return Encoded(labels, np.asarray(scores).argmax(axis=1), scores, classes=classes)
-    return Encoded(labels, classes.encode(y_pred, "y_pred"), scores, classes=classes)
+    named = [name for rule in rules for name in rule.classes or ()]
+    classes, absent = (
+        classes_in(y_true, y_pred, named, scores) if known is None else (SeveralClasses(known), [])
+    )
+    trained = [name for rule in rules if rule.fixed for name in rule.classes or ()]
+    if absent := [name for name in absent if name not in trained]:
+        warn(f"A rule names {listing(absent)} under classes, which no row has.")
+    labels = None if y_true is None else classes.encode(y_true, "y_true")
+    columns = None if scores is None else scores.in_order(classes.values.tolist())
+    decisions = (
+        np.asarray(columns).argmax(axis=1) if y_pred is None else classes.encode(y_pred, "y_pred")
+    )
+    return Encoded(labels, decisions, columns, classes=classes, absent=absent)
 
 
 def _quantities(
@@ -199,17 +255,17 @@ def _quantities(
     return read_quantities(y_true, "y_true", amounts)
 
 
-def _several(
-    rules: Sequence[Rule], labels: Array | None, y_pred: Array | None, by_class: bool, known: Any
-) -> SeveralClasses | None:
-    """The classes, if there are three or more. `by_class` says that the scores have several columns."""
-    if known is not None:
-        return SeveralClasses(known)
-    first = y_pred if labels is None else labels
-    if by_class or any(r.classes for r in rules) or (first is not None and has_several(first)):
-        fixed = [name for rule in rules if rule.fixed for name in rule.classes or ()]
-        return classes_in(labels, y_pred, fixed)
-    return None
+def _several(rules: Sequence[Rule], labels: Array | None, y_pred: Array | None) -> bool:
+    """Whether the classes are three or more. These rows may show fewer, in the labels or in all.
+
+    Labels of 0 and 1 are taken to be all there are, so a decision of 2 beside them is an error.
+    """
+    if any(rule.classes for rule in rules) or (labels is not None and has_several(labels)):
+        return True
+    if y_pred is None or not has_several(y_pred):
+        return False
+    true = set() if labels is None else set(labels.tolist())
+    return true <= set(y_pred.tolist()) and true not in map(set, CONVENTIONAL_PAIRS)
 
 
 def _encoded(
