@@ -157,7 +157,7 @@ def test_labels_and_scores_that_do_not_fit_the_metric():
         check(y, 850 * scores)
     for labels, message in [
         (None, "requires y_true"),
-        (y + 1, "pos_label=2"),
+        (y + 1, "Name the favourable one"),
         (np.r_[np.inf, scores[1:]], "y_true is missing in 1 of 900"),
     ]:
         with pytest.raises(ValueError, match=message):

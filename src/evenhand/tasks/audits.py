@@ -103,9 +103,9 @@ class AuditedRows:
         else:
             needed = need_labels(rules) and self.labelled is None
             given = read_labels(y_true, "y_true") if y_true is not None or needed else None
-            if pos_label is None and (
-                by_class or known is not None or _several(rules, given, y_pred)
-            ):
+            two = pos_label is not None or (given is not None and given.dtype == bool)
+            several = known is not None or _several(rules, given, y_pred)
+            if (by_class and not two) or (several and pos_label is None):
                 return _of_several(rules, given, y_pred, by_class or scores, known)
             if by_class:
                 raise ValueError(
