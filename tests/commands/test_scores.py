@@ -178,6 +178,15 @@ def test_a_score_needs_to_know_which_label_it_stands_for():
     assert "run backwards" in said
 
 
+def test_a_top_that_ties_leave_short_makes_no_decisions():
+    SCORED.assign(points=np.repeat([3, 2, 1], [240, 720, 240])).to_csv("a.csv", index=False)
+    declare(keys="top = 0.5")
+    done = run("audit", "rules.toml", "a.csv", "--score", "points")
+    assert done.exit_code == 2 and "selects 20% or 80% of the rows" in done.stderr
+    declare(keys="top = 0.2")
+    assert run("audit", "rules.toml", "a.csv", "--score", "points").exit_code != 2
+
+
 def test_tied_scores_never_meet_a_rule():
     declare(RANGE)
     SCORED.assign(points=1).to_csv("a.csv", index=False)

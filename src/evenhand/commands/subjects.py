@@ -14,7 +14,8 @@ from evenhand.files.reading import Batch
 from evenhand.inputs.class_scores import note_other_class
 from evenhand.prose.results import operating_sentence
 from evenhand.prose.selection import quoted, selection_of
-from evenhand.rates.cutoffs import cutoffs_at
+from evenhand.rates.cutoffs import chance_of_ties, cutoffs_at
+from evenhand.rates.selections import NEAR
 from evenhand.utils.checks import Array, check_number, listing
 from evenhand.utils.warnings import warn
 
@@ -238,7 +239,18 @@ class OfScores:
             note_other_class(self.score, self.declared.positive[0], truth.levels_in(~y_true))
         if self.top is not None:
             self.cutoff = float(cutoffs_at(np.array([self.top]), scores, weights)[0])
+            self._check_reached(self.top, scores > self.cutoff, scores == self.cutoff, weights)
         return Outputs(y_true, None if self.cutoff is None else scores > self.cutoff, scores, True)
+
+    def _check_reached(self, top: float, above: Array, on: Array, weights: Array | None) -> None:
+        """Decisions that stop well short of the share would be audited in the place of other ones."""
+        fewer, tied = (np.average(rows, weights=weights) for rows in (above, on))
+        if fewer and chance_of_ties(top - fewer, tied, on.sum(), NEAR):
+            raise ValueError(
+                f"{self.origin} falls among the rows whose {self.score!r} is {self.cutoff:.10g}, so a "
+                f"cutoff selects {fewer:.0%} or {fewer + tied:.0%} of the rows. Give the one that is "
+                "in use as --cutoff X, or audit a column of decisions with --decision."
+            )
 
     def check(self) -> None:
         """A cutoff on another scale than the scores would meet every rule of parity."""
