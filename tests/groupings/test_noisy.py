@@ -70,7 +70,7 @@ def test_probabilities_for_each_row():
     decisions = random.random(200_000) < np.take([0.5, 0.3, 0.2], true)
     S, noisy = (
         pd.DataFrame(chances, columns=["p", "q", "r"]),
-        eh.Noisy({"x": "p", "y": "q", "z": "r"}),
+        eh.Noisy({"x": "p", "y": "q", "z": "r"}, random_errors=True),
     )
     rule = eh.Parity("selection_rate", noisy, ratio=0.5, against={"race": "x"})
     frame = eh.audit(rule, None, decisions, sensitive_features=S).to_frame()

@@ -68,6 +68,8 @@ class AuditRecord:
                 judgement = judgement.without([CONFIRMED, VIOLATED][: 1 + self.repeated])
             elif evidence.sampled:
                 risks = alpha / limits, alpha / rule_limits
+                if not evidence.rule.grouping.can_confirm(self.role == Role.CERTIFICATION):
+                    judgement = judgement.without([CONFIRMED])
             findings.append(Finding(evidence, *judgement, *risks))
         return findings
 

@@ -160,6 +160,10 @@ class Grouping(ABC):
     ) -> None:
         """Refuse features that would make the rates wrong, judging by a sample of the rows."""
 
+    def can_confirm(self, certifying: bool) -> bool:
+        """Whether the rates can show that a rule holds, in an audit or else in a certificate."""
+        return True
+
     def assumptions(self, metric: Metric) -> list[str]:
         """Sentences on what the rates take for granted."""
         return []

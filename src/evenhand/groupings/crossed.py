@@ -38,6 +38,9 @@ class CrossedNoisy(Grouping):
     def columns(self) -> Any:  # type: ignore[override]
         return tuple(axis for part in self.parts for axis in part.columns)
 
+    def can_confirm(self, certifying: bool) -> bool:
+        return self.noisy.can_confirm(certifying)
+
     def describe(self) -> str:
         return " x ".join(part.describe() for part in self.parts)
 

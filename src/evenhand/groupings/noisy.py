@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,12 @@ from evenhand.utils.warnings import warn
 
 FrozenTable = tuple[tuple[float, ...], ...]
 
+UNCONFIRMED = (
+    "A model whose features follow a guessed group can meet the rule on these estimates and break it for "
+    "the true groups, so nothing is confirmed or certified. Audit people whose true group is known or, if "
+    "the errors are made at random, set random_errors."
+)
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class Noisy(Grouping):
@@ -47,6 +54,11 @@ class Noisy(Grouping):
         tells nothing more about the decision once the true group is known. "sample" assumes the
         reverse, and keeps the rule on each of 20 drawn memberships (Narasimhan et al. 2020,
         Section 6.2).
+    random_errors : bool, default=False
+        Whether you know that the errors are made at random within each true group, as clerical errors
+        and randomised answers are. A guess from names or postcodes is not: features can follow it, and
+        training can then meet the rule on paper alone. Unless this is set, the rule is not certified,
+        and is not confirmed for a model that was trained under it or from each row's probabilities.
 
     Attributes
     ----------
@@ -72,10 +84,21 @@ class Noisy(Grouping):
     labelled: FrozenTable
     """Per table and observed value, the rows that it was counted on; empty if it is exact."""
     method: str
+    random_errors: bool = False
+    trained: bool = field(default=False, compare=False)
+    """Whether a model has been trained under these groups."""
 
     observed = False
 
-    def __init__(self, column: Any, transition: Any = None, *, method: str = "invert") -> None:
+    def __init__(
+        self,
+        column: Any,
+        transition: Any = None,
+        *,
+        method: str = "invert",
+        random_errors: bool = False,
+    ) -> None:
+        self._declare_errors(random_errors)
         if transition is None:
             columns, groups = _probability_columns(column)
             self._declare(columns, ((), groups, []), method)
@@ -84,6 +107,11 @@ class Noisy(Grouping):
         names = [repr(name) for name in observed] or range(len(tables[0]))
         tables = [check_stochastic(table, "transition", names) for table in tables]
         self._declare(_one_column(column), (observed, groups, tables), method)
+
+    def _declare_errors(self, random_errors: bool) -> None:
+        if not isinstance(random_errors, bool | np.bool_):
+            raise TypeError(f"random_errors must be True or False, got {random_errors!r}.")
+        vars(self)["random_errors"] = bool(random_errors)
 
     def _declare(self, columns: Names, given: Transitions, method: str, sizes: Any = ()) -> None:
         observed, groups, tables = given
@@ -102,6 +130,7 @@ class Noisy(Grouping):
         y: Any = None,
         pos_label: Any = None,
         method: str = "invert",
+        random_errors: bool = False,
     ) -> "Noisy":
         """Count the transition table on a random sample whose true groups are known.
 
@@ -120,6 +149,8 @@ class Noisy(Grouping):
         pos_label : label, optional
             The positive class, needed unless the labels are 0/1, -1/1 or booleans.
         method : {"invert", "sample"}, default="invert"
+            As for `Noisy`.
+        random_errors : bool, default=False
             As for `Noisy`.
 
         Returns
@@ -146,11 +177,12 @@ class Noisy(Grouping):
         rows = ([dict(zip(real.levels, row, strict=True)) for row in table] for table in counts)
         tables = [dict(zip(seen.levels, table, strict=True)) for table in rows]
         given = tables[0] if y is None else dict(zip(LABELS, tables, strict=True))
-        return from_counts(column, given, method)
+        return from_counts(column, given, method, random_errors)
 
     def __repr__(self) -> str:
         given = ("probabilities", "a table", "a table per label")[len(self.tables)]
-        return f"Noisy({listing(self.columns)}, <{given}>, method={self.method!r})"
+        errors = ", random_errors=True" * self.random_errors
+        return f"Noisy({listing(self.columns)}, <{given}>, method={self.method!r}{errors})"
 
     @property
     def continuous(self) -> bool:  # type: ignore[override]
@@ -165,6 +197,13 @@ class Noisy(Grouping):
     @property
     def needs_labels(self) -> bool:  # type: ignore[override]
         return len(self.tables) > 1
+
+    def can_confirm(self, certifying: bool) -> bool:
+        """No data show whether a feature follows the true group or only the guess.
+
+        A table may describe clerical errors, so it serves for a model that never saw the rule.
+        """
+        return self.random_errors or not (self.continuous or self.trained or certifying)
 
     def describe(self) -> str:
         return f"true {', '.join(self.columns)}{' (sampled)' if self.method == 'sample' else ''}"
@@ -183,6 +222,9 @@ class Noisy(Grouping):
 
     def bind(self, metric: Metric, known: FixedGroups | None, rows: GroupedRows) -> Binding:
         fixed, proba = self.memberships(known, rows.sensitive, rows.labels)
+        if known is not None:  # only a fit hands out fixed groups
+            vars(marked := copy(self))["trained"] = True
+            fixed = replace(fixed, grouping=marked)
         if self.method == "sample":
             return drawn_memberships(metric, fixed, proba, rows)
         return Binding(fixed, InvertedRates(metric, proba, rows.labels, rows.row_weights))
@@ -265,17 +307,20 @@ class Noisy(Grouping):
         with_label = reads_labels(metric) and len(self.tables) < 2
         outcome = "decision or the label" if with_label else "decision"
         if self.method == "invert":
-            return [
+            assumed = (
                 f"The true groups' rates are estimates. They assume that {observed} tells nothing more "
                 f"about the {outcome} once the true group is known, and are wrong if the model reads it."
-            ]
+            )
+            return [assumed, *[UNCONFIRMED] * (not self.can_confirm(certifying=False))]
         return [
             f"The groups are drawn at random. That assumes that the true group tells nothing more about "
             f"the {outcome} once {observed} is known. Where it does, the true gaps are wider than these."
         ]
 
 
-def from_counts(column: str, counts: Any, method: str = "invert") -> Noisy:
+def from_counts(
+    column: str, counts: Any, method: str = "invert", random_errors: bool = False
+) -> Noisy:
     """A `Noisy` from how many labelled rows had each pair of values, in any form of a transition."""
     observed, groups, tables = transitions.read(counts)
     sizes = np.sum(tables, axis=2)
@@ -287,6 +332,7 @@ def from_counts(column: str, counts: Any, method: str = "invert") -> Noisy:
         )
     shares = [table / table.sum(axis=1, keepdims=True) for table in tables]
     noisy = object.__new__(Noisy)
+    noisy._declare_errors(random_errors)
     noisy._declare(_one_column(column), (observed, groups, shares), method, _frozen(sizes))
     return noisy
 

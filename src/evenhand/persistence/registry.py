@@ -130,7 +130,12 @@ register(
 )
 register("CrossedNoisy", CrossedNoisy, "noisy by")
 register("Thresholds", Thresholds, "columns levels min_size min_share")
-register("Noisy", Noisy, "columns observed:observed_values groups tables labelled method")
+register(
+    "Noisy",
+    Noisy,
+    "columns observed:observed_values groups tables labelled method random_errors",
+    defaults={"random_errors": False},
+)
 register(
     "FixedGroups",
     FixedGroups,
