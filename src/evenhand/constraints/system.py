@@ -270,7 +270,7 @@ def check_two_classes(rules: Sequence[Rule]) -> None:
         if rule.classes is not None:
             raise ValueError(
                 f"The rule '{rule}' has classes, which is for labels of three or more classes. Take "
-                "it out. Of two classes, pos_label names the positive one."
+                "it out. Of two classes, a rule counts the positive one."
             )
 
 

@@ -24,7 +24,7 @@ Extremes = tuple[Estimate, Estimate]
 
 
 def extreme_counts(
-    rates: Rates, known: Estimate, level: Array, cutoffs: int, unknown: Array
+    rates: Rates, known: Estimate, level: Array, cutoffs: Array | int, unknown: Array
 ) -> Extremes:
     """For a ratio of counts. `rates` has the known rows' weights, and `unknown` those of the others.
 

@@ -201,6 +201,9 @@ class OverRange(ScoreRule):
     def linearize(self, outcomes: Scored) -> Seen:
         metric, count = self.rates.metric, len(self.shares)
         cutoffs = self.rows.cutoffs(self.shares, outcomes.scores)
+        cutoffs[-1] = np.nextafter(
+            cutoffs[-1], -np.inf
+        )  # an audit may split a tie at the last share
         missed = count - np.searchsorted(cutoffs[::-1], outcomes.scores)
         tally = self.groups.sum(2 * missed + self._labels, 2 * count + 2, outcomes.data.weights)
         tally = tally.reshape(count + 1, 2, -1)
