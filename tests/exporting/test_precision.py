@@ -11,6 +11,7 @@ from runtime import assert_exports
 from sklearn import preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -128,3 +129,13 @@ def test_a_step_on_dates_is_refused_by_name(path):
         TypeError, match="Cannot export StandardScaler on the dates in column 'opened'"
     ):
         eh.export(boosted(StandardScaler(), rows), path)
+
+
+def test_a_tied_vote_goes_to_the_first_class_where_that_is_positive(tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(200, 2)), random.integers(2, size=200)
+    forest = RandomForestClassifier(2, random_state=0)
+    model = eh.FairClassifier(forest, pos_label=0).fit(X, y)
+    assert (forest.fit(X, y).predict_proba(X)[:, 0] == 0.5).any()
+    np.testing.assert_array_equal(model.predict(X), forest.predict(X))
+    eh.export(model, tmp_path / "model.onnx")  # which compares its decisions with the model's

@@ -34,6 +34,13 @@ def dialect_for(model: Any, dialect: Dialect) -> Dialect:
     """The dialect in which a file is read for a model: as its training file was, but for any flags."""
     fitted, encoder = model.fitted_, model.fitted_.predictor.model.input_encoder
     known = dict(zip(encoder.names, encoder.categories, strict=True)) if encoder else {}
+    if not encoder and (schema := fitted.predictor.schema):
+        typed = {
+            name: kind
+            for name, kind in schema.by_name.items()
+            if kind.is_text or kind.holds_numbers
+        }
+        known = {name: [] if kind.is_text else None for name, kind in typed.items()}
     categories = {name: levels for name, levels in known.items() if levels is not None}
     dialect = dialect.with_missing(fitted.missing).with_uses(known.keys() - categories, categories)
     return replace(dialect, trained=fitted.reading, decisive=frozenset(inputs_of(model)))

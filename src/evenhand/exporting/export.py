@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand.estimators.base import FairEstimator
+from evenhand.fitting.identifiers import check_no_identifiers
 from evenhand.utils.atomic import check_writable, replacing
 from evenhand.utils.checks import import_extra
 from evenhand.utils.warnings import warn
@@ -57,6 +58,7 @@ def write_onnx(model: FairEstimator, path: Path) -> "Checked":
         kinds = "FairClassifier, FairRegressor or FairRanker"
         raise TypeError(f"model must be a fitted {kinds}, got {type(model).__name__}.")
     check_is_fitted(model)
+    check_no_identifiers(model.fitted_.identifiers)
     check_writable(path)
     for package in ("onnx", "onnxruntime"):
         import_extra(package, "onnx")

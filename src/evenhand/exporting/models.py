@@ -149,7 +149,7 @@ def _two_classes(model: SklearnModel, features: Frame) -> Value:
     if own is None or model.cut is not None or thresholded:
         own = features.graph.filled([1.0]) if own is None else own - (model.cut or 0)
         own = where(found.predicted.equals(1), maximum(own, SURE), minimum(own, -SURE))
-    return -own if model.positive_first else own
+    return where(own.equals(0), SURE, -own) if model.positive_first else own
 
 
 @scores.register

@@ -27,6 +27,8 @@ def is_one_of(cells: Value, texts: Iterable[str]) -> Value:
 
 def loosely_mapped(cells: Value, codes: Mapping[str, int]) -> Value:
     """Each cell's code, by its exact spelling or else loosely; -1 if it has none."""
+    if not codes:
+        return cells.mapped({"": -1}, -1)
     exact = cells.mapped({"": -1, **codes}, UNMATCHED)
     unmatched = exact.equals(UNMATCHED).reshape(-1)
 

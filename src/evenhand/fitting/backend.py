@@ -44,6 +44,10 @@ class LoadedData(ABC):
         """The validation rows' audit of that model, if the solver has fitted it on its way."""
         return None
 
+    def kept_identifiers(self, solution: Solution) -> tuple[str, ...]:
+        """The features whose values belong to one person each, and are inside the model."""
+        return ()
+
     @abstractmethod
     def sample(self) -> Sample:
         """Rows, in this process, on which to look for proxies."""

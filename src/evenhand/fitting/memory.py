@@ -11,6 +11,7 @@ import numpy as np
 
 from evenhand.evidence.records import Role
 from evenhand.fitting.backend import Backend, LoadedData
+from evenhand.fitting.identifiers import kept_identifiers
 from evenhand.fitting.learnt_types import in_one_form, known_gaps
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
 from evenhand.fitting.proxies import Sample
@@ -130,6 +131,9 @@ class _InMemory(LoadedData):
         validation = train if self._problem.validation is self._problem.train else validation
         problem = replace(self._problem, train=train, validation=validation)
         return finished(problem, solve_wrapped(solver, problem))
+
+    def kept_identifiers(self, solution: Solution) -> tuple[str, ...]:
+        return kept_identifiers(solution.model, self._problem.train.raw, self._problem.train.person)
 
     def sample(self) -> Sample:
         train = self._problem.train

@@ -52,6 +52,8 @@ class Fitted:
     missing: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     reading: dict[str, Any] = field(default_factory=dict)
+    identifiers: tuple[str, ...] = ()
+    """The features whose values the learner holds, although each belongs to one person."""
 
     def scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
         features, sensitive = self._features(X), None
@@ -102,7 +104,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         if plain_model is not None and job.rules:
             compared = plain_model, solution.model
             proxies = find_proxies(*compared, data.sample(), job.rules, data.record.classes)
-        certificate = None
+        certificate, identifiers = None, data.kept_identifiers(solution)
         if job.certifies:
             certificate = data.audit(
                 solution, Part.CERTIFICATION, Role.CERTIFICATION, model.confidence
@@ -149,7 +151,10 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
     predictor = replace(solution.predictor, schema=schema)
     types = schema.by_name if schema and record.names else {}
     dates = tuple(name for name, kind in types.items() if kind.is_date and not kind.categorical)
-    return Fitted(predictor, result, record.names, record.width, record.classes, dates=dates)
+    features = record.names, record.width
+    return Fitted(
+        predictor, result, *features, record.classes, dates=dates, identifiers=identifiers
+    )
 
 
 def _clear_of_scores(solution: Solution) -> Solution:

@@ -50,7 +50,7 @@ def refitting_obstacle(estimator: Any) -> str | None:
 
 def refitter(estimator: Any, train: TrainingData, seed: int, logs: bool = False) -> "Refitter":
     """With `logs`, a regressor's scores are the logs of its predictions."""
-    encodes = needs_codes(estimator, train.features) or _would_keep_rare_values(estimator, train)
+    encodes = needs_codes(estimator, train.features) or _mishandles_categories(estimator, train)
     kind = _EncodingRefitter if encodes else Refitter
     return kind(estimator, train, seed, logs)
 
@@ -67,13 +67,18 @@ def needs_codes(estimator: Any, features: Table) -> bool:
     )
 
 
-def _would_keep_rare_values(estimator: Any, train: TrainingData) -> bool:
-    """A stock booster keeps all categories of a frame, even those that only one person has."""
+def _mishandles_categories(estimator: Any, train: TrainingData) -> bool:
+    """A stock booster keeps even a category that only one person has, and XGBoost garbles accents."""
     if adapter_of(estimator) is None or column_types(train.features) is None:
         return False
     encoder = train.fit_encoder()
     given = encoder.given or {}
-    return any(len(encoder.categories[at] or ()) < len(levels) for at, levels in given.items())
+    garbles = hasattr(estimator, "get_booster")
+    return any(
+        len(encoder.categories[at] or ()) < len(levels)
+        or (garbles and not "".join(levels).isascii())
+        for at, levels in given.items()
+    )
 
 
 def signed_labels(labels: Array, weights: Array) -> Array:

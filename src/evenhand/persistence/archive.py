@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
 from evenhand.estimators.base import FairEstimator
+from evenhand.fitting.identifiers import check_no_identifiers
 from evenhand.learners.pipelines import with_plain_columns
 from evenhand.persistence.migrations import NEWEST_CHECKED, minor
 from evenhand.persistence.packing import FILE_FACTS, FITTED, Packer, Unpacker, check_size
@@ -42,7 +43,8 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
     Raises
     ------
     TypeError
-        If the model needs your own code to predict, such as a custom pipeline step.
+        If the model needs your own code to predict, such as a custom pipeline step, or if such a
+        step holds values that belong to one person each, such as names.
 
     Examples
     --------
@@ -59,6 +61,7 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
         )
     check_is_fitted(model)
     fitted, cutoffs = model.fitted_, model.fitted_.predictor.cutoffs
+    check_no_identifiers(fitted.identifiers)
     if cutoffs and not all(fixed.grouping.storable for fixed in cutoffs.groupings):
         raise TypeError(
             "This model needs its grouping function to decide, and an archive holds no code. "

@@ -1,0 +1,69 @@
+"""Finding persons' names and ids inside a user's own fitted estimators.
+
+Our encoder keeps no value that only one person has. A `OneHotEncoder` keeps them all, and cannot be
+changed without changing the model. Such a model is therefore neither saved nor exported.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from evenhand.inputs.columns import MISSING_WORDS, Text, normalize_text
+from evenhand.inputs.features import persons_by_level
+from evenhand.inputs.tables import Table
+from evenhand.models.base import Model
+from evenhand.utils.checks import Array, listing
+from evenhand.utils.parts import parts_of
+
+MIN_VALUES = 10
+"""A small table may have a few categories of one person each, and no ids."""
+
+
+def kept_identifiers(model: Model, features: Table, person: Array | None) -> tuple[str, ...]:
+    """The columns in which most persons have a text of their own, and whose texts the model holds."""
+    held = {text for part in _held(model) for text in _texts(part)}
+    if len(held) < MIN_VALUES or sparse.issparse(features.take(np.arange(1)).native()):
+        return ()
+    found = []
+    for name in features.headings():
+        with suppress(TypeError, ValueError):  # cells that only the user's own pipeline can read
+            if isinstance(column := features.column(name), Text):
+                persons = persons_by_level(column, person)
+                kept = sum(column.levels[at] in held for at in np.flatnonzero(persons == 1))
+                filled = [normalize_text(level) not in MISSING_WORDS for level in column.levels]
+                if kept >= max(MIN_VALUES, persons[filled].sum() / 2):
+                    found.append(name)
+    return tuple(found)
+
+
+def _held(model: Model) -> Iterator[Any]:
+    """All that is inside the user's estimators and pipeline steps."""
+    for value in vars(model).values():
+        for one in value if isinstance(value, list) else [value]:
+            yield from _held(one) if isinstance(one, Model) else parts_of(one)
+
+
+def _texts(part: Any) -> list[str]:
+    """Stock boosters inside an ensemble keep the categories of a frame."""
+    if isinstance(part, str):
+        return [part]
+    if isinstance(part, np.ndarray) and part.dtype.kind == "U":
+        return part.ravel().tolist()
+    if hasattr(part, "booster_"):
+        return [str(text) for known in part.booster_.pandas_categorical or () for text in known]
+    if hasattr(part, "get_booster") and part.__sklearn_is_fitted__():
+        with suppress(ValueError):  # it has no categories
+            pairs = part.get_booster().get_categories(export_to_arrow=True).to_arrow()
+            return [str(text) for _, known in pairs if known for text in known.to_pylist()]
+    return []
+
+
+def check_no_identifiers(columns: tuple[str, ...]) -> None:
+    if columns:
+        raise TypeError(
+            f"The learner holds the values of {listing(columns)}, which belong to one person each, so "
+            "it cannot be stored. Leave such columns out of the features, and fit again."
+        )
