@@ -71,6 +71,21 @@ def test_dates_as_spreadsheets_save_them(form):
     assert done.stdout.startswith("Alarm in 2025-03. Watched 3,000 rows in 4 periods")
 
 
+def test_unix_times():
+    log = LOG.assign(when=WHEN.as_unit("ms").astype("int64"))
+    done = watch(*MONTHLY, "--decision", "approved", log=log)
+    assert done.stdout.startswith("Alarm in 2025-03. Watched 3,000 rows in 4 periods")
+
+
+def test_months_without_a_year_are_placed_by_the_order_of_the_rows(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1 << 15)
+    options = "--period", "when", "--decision", "approved"
+    done = watch(*options, log=LOG.assign(when=(WHEN.month + 9) % 12 + 1))
+    assert done.stdout.startswith("Alarm in 1. Watched 3,000 rows in 4 periods, 11 to 2.")
+    done = watch(*options, log=LOG.assign(when=LOG.index // 200 % 12 + 1))
+    assert (done.exit_code, "without a year" in done.stderr) == (2, True)
+
+
 def test_no_alarm_exits_0_and_an_alarm_still_writes_the_report():
     log = LOG.assign(when=WHEN.strftime("%b %Y"))
     options = "--period", "when", "--decision", "approved", "--report", "page.html"

@@ -153,7 +153,7 @@ def test_a_mended_rule_keeps_its_first_alarm():
 
 
 def test_a_rule_that_is_kept_by_selecting_everyone_gets_a_remark():
-    watched = eh.monitor(GAP, **stream(rng(), [[0.4, 0.4], [1, 1], [0, 0]], periods=3))
+    watched = eh.monitor(GAP, **stream(rng(), [[0.4, 0.4], [1, 1], [0, 0], [0.4, 0.4]], periods=4))
     assert "In 1 to 2, everyone is selected or no one is." in str(watched)
 
 
@@ -195,7 +195,7 @@ def test_late_outcomes_raise_the_alarm_when_they_come():
     watched = eh.monitor(rules, **waiting)
     assert watched.alarm is None
     assert list(watched.summary()["known"]) == [1, 1, 1, 1, 0, 1, 0, 1]
-    assert "no figure for 2 to 3: no outcome is known" in str(watched)
+    assert "judged up to 1. The outcomes of later periods are still arriving." in str(watched)
     most = np.where(rng().random(4000) < 0.98, given["y_true"], None)
     assert eh.monitor(rules, **given | {"y_true": most}).alarm == 2
 
@@ -207,7 +207,7 @@ def test_a_rule_that_cannot_be_judged_says_so(known):
     given["y_true"] = None if known == "none" else labels
     with pytest.warns(eh.DataWarning, match="recall by g.* cannot be judged"):
         watched = eh.monitor([parity("recall", gap=0.05), parity(by="h", gap=0.2)], **given)
-    assert str(watched).startswith("No alarm, but 1 of 2 rules cannot be judged")
+    assert str(watched).startswith("1 of 2 rules cannot be judged, and the others have no alarm")
     assert len(watched.to_frame()) == 4 * 5
     assert len(watched.plot(Figure()).axes) == 4
 

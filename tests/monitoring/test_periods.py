@@ -37,6 +37,13 @@ def names(values, every=None):
         (["2025-W02", "2024-W52"], "2024-W52|2025-W01|2025-W02"),
         (["mar", "jan", "feb"], "jan|feb|mar"),
         (["nov", "dec", "jan"], "nov|dec|jan"),
+        (["jan", "nov", "feb", "dec", "jan"], "nov|dec|jan|feb"),
+        (np.repeat([11, 12, 1, 2], 9), "11|12|1|2"),
+        (np.repeat([2, 1, 12, 11], 9), "11|12|1|2"),
+        (np.repeat(["Q3", "Q4", "Q1", "Q2"], 9), "Q3|Q4|Q1|Q2"),
+        (np.repeat([1, 10, 11, 12, *range(2, 10)], 9), "|".join(map(str, range(1, 13)))),
+        (np.tile([1, 2, 3, 4], 9), "1|2|3|4"),
+        ([1_738_368_000, 1_735_689_600], "1735689600|1738368000"),
         (["week 10", "week 9"], "week 9|week 10"),
         (["31/01/2025", "31/12/2024", "31/03/2025"], "31/12/2024|31/01/2025|2025-02-28|31/03/2025"),
         (
@@ -82,6 +89,46 @@ def test_dates_fall_in_the_periods_that_the_calendar_gives(days):
 def test_dates_as_text(form):
     moments = pd.to_datetime(["2025-01-31 23:30", "2025-03-02 00:10"])
     assert names(list(moments.strftime(form)), "month") == ["2025-01", "2025-02", "2025-03"]
+
+
+@pytest.mark.parametrize("kind", [int, float, str])
+@pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
+def test_unix_times_in_any_unit(unit, kind):
+    moments = pd.to_datetime(["2025-01-31 23:59:59", "2025-02-01 00:00:01"], utc=True)
+    stamps = [kind(int(one.timestamp()) * unit) for one in moments]
+    assert names(stamps, "day") == ["2025-01-31", "2025-02-01"]
+
+
+@pytest.mark.parametrize("form", ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_dates_in_digits_are_no_unix_times(form):
+    moments = pd.to_datetime(["2025-01-31 23:59:59", "2025-02-01 00:00:01"])
+    assert names(moments.strftime(form).astype("int64"), "day") == ["2025-01-31", "2025-02-01"]
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+@pytest.mark.parametrize(
+    "year",
+    [
+        range(1, 13),
+        range(1, 53),
+        ["Q1", "Q2", "Q3", "Q4"],
+        [f"M{month:02}" for month in range(1, 13)],
+        pd.date_range("2025-01", periods=12, freq="MS").strftime("%B"),
+    ],
+)
+def test_two_years_of_labels_without_a_year_are_refused(year, newest_first):
+    for labels in [*year, *year], [*year, year[0]]:
+        with pytest.raises(ValueError, match="without a year.*different years would be merged"):
+            names(np.repeat(labels[:: 1 - 2 * newest_first], 20))
+
+
+def test_one_year_that_is_sorted_by_group_is_not_taken_for_two():
+    rows = {
+        "period": np.tile(np.arange(1, 13).repeat(20), 2),
+        "sensitive_features": np.arange(480) > 239,
+    }
+    watched = eh.monitor(eh.Parity("selection_rate", "g", gap=0.1), None, [0, 1] * 240, **rows)
+    assert watched.periods == list(range(1, 13))
 
 
 def test_a_spreadsheets_day_numbers_are_read_with_a_warning():
@@ -135,6 +182,9 @@ def test_words_without_an_order_are_taken_as_they_come_with_a_warning():
         ([1, None], None, "missing"),
         (["2025-01-05", ""], "month", "missing"),
         (["2025-01-05"], "fortnight", "every"),
+        (1_735_689_600 + 977 * np.arange(100), None, "Unix times.*--every month"),
+        ([1_735_689_600, 0], "month", "holds 0, which is no date"),
+        ([1, 2, 3], "month", "which is no date"),
         (["1900-01-01", "2025-01-05"], "day", "runs from 1900-01-01"),
         (pd.date_range("2025-01-01", periods=100, freq="h"), None, "--every month"),
     ],

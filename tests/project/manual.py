@@ -56,7 +56,7 @@ def _shell(line):
         command = [sys.executable if program == "python" else program, *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
     done = run(*arguments)
-    assert done.exit_code in (0, 3), done.output
+    assert done.exit_code in (0, 3, 4), done.output
     return done.output
 
 

@@ -45,11 +45,11 @@ def reads_data(command: Callable[..., Outcome]) -> Callable[..., None]:
     def run(**arguments: Any) -> None:
         from evenhand.files.source import Dialect
 
-        with reporting():
+        with reporting(arguments.get("as_json", False)) as notes:
             given = {name: arguments.pop(name) for name in OPTIONS}
             dialect = Dialect(**{name: value for name, value in given.items() if value is not None})
             outcome = command(**arguments, dialect=dialect)
-        finish(outcome)
+        finish(outcome, notes)
 
     parameters = [p for p in signature(command).parameters.values() if p.name != "dialect"]
     for name, (kind, default, text) in OPTIONS.items():

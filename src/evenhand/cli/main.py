@@ -13,7 +13,9 @@ from evenhand.cli.terminal import Outcome, check_outputs, heading, progress_bar,
 
 app = Typer(
     help="Train a model under fairness rules, and show that they hold.\n\n"
-    "Exit 0: the rules are met. 3: they are not (outputs are still written). 2: bad input.",
+    "Exit 0: the rules are met. 3: they are not. 4: none is broken, but they are not shown to hold. "
+    "Outputs are still written in both cases. 2: bad input.",
+    cls=terminal.Commands,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,7 +52,8 @@ CHAMPION_CUTOFF_HELP = "The champion's column selects the rows whose score is ab
 TOLERANCE_HELP = "The loss of AUC, R2 or accuracy that is acceptable."
 PERIOD_HELP = "The column with each row's period, or its date."
 EVERY_HELP = "Gather the dates by day, week, month, quarter or year."
-ALARM_HELP = "Print one JSON object, with alarm and rows."
+ALARM_HELP = "Print one JSON object, with alarm, unjudged and rows."
+REQUIRE_HELP = "Exit 4 unless the rules are also confirmed for new rows."
 Rules = Annotated[Path, Argument(metavar="RULES.toml", help="The rule file.")]
 Data = Annotated[Path, Argument(metavar="DATA", help=FORMATS)]
 AsJson = Annotated[bool, Option("--json", callback=_prepare_json, help=JSON_HELP)]
@@ -93,7 +96,8 @@ def fit(
     dialect: Any = None,
 ) -> Outcome:
     """Train a model that keeps the rules, and compare it with a plain one."""
-    from evenhand.commands.fit import fit_file, result_object, summary
+    from evenhand.cli import gates, objects
+    from evenhand.commands.fit import fit_file, summary
     from evenhand.commands.fit_on_cluster import fit_from_parquet
     from evenhand.commands.rule_file import read_rule_file
 
@@ -105,10 +109,10 @@ def fit(
         with progress_bar("Training") as progress:
             model, count = fit_file(declared, data, progress)
     write_outputs(output, report, model, **heading(declared, data))
-    result = model.result_
+    code = gates.of_fit(model.result_, certify=declared.settings.confidence is not None)
     if as_json:
-        return Outcome(count, result_object(model), result.met)
-    return Outcome(count, f"{result}\n\n{summary(model)}\nSaved {output}.", result.met)
+        return Outcome(count, objects.of_fit(model), code)
+    return Outcome(count, f"{model.result_}\n\n{summary(model)}\nSaved {output}.", code)
 
 
 @app.command()
@@ -125,10 +129,11 @@ def frontier(
     dialect: Any = None,
 ) -> Outcome:
     """Train from no rules to stricter ones than declared, and show what each step costs."""
+    from evenhand.cli import objects
     from evenhand.commands.fit import frontier_of_file
     from evenhand.commands.rule_file import read_rule_file
-    from evenhand.results.frames import as_records
     from evenhand.utils.checks import check_count
+    from evenhand.utils.warnings import warn
 
     check_outputs([output, report], inputs=[rules, data])
     check_count("--points", points, 2)
@@ -141,8 +146,11 @@ def frontier(
         found, count = frontier_of_file(declared, data, points, jobs, progress)
     take = found.declared if take is None else take
     write_outputs(output, report, found.models[take], frontier=found, **heading(declared, data))
-    met, rows = found.points[take].met, as_records(found.columns())
-    return Outcome(count, {"met": met, "rows": rows} if as_json else str(found), met)
+    code = terminal.MET if found.points[take].met else terminal.NOT_MET
+    if output and declared.settings.confidence is not None:
+        warn(f"{output} is not certified, since frontier gives no certificates. Train it with fit.")
+        code = code or terminal.NOT_SHOWN
+    return Outcome(count, objects.of_frontier(found, take) if as_json else str(found), code)
 
 
 @app.command()
@@ -191,20 +199,26 @@ def audit(
     decision: Annotated[str | None, Option(metavar="COLUMN", help=DECISION_HELP)] = None,
     score: Annotated[str | None, Option(metavar="COLUMN", help=SCORE_HELP)] = None,
     cutoff: Annotated[float | None, Option(metavar="X", help=CUTOFF_HELP)] = None,
+    require: Annotated[str | None, Option(metavar="confirmed", help=REQUIRE_HELP)] = None,
     report: Report = None,
     as_json: AsJson = False,
     dialect: Any = None,
 ) -> Outcome:
     """Check decisions, scores or predictions against the rules, with a verdict for each group."""
+    from evenhand.cli import gates
     from evenhand.commands.audit import audit_file
     from evenhand.commands.rule_file import read_rule_file
     from evenhand.commands.subjects import subject_of
+    from evenhand.utils.checks import check_choice
 
     check_outputs([report], inputs=[rules, data, model])
+    if require is not None:
+        check_choice("--require", require, ("confirmed",))
     declared, loaded = read_rule_file(rules, dialect), model and evenhand.load(model)
     found, count = audit_file(declared, data, subject_of(declared, loaded, decision, score, cutoff))
     write_outputs(None, report, loaded or found, audit=found, **heading(declared, data, model))
-    return Outcome(count, found.as_dict() if as_json else str(found), found.met)
+    code = gates.of_audit(found, confirmed=require is not None)
+    return Outcome(count, found.as_dict() if as_json else str(found), code)
 
 
 @app.command()
@@ -222,7 +236,8 @@ def monitor(
     as_json: Annotated[bool, Option("--json", callback=_prepare_json, help=ALARM_HELP)] = False,
     dialect: Any = None,
 ) -> Outcome:
-    """Watch the rules period by period, and exit 3 if one is shown to be broken."""
+    """Watch the rules period by period. Exit 3 on an alarm, and 4 if a rule cannot be judged."""
+    from evenhand.cli import gates
     from evenhand.commands.monitor import monitor_file
     from evenhand.commands.rule_file import read_rule_file
     from evenhand.commands.subjects import subject_of
@@ -232,7 +247,7 @@ def monitor(
     subject = subject_of(declared, loaded, decision, score, cutoff)
     found, count = monitor_file(declared, data, subject, period, every)
     write_outputs(None, report, found, **heading(declared, data, model))
-    return Outcome(count, found.as_dict() if as_json else str(found), found.alarm is None)
+    return Outcome(count, found.as_dict() if as_json else str(found), gates.of_monitor(found))
 
 
 @app.command()
@@ -249,6 +264,7 @@ def compare(
     dialect: Any = None,
 ) -> Outcome:
     """Set challengers against a champion on new rows, and say which are viable alternatives."""
+    from evenhand.cli import gates, objects
     from evenhand.commands.audit import audit_file
     from evenhand.commands.compare import compare_file
     from evenhand.commands.rule_file import read_rule_file
@@ -264,5 +280,5 @@ def compare(
         write_outputs(None, report, challenger, **parts)
     else:
         write_outputs(None, report, found, **heading(declared, data))
-    met = any(one.met for one in found.standings)
-    return Outcome(count, found.as_dict() if as_json else str(found), met)
+    result = objects.of_comparison(found) if as_json else str(found)
+    return Outcome(count, result, gates.of_comparison(found))

@@ -7,23 +7,38 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from hashlib import sha256
+from math import isfinite
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import typer
+from typer.core import TyperGroup
 
 import evenhand
 from evenhand.utils.atomic import check_writable, replacing
 
-BAD_INPUT, NOT_MET = 2, 3
+MET, BAD_INPUT, NOT_MET, NOT_SHOWN = 0, 2, 3, 4
 
 
 class Outcome(NamedTuple):
-    """What a command has to say: its `RowCount`, its result as text or for JSON, and its verdict."""
+    """What a command has to say: its `RowCount`, its result as text or for JSON, and its exit code."""
 
     rows: Any
     result: str | dict[str, Any]
-    met: bool = True
+    code: int = MET
+
+
+class Commands(TyperGroup):
+    """Under --json, a mistake in the arguments prints an object as other bad input does."""
+
+    def invoke(self, ctx: Any) -> Any:
+        as_json = "--json" in ctx.args
+        try:
+            return super().invoke(ctx)
+        except Exception as error:  # Typer does not export the class of its usage errors
+            if as_json and hasattr(error, "format_message"):
+                _say_object({"met": False, "error": error.format_message()}, BAD_INPUT, [])
+            raise
 
 
 def say(text: str, error: bool = False) -> None:
@@ -41,23 +56,38 @@ def reserve_stdout() -> None:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Show each warning once as a note, and bad input as a message with exit code 2."""
-    seen: set[str] = set()
+def reporting(as_json: bool = False) -> Iterator[list[str]]:
+    """Show each warning once as a note, and bad input as a message with exit code 2. Yield the notes."""
+    notes: list[str] = []
 
     def note(message: Warning | str, *_: Any, **__: Any) -> None:
-        if str(message) not in seen:
-            seen.add(str(message))
+        if str(message) not in notes:
+            notes.append(str(message))
             say(f"Note: {message}", error=True)
 
-    with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # learners may print
-        warnings.simplefilter("always", UserWarning)
-        warnings.showwarning = note
-        try:
-            yield
-        except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
-            say(f"Error: {_in_words(error)}", error=True)
-            raise typer.Exit(BAD_INPUT) from None
+    try:
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr):  # learners may print
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = note
+            yield notes
+    except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
+        say(f"Error: {_in_words(error)}", error=True)
+        if as_json:
+            _say_object({"met": False, "error": _in_words(error)}, BAD_INPUT, notes)
+        raise typer.Exit(BAD_INPUT) from None
+
+
+def _say_object(fields: dict[str, Any], code: int, notes: list[str]) -> None:
+    say(json.dumps(_finite(fields | {"warnings": notes, "exit_code": code}), allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    """With None for NaN and infinity, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _finite(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not isfinite(value) else value
 
 
 def _in_words(error: Exception) -> str:
@@ -97,12 +127,15 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         taken.add(os.path.realpath(path))
 
 
-def finish(outcome: Outcome) -> None:
+def finish(outcome: Outcome, notes: list[str]) -> None:
     """Print a command's outcome, and exit with its code."""
-    rows, result, met = outcome
+    rows, result, code = outcome
     say(str(rows), error=True)
-    say(result if isinstance(result, str) else json.dumps(result | rows.as_dict(), allow_nan=False))
-    raise typer.Exit(0 if met else NOT_MET)
+    if isinstance(result, str):
+        say(result)
+    else:
+        _say_object(result | rows.as_dict() | {"reading": str(rows)}, code, notes)
+    raise typer.Exit(code)
 
 
 def heading(declared: Any, data: Path, model: Path | None = None) -> dict[str, Any]:

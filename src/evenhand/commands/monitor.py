@@ -17,6 +17,7 @@ from evenhand.commands.subjects import OfScores, Outputs, Subject
 from evenhand.files.reading import Batch, RowCount
 from evenhand.inputs.arrow import is_moment
 from evenhand.monitoring.calendars import UNITS
+from evenhand.monitoring.cycles import RowOrder
 from evenhand.monitoring.periods import check_count, days_of, read_periods
 from evenhand.monitoring.tracking import check_rules, watch
 from evenhand.prose.audits import NAME_PERSONS, REPEATED
@@ -56,7 +57,7 @@ class _FileMonitor(FileAudit):
         super().__init__(declared, path, subject, period)
         self._period, self._every, self._argument = period, every, f"--period {period!r}"
         self._labels: set[object] = set()
-        self._overlap = None
+        self._overlap, self._order = None, RowOrder()
         check_rules(self._rules, has_labels=bool(self._label))
 
     def monitored(self) -> Monitor:
@@ -64,7 +65,7 @@ class _FileMonitor(FileAudit):
         merged = self._all_rows(binner, self._parts(binner))
         rows, found = self._merged(merged, binner, exact)
         key = merged.key(len(binner.columns) + bool(self._declared.settings.person))
-        periods = read_periods(key, self._every, self._argument, merged.total("copies").sum())
+        periods = read_periods(key, self._every, self._argument, self._order)
         return watch(self._rules, rows, found, periods, self._confidence)
 
     def _all_rows(self, binner: Binner, parts: Iterator[AggregatedRows]) -> AggregatedRows:
@@ -89,4 +90,5 @@ class _FileMonitor(FileAudit):
             return [pa.array(days_of(coded.dictionary, self._argument)).take(coded.indices)]
         self._labels.update(pc.unique(plain).to_pylist())
         check_count(len(self._labels), self._argument)
+        self._order.add(plain, [batch.table[n].combine_chunks() for n in self._declared.grouped])
         return [plain]

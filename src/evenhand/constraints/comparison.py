@@ -15,6 +15,8 @@ ROUNDING = 1e-12
 """A rate that is past its bound by less than this is on it: 0.8 - 0.5 keeps a gap of 0.3."""
 OVERALL = -1
 NOTHING_TO_COMPARE = "nothing is left to compare"
+NO_DENOMINATOR = "the decisions leave a group without a denominator"
+ZERO_RATIO = "a ratio is 0/0"
 
 
 @dataclass(frozen=True)
@@ -124,13 +126,11 @@ class Comparison:
         metric, reason = self.rule.metric, None
         emptied = np.isnan(point.values[..., :-1]) & (point.size[..., :-1] > TINY)
         if (metric.coefficients or denominator_moves(metric)) and emptied.any():
-            reason = "the decisions leave a group without a denominator"
+            reason = NO_DENOMINATOR
         elif not compared.any():
             reason = NOTHING_TO_COMPARE
         elif np.isnan(violation[compared]).any():
-            reason = (
-                "a ratio is 0/0" if not (point.values < 0).any() else "a ratio has a negative rate"
-            )
+            reason = ZERO_RATIO if not (point.values < 0).any() else "a ratio has a negative rate"
         violation = np.where(compared, violation, np.nan) if self.stratified else violation
         return RuleStatus(violation, reason)
 

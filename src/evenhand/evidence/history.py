@@ -14,7 +14,7 @@ from evenhand.inputs.columns import to_text
 from evenhand.utils.checks import Array
 
 VIOLATED, NO_ALARM, UNDEFINED, LEFT_OUT = "violated", "no alarm", "undefined", "left out"
-NO_ROWS = "the period has no rows"
+NO_ROWS, WAITING = "the period has no rows", "its outcomes are still arriving"
 
 
 @dataclass(frozen=True)
@@ -100,12 +100,21 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Blindness:
+    """Why a rule cannot be judged, from the period at the position `since` to the last one."""
+
+    since: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class Track:
     """One rule, with a reading for each period.
 
     `layout` is the evidence of all rows, which names the groups. `present` is periods
     x groups, and says which have rows. `obstacle` says why the periods cannot be judged together, if
-    they cannot. `trained` names the groups that a model had fixed, if one had.
+    they cannot. `trained` names the groups that a model had fixed, if one had. `blindness` is None
+    while the rule can still raise an alarm.
     """
 
     layout: Evidence
@@ -113,6 +122,7 @@ class Track:
     present: Array
     obstacle: str = ""
     trained: Sequence[str] | None = None
+    blindness: Blindness | None = None
 
     @property
     def alarm(self) -> int | None:
@@ -120,20 +130,22 @@ class Track:
         return next((at for at, one in enumerate(self.readings) if one.breach), None)
 
     @property
-    def judged(self) -> bool:
+    def has_figures(self) -> bool:
         return any(one.verdict != UNDEFINED for one in self.readings)
+
+    @property
+    def judged_until(self) -> int | None:
+        """The position of the last period before those whose outcomes are still arriving, if any are."""
+        reasons = [one.reason for one in self.readings]
+        if WAITING not in reasons:
+            return None
+        return max(at for at in range(reasons.index(WAITING)) if reasons[at] != NO_ROWS)
 
     @property
     def missed_overall(self) -> bool:
         """Whether all rows together are past the bound, unless some are unfit to be compared."""
         fit = (r.compared is r.evidence and (r.evidence or not r.known % 1) for r in self.readings)
         return all(fit) and not self.obstacle and 0 < self.layout.status.worst < np.inf
-
-    @property
-    def last_reason(self) -> str | None:
-        """Why the last period has no figure, of those that have rows and, if any do, outcomes."""
-        filled = [one for one in self.readings[::-1] if one.reason != NO_ROWS]
-        return max(filled, key=lambda one: one.known > 0).reason
 
     def summary(self) -> dict[str, Array]:
         """The rule's rows of `Monitor.summary`, with positions for the periods."""
@@ -195,3 +207,8 @@ class MonitorRecord:
     def alarm(self) -> Any:
         """The first period in which a rule is shown to be broken, or None."""
         return None if (at := self.first_alarm) is None else self.timeline[at].label
+
+    @property
+    def unjudged(self) -> dict[str, str]:
+        """The rules that cannot be judged now, each by its name with the reason."""
+        return {str(t.layout.rule): t.blindness.reason for t in self.tracks if t.blindness}

@@ -13,6 +13,7 @@ from evenhand.inputs.parsing import DATE, matches
 from evenhand.utils.checks import Array
 
 UNITS = ("day", "week", "month", "quarter", "year")
+FIRST_STAMP, LAST_STAMP = 631_152_000, 4_102_444_800
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 _YEAR, _GAP = r"(?P<year>(19|20)\d\d)", "[ ,./_'’-]*"
 _PARTS = {
@@ -65,6 +66,26 @@ def read_moments(texts: Sequence[str], argument: str) -> Array:
             "first. Convert the column to dates, or write them as 2025-01-31."
         )
     return min(day_first, month_first, key=lambda moments: np.isnat(moments).sum())
+
+
+def read_stamps(numbers: Array) -> Array:
+    """Unix times from 1990 to 2099 in UTC, and numbers such as 202501311430. Others are NaT.
+
+    Over those years, the size of a number tells seconds from milli-, micro- and nanoseconds.
+    """
+    seconds = np.full(len(numbers), np.nan)
+    for unit in 1, 1e3, 1e6, 1e9:
+        inside = (numbers >= FIRST_STAMP * unit) & (numbers < LAST_STAMP * unit)
+        seconds[inside] = numbers[inside] // unit
+    for unit in 1e2, 1e4, 1e6:
+        day = numbers // unit
+        if ((day >= 19_000_101) & (day <= 20_991_231)).all():
+            days, codes = np.unique(day.astype(int), return_inverse=True)
+            moments = read_moments(list(map(str, days)), "")[codes]
+            hours = numbers % unit // (unit / 100)
+            if not np.isnat(moments).any() and (hours < 24).all():
+                return moments + hours.astype("timedelta64[h]")
+    return seconds.astype("datetime64[s]")
 
 
 def read_names(texts: Sequence[str]) -> tuple[str, Array]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from evenhand.auditing import read_rows
+from evenhand.inputs.columns import arrow_of
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import check_aligned
 from evenhand.monitoring.periods import read_periods
@@ -47,7 +48,7 @@ def monitor(
         Each row's period: a number, a date, a name such as "2025-03" or "Q1 2025", a pandas period or
         an ordered categorical. The rows may come in any order.
     every : {"day", "week", "month", "quarter", "year"}, optional
-        Gather the dates in `period` into these periods, which get names such as "2025-03".
+        Gather the dates or Unix times in `period` into these periods, with names such as "2025-03".
     y_score : array-like of shape (n_rows,) or (n_rows, n_classes), optional
         The scores, as for `audit`. A rule's `top` is a share of each period's rows.
     sensitive_features : data frame, dict of columns or array-like, optional
@@ -67,7 +68,8 @@ def monitor(
     Returns
     -------
     Monitor
-        The first alarm, and each group's rate and verdict in each period.
+        The first alarm, the rules that cannot be judged, and each group's rate and verdict in each
+        period. Each rule that cannot be judged also gives a `DataWarning`.
 
     Examples
     --------
@@ -88,6 +90,8 @@ def monitor(
     check_aligned(
         y_true=y_true, y_pred=y_pred, y_score=y_score, **columns, person=person, period=period
     )
-    given = y_true, y_pred, y_score, Sensitive.of(sensitive_features, columns_of(rules))
+    sensitive = Sensitive.of(sensitive_features, names := columns_of(rules))
+    given = y_true, y_pred, y_score, sensitive
     rows, found = read_rows(rules, *given, sample_weight, person, pos_label, selected, awaited=True)
-    return watch(rules, rows, found, read_periods(period, every), confidence)
+    groups = [arrow_of(sensitive.column(name)) for name in names] if sensitive and not every else []
+    return watch(rules, rows, found, read_periods(period, every, groups=groups), confidence)

@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.evidence.history import Period
-from evenhand.files.dates import MONTHS
 from evenhand.inputs.arrow import is_moment
 from evenhand.inputs.columns import MISSING_WORDS, normalize_text, to_arrow, to_text
 from evenhand.inputs.labels import check_complete
-from evenhand.inputs.parsing import NUMBER
+from evenhand.inputs.parsing import NUMBER, matches
 from evenhand.inputs.tables import Table
 from evenhand.monitoring.calendars import (
     UNITS,
@@ -23,7 +22,9 @@ from evenhand.monitoring.calendars import (
     ordinals_of,
     read_moments,
     read_names,
+    read_stamps,
 )
+from evenhand.monitoring.cycles import RowOrder
 from evenhand.utils.checks import Array, check_choice, listing
 from evenhand.utils.warnings import warn
 
@@ -52,11 +53,16 @@ class _Scale(NamedTuple):
 
 
 def read_periods(
-    values: Any, every: str | None, argument: str = "period", rows: float = 0
+    values: Any,
+    every: str | None,
+    argument: str = "period",
+    order: RowOrder | None = None,
+    groups: Sequence[pa.Array] = (),
 ) -> Periods:
     """The periods that the labels name or, with `every`, those that the dates fall in.
 
-    If the values are those of merged rows, `rows` is the number that they stand for.
+    If the values are those of merged rows, `order` is that of the rows that they stand for. Otherwise
+    `groups` are the rows' columns that make groups.
     """
     table = Table(values, argument)
     if table.width != 1:
@@ -72,8 +78,13 @@ def read_periods(
         return _binned(codes, days_of(levels, argument), every, argument)
     check_count(len(levels), argument)
     labels = levels.to_pylist()
+    if order is None:
+        (order := RowOrder()).add(levels.take(codes), groups)
+    places = order.places(labels, _texts(levels), argument, declared=ordered)
     if ordered:
         return _laid_out(codes, labels, _Scale(np.arange(len(labels))))
+    if places is not None:
+        return _laid_out(codes, labels, _Scale(places))
     first = cells.iloc[0] if hasattr(cells, "iloc") else cells[0]
     if hasattr(first, "ordinal"):  # one of pandas' periods, of which Arrow has kept the start
         labels = [type(first)(start, first.freq) for start in labels]
@@ -82,7 +93,7 @@ def read_periods(
             lambda place: type(first)(ordinal=place, freq=first.freq),
         )
         return _laid_out(codes, labels, scale)
-    return _laid_out(codes, labels, _scale_of(levels, codes, rows or len(codes), argument))
+    return _laid_out(codes, labels, _scale_of(levels, codes, order.rows, argument))
 
 
 def check_count(count: int, argument: str) -> None:
@@ -105,13 +116,27 @@ def _coded(cells: Any, argument: str) -> tuple[Array, pa.Array, bool]:
         check_complete(np.asarray(array.is_null(nan_is_null=True)), argument)
         array = array.dictionary_encode()
     codes, levels = array.indices.cast(pa.int64()).fill_null(-1).to_numpy(), array.dictionary
-    blank = [] if is_moment(levels.type) else [text in MISSING_WORDS for text in _texts(levels)]
+    wordless = is_moment(levels.type) or _is_number(levels.type)
+    blank = [] if wordless else [text in MISSING_WORDS for text in _texts(levels)]
     check_complete((codes < 0) | np.isin(codes, np.flatnonzero(blank)), argument)
     return codes, levels, bool(ordered)
 
 
 def _texts(levels: pa.Array) -> list[str]:
     return [normalize_text(to_text(level)) for level in levels.to_pylist()]
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _stamps(levels: pa.Array) -> Array:
+    """The moments of numbers that are time stamps, with NaT for other values."""
+    if not _is_number(levels.type):
+        texts = pc.utf8_lower(pc.utf8_trim_whitespace(levels.cast(pa.string())))
+        texts = pc.replace_substring_regex(texts, r"^(\d+),(\d+(e\+?\d+)?)$", r"\1.\2")
+        levels = pc.if_else(matches(texts, NUMBER), texts, "nan")
+    return read_stamps(levels.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
 def _moments(levels: pa.Array, argument: str) -> Array:
@@ -124,7 +149,10 @@ def _moments(levels: pa.Array, argument: str) -> Array:
 
 def days_of(levels: pa.Array, argument: str) -> Array:
     """The day of each date, or the first day of each month, quarter or week that is named."""
-    days = _moments(levels, argument).astype("datetime64[D]")
+    if not is_moment(levels.type) and not np.isnat(days := _stamps(levels)).all():
+        days = days.astype("datetime64[D]")
+    else:
+        days = _moments(levels, argument).astype("datetime64[D]")
     if np.isnat(days).any():
         days = np.where(np.isnat(days), read_names(_texts(levels))[1], days)
     if np.isnat(days).all() and all(map(SERIAL.fullmatch, texts := _texts(levels))):
@@ -189,6 +217,10 @@ def _scale_of(levels: pa.Array, codes: Array, rows: float, argument: str) -> _Sc
                 f"{labels[int(odd.argmin())]!r}. Correct it, or remove its rows."
             )
     if all(re.fullmatch(NUMBER, text) for text in texts):
+        if len(levels) > max(rows / 5, 50) and not np.isnat(_stamps(levels)).any():
+            raise ValueError(
+                f"{argument} has time stamps such as Unix times, with few rows at each. {BIN_DATES}"
+            )
         return _of_numbers(texts, labels[0])
     return _of_words(texts, labels, codes, alike, argument)
 
@@ -233,19 +265,8 @@ def _of_numbers(texts: Sequence[str], example: Any) -> _Scale:
 def _of_words(
     texts: Sequence[str], labels: Sequence[Any], codes: Array, alike: bool, argument: str
 ) -> _Scale:
-    """Labels that are `alike` but for their numbers are sorted by those, with any year first.
-
-    Months and quarters without a year may start anywhere, if the rows come in that order.
-    """
+    """Labels that are `alike` but for their numbers are sorted by those, with any year first."""
     in_order = (np.diff(codes) >= 0).all()
-    numbers = np.array([MONTHS.get(text.rstrip("."), 0) for text in texts]), 12
-    if all(re.fullmatch("q[1-4]", text) for text in texts):
-        numbers = np.array([int(text[1]) for text in texts]), 4
-    places, cycle = numbers
-    if places.all():
-        steps = np.diff(places) % cycle
-        wraps = in_order and steps.sum() < cycle and (2 * steps < cycle).all()
-        return _Scale((places - places[0]) % cycle if wraps else places)
     if alike:
         return _Scale(_ranks(list(map(_key, texts))))
     places = _ranks([texts.index(text) for text in texts] if in_order else list(map(_key, texts)))

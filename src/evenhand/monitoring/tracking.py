@@ -6,13 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from evenhand.constraints.system import check_two_classes
-from evenhand.evidence.history import Breach, Period, Reading, Track
+from evenhand.evidence.history import WAITING, Blindness, Breach, Period, Reading, Track
 from evenhand.evidence.rule import NOT_JUDGED, Evidence
+from evenhand.inputs.sensitive import MISSING
 from evenhand.monitoring import sequential
+from evenhand.monitoring.blindness import Sight, count_mature
 from evenhand.monitoring.periods import Periods
 from evenhand.monitoring.sequential import ByPeriod
-from evenhand.monitoring.windows import Windows
-from evenhand.prose.monitors import not_judged
+from evenhand.monitoring.windows import Census, Windows
+from evenhand.prose.monitors import blind_sentences
 from evenhand.rates.inverted import NotInvertibleError
 from evenhand.results.monitor import Monitor
 from evenhand.rules import Rule, need_labels
@@ -21,6 +23,9 @@ from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 
 NOT_APART = f"{NOT_JUDGED}: too few rows tell the true groups apart"
+HELD_BACK = (
+    "the known outcomes alone would raise an alarm, but too many stay unknown to show a breach"
+)
 MAX_RATES = 20_000_000
 """The limit on the periods times the groups times the cutoffs of one rule."""
 
@@ -60,9 +65,10 @@ def watch(
         windows = Windows(rule, own, periods.codes, len(timeline), confidence)
         track = _Tracker(windows, timeline, (1 - confidence) / len(each)).track()
         tracks.append(replace(track, trained=rule.fixed.names() if rule.fixed else None))
-        if not track.judged:
-            warn(f"The rule '{rule}' {not_judged(track)}. So far it can raise no alarm.")
-    return Monitor(timeline, tracks, confidence, found.selection)
+    monitor = Monitor(timeline, tracks, confidence, found.selection)
+    for sentence in blind_sentences(monitor):
+        warn(sentence)
+    return monitor
 
 
 class _Tracker:
@@ -83,26 +89,58 @@ class _Tracker:
         self._present = np.zeros((len(timeline), groups), bool)
         self._sizes = np.zeros((len(timeline) + 1, groups))
         """The groups' sizes before each period, and at the end."""
-        self._known, self._expected = np.zeros((2, len(timeline)))
+        self._known, self._counted, self._expected = np.zeros((3, len(timeline)))
         self._rates = ByPeriod(*np.zeros((3, len(timeline), shares, groups + 1)))
+        self._missing = np.array([MISSING in name for name in self._layout.groups.names()])
+        self._censuses: list[Census] = []
 
     def track(self) -> Track:
         for count, at in enumerate(self._times, start=1):
             self._sizes[at : at + 2] = self._sizes[self._times[count - 2] + 1] if count > 1 else 0
-            lengths = sequential.window_lengths(count)
-            risk = self._risk * sequential.risk_at(count) / len(lengths)
-            self._readings[at] = reading = self._read(at, risk)
-            if reading.evidence and (reading.evidence.status.violation > 0).any():
-                runs = [self._times[count - length : count] for length in lengths]
-                self._readings[at] = replace(reading, breach=self._breach(runs, risk))
-        return Track(self._layout, self._readings, self._present, self._obstacle)
+            reading = self._readings[at] = self._read(at, self._runs(count)[1])
+            self._readings[at] = replace(reading, breach=self._breach(count))
+        census = Census(*map(np.array, zip(*self._censuses, strict=True)))
+        mature, readings = count_mature(census), list(self._readings)
+        for at in self._times[mature:]:
+            if not readings[at].breach:
+                readings[at] = Reading(obstacle=WAITING, known=readings[at].known)
+        track = Track(self._layout, readings, self._present, self._obstacle)
+        return replace(track, blindness=self._blindness(census, mature, track.alarm is not None))
+
+    def _runs(self, count: int) -> tuple[list[list[int]], float]:
+        """The runs of periods that end in the `count`-th, and the risk of each."""
+        lengths = sequential.window_lengths(count)
+        risk = self._risk * sequential.risk_at(count) / len(lengths)
+        return [self._times[count - length : count] for length in lengths], risk
+
+    def _blindness(self, census: Census, mature: int, alarmed: bool) -> Blindness | None:
+        readings = [self._readings[at] for at in self._times]
+        if readings[-1].breach:
+            return None
+        sight = Sight(self._layout, readings, self._rates.take(self._times), census, mature)
+        found = sight.lost() if alarmed else sight.first() or self._held_back(mature)
+        return found and replace(found, since=self._times[found.since])
+
+    def _held_back(self, mature: int) -> Blindness | None:
+        """The first alarm that the mature periods would have without their rows of unknown outcome."""
+        lacking = np.cumsum((self._known < self._counted)[self._times[:mature]])
+        self._obstacle = ""
+        for at in np.flatnonzero(lacking).tolist():
+            if breach := self._breach(at + 1, known_only=True):
+                return Blindness(self._times.index(breach.since), HELD_BACK)
+            if self._obstacle:
+                return Blindness(0, self._obstacle.removeprefix(f"{NOT_JUDGED}: "))
+        return None
 
     def _read(self, at: int, risk: float) -> Reading:
         """One period by itself. Its figures are kept for the windows that hold it."""
+        members, rows = np.zeros(len(self._missing) + 1), np.array(self._timeline[at].rows)
+        self._censuses.append(Census(rows, members[:-1], members, *np.array([1, np.nan, 0])))
         try:
             window = self._windows.of([at])
             rows, sizes = window.sizes()
-            self._present[at] = np.abs(rows) > 1e-9
+            self._present[at], self._counted[at] = np.abs(rows) > 1e-9, window.counted
+            self._censuses[-1] = window.census(self._missing)
             self._expected[at] = window.counted / self._timeline[at].elapsed
             known = window.known / window.counted if window.counted else 1.0
             if window.obstacle:
@@ -118,15 +156,23 @@ class _Tracker:
         level = sequential.risk_when(risk, self._share_known([at]))
         return Reading(evidence, "", known, compared, small, level)
 
-    def _share_known(self, run: Sequence[int]) -> float:
+    def _share_known(self, run: Sequence[int], known_only: bool = False) -> float:
         expected = self._expected[run].sum()
-        return self._known[run].sum() / expected if expected else 1.0
+        known = self._counted if known_only else self._known
+        return known[run].sum() / expected if expected else 1.0
 
-    def _breach(self, runs: Sequence[list[int]], risk: float) -> Breach | None:
-        """Test the runs of periods, the shortest first. Periods without a reading are passed over."""
+    def _breach(self, count: int, known_only: bool = False) -> Breach | None:
+        """Test the runs that end in the `count`-th period, the shortest first.
+
+        Periods without a reading are passed over. With `known_only`, so are rows without an outcome.
+        """
+        last = self._readings[self._times[count - 1]].evidence
+        if last is None or not (last.status.violation > 0).any():
+            return None
         starts, first = np.full(len(self._layout.groups), -1), None
+        runs, risk = self._runs(count)
         for run in runs:
-            known = self._share_known(run)
+            known = self._share_known(run, known_only)
             run = [at for at in run if self._readings[at].evidence is not None]
             level, rates = sequential.risk_when(risk, known), self._rates.take(run)
             so_far = self._sizes[run[-1] + 1]
@@ -136,6 +182,7 @@ class _Tracker:
                 continue
             if (together := self._together(run, small)) is None:
                 continue
+            together = _of_known(together) if known_only else together
             groups = sequential.broken_groups(together, rates, level)
             starts[groups[starts[groups] < 0]] = run[0]
             if groups.size and first is None:
@@ -151,3 +198,8 @@ class _Tracker:
         except NotInvertibleError:
             self._obstacle = NOT_APART
         return None
+
+
+def _of_known(evidence: Evidence) -> Evidence:
+    curve = evidence.curve and replace(evidence.curve, stack=_of_known(evidence.curve.stack))
+    return replace(evidence, least=None, most=None, curve=curve)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,35 @@ from evenhand.evidence.rule import Evidence
 from evenhand.evidence.scores import ALL_TIED, NO_CUTOFF, Outputs, at_worst
 from evenhand.groupings.categories import Categories
 from evenhand.inputs.labels import weight_unit
+from evenhand.inputs.sensitive import UNKNOWN
 from evenhand.inputs.weights import RowWeights
 from evenhand.rates.base import Linearization, Rates, eligible
 from evenhand.rates.layouts import joint_codes
 from evenhand.rules import Rule
 from evenhand.tasks.partial_audits import PartlyLabelled
 from evenhand.utils.checks import Array
+
+NO_OUTCOME = "no outcome is known"
+
+
+class Census(NamedTuple):
+    """Counts of rows that need no outcomes, for one period or with a first axis of periods.
+
+    `members` are the rows of each group. `needed` are those that the rule is about, with a last entry
+    for all, which is also `counted`. `coverage` is the share of those whose outcome is known. `selected`
+    is NaN unless the rule reads decisions. `unknown` are the rows whose group is.
+    """
+
+    rows: Array
+    members: Array
+    needed: Array
+    coverage: Array
+    selected: Array
+    unknown: Array
+
+    @property
+    def counted(self) -> Array:
+        return self.needed[..., -1]
 
 
 class Window:
@@ -29,7 +53,7 @@ class Window:
     def __init__(self, bound: RuleConstraints, rows: PartlyLabelled, confidence: float) -> None:
         self._bound, self._rows, self._confidence = bound, rows, confidence
         counted, self._usable, self.obstacle = rows.coverage(bound)
-        counts = rows.row_weights.row_counts * counted
+        self._counts = counts = 1.0 * rows.row_weights.row_counts * counted
         self.counted, self.known = float(counts.sum()), float(counts[self._usable].sum())
 
     def sizes(self) -> tuple[Array, Array]:
@@ -37,6 +61,23 @@ class Window:
         rates, counts = self._bound.rates, 1.0 * self._rows.row_weights.row_counts
         inside = counts * self._usable * eligible(rates.metric, rates.labels)
         return rates.groups.sum(counts)[:-1], rates.groups.sum(inside)[:-1]
+
+    def census(self, missing: Array) -> Census:
+        """`missing` marks the groups of rows that have no value."""
+        rows, groups = self._rows, self._bound.rates.groups
+        counts, selected = 1.0 * rows.row_weights.row_counts, np.nan
+        if not self._bound.rule.reads_scores and rows.decided is None:
+            selected = counts[rows.decisions].sum()
+        members, needed = groups.sum(counts)[:-1], groups.sum(self._counts)
+        unknown = members[missing].sum()
+        if (cells := groups.left_out) and UNKNOWN in cells.names:
+            unknown += counts[cells.where[groups.cell] == cells.names.index(UNKNOWN)].sum()
+        coverage = self.known / self.counted if self.counted else 1.0
+        if self.known and NO_OUTCOME in self.obstacle:  # one group's lack is no sign of a delay
+            known = groups.sum(self._counts * self._usable)[:-1]
+            coverage = known.sum() / needed[:-1][known > 0].sum() if known.any() else coverage
+        found = counts.sum(), members, needed, coverage, selected, unknown
+        return Census(*map(np.asarray, found))
 
     def evidence(self, small: Array) -> tuple[Evidence, Evidence]:
         """That of all groups, and that of the groups which are not `small`."""

@@ -5,11 +5,11 @@ from itertools import groupby
 
 import numpy as np
 
-from evenhand.evidence.history import NO_ALARM, MonitorRecord, Reading, Track
+from evenhand.evidence.history import NO_ALARM, WAITING, MonitorRecord, Reading, Track
 from evenhand.evidence.rule import NOT_JUDGED
 from evenhand.inputs.sensitive import UNKNOWN
 from evenhand.prose.audits import bound_style, reached, style_of
-from evenhand.prose.summary import BAD, GOOD, OPEN
+from evenhand.prose.summary import BAD, GOOD
 from evenhand.prose.tables import aligned, percent
 from evenhand.utils.checks import Array, listing
 
@@ -19,7 +19,7 @@ MAX_PERIODS_SHOWN, MAX_NAMED = 12, 5
 def monitor_text(monitor: MonitorRecord) -> str:
     rules = []
     for track in monitor.tracks:
-        table = period_table(track, monitor) if track.judged else {}
+        table = period_table(track, monitor) if track.has_figures else {}
         lines = aligned(table, right=("rows", "known", track.layout.measure))
         rules.append(
             "\n  ".join([f"\n{title(track, monitor)}", *lines, *track_notes(track, monitor)])
@@ -31,12 +31,33 @@ def outcome(monitor: MonitorRecord) -> tuple[str, str]:
     """The outcome of all rules, and its tone."""
     if (first := monitor.first_alarm) is not None:
         return f"Alarm in {monitor.timeline[first].name}", BAD
-    unjudged = sum(not track.judged for track in monitor.tracks)
-    if unjudged == len(monitor.tracks):
-        return "No rule can be judged so far", OPEN
-    if unjudged:
-        return f"No alarm, but {unjudged} of {len(monitor.tracks)} rules cannot be judged", OPEN
-    return "No alarm", GOOD
+    blind, count = [one for one in monitor.tracks if one.blindness], len(monitor.tracks)
+    if len(blind) == count:
+        return (
+            f"The rule {_state(blind[0], monitor)}" if count == 1 else "No rule can be judged",
+            BAD,
+        )
+    if blind:
+        return f"{len(blind)} of {count} rules {NOT_JUDGED}, and the others have no alarm", BAD
+    ends = [end for one in monitor.tracks if (end := one.judged_until) is not None]
+    return "No alarm" + (f" up to {monitor.timeline[min(ends)].name}" if ends else ""), GOOD
+
+
+def blind_sentences(monitor: MonitorRecord) -> list[str]:
+    """Each rule that cannot be judged, and why."""
+    blind = (one for one in monitor.tracks if one.blindness)
+    return [f"The rule '{one.layout.rule}' {_not_judged(one, monitor)}." for one in blind]
+
+
+def _state(track: Track, monitor: MonitorRecord) -> str:
+    assert track.blindness is not None
+    since = track.blindness.since
+    return f"{NOT_JUDGED} from {monitor.timeline[since].name} on" if since else NOT_JUDGED
+
+
+def _not_judged(track: Track, monitor: MonitorRecord) -> str:
+    assert track.blindness is not None
+    return f"{_state(track, monitor)}: {track.blindness.reason}"
 
 
 def extent(monitor: MonitorRecord) -> str:
@@ -48,7 +69,8 @@ def extent(monitor: MonitorRecord) -> str:
 
 def monitor_sentences(monitor: MonitorRecord) -> list[str]:
     """The outcome in words, the alarm first."""
-    said = [f"{outcome(monitor)[0]}. Watched {extent(monitor)}.", meaning(monitor)]
+    said = [f"{outcome(monitor)[0]}. Watched {extent(monitor)}."]
+    said += [*blind_sentences(monitor), meaning(monitor)]
     said += [f"Selected means {monitor.selection}."] if monitor.selection else []
     return [*said, *filter(None, [monitor.source]), *timeline_notes(monitor)]
 
@@ -73,11 +95,10 @@ def timeline_notes(monitor: MonitorRecord) -> list[str]:
 def status(track: Track, monitor: MonitorRecord) -> str:
     if track.alarm is not None:
         return f"ALARM in {monitor.timeline[track.alarm].name}"
-    return NO_ALARM if track.judged else not_judged(track)
-
-
-def not_judged(track: Track) -> str:
-    return f"{NOT_JUDGED}: {(track.last_reason or '').removeprefix(f'{NOT_JUDGED}: ')}"
+    if track.blindness:
+        return _not_judged(track, monitor)
+    end = track.judged_until
+    return NO_ALARM if end is None else f"{NO_ALARM} up to {monitor.timeline[end].name}"
 
 
 def title(track: Track, monitor: MonitorRecord) -> str:
@@ -109,6 +130,8 @@ def period_table(
 
 
 def _verdict(reading: Reading, at: int, monitor: MonitorRecord) -> str:
+    if reading.reason == WAITING:
+        return "waiting"
     if reading.breach is None or reading.breach.since == at:
         return reading.verdict
     return f"{reading.verdict} since {monitor.timeline[reading.breach.since].name}"
@@ -117,7 +140,12 @@ def _verdict(reading: Reading, at: int, monitor: MonitorRecord) -> str:
 def track_notes(track: Track, monitor: MonitorRecord, limit: int = MAX_PERIODS_SHOWN) -> list[str]:
     """The evidence for the alarm, and the periods and groups that need a reader's eye."""
     notes = [*alarm_sentences(track, monitor), *_group_notes(track, monitor)]
-    if not track.judged:
+    if (end := track.judged_until) is not None:
+        notes.append(
+            f"The rule is judged up to {monitor.timeline[end].name}. The outcomes of later periods are "
+            "still arriving."
+        )
+    if track.blindness and not track.has_figures:
         return notes
     if track.alarm is None and track.missed_overall:
         notes.append(
@@ -128,7 +156,7 @@ def track_notes(track: Track, monitor: MonitorRecord, limit: int = MAX_PERIODS_S
         notes.append(f"The last {limit} of {len(track.readings):,} periods are shown.")
     reasons: dict[str, list[int]] = {}
     for at, one in enumerate(track.readings):
-        if one.reason and monitor.timeline[at].rows:
+        if one.reason and one.reason != WAITING and monitor.timeline[at].rows:
             reasons.setdefault(one.reason.removeprefix(f"{NOT_JUDGED}: "), []).append(at)
     for reason, periods in list(reasons.items())[-MAX_NAMED:]:
         notes.append(f"There is no figure for {_spans(monitor, periods)}: {reason}.")

@@ -4,7 +4,7 @@ from typing import Any
 
 from evenhand.evidence.history import VIOLATED, MonitorRecord, Track
 from evenhand.prose import monitors
-from evenhand.prose.summary import BAD, GOOD, OPEN
+from evenhand.prose.summary import BAD, GOOD
 from evenhand.report.charts import chart
 from evenhand.results.time_plots import time_chart
 
@@ -26,7 +26,7 @@ def monitor_parts(monitor: MonitorRecord) -> dict[str, Any]:
         "verdict": verdict,
         "tone": tone,
         "meaning": monitors.meaning(monitor),
-        "notices": monitors.timeline_notes(monitor),
+        "notices": [*monitors.blind_sentences(monitor), *monitors.timeline_notes(monitor)],
         "rules": [_rule(track, monitor) for track in monitor.tracks],
     }
 
@@ -37,9 +37,9 @@ def _rule(track: Track, monitor: MonitorRecord) -> dict[str, Any]:
     return {
         "name": str(track.layout.rule),
         "status": status.replace("ALARM", "alarm"),
-        "tone": BAD if alarm else GOOD if track.judged else OPEN,
+        "tone": BAD if alarm or track.blindness else GOOD,
         "alarm": alarm,
-        "chart": track.judged and chart("", time_chart, track, monitor),
+        "chart": track.has_figures and chart("", time_chart, track, monitor),
         "table": table,
         "violated": [at for at, cell in enumerate(table["verdict"]) if cell.startswith(VIOLATED)],
         "notes": monitors.track_notes(track, monitor, MAX_PERIODS_SHOWN)[len(alarm) :],

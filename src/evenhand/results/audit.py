@@ -6,8 +6,11 @@ from typing import Any
 import numpy as np
 
 from evenhand.evidence.findings import COLUMNS, CURVE_COLUMNS, LEFT_OUT_COLUMNS, SUMMARY_COLUMNS
-from evenhand.evidence.records import AuditRecord
-from evenhand.prose.audits import audit_text
+from evenhand.evidence.records import AuditRecord, Role
+from evenhand.evidence.rule import Evidence
+from evenhand.prose.audits import audit_sentences, audit_text, outlook, remarks
+from evenhand.prose.quality import quality_notes
+from evenhand.prose.scores import calibration_notes
 from evenhand.results.frames import as_frame, as_records, quality_columns
 from evenhand.results.notebook import audit_html
 from evenhand.results.plots import has_range, plot_audit
@@ -218,16 +221,24 @@ class Audit(AuditRecord):
         Returns
         -------
         dict
-            `met`, `verdict`, `constant`, `selection`, the overall figures such as `accuracy`, the
-            rows of `summary()` under `rules`, and those of `to_frame()` under `rows`. With labels
-            and scores, those of `quality()` are under `quality`.
-            The rows of `curve()` for rules over a range are under `curve`, unless they are more
-            than 100,000. Any rows of `left_out()` are under that name. Undefined figures are None.
+            `met`, `verdict`, `confidence`, `constant`, `selection`, the overall figures such as
+            `accuracy`, the rows of `summary()` with each rule's `notes` under `rules`, and those of
+            `to_frame(rows_needed=True)` under `rows`. `summary` has the opening sentences, which say why
+            any verdict is withheld. With labels and scores, the rows of `quality()` are under `quality`,
+            and the remarks on them under `notes`. The rows of `curve()` for rules over a range are under
+            `curve`, unless they are more than 100,000. Any rows of `left_out()` are under that name,
+            with the groups that are under a `min_size`. Undefined figures are None.
         """
         outcome = {"met": self.met, "verdict": self.verdict, "constant": self.totals.constant}
         found = {**outcome, "selection": self.selection or None, **self.totals.figures()}
-        found |= {"rules": as_records(self._summary()), "rows": as_records(self.columns())}
-        if left_out := as_records(self._left_out()):
+        found |= {"confidence": self.confidence, "summary": audit_sentences(self)}
+        found |= {"in_sample": self.role == Role.IN_SAMPLE, "repeated": self.repeated}
+        found["notes"] = quality_notes(self) if self.totals.quality else []
+        pairs = zip(as_records(self._summary()), self.evidence, strict=True)
+        found["rules"] = [row | {"notes": self._notes(evidence)} for row, evidence in pairs]
+        found["rows"] = as_records(self.columns(rows_needed=True))
+        undersized = [row for evidence in self.evidence for row in _undersized(evidence)]
+        if left_out := as_records(self._left_out()) + undersized:
             found["left_out"] = left_out
         ranges = [one for one in self.findings if has_range(one)]
         size = sum(len(e.listed) * len(e.curve.cuts.shares) for e in self.evidence if e.curve)
@@ -235,6 +246,11 @@ class Audit(AuditRecord):
             found["curve"] = as_records(_joined([one.curve() for one in ranges], CURVE_COLUMNS))
         quality = self.totals.quality
         return found | ({"quality": as_records(quality.columns())} if quality else {})
+
+    def _notes(self, evidence: Evidence) -> list[str]:
+        if not evidence.judged:
+            return []
+        return [*remarks(evidence), *outlook(evidence, self), *calibration_notes(evidence, self)]
 
     def columns(self, rows_needed: bool = False) -> dict[str, Array]:
         """Return the columns of `to_frame()` without building a frame.
@@ -251,6 +267,15 @@ class Audit(AuditRecord):
         weighted = any(one.weighted is not None for one in self.evidence)
         names = [*COLUMNS, *["weighted"] * weighted, *["rows_needed"] * rows_needed]
         return _joined([finding.frame() for finding in self.findings], names)
+
+
+def _undersized(evidence: Evidence) -> list[dict[str, Any]]:
+    """The groups under a `min_size`, whose rows are not counted. Those without a name share an entry."""
+    fixed = evidence.fixed
+    names: list[str | None] = [*fixed.grouping.values_left_out(fixed)]
+    names += [None] * (fixed.undersized > len(names))
+    entry = dict.fromkeys(LEFT_OUT_COLUMNS) | {"rule": str(evidence.rule), "reason": "small"}
+    return [entry | {"group": name} for name in names]
 
 
 def _joined(parts: list[dict[str, Array]], names: Sequence[str]) -> dict[str, Array]:

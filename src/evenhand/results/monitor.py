@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.evidence.findings import COLUMNS
-from evenhand.evidence.history import MonitorRecord
+from evenhand.evidence.history import MonitorRecord, Track
 from evenhand.prose import monitors
 from evenhand.results.frames import as_frame, as_records
 from evenhand.results.notebook import as_html
@@ -27,6 +27,10 @@ class Monitor(MonitorRecord):
     alarm : label or None
         The first period in which a rule is shown to be broken. A label may be 0, so test it with
         `is not None`. No alarm does not confirm the rules: `evenhand.audit` can.
+    unjudged : dict of str to str
+        The rules that cannot be judged now, each by its name with the reason. They can raise no alarm,
+        so a scheduled job should check that this is empty. Outcomes that are still arriving, or one
+        thin period, put no rule here.
     periods : list
         The labels of the periods in the order of time, those of empty ones included.
     confidence : float
@@ -98,19 +102,35 @@ class Monitor(MonitorRecord):
         Returns
         -------
         dict
-            `alarm`, `met` (whether there is none), `confidence`, `selection`, `periods`, the rows of
-            `summary()` under `rules`, and those of `to_frame()` under `rows`. Periods are given by
-            their names, and undefined figures are None.
+            `alarm`, `unjudged`, `met` (whether there is neither), `confidence`, `selection`, `periods`,
+            the rows of `summary()` under `rules`, and those of `to_frame()` under `rows`. `states` has
+            each rule's `alarm`, `unjudged_since`, `reason`, `judged_until` and `notes`, and `summary`
+            the opening sentences. Periods are given by their names, and undefined figures are None.
         """
         names, first = [period.name for period in self.timeline], self.first_alarm
         return {
             "alarm": None if first is None else names[first],
-            "met": first is None,
+            "unjudged": self.unjudged,
+            "met": first is None and not self.unjudged,
+            "summary": monitors.monitor_sentences(self),
             "confidence": self.confidence,
             "selection": self.selection or None,
             "periods": names,
+            "period_rows": [period.rows for period in self.timeline],
+            "states": list(map(self._state, self.tracks)),
             "rules": as_records(_labelled(self._summary(), names)),
             "rows": as_records(_labelled(self._columns(), names)),
+        }
+
+    def _state(self, track: Track) -> dict[str, Any]:
+        blind = track.blindness
+        places = {"alarm": track.alarm, "unjudged_since": blind.since if blind else None}
+        places["judged_until"] = track.judged_until
+        return {
+            "rule": str(track.layout.rule),
+            **{key: None if at is None else self.timeline[at].name for key, at in places.items()},
+            "reason": blind and blind.reason,
+            "notes": monitors.track_notes(track, self, len(self.timeline)),
         }
 
     def _columns(self) -> dict[str, Array]:

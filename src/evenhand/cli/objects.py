@@ -1,0 +1,45 @@
+"""What --json prints for a fit, a frontier and a comparison: their figures, and all that the text says."""
+
+from typing import Any
+
+from evenhand.commands.fit import result_object, summary
+from evenhand.prose.comparisons import comparison_notes, comparison_sentences
+from evenhand.prose.proxies import proxy_sentences
+from evenhand.prose.results import notes, result_sentences
+from evenhand.results.comparison import Comparison
+from evenhand.results.frames import as_records
+from evenhand.results.frontier import Frontier
+from evenhand.results.result import Result
+
+
+def of_fit(model: Any) -> dict[str, Any]:
+    result: Result = model.result_
+    found, plain = result_object(model), result.plain
+    for at, rule in enumerate(found["rules"]):
+        said = notes(plain.evidence[at] if plain else None, result, at)
+        rule["notes"] = list(dict.fromkeys([*said, *rule["notes"]]))
+        rule |= {"price": float(result.prices[at]), "binds": bool(result.binding[at])}
+    found["summary"] = [*result_sentences(result), *summary(model).splitlines()]
+    found["notes"] += proxy_sentences(result)
+    found["certificate"] = result.certificate and result.certificate.as_dict()
+    if plain is not None:
+        found["changes"] = as_records(result.changes(backend="pyarrow").to_pydict())
+    if result.proxy_record is not None:
+        found["proxies"] = as_records(result.proxies(backend="pyarrow").to_pydict())
+    return found
+
+
+def of_frontier(frontier: Frontier, taken: int) -> dict[str, Any]:
+    """Each row also has all the overall figures of its point."""
+    pairs = zip(frontier.points, as_records(frontier.columns()), strict=True)
+    return {
+        "met": frontier.points[taken].met,
+        "point": taken,
+        "summary": str(frontier).splitlines()[:1],
+        "rows": [row | point.figures | {"selected": point.selected} for point, row in pairs],
+    }
+
+
+def of_comparison(comparison: Comparison) -> dict[str, Any]:
+    said = {"summary": comparison_sentences(comparison), "notes": comparison_notes(comparison)}
+    return comparison.as_dict() | said
