@@ -125,5 +125,5 @@ def test_json_holds_every_sentence_and_figure_of_the_text(words, rules, label):
 
 
 def test_json_names_a_group_that_is_too_small_to_check():
-    (entry,) = strict(command([*AUDIT, "--json"], SMALL).stdout)["left_out"]
-    assert ("tiny" in entry["group"], entry["reason"]) == (True, "small")
+    (entry,) = strict(command([*AUDIT, "--json"], SMALL).stdout)["too_small"]
+    assert ("tiny" in entry["names"][0], entry["count"]) == (True, 1)

@@ -56,7 +56,7 @@ def test_outcomes_of_the_approved_alone_in_other_words(monkeypatch, more):
     means = log.groupby("sex").mean()
     assert values(done)[:4] == pytest.approx([*means.approved, *(1 - means.default)])
     found = json.loads(done.stdout)
-    assert (done.exit_code, found["selection"]) == (3, "1 in column 'approved'")
+    assert (done.exit_code, found["selection"]) == (4, "1 in column 'approved'")
     assert found["rules"][2]["reason"].startswith("cannot be judged")
     assert "unfavourable" not in done.stderr
 

@@ -6,6 +6,8 @@ from evenhand.commands.fit import result_object, summary
 from evenhand.prose.comparisons import comparison_notes, comparison_sentences
 from evenhand.prose.proxies import proxy_sentences
 from evenhand.prose.results import notes, result_sentences
+from evenhand.prose.scores import calibration_notes
+from evenhand.results.audit import as_notes
 from evenhand.results.comparison import Comparison
 from evenhand.results.frames import as_records
 from evenhand.results.frontier import Frontier
@@ -15,12 +17,13 @@ from evenhand.results.result import Result
 def of_fit(model: Any) -> dict[str, Any]:
     result: Result = model.result_
     found, plain = result_object(model), result.plain
-    for at, rule in enumerate(found["rules"]):
-        said = notes(plain.evidence[at] if plain else None, result, at)
-        rule["notes"] = list(dict.fromkeys([*said, *rule["notes"]]))
-        rule |= {"price": float(result.prices[at]), "binds": bool(result.binding[at])}
+    for at, evidence in enumerate(result.audit.evidence):
+        said = as_notes(notes(plain.evidence[at] if plain else None, result, at), evidence.rule)
+        said += as_notes(calibration_notes(evidence, result.audit, plain), evidence.rule)
+        found["notes"] += [note for note in said if note not in found["notes"]]
+    found["prices"] = as_records(result.to_frame(backend="pyarrow").to_pydict())
     found["summary"] = [*result_sentences(result), *summary(model).splitlines()]
-    found["notes"] += proxy_sentences(result)
+    found["notes"] += as_notes(proxy_sentences(result))
     found["certificate"] = result.certificate and result.certificate.as_dict()
     if plain is not None:
         found["changes"] = as_records(result.changes(backend="pyarrow").to_pydict())
@@ -41,5 +44,5 @@ def of_frontier(frontier: Frontier, taken: int) -> dict[str, Any]:
 
 
 def of_comparison(comparison: Comparison) -> dict[str, Any]:
-    said = {"summary": comparison_sentences(comparison), "notes": comparison_notes(comparison)}
-    return comparison.as_dict() | said
+    said = {"summary": comparison_sentences(comparison)}
+    return comparison.as_dict() | said | {"notes": as_notes(comparison_notes(comparison))}

@@ -38,6 +38,7 @@ THIN = 30, 200
 SETTLED, BELOW, ERRORS = 50, 0.02, 3
 """A share of known outcomes is measured on `SETTLED` rows. Another is clearly lower if it is short by
 `BELOW`, and by `ERRORS` standard errors."""
+UNEVEN = "the outcome is known for"
 LONGER = "the periods are too short to compare the groups within them, so choose longer ones"
 
 
@@ -109,7 +110,7 @@ class Sight:
     def first(self) -> Blindness | None:
         """The same for a rule that has had no alarm, and so may never have been able to."""
         sizes = self._census.needed.sum(axis=0, keepdims=True)
-        pooled = _pairs(self._comparison, sizes, self._compared.any(axis=0, keepdims=True))[0]
+        pooled = _pairs(self._comparison, sizes, self._compared.max(axis=0, keepdims=True))[0]
         within = _pairs(self._comparison, self._census.needed, self._compared).sum()
         short = np.median(self._census.counted) <= 2 * self._comparison.shape[0]
         if self._rule.grouping.observed and within < pooled / 4 and short:
@@ -144,8 +145,13 @@ class Sight:
     def _lasting_fault(self) -> Iterator[Blindness]:
         start = max((at + 1 for at, fault in enumerate(self._faults) if not fault), default=0)
         rows = self._census.rows[start : len(self._faults)]
-        if not start or rows.sum() >= self._enough:
-            yield Blindness(start, self._faults[start + int(rows.argmax())])
+        if not rows.size:
+            return
+        fault = self._faults[start + int(rows.argmax())]
+        # One period's outcomes may look uneven by chance.
+        lasting = rows.sum() >= self._enough and (len(rows) > 1 or not fault.startswith(UNEVEN))
+        if lasting or not start:
+            yield Blindness(start, fault)
 
     def _constant_decisions(self) -> Iterator[Blindness]:
         """Groups cannot differ where all rows get one decision. A bound is still kept or broken."""
@@ -168,8 +174,8 @@ class Sight:
             never = ~sizes.any(axis=0) & (unseen < CHANCE / sizes.shape[1])
             run = Run(0, np.flatnonzero(never), True) if never.any() else None
         if run:
-            where = self._names(run)
-            yield Blindness(run.start, f"there are {run.almost}no {metric.counted} in {where}")
+            where = f" in {self._names(run)}" * (len(self._layout.groups) > 1)
+            yield Blindness(run.start, f"there are {run.almost}no {metric.counted}{where}")
 
     def _vanished(self) -> Iterator[Blindness]:
         """A group may leave for good. That matters if it became unknown, or if little else is compared."""

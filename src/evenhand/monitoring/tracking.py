@@ -128,8 +128,8 @@ class _Tracker:
         for at in np.flatnonzero(lacking).tolist():
             if breach := self._breach(at + 1, known_only=True):
                 return Blindness(self._times.index(breach.since), HELD_BACK)
-            if self._obstacle:
-                return Blindness(0, self._obstacle.removeprefix(f"{NOT_JUDGED}: "))
+        if self._obstacle and (lasting := self._windows.of(self._times[:mature]).obstacle):
+            return Blindness(0, lasting.removeprefix(f"{NOT_JUDGED}: "))
         return None
 
     def _read(self, at: int, risk: float) -> Reading:

@@ -8,12 +8,14 @@ import numpy as np
 from evenhand.evidence.findings import COLUMNS, CURVE_COLUMNS, LEFT_OUT_COLUMNS, SUMMARY_COLUMNS
 from evenhand.evidence.records import AuditRecord, Role
 from evenhand.evidence.rule import Evidence
+from evenhand.inputs.sensitive import UNKNOWN
 from evenhand.prose.audits import audit_sentences, audit_text, outlook, remarks
 from evenhand.prose.quality import quality_notes
 from evenhand.prose.scores import calibration_notes
 from evenhand.results.frames import as_frame, as_records, quality_columns
 from evenhand.results.notebook import audit_html
 from evenhand.results.plots import has_range, plot_audit
+from evenhand.rules import Rule
 from evenhand.utils.checks import Array
 
 MAX_CURVE_ROWS = 100_000
@@ -222,23 +224,26 @@ class Audit(AuditRecord):
         -------
         dict
             `met`, `verdict`, `confidence`, `constant`, `selection`, the overall figures such as
-            `accuracy`, the rows of `summary()` with each rule's `notes` under `rules`, and those of
-            `to_frame(rows_needed=True)` under `rows`. `summary` has the opening sentences, which say why
-            any verdict is withheld. With labels and scores, the rows of `quality()` are under `quality`,
-            and the remarks on them under `notes`. The rows of `curve()` for rules over a range are under
-            `curve`, unless they are more than 100,000. Any rows of `left_out()` are under that name,
-            with the groups that are under a `min_size`. Undefined figures are None.
+            `accuracy`, the rows of `summary()` under `rules`, and those of `to_frame()` under `rows`.
+            `summary` has the opening sentences, which say why any verdict is withheld. `notes` has the
+            remarks and assumptions, `rows_needed` what would settle each inconclusive group, and
+            `too_small` the groups that were too small to check. With labels and scores, the rows of
+            `quality()` are under `quality`. The rows of `curve()` for rules over a range are under
+            `curve`, unless they are more than 100,000. Any rows of `left_out()` are under that name.
+            Undefined figures are None.
         """
         outcome = {"met": self.met, "verdict": self.verdict, "constant": self.totals.constant}
         found = {**outcome, "selection": self.selection or None, **self.totals.figures()}
         found |= {"confidence": self.confidence, "summary": audit_sentences(self)}
         found |= {"in_sample": self.role == Role.IN_SAMPLE, "repeated": self.repeated}
-        found["notes"] = quality_notes(self) if self.totals.quality else []
-        pairs = zip(as_records(self._summary()), self.evidence, strict=True)
-        found["rules"] = [row | {"notes": self._notes(evidence)} for row, evidence in pairs]
-        found["rows"] = as_records(self.columns(rows_needed=True))
-        undersized = [row for evidence in self.evidence for row in _undersized(evidence)]
-        if left_out := as_records(self._left_out()) + undersized:
+        found |= {"rules": as_records(self._summary()), "rows": as_records(self.columns())}
+        found["notes"] = [note for evidence in self.evidence for note in self._notes(evidence)]
+        found["notes"] += as_notes(quality_notes(self) if self.totals.quality else [])
+        wide = self.columns(rows_needed=True)
+        open_groups, keys = wide["verdict"] == "inconclusive", ("rule", "group", "given", "class")
+        found["rows_needed"] = as_records({k: wide[k][open_groups] for k in (*keys, "rows_needed")})
+        found["too_small"] = [_too_small(one) for one in self.evidence if one.fixed.undersized]
+        if left_out := as_records(self._left_out()):
             found["left_out"] = left_out
         ranges = [one for one in self.findings if has_range(one)]
         size = sum(len(e.listed) * len(e.curve.cuts.shares) for e in self.evidence if e.curve)
@@ -247,10 +252,11 @@ class Audit(AuditRecord):
         quality = self.totals.quality
         return found | ({"quality": as_records(quality.columns())} if quality else {})
 
-    def _notes(self, evidence: Evidence) -> list[str]:
+    def _notes(self, evidence: Evidence) -> list[dict[str, Any]]:
         if not evidence.judged:
             return []
-        return [*remarks(evidence), *outlook(evidence, self), *calibration_notes(evidence, self)]
+        said = [*remarks(evidence), *outlook(evidence, self), *calibration_notes(evidence, self)]
+        return as_notes(said, evidence.rule)
 
     def columns(self, rows_needed: bool = False) -> dict[str, Array]:
         """Return the columns of `to_frame()` without building a frame.
@@ -269,13 +275,16 @@ class Audit(AuditRecord):
         return _joined([finding.frame() for finding in self.findings], names)
 
 
-def _undersized(evidence: Evidence) -> list[dict[str, Any]]:
-    """The groups under a `min_size`, whose rows are not counted. Those without a name share an entry."""
-    fixed = evidence.fixed
-    names: list[str | None] = [*fixed.grouping.values_left_out(fixed)]
-    names += [None] * (fixed.undersized > len(names))
-    entry = dict.fromkeys(LEFT_OUT_COLUMNS) | {"rule": str(evidence.rule), "reason": "small"}
-    return [entry | {"group": name} for name in names]
+def _too_small(evidence: Evidence) -> dict[str, Any]:
+    fixed, out = evidence.fixed, evidence.left_out
+    names = [name for name in (out.names if out else []) if name != UNKNOWN]
+    names += fixed.grouping.values_left_out(fixed)
+    return {"rule": str(evidence.rule), "count": int(fixed.undersized), "names": names}
+
+
+def as_notes(sentences: Sequence[str], rule: Rule | None = None) -> list[dict[str, Any]]:
+    """Remarks for JSON, each with the rule that it is about, if any."""
+    return [{"rule": None if rule is None else str(rule), "text": text} for text in sentences]
 
 
 def _joined(parts: list[dict[str, Array]], names: Sequence[str]) -> dict[str, Array]:
