@@ -39,7 +39,6 @@ def blind(rule, given):
         (parity(ratio=0.8), "y_pred", False, 0, "no one is selected"),
         (RECALL, "y_pred", False, 1, "everyone is selected"),
         (parity(gap=0.05, top=0.3), "y_score", False, 0.5, "all scores are tied"),
-        (parity(ratio=0.8, top=0.3), "y_score", True, 1.0, "selects no one or everyone"),
         (parity("mean_score", gap=0.05), "y_score", False, 0.5, "all scores are tied"),
         (GAP, "g", True, "b", "no rows in 'a'"),
         (parity(gap=0.05, against={"g": "a"}), "g", True, "b", "no rows in 'a'"),
@@ -63,7 +62,13 @@ def test_a_few_stray_rows_hide_nothing():
     given["y_pred"][np.flatnonzero(in_group)[-40:]] = np.arange(40) < 2
     assert blind(PRECISION, given) == ("4", "there are almost no rows in the denominator in 'a'")
     given["y_score"][late] = given["y_score"][late] > 0.99
-    assert "tied scores leave almost no one" in blind(parity(gap=0.05, top=0.3), given)[1]
+    assert "too many scores are tied" in blind(parity(gap=0.05, top=0.3), given)[1]
+
+
+def test_scores_that_are_stuck_for_one_group_raise_the_alarm():
+    given, _, in_group = log()
+    given["y_score"][in_group] = 1.0
+    assert eh.monitor(parity(ratio=0.8, top=0.3), **given).alarm == 4
 
 
 def test_one_of_three_groups_may_leave_but_not_become_unknown():

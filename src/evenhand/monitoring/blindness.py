@@ -23,7 +23,6 @@ from evenhand.evidence.history import Blindness, Reading
 from evenhand.evidence.rule import NOT_JUDGED, Evidence
 from evenhand.monitoring.sequential import ByPeriod
 from evenhand.monitoring.windows import Census
-from evenhand.prose.tables import percent
 from evenhand.rates.metrics import denominator_moves, span
 from evenhand.rules import Parity
 from evenhand.utils.checks import Array, listing
@@ -218,15 +217,9 @@ class Sight:
 
 def _fault(reading: Reading) -> str:
     """Why a period shows nothing, unless it only lacks some kind of rows."""
-    if reading.reason not in (None, NO_DENOMINATOR, NOTHING_TO_COMPARE, ZERO_RATIO):
-        return str(reading.reason).removeprefix(f"{NOT_JUDGED}: ")
-    if reading.evidence is None or (curve := reading.evidence.curve) is None:
+    if reading.reason in (None, NO_DENOMINATOR, NOTHING_TO_COMPARE, ZERO_RATIO):
         return ""
-    asked = curve.cuts.shares * (curve.cuts.shares < 1)
-    top = int(asked.argmax())
-    if curve.cuts.selected[curve.cuts.places[0][top]] < asked[top] / 10:
-        return f"tied scores leave almost no one in the top {percent(asked[top])}"
-    return ""
+    return str(reading.reason).removeprefix(f"{NOT_JUDGED}: ")
 
 
 def _pairs(comparison: Comparison, sizes: Array, compared: Array) -> Array:
