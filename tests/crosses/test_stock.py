@@ -123,6 +123,7 @@ CLASSIFIERS = {
     "forest with ties": lambda a, b: forest(min_samples_leaf=1),
     "forest monotone": lambda a, b: forest(monotonic_cst=UP),
     "histograms monotone": lambda a, b: histograms(monotonic_cst=UP),
+    "histograms class_weight": lambda a, b: histograms(class_weight={0: 3, 1: 1}),
     "gradient boosting": lambda a, b: forest(ensemble.GradientBoostingClassifier),
     "mlp": lambda a, b: neural_network.MLPClassifier((4,), max_iter=15, random_state=0),
     "calibrated": lambda a, b: CalibratedClassifierCV(histograms(monotonic_cst=UP), cv=2),

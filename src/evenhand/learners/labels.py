@@ -12,7 +12,12 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
+from sklearn.ensemble import (
+    BaggingClassifier,
+    HistGradientBoostingClassifier,
+    StackingClassifier,
+    VotingClassifier,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -33,14 +38,15 @@ RECODING = (
 
 def adapt_to_labels(estimator: Any, classes: Classes) -> None:
     """Translate to codes, in place, every parameter that names a label, in a search's grid too."""
-    parts, translator = parts_of(estimator), _Translator(classes)
+    parts = parts_of(estimator)
     members = [p for part in parts if isinstance(part, RECODING) for p in parts_of(part)[1:]]
     for part in parts:
         if isinstance(part, FrozenEstimator):
             if part is not final_estimator(estimator):
                 _check_frozen_member(part, classes)
             continue
-        own = _Translator(classes, recoded=True) if any(part is m for m in members) else translator
+        recoded = any(part is member for member in members)
+        own = _Translator(classes, recoded or isinstance(part, HistGradientBoostingClassifier))
         for name, value in part.get_params(deep=False).items():
             if (translated := own.parameter(name, value)) is not value:
                 part.set_params(**{name: translated})
@@ -58,14 +64,14 @@ def _check_frozen_member(frozen: FrozenEstimator, classes: Classes) -> None:
 class _Translator:
     """From labels to codes. Where y has no label 0 or 1, those name the negative and the positive class.
 
-    With `recoded`, the parameters are of an ensemble's member, and so may be codes already.
+    With `recoded`, the stock estimator reads its own parameters as codes, so those that are stay.
     """
 
     def __init__(self, classes: Classes, recoded: bool = False) -> None:
         self._labels, self._positive = classes.values, classes.positive
         own = {label: code for code, label in enumerate(classes.values.tolist())}
         roles = {0: 1 - classes.positive, 1: classes.positive} if len(own) == 2 else {}
-        self._codes = own | {code: code for code in own.values()} if recoded else roles | own
+        self._codes, self._stay = roles | own, set(own.values()) if recoded else set()
         self._unchanged = all(label == code for label, code in own.items())
 
     def code(self, label: Any) -> Any:
@@ -74,9 +80,9 @@ class _Translator:
     def parameter(self, name: str, value: Any) -> Any:
         if value is None or self._unchanged:
             return value
-        if name == "class_weight" and isinstance(value, Mapping):
+        if name == "class_weight" and isinstance(value, Mapping) and not value.keys() <= self._stay:
             return {self.code(label): weight for label, weight in value.items()}
-        if name in ("pos_label", "constant") and np.isscalar(value):
+        if name in ("pos_label", "constant") and np.isscalar(value) and value not in self._stay:
             return self.code(value)
         if name == "scoring":
             return self._scoring(value)
