@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.stats import hypergeom
 
 from evenhand.constraints.classes import by_class
 from evenhand.constraints.comparison import RuleStatus
@@ -26,9 +26,9 @@ from evenhand.rules import Rule, need_labels
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
-EVEN, CHANCE = 0.9, 3
+EVEN, CHANCE = 0.9, 0.001
 """Two kinds of rows are covered unevenly if one's share of known outcomes is under `EVEN` times the
-other's, and they differ by more than `CHANCE` standard errors."""
+other's, and luck would leave so few with a probability under `CHANCE`."""
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,8 @@ class PartlyLabelled:
         if not bound.rule.grouping.observed:
             groups = Groups(Matrix(np.ones((0, 1))), np.zeros(len(rows), np.intp), 0)
         # Per rate, the chance below which a difference is no luck. The groups share theirs.
-        chance = ndtr(-CHANCE) / np.append(np.full(len(groups), len(groups)), 1)
+        chance = CHANCE / np.append(np.full(len(groups), len(groups)), 1)
         total, covered = groups.sum(1.0 * rows), groups.sum(1.0 * rows * usable)
-        mean = divide(covered, total)
 
         def where(found: Array) -> tuple[int, str]:
             at = -1 if found[-1] else int(found.argmax())
@@ -164,18 +163,15 @@ class PartlyLabelled:
                 np.array([groups.sum(1.0 * rows * part * kind) for kind in (~side, side)])
                 for part in (1, usable, self.known)
             )
-            shares, error = (
-                divide(used, sizes),
-                np.sqrt(mean * (1 - mean) * divide(1.0, sizes).sum(0)),
-            )
-            uneven = np.ptp(shares, axis=0) > -ndtri(chance) * error
-            uneven &= shares.min(axis=0) < EVEN * shares.max(axis=0)
+            shares = divide(used, sizes)
+            uneven = shares.min(axis=0) < EVEN * shares.max(axis=0)
+            uneven[uneven] = _fisher_test(used[:, uneven], sizes[:, uneven]) < chance[uneven]
             uneven[-1] |= name == "those selected" and not shares[:, -1].min()
             if (uneven := uneven & sizes.all(axis=0)).any():
                 at, group = where(uneven)
                 others, own = known[:, at] / sizes[:, at]
                 return f"the outcome is known for {own:.0%} of {name}{group} and {others:.0%} of the others"
-        if (unseen := (covered == 0) & ((1 - mean[-1]) ** total < chance)).any():
+        if (unseen := (covered == 0) & ((1 - covered[-1] / total[-1]) ** total < chance)).any():
             return f"no outcome is known{where(unseen)[1]}"
         return ""
 
@@ -192,6 +188,12 @@ class PartlyLabelled:
             for name, scores in (("highest", self.scores), ("lowest", -self.scores)):
                 for part in (share, np.array([0.5])):
                     yield f"the {name} scores", scores > cutoffs_at(part, scores, 1.0 * rows)
+
+
+def _fisher_test(used: Array, sizes: Array) -> Array:
+    """The one-sided p-value of Fisher's exact test. Both arrays are 2 kinds of rows x groups."""
+    used, sizes = np.rint(used), np.rint(sizes)
+    return hypergeom.cdf(used, sizes.sum(axis=0), used.sum(axis=0), sizes).min(axis=0)
 
 
 def _blank(evidence: Evidence, reason: str) -> Evidence:
