@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks import harness, ranking, rankings, score_audits
+from benchmarks import hard, harness, ranking, rankings, score_audits
 from benchmarks.baselines import robust
 from benchmarks.harness import Bench, show
 
@@ -94,3 +94,11 @@ def test_the_true_errors_of_log_normal_labels_are_those_of_a_large_sample():
     assert truths == pytest.approx(
         [v.mean() for v in (residuals, abs(residuals), residuals**2)], 0.02
     )
+
+
+@pytest.mark.parametrize("population", hard.POPULATIONS)
+@pytest.mark.slow
+def test_audits_of_hard_populations_are_seldom_wrong(population):
+    """At a true share of 5%, 7 or more of 40 verdicts are wrong with a chance of 0.3%."""
+    found = hard.audits_of(None, population, trials=40)
+    assert max(found["wrongly confirmed"], found["wrongly violated"]) < 7 / 40
