@@ -513,6 +513,7 @@ HIDDEN = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The frozen model was itself trained")
 @pytest.mark.parametrize(("name", "positive"), list(cases(HIDDEN, (0, 1), quick=7)))
 def test_a_correction_finds_the_structure_inside_other_estimators(name, positive):
     X, latent, groups = SIZES["even groups"]

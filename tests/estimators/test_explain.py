@@ -221,6 +221,7 @@ def test_a_frozen_model_with_its_own_threshold_and_order_of_columns():
     assert np.corrcoef(found.income, NEW.income)[0, 1] == pytest.approx(1)
 
 
+@pytest.mark.filterwarnings("ignore:The frozen model was itself trained")
 def test_a_frozen_model_of_ours():
     champion = fit(DATA, (), small(), X=DATA.X[["hours", "income"]], top=0.5, holdout=0.25)
     model = fit(DATA, GAP, FrozenEstimator(champion), solver=Correction(features=["debt", "hours"]))

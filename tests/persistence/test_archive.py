@@ -368,7 +368,8 @@ def test_an_archive_keeps_how_the_training_file_was_read(table, path):
     model = fit(table)
     assert model.fitted_.reading == {}
     model.set_fitted(replace(model.fitted_, reading=reading))
-    eh.save(fit(table, estimator=FrozenEstimator(model)), path)
+    with pytest.warns(eh.DataWarning, match="frozen model was itself trained"):
+        eh.save(fit(table, estimator=FrozenEstimator(model)), path)
     inner = eh.load(path).estimator.estimator
     eh.save(inner, path)
     assert inner.fitted_.reading == eh.load(path).fitted_.reading == reading

@@ -29,7 +29,7 @@ from evenhand.evidence.quality import Quality, binary_quality
 from evenhand.evidence.records import Role
 from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.provenance import label_fingerprint
-from evenhand.fitting.sketch import Overlap, Sketch
+from evenhand.fitting.recognition import TrainingRows
 from evenhand.inputs.columns import Column, Numbers, to_text
 from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.tables import Table
@@ -117,8 +117,7 @@ class FileAudit:
         self._period = period
         self._unnamed: str | None = None
         self._pooled = False
-        sketch = model and model.result_.sketch
-        self._overlap = sketch and Overlap(Sketch(*sketch), features_of(model))
+        self._overlap = None if model is None else TrainingRows(model)
 
     def counting_persons(self, judge: Callable[[], Found]) -> Found:
         """What `judge` finds in a pass over the file or, if that shows persons, in one that counts them."""
@@ -336,8 +335,7 @@ class FileAudit:
     def _check_against_model(self, batch: Batch) -> None:
         self._features.check(batch)
         if self._overlap:
-            with batch.naming_rows():
-                self._overlap.add(Table(batch.table, "X"))
+            self._overlap.add(Table(batch.table, "X"))
         if need_unrevealing_features(self._rules):
             self._sample.add(batch.table)
         self._rows += len(batch.rows)

@@ -28,7 +28,7 @@ from evenhand.files.parquet import Piece
 from evenhand.files.reading import Batch, DataFile, RowCount
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.memory import MemoryBackend
-from evenhand.fitting.workflow import fit_model
+from evenhand.fitting.workflow import Fitted, fit_model
 from evenhand.inputs.columns import Column, Numbers, Text, arrow_of
 from evenhand.inputs.dataset import Arguments
 from evenhand.inputs.likeness import copies_among
@@ -171,7 +171,7 @@ def frontier_of_file(
     with _training(rules, path) as (backend, facts, count):
         found = search_frontier(rules.model, backend, points, jobs, progress)
     for model in found.models:
-        model.set_fitted(replace(model.fitted_, **facts))
+        _of_file(rules, model, model.fitted_, facts)
     return found, count
 
 
@@ -189,7 +189,16 @@ def fit_with_baseline(
         named = {name: one and replace(one, selection=selection) for name, one in audits.items()}
         fitted = replace(fitted, result=replace(result, **named))
     warn_about(result)
-    return model.set_fitted(replace(fitted, **facts))
+    return _of_file(rules, model, fitted, facts)
+
+
+def _of_file(rules: RuleFile, model: Any, fitted: Fitted, facts: Facts) -> Any:
+    """The model with its file's facts and its label's name. Its `pos_label` is the user's, or none."""
+    if not rules.positive and fitted.classes and fitted.classes.values.dtype.kind in "biuf":
+        model.set_params(pos_label=None)
+    provenance = fitted.result.provenance | {"label": rules.settings.label or ""}
+    result = replace(fitted.result, provenance=provenance)
+    return model.set_fitted(replace(fitted, result=result, **facts))
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.commands.favour import favour
 from evenhand.commands.labels import conventional_positive, label_key
 from evenhand.commands.persons import looks_like_ids, person_codes_in, person_column
 from evenhand.commands.protected import attributes_among
@@ -18,6 +17,7 @@ from evenhand.commands.roles import is_id
 from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.source import header_key
 from evenhand.inputs.columns import Column, Numbers
+from evenhand.inputs.favour import favour
 from evenhand.inputs.labels import MANY_CLASSES
 from evenhand.inputs.likeness import copies_among
 from evenhand.inputs.parsing import UnparseableCellError, coerced, interpret, unparseable_cells

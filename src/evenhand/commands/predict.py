@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.commands.features import FeatureCheck
-from evenhand.commands.reasons import reason_names, reasons_of
+from evenhand.commands.reasons import Reasons
 from evenhand.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.files.writing import write_table
 from evenhand.inputs.columns import normalize_text
@@ -64,7 +64,13 @@ def outputs_of(model: Any, scores: Array) -> dict[str, Array]:
 
 
 def predict_file(
-    model: Any, path: Path, dialect: Dialect, output: Path, prefix: str, reasons: int | None = None
+    model: Any,
+    path: Path,
+    dialect: Dialect,
+    output: Path,
+    prefix: str,
+    reasons: int | None = None,
+    unfavourable: str | None = None,
 ) -> RowCount:
     """Write the file's rows with the model's columns added, and any `reasons` for a decline."""
     groups = category_columns(model.rules_)
@@ -74,8 +80,8 @@ def predict_file(
     )
     several = several_classes(model)
     nothing = np.zeros(0 if several is None else (0, len(several)))
-    why = reason_names(model, reasons)
-    added = [prefix + name for name in [*outputs_of(model, nothing), *why]]
+    why = None if reasons is None else Reasons(model, reasons, unfavourable)
+    added = [prefix + name for name in [*outputs_of(model, nothing), *(why.names if why else [])]]
     if taken := [name for name in file.names if normalize_text(name) in map(normalize_text, added)]:
         remedy = "Name ours apart, as with --prefix fair_"
         raise ValueError(f"{path} already has the columns {listing(taken)}. {remedy}")
@@ -87,8 +93,7 @@ def predict_file(
             table, scores = batch.raw, scores_of(model, batch)
             columns = list(outputs_of(model, scores).values())
             if why:
-                X = batch.table.select(features_of(model))
-                columns += reasons_of(model, X, scores, len(why))
+                columns += why.of(batch.table.select(features_of(model)), scores)
             for name, column in zip(added, columns, strict=True):
                 table = table.append_column(name, [column])
             yield table

@@ -1,7 +1,7 @@
 """The plain records of an audit and of a fit, from which frames, text and reports are made."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -87,7 +87,9 @@ class FitRecord(Generic[A]):
     fields of a `fitting.sketch.Sketch`, by which to recognise the rows in any order. `margin_missed`
     is the share of the margin that the model lacks. `fallback` names the model on which the floor
     has set a threshold, if it has: "own" or "plain". `on_scores` says that training kept the plain
-    loss, so that the prices are shares of a constant's loss.
+    loss, so that the prices are shares of a constant's loss. `own_columns` has the features that are a
+    rule's column or a copy of it, each with that column's name. `seen_by_frozen` says that a frozen
+    model within this one was trained on the validation rows, which are then not `held_out`.
     """
 
     audit: A
@@ -107,6 +109,8 @@ class FitRecord(Generic[A]):
     operating_point: OperatingPoint | None = None
     on_scores: bool = False
     proxy_record: Proxies | None = None
+    own_columns: dict[str, str] = field(default_factory=dict)
+    seen_by_frozen: bool = False
 
     @property
     def met(self) -> bool:

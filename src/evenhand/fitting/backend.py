@@ -48,6 +48,10 @@ class LoadedData(ABC):
         """The features whose values belong to one person each, and are inside the model."""
         return ()
 
+    def seen_by(self, estimator: Any) -> set[Part]:
+        """The parts on whose rows a frozen Evenhand model within the estimator was trained."""
+        return set()
+
     @abstractmethod
     def sample(self) -> Sample:
         """Rows, in this process, on which to look for proxies."""

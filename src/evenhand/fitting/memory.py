@@ -15,6 +15,7 @@ from evenhand.fitting.identifiers import kept_identifiers
 from evenhand.fitting.learnt_types import in_one_form, known_gaps
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
 from evenhand.fitting.proxies import Sample
+from evenhand.fitting.recognition import TrainingRows
 from evenhand.fitting.sketch import sketch_of
 from evenhand.inputs.dataset import Arguments, Dataset, Part, persons_of
 from evenhand.inputs.labels import has_several, read_labels
@@ -75,7 +76,8 @@ class MemoryBackend(Backend):
         split = job.task.split(job, datasets, self._assignment)
         self._assignment = split.assignment
         self._record = self._record or _record_of(datasets, split, self._training.y)
-        yield _InMemory(job, split, self._record._replace(schema=self._schema), self._solving)
+        record = self._record._replace(schema=self._schema)
+        yield _InMemory(job, split, record, self._solving, datasets)
 
 
 def _record_of(datasets: list[Dataset], split: Split, y: Any) -> DataRecord:
@@ -92,7 +94,10 @@ def _record_of(datasets: list[Dataset], split: Split, y: Any) -> DataRecord:
 
 
 class _InMemory(LoadedData):
-    def __init__(self, job: Job, split: Split, record: DataRecord, solving: Solving) -> None:
+    def __init__(
+        self, job: Job, split: Split, record: DataRecord, solving: Solving, given: list[Dataset]
+    ) -> None:
+        self._given = given
         self._task, self._parts, self.record, self._solving = job.task, split.parts, record, solving
         train, validation = split.parts[Part.TRAIN], split.parts[Part.VALIDATION]
         first = bool(split.classes and positive_comes_first(job.estimator, split.classes))
@@ -134,6 +139,11 @@ class _InMemory(LoadedData):
 
     def kept_identifiers(self, solution: Solution) -> tuple[str, ...]:
         return kept_identifiers(solution.model, self._problem.train.raw, self._problem.train.person)
+
+    def seen_by(self, estimator: Any) -> set[Part]:
+        seen = [TrainingRows(estimator).add(one.features).seen(one.labels) for one in self._given]
+        by_part = {Part.CERTIFICATION: seen[0], Part.VALIDATION: seen[-1]}
+        return {part for part in by_part if by_part[part] and part in self._parts}
 
     def sample(self) -> Sample:
         train = self._problem.train

@@ -22,11 +22,13 @@ from evenhand.evidence.proxies import STRONG_SIGNAL, Effect, Proxies
 from evenhand.fitting.signals import MIN_ROWS, Levels, Members, finest
 from evenhand.inputs.columns import Column, Numbers
 from evenhand.inputs.labels import Classes
+from evenhand.inputs.likeness import MAX_ROWS, copies_among
+from evenhand.inputs.sensitive import Sensitive
 from evenhand.inputs.swaps import swapped_scores
 from evenhand.inputs.tables import Table
 from evenhand.learners.losses import LogLoss
 from evenhand.models.base import Model
-from evenhand.rules import Rule
+from evenhand.rules import Rule, columns_of
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
@@ -56,6 +58,45 @@ def find_proxies(
             return _measured(plain, fair, sample, rules, classes)
         except (TypeError, ValueError, LookupError):
             return None
+
+
+def own_columns(sample: Sample, rules: Sequence[Rule], selecting: Model | None) -> dict[str, str]:
+    """The features that are a rule's own column, by name or by content, each with that column's name.
+
+    `selecting` is the model if it may pass over some features, as a pipeline can. Those that move none
+    of its scores are then left out.
+    """
+    groupings = [rule.grouping for rule in rules if rule.grouping.observed]
+    columns = dict.fromkeys(name for grouping in groupings for name in grouping.column_names)
+    if not columns or sample.sensitive is None:
+        return {}
+    rows = some_rows(len(sample.features), MAX_ROWS)
+    table, groups = sample.features.copy_of(rows), sample.sensitive.copy_of(rows)
+    names = table.names or list(map(str, range(table.width)))
+    with warnings.catch_warnings(action="ignore"):  # the fit has given those about the data
+        sensitive = Sensitive([groups], columns_of(rules))
+        looked_at = np.arange(min(table.width, MAX_FEATURES))
+        if table.width > MAX_FEATURES and (members := Members.of(rules, groups, len(rows))).names:
+            looked_at = _candidates(table, members.matrix)
+        features = {names[at]: _column(table, at) for at in looked_at.tolist()}
+        found = copies_among(features, {name: sensitive.column(name) for name in columns})
+        found |= {name: name for name in columns if name in (table.names or ())}
+        if selecting is None:
+            return found
+        return {n: of for n, of in found.items() if _moves(selecting, table, names.index(n))}
+
+
+def _moves(model: Model, table: Table, position: int) -> bool:
+    """Whether giving rows another row's value of a feature changes a score, or cannot be tried."""
+    own, donors = _pairs(len(table))
+    try:
+        before, after = (
+            swapped_scores(model.scores, table, np.array([position]), own, rows)
+            for rows in (own, donors)
+        )
+    except (TypeError, ValueError, LookupError):
+        return True
+    return not np.allclose(before, after, rtol=0, atol=ROUNDING**2)
 
 
 def _measured(

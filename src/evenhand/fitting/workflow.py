@@ -12,17 +12,19 @@ from evenhand.fitting.choice import choose_solver
 from evenhand.fitting.learnt_types import without_dropped
 from evenhand.fitting.margins import choose_margin
 from evenhand.fitting.provenance import provenance
-from evenhand.fitting.proxies import find_proxies
+from evenhand.fitting.proxies import find_proxies, own_columns
+from evenhand.fitting.reference import references_of
 from evenhand.inputs.dataset import Part
 from evenhand.inputs.labels import Classes, SeveralClasses
 from evenhand.inputs.tables import Table, check_aligned
 from evenhand.learners.base import draw_seed
 from evenhand.learners.boosters import boosting_obstacle
-from evenhand.learners.pipelines import final_estimator
+from evenhand.learners.pipelines import final_estimator, is_frozen
 from evenhand.models.calibration import clearance
 from evenhand.models.contributions import through, with_base
 from evenhand.models.predictor import Predictor
 from evenhand.prose.audits import IN_A_FIT, NAME_PERSONS, REPEATED
+from evenhand.prose.results import FROZEN_ROWS, NEW_ROWS
 from evenhand.prose.selection import selection_of
 from evenhand.results.result import Result
 from evenhand.rules import as_rules, need_unrevealing_features
@@ -42,6 +44,7 @@ class Fitted:
 
     `dates` names the features that held dates. A model that was trained from a file also knows the
     cells that meant no value there (`missing`), and how that file was read (`reading`, as JSON data).
+    A classifier of two classes has the `references` from which the reasons for a decision are measured.
     """
 
     predictor: Predictor
@@ -54,6 +57,7 @@ class Fitted:
     reading: dict[str, Any] = field(default_factory=dict)
     identifiers: tuple[str, ...] = ()
     """The features whose values the learner holds, although each belongs to one person."""
+    references: list[dict[str, Any]] = field(default_factory=list)
 
     def scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
         features, sensitive = self._features(X), None
@@ -90,28 +94,34 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
     with backend.load(job) as data:
         if data.record.copies:
             warn(f"{REPEATED} {IN_A_FIT} {NAME_PERSONS}")
+        seen = data.seen_by(job.estimator)
+        if seen and job.rules:
+            withheld = " No certificate is given." * (Part.CERTIFICATION in seen)
+            warn(f"{FROZEN_ROWS}{withheld} {NEW_ROWS}")
+        held_out = data.held_out and Part.VALIDATION not in seen
         sizes = data.sizes[Part.VALIDATION], data.sizes.get(Part.CERTIFICATION, 0)
         margin = choose_margin(job, *sizes)
         solution = _clear_of_scores(data.solve(job.solver, margin, progress))
         audit = data.audit(solution, Part.VALIDATION, Role.IN_SAMPLE)
 
-        plain_role = Role.HELD_OUT if data.held_out else Role.IN_SAMPLE
+        plain_role = Role.HELD_OUT if held_out else Role.IN_SAMPLE
         plain, n_fits = data.known_baseline(solution, plain_role), solution.n_fits
         plain_model, proxies = solution.plain.model() if solution.plain else None, None
         if plain is None and model.baseline:
             baseline, n_fits = data.baseline(job.task.baseline_solver(job.solver)), n_fits + 1
             plain, plain_model = data.audit(baseline, Part.VALIDATION, plain_role), baseline.model
+        sample = data.sample()
         if plain_model is not None and job.rules:
             compared = plain_model, solution.model
-            proxies = find_proxies(*compared, data.sample(), job.rules, data.record.classes)
+            proxies = find_proxies(*compared, sample, job.rules, data.record.classes)
         certificate, identifiers = None, data.kept_identifiers(solution)
         if job.certifies:
-            certificate = data.audit(
-                solution, Part.CERTIFICATION, Role.CERTIFICATION, model.confidence
-            )
+            role = Role.IN_SAMPLE if Part.CERTIFICATION in seen else Role.CERTIFICATION
+            certificate = data.audit(solution, Part.CERTIFICATION, role, model.confidence)
             certificate = replace(certificate, repeated=data.record.copies)
 
     record, constraints = data.record, data.constraints
+    selects = is_frozen(job.estimator) or final_estimator(job.estimator) is not job.estimator
     selection = selection_of(job.rules, record.classes and record.classes.selected)
     audit = replace(audit, selection=selection)
     plain, certificate = (one and replace(one, selection=selection) for one in (plain, certificate))
@@ -122,7 +132,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         audit,
         n_fits,
         solution.history,
-        data.held_out,
+        held_out,
         solution.prices
         or [
             rule.form.shadow_price(part, np.nan_to_num(found.rates.values))
@@ -146,14 +156,18 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         solution.operating_point,
         job.on_scores,
         proxy_record=proxies,
+        own_columns=own_columns(sample, job.rules, solution.model if selects else None),
+        seen_by_frozen=Part.VALIDATION in seen,
     )
     schema = without_dropped(record.schema, solution.model)
     predictor = replace(solution.predictor, schema=schema)
     types = schema.by_name if schema and record.names else {}
     dates = tuple(name for name, kind in types.items() if kind.is_date and not kind.categorical)
-    features = record.names, record.width
+    two_classes = record.classes is not None and not isinstance(record.classes, SeveralClasses)
+    references = references_of(predictor, sample) if two_classes else []
+    known = record.names, record.width, record.classes
     return Fitted(
-        predictor, result, *features, record.classes, dates=dates, identifiers=identifiers
+        predictor, result, *known, dates=dates, identifiers=identifiers, references=references
     )
 
 

@@ -19,7 +19,7 @@ MAX_CODES = 50
 """A column of more values may tell the groups apart, as a postcode can, but is no coding of them."""
 SAME_ORDER = 0.995
 """The rank correlation from which two columns of numbers are one, as age and year of birth are."""
-MAX_ROWS = 10_000
+MAX_ROWS = 5_000
 
 
 def comparable(column: Column) -> Column:

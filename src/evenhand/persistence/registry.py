@@ -231,10 +231,11 @@ register(
     "Result",
     Result,
     "audit n_fits history held_out prices provenance n_rows label_fingerprint plain certificate "
-    "sketch folds margin_missed fallback operating_point on_scores proxies:proxy_record",
+    "sketch folds margin_missed fallback operating_point on_scores proxies:proxy_record "
+    "own_columns seen_by_frozen",
     defaults=dict.fromkeys(("n_rows", "label_fingerprint", "sketch", "fallback"))
     | {"folds": 0, "margin_missed": 0, "operating_point": None, "on_scores": False}
-    | {"proxies": None},
+    | {"proxies": None, "own_columns": {}, "seen_by_frozen": False},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},
     read=lambda stored: {
         **_data_of_result(stored),

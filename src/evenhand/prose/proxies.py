@@ -62,6 +62,22 @@ def proxy_warning(result: FitRecord[AuditRecord]) -> str | None:
     )
 
 
+def own_column_warning(result: FitRecord[AuditRecord]) -> str | None:
+    """The finding and its remedy, if the model reads a column by which a rule groups, or a copy."""
+    if not result.own_columns:
+        return None
+    read = [
+        f"{name!r}, by which a rule groups" if name == of else f"{name!r}, a copy of {of!r}"
+        for name, of in list(result.own_columns.items())[:SHOWN]
+    ]
+    more = f", and {len(result.own_columns) - SHOWN} more" * (len(result.own_columns) > SHOWN)
+    return (
+        f"The model reads the feature {', and '.join(read)}{more}. So it can treat two people "
+        "differently because of their group alone, which the law may forbid. Unless that is meant, "
+        f"take {'it' if len(read) == 1 else 'them'} out of the features."
+    )
+
+
 def _finding(found: Proxies, at: int) -> str:
     name, column = found.features[at], found.columns[at]
     text = f"{found.shares[at]:.0%} of what the rules changed rests on the feature {name!r}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from evenhand.constraints.system import TINY_GROUP
 from evenhand.evidence.findings import Finding
-from evenhand.evidence.records import AuditRecord, FitRecord
+from evenhand.evidence.records import AuditRecord, FitRecord, Role
 from evenhand.evidence.rule import Evidence
 from evenhand.evidence.totals import NumberTotals, Totals
 from evenhand.evidence.verdicts import CONFIRMED, UNDEFINED
@@ -25,7 +25,7 @@ from evenhand.prose.audits import (
     style_of,
     worst_groups,
 )
-from evenhand.prose.proxies import proxy_text, proxy_warning
+from evenhand.prose.proxies import own_column_warning, proxy_text, proxy_warning
 from evenhand.prose.quality import quality_sentence, quality_text
 from evenhand.prose.scores import calibration_notes, top_column
 from evenhand.prose.tables import aligned
@@ -38,6 +38,10 @@ FEW = 5
 SMALL_GROUP = 100
 """A rate of fewer rows can have a standard error past 0.05, the usual size of a whole gap."""
 NOTABLE_SHORTFALL = 0.5
+FROZEN_ROWS = (
+    "The frozen model was itself trained on these rows, or on many of them, so they flatter it."
+)
+NEW_ROWS = "Fit on rows that it has not seen."
 FALLBACKS = {
     "own": "The threshold was moved after training, which met the rules at less cost.",
     "plain": "This is the plain model with another threshold, which did better than training.",
@@ -62,9 +66,11 @@ def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
     lines = [headline(result.audit, "validation"), *_about_certificate(result)]
     if not result.met:
         lines.append(_conflict(result))
-    if not result.held_out:
+    if result.seen_by_frozen:
+        lines.append(f"{FROZEN_ROWS} They show nothing about new rows.")
+    elif not result.held_out:
         lines.append("With holdout=0 those are the training rows themselves.")
-    if result.folds:
+    if result.folds and not result.seen_by_frozen:
         lines.append(
             f"Those are the out-of-fold {wording(result.audit.totals).outputs} of {result.folds} "
             "folds: each row's comes from a model that was not trained on it."
@@ -81,7 +87,7 @@ def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
             f"The model keeps only {1 - result.margin_missed:.0%} of its margin, since more would cost "
             "too much accuracy or the bound leaves no room for it. It may break a rule on new rows."
         )
-    return [*lines, *filter(None, [weakness(result)])]
+    return [*lines, *filter(None, [weakness(result), own_column_warning(result)])]
 
 
 def operating_sentence(result: FitRecord[AuditRecord]) -> list[str]:
@@ -100,7 +106,7 @@ def warn_about(result: FitRecord[AuditRecord]) -> None:
         warn(_conflict(result), UnmetRulesWarning)
     if finding := weakness(result):
         warn(f"{finding} {wording(result.audit.totals).sentence}", ModelWarning)
-    if finding := proxy_warning(result):
+    if finding := " ".join(filter(None, [own_column_warning(result), proxy_warning(result)])):
         warn(finding, ProxyWarning)
 
 
@@ -166,6 +172,8 @@ def _about_certificate(result: FitRecord[AuditRecord]) -> list[str]:
         return []
     if audit.repeated:
         return [f"NOT certified. {REPEATED} {IN_A_FIT} {NAME_PERSONS}"]
+    if audit.role == Role.IN_SAMPLE:
+        return [f"NOT certified, since the frozen model has seen the rows set aside. {NEW_ROWS}"]
     extent = wording(audit.totals).extent
     tested = f"{audit.confidence * 100:g}% confidence on {extent} set aside for certification"
     if result.certified:

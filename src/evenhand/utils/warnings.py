@@ -40,9 +40,11 @@ class ModelWarning(UserWarning):
 
 
 class ProxyWarning(UserWarning):
-    """Much of what the rules changed rests on a feature that nearly gives the group away.
+    """The model reads a feature that gives the group away.
 
-    `fit` issues it where it has a plain model to compare with. See `Result.proxies`.
+    `fit` issues it if a feature is a column by which a rule groups, or a copy of one. Where it has a
+    plain model to compare with, it also does so if much of what the rules changed rests on a feature that
+    nearly gives the group away. See `Result.proxies`.
 
     Examples
     --------

@@ -1,0 +1,128 @@
+"""The rows at a classifier's cutoff, as averages from which the reasons for a decision are measured.
+
+Regulation B's comment 9(b)(2)-5 finds the principal reasons in the factors on which an applicant fell
+furthest below the average of those whose total score was at or slightly above the passing score. With
+contributions c[i, j], a row's shortfall on feature j is
+
+    mean(c[k, j] over the passing rows k nearest to the cutoff) - c[i, j].
+
+The shortfalls sum to the distance from those rows' mean score, so a declined row has a positive one.
+Under a booster, c[i, j] also depends on the row's other features, so that even the best value can show
+a small shortfall. The reference therefore also says which values do as well as those of the passing rows.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from evenhand.fitting.proxies import Sample
+from evenhand.fitting.sketch import row_hashes
+from evenhand.inputs.columns import Numbers
+from evenhand.inputs.tables import Table
+from evenhand.models.predictor import Predictor
+from evenhand.utils.checks import Array
+from evenhand.utils.sampling import some_rows
+
+SCORED_ROWS, NEAREST = 4_000, 50
+"""Of a sample of so many training rows, so many on each side of the cutoff are averaged."""
+MIN_ROWS = 8
+"""No average is kept of fewer rows."""
+TREND, NOISE = 0.3, 2
+"""The rank correlation from which a feature has a better direction, and the standard deviations of its
+contributions past which a shortfall counts all the same, as it must where the effect turns round."""
+NOTHING = 1e-9
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The rows just on the favourable side, with an entry for each feature. Archives store the fields.
+
+    `usual` has their mean contributions, with the sign that makes higher better, and `spread` the
+    standard deviations around the cutoff. `good` has the hashes of the common values that contribute
+    at least as much as is usual. For features that are not `text`, `values` has the rows' mean, and
+    `trend` is 1 if higher numbers are better, -1 if lower ones are, and 0 if neither is clear.
+    """
+
+    usual: Array
+    spread: Array
+    good: list[Array]
+    text: list[str]
+    values: Array
+    trend: Array
+
+    def reasons(self, table: Table, parts: Array, count: int) -> Array:
+        """Rows x `count` positions of features, the largest shortfall first, and -1 past the last.
+
+        `parts` has the contributions of the rows of `table`, signed as `usual` is.
+        """
+        shortfall, names = self.usual - parts, table.headings()
+        unused = (np.abs(parts) < NOTHING) & (np.abs(self.usual) < NOTHING)
+        hashes = (row_hashes(table, [name], self.text) for name in names)
+        shortfall[unused | np.transpose(list(map(np.isin, hashes, self.good)))] = -np.inf
+        better = np.zeros(parts.shape, bool)
+        for at in np.flatnonzero(self.trend):
+            better[:, at] = self.trend[at] * (table.numbers(names[at]) - self.values[at]) >= 0
+        shortfall[better & (shortfall < NOISE * self.spread)] = -np.inf
+        chosen = largest(shortfall, count)
+        # Under a cutoff of its own group, a row can be declined without being below the usual anywhere.
+        left = np.isfinite(shortfall).any(axis=1)
+        chosen[left, 0] = shortfall[left].argmax(axis=1)
+        return chosen
+
+
+def largest(shortfall: Array, count: int) -> Array:
+    """The positions of each row's `count` largest shortfalls, with -1 for those that are none."""
+    order = np.argsort(-shortfall, axis=1, kind="stable")[:, :count]
+    return np.where(np.take_along_axis(shortfall, order, 1) > NOTHING, order, -1)
+
+
+def references_of(predictor: Predictor, sample: Sample) -> list[dict[str, Any]]:
+    """The fields of a `Reference` if the other class is the favourable one, and if the positive one is.
+
+    There are none for a model without contributions, and for features without names, which no file matches.
+    """
+    if sample.features.names is None or len(sample.features) < MIN_ROWS:
+        return []
+    rows = some_rows(len(sample.features), SCORED_ROWS)
+    table, sensitive = sample.features.copy_of(rows), sample.sensitive
+    with warnings.catch_warnings(action="ignore"):  # the fit has given those about the data
+        try:
+            predictor.contributions(table.copy_of(np.arange(1)))
+            groups = sensitive.copy_of(rows) if sensitive and predictor.cutoffs else None
+            scores = predictor.scores(table, groups)
+            order = np.argsort(scores, kind="stable")
+            cut = int(np.count_nonzero(scores <= 0))
+            start = max(cut - NEAREST, 0)
+            near = table.copy_of(order[start : cut + NEAREST])
+            parts = predictor.contributions(near)[:, :-1, 0]
+            below, above = max(cut - start, MIN_ROWS), min(cut - start, len(near) - MIN_ROWS)
+            sides = (-parts, slice(below)), (parts, slice(above, None))
+            return [vars(_reference(near, signed, side)) for signed, side in sides]
+        except (TypeError, ValueError, LookupError):  # also cells that only a pipeline can read
+            return []
+
+
+def _reference(near: Table, parts: Array, passing: slice) -> Reference:
+    """From the rows on both sides of the cutoff, their signed contributions, and which of them pass."""
+    names, usual = near.headings(), parts[passing].mean(axis=0)
+    text = [name for name in names if not isinstance(near.typed(name), Numbers)]
+    good, (values, trend) = [], np.zeros((2, len(names)))
+    for at, (name, own) in enumerate(zip(names, parts.T, strict=True)):
+        hashes = row_hashes(near, [name], text)
+        levels, codes, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        means = np.bincount(codes, own) / counts
+        good.append(
+            levels[(counts >= MIN_ROWS) & (means >= means[codes][passing].mean() - NOTHING)]
+        )
+        if (
+            name not in text
+            and np.isfinite(numbers := near.numbers(name))[passing].sum() >= MIN_ROWS
+        ):
+            known = np.isfinite(numbers)
+            correlation = np.corrcoef(rankdata([numbers[known], own[known]], axis=1))[0, 1]
+            values[at] = numbers[passing][known[passing]].mean()
+            trend[at] = np.sign(correlation) if abs(correlation) > TREND else 0
+    return Reference(usual, parts.std(axis=0), good, text, values, trend)
