@@ -120,7 +120,8 @@ def test_features_that_merely_repeat_are_no_ids():
 )
 def test_real_tables(data_folder, name, label, expected):
     table = pd.read_csv(data_folder / f"{name}.csv.gz", nrows=50_000)
-    assert found_in(table, [], label) == expected
+    for rows in (table, table[:3000], table[:10_000]):
+        assert found_in(rows, [], label) == expected
 
 
 def test_fit_counts_persons_and_keeps_nothing_that_is_one_persons():

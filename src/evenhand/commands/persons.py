@@ -29,6 +29,8 @@ MIN_PERSONS = 20
 """A column with fewer values that repeat holds categories."""
 MAX_GROUPS = 12
 POOLS = 1 << 14
+EXACTLY = 0.01
+"""How often numbers that look like amounts may mix the sexes. Survey weights do so a little more."""
 CLEARLY = 5
 """The standard errors by which a correlation must exceed 0."""
 ALIKE, FIXED, DESIGN_EFFECT = 0.25, 0.7, 1.5
@@ -119,7 +121,8 @@ def person_column(
         telling = [trait for trait in kept if kinds.get(trait) == SEX] or kept
         if telling and not any(kept[trait] for trait in telling):
             continue
-        if not (is_id := looks_like_ids(name, columns[name])) and not telling:
+        is_id = looks_like_ids(name, columns[name])
+        if not (is_id or any(keeps(ids, traits[trait], EXACTLY) for trait in telling)):
             continue
         strata = [traits[t] for t in kept if kept[t] and traits[t].max() < MAX_GROUPS]
         likeness = _Likeness(ids, strata, sampled, keeps_groups=bool(telling))

@@ -26,7 +26,7 @@ from evenhand.models.predictor import Predictor
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
-SCORED_ROWS, NEAREST = 4_000, 50
+SCORED_ROWS, NEAREST = 3_000, 30
 """Of a sample of so many training rows, so many on each side of the cutoff are averaged."""
 MIN_ROWS = 8
 """No average is kept of fewer rows."""
