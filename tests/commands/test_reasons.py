@@ -43,9 +43,9 @@ def applicants(rows, seed):
     return X, pd.Series(1 * (risk + random.normal(size=rows) > 0), name="default")
 
 
-def reasons(model, X, count=3, unfavourable=None):
+def reasons(model, X, count=3):
     table = pa.Table.from_pandas(X, preserve_index=False)
-    columns = Reasons(model, count, unfavourable).of(table, model.fitted_.scores(table))
+    columns = Reasons(model, count).of(table, model.fitted_.scores(table))
     return pd.DataFrame({at: column.to_pylist() for at, column in enumerate(columns)}, X.index)
 
 
@@ -80,20 +80,24 @@ def test_it_asks_where_nothing_says_which_decision_is_unfavourable(tmp_path, mon
     monkeypatch.chdir(tmp_path)
     X, y = applicants(400, 0)
     rule = '[[rule]]\nmetric = "selection_rate"\nat_most = 1\n'
-    for label, positive, adverse in [("y", "", None), ("y", "positive = 0\n", 1), ("bad", "", 1)]:
+    for label, positive, asks in [
+        ("y", "", True),
+        ("y", "positive = 0\n", False),
+        ("bad", "", False),
+    ]:
         X.assign(**{label: y}).to_csv("rows.csv", index=False)
         Path("rules.toml").write_text(
             f'label = "{label}"\nlearner = "logistic_regression"\n{positive}{rule}'
         )
         run("fit", "rules.toml", "rows.csv", "-o", "model")
         done = run("predict", "model", "rows.csv", "-o", "out.csv", "--reasons", 1)
-        if adverse is None:
+        if asks:
             assert done.exit_code == 2 and "--unfavourable" in done.stderr
-            model = eh.load("model")
-            assert reasons(model, X, 1, "1")[0].notna().tolist() == (model.predict(X) == 1).tolist()
-        else:
-            out = pd.read_csv("out.csv")
-            assert out.reason_1.notna().equals(out.decision == adverse)
+            run(
+                "predict", "model", "rows.csv", "-o", "out.csv", "--reasons", 1, "--unfavourable", 1
+            )
+        out = pd.read_csv("out.csv")
+        assert out.reason_1.notna().equals(out.decision == 1)
 
 
 def test_without_a_reference_only_features_below_the_average_are_named(predict):

@@ -146,3 +146,27 @@ def test_a_certificate_is_not_given_for_the_repeats():
         Path("rules.toml").write_text(f"confidence = 0.95\n{head}{HEAD}{RULE.format(0.1)}")
         done = run("fit", "rules.toml", "rows.csv", "-o", "model", "--json")
         assert json.loads(done.stdout)["certified"] is certified
+
+
+def test_the_monitor_and_compare_count_them_too():
+    table = panel(80, 24)
+    first = table.who.isin(table.who[table.sex == "f"].unique()[:16])
+    table = table.assign(approved=table.approved | first, other=table.month % 2)
+    table.to_csv("rows.csv", index=False)
+
+    def done(head, command, *options):
+        Path("rules.toml").write_text(head + HEAD + RULE.format(0.01))
+        return run(command, "rules.toml", "rows.csv", *options, "--json")
+
+    watch, contest = (
+        ("monitor", "--period", "month", "--decision", "approved"),
+        ("compare", "approved", "other"),
+    )
+    assert json.loads(done("independent = true\n", *watch).stdout)["alarm"] is not None
+    assert json.loads(done("", *watch).stdout)["alarm"] is None
+    for words in (watch, contest):
+        found, named, apart = (
+            done(h, *words) for h in ("", 'person = "who"\n', "independent = true\n")
+        )
+        rows = [json.loads(one.stdout)["rows"] for one in (found, named, apart)]
+        assert rows[0] == rows[1] != rows[2] and 'person = "who"' in " ".join(found.stderr.split())

@@ -11,8 +11,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import evenhand as eh
-from evenhand.fitting.recognition import TrainingRows
-from evenhand.inputs.tables import Table
 
 LOOSE = eh.Parity("selection_rate", "sex", gap=0.9)
 OLD, NEW, LATER = (loans(2000, seed) for seed in range(3))
@@ -50,8 +48,14 @@ def test_no_certificate_on_its_own_rows_and_they_are_recognised_later(kind):
     assert not result.certified and not result.held_out and "NOT certified" in str(result)
     model = corrected(NEW, estimator, confidence=0.95)
     assert model.result_.certified
-    seen = [TrainingRows(model).add(Table(t.X, "X")).seen(t.y) for t in (some, NEW, LATER)]
-    assert seen == [True, True, False]
+
+    def compared(table):
+        models = {"income": table.X.income.rank(pct=True), "corrected": model}
+        return eh.compare(models, [LOOSE], table.X, table.y, sensitive_features=table.S)
+
+    assert not compared(LATER).doubt
+    with pytest.warns(eh.DataWarning, match="corrected"):
+        assert compared(some).doubt == "seen"
 
 
 def test_an_audit_of_the_frozen_models_rows_confirms_nothing(tmp_path):

@@ -43,7 +43,8 @@ FORMATS = "CSV, Parquet, a workbook, JSON, Stata, SPSS, SAS or ARFF."
 JSON_HELP = "Print one JSON object, with met and rows."
 CLUSTER_HELP = "Train on this Dask cluster, from Parquet files."
 DECISION_HELP = "Audit the decisions in this column."
-REASONS_HELP = "Name up to N features that count most against each row that is not selected."
+REASONS_HELP = "Name up to N principal reasons for each row that gets the unfavourable decision."
+UNFAVOURABLE_HELP = "With --reasons: the decision that gets them, if the label does not tell."
 SCORE_HELP = "Audit the scores in this column, higher for the positive label, or the predictions."
 CUTOFF_HELP = "With --score: select the rows whose score is above this."
 MODELS_HELP = "Model archives, or columns of scores or decisions. The first is the champion."
@@ -161,6 +162,7 @@ def predict(
     output: Annotated[Path, _output("CSV or Parquet to write.")],
     prefix: Annotated[str, Option(help="Put this before the names of the new columns.")] = "",
     reasons: Annotated[int | None, Option(metavar="N", help=REASONS_HELP)] = None,
+    unfavourable: Annotated[str | None, Option(metavar="VALUE", help=UNFAVOURABLE_HELP)] = None,
     dialect: Any = None,
 ) -> Outcome:
     """Add the model's decision and scores to a table, or a regressor's prediction."""
@@ -170,7 +172,7 @@ def predict(
 
     check_outputs([output], inputs=[model, data])
     loaded = evenhand.load(model)
-    count = predict_file(loaded, data, dialect, output, prefix, reasons)
+    count = predict_file(loaded, data, dialect, output, prefix, reasons, unfavourable)
     said = [f"Wrote {count.read:,} rows to {output}.", *selection_sentence(loaded.result_.audit)]
     said += operating_sentence(loaded.result_)
     return Outcome(count, " ".join(said))

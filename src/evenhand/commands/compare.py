@@ -11,7 +11,7 @@ import numpy as np
 
 from evenhand.auditing import weights_of
 from evenhand.commands import labels, roles
-from evenhand.commands.copies import CopyCheck
+from evenhand.commands.copies import CopyCheck, unnamed_persons
 from evenhand.commands.favour import note_unfavourable
 from evenhand.commands.features import FeatureCheck
 from evenhand.commands.labels import DecisionColumn, LabelColumn
@@ -25,11 +25,10 @@ from evenhand.commands.predict import (
 from evenhand.commands.rule_file import RuleFile
 from evenhand.commands.subjects import subject_of
 from evenhand.comparing.compare import checked_rules, contest_of
-from evenhand.comparing.contenders import has_training_labels
 from evenhand.comparing.contests import Contender
 from evenhand.comparing.judging import judge
 from evenhand.files.reading import Batch, DataFile, RowCount
-from evenhand.fitting.sketch import Overlap, Sketch
+from evenhand.fitting.recognition import TrainingRows
 from evenhand.inputs.labels import Classes, SeveralClasses
 from evenhand.inputs.parsing import NUMBER
 from evenhand.inputs.scores import are_probabilities
@@ -76,11 +75,13 @@ def compare_file(
     options = roles.row_options(declared, rows.batch)
     if options["sample_weight"] is not None:
         roles.check_some_weight(declared, options["sample_weight"].sum())
-    of_rows = weights_of(options["sample_weight"], options.get("person"), len(rows.labels))
+    unnamed, person = rows.unnamed_persons(models)
+    of_rows = weights_of(options["sample_weight"], options.get("person", person), len(rows.labels))
     with rows.batch.naming_rows():
         sensitive = Sensitive.of(options["sensitive_features"], declared.grouped)
         contest = contest_of(rules, rows.classes, rows.labels, of_rows, sensitive, models, top)
-    found = judge(contest, models, top, tolerance, confidence, rows.selects(), rows.have_copies())
+    repeated = not unnamed and rows.have_copies()
+    found = judge(contest, models, top, tolerance, confidence, rows.selects(), repeated)
     return found, rows.file.count
 
 
@@ -167,7 +168,6 @@ class _Rows:
 
     def of_model(self, name: str) -> Contender:
         scores, seen = self._scored(model := self.models[name])
-        seen = has_training_labels(model, self.labels) or seen
         if self.classes is None:
             return Contender(name, scores, None, seen)
         if isinstance(self.classes, SeveralClasses):
@@ -190,8 +190,7 @@ class _Rows:
         file = DataFile(
             self.file.path, dialect_for(model, self.declared.dialect), used, groups=self._groups
         )
-        sketch, check = model.result_.sketch, FeatureCheck(model)
-        overlap = Overlap(Sketch(*sketch), features) if sketch else None
+        training, check = TrainingRows(model), FeatureCheck(model)
         scores: list[Array] = []
         for batch in file.batches(used, model.fitted_.predictor.categorical()):
             check.check(batch)
@@ -204,10 +203,8 @@ class _Rows:
                 )
                 check_features(rules, Table(batch.table.select(features), "X"), table, kinds)
             scores.append(scores_of(model, batch))
-            if overlap:
-                overlap.add(table)
-        seen = None if overlap is None else overlap.is_whole() or overlap.is_large()
-        return np.concatenate(scores), seen
+            training.add(table)
+        return np.concatenate(scores), training.seen(self.labels)
 
     def selects(self) -> str | None:
         """The label that is selected, in words. It warns of one that reads as a bad outcome."""
@@ -217,8 +214,16 @@ class _Rows:
         remark = note_unfavourable(self.declared.rules, self._label, chosen[0], "positive")
         return f"{' or '.join(map(quoted, chosen))} for {self._label!r}{remark}"
 
+    def unnamed_persons(self, models: Sequence[Contender]) -> tuple[str | None, Array | None]:
+        """Any column of persons' ids that the rule file does not name, and each row's person."""
+        judged = [self._label, *(one.name for one in models if one.name not in self.models)]
+        archived = (one for one in models if one.name in self.models)
+        scores = (one.decisions if one.scores is None else one.scores for one in archived)
+        outputs = (values for values in scores if values is not None)
+        return unnamed_persons(self.declared, self.file.names, self.batch.raw, judged, *outputs)
+
     def have_copies(self) -> bool:
-        if self.declared.settings.person:
+        if not self.declared.seeks_persons:
             return False
         copies = CopyCheck(len(self.file.names))
         copies.add(self.batch.raw)

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evenhand.inputs.favour import favour
 from evenhand.prose.selection import unfavourable
 from evenhand.rules import Rule
-
-__all__ = ["favour", "note_unfavourable"]
 
 
 def note_unfavourable(rules: Sequence[Rule], column: str, value: Any, key: str) -> str:

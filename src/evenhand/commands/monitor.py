@@ -41,9 +41,9 @@ def monitor_file(
             "decisions. Give the one that is in use as --cutoff X, or give the rules a top."
         )
     job = _FileMonitor(declared, path, subject, period, every)
-    found = job.monitored()
+    found = job.counting_persons(job.monitored)
     job.check_features()
-    source = subject.described()
+    source = job.source()
     if job.has_copies():
         warn(caveat := f"{REPEATED} So false alarms may pass the stated level. {NAME_PERSONS}")
         source = f"{source} {caveat}".strip()
@@ -57,14 +57,15 @@ class _FileMonitor(FileAudit):
         super().__init__(declared, path, subject, period)
         self._period, self._every, self._argument = period, every, f"--period {period!r}"
         self._labels: set[object] = set()
-        self._overlap, self._order = None, RowOrder()
+        self._overlap = None
         check_rules(self._rules, has_labels=bool(self._label))
 
     def monitored(self) -> Monitor:
+        self._order = RowOrder()
         binner, exact = self._binner(), self._needs_each_score
         merged = self._all_rows(binner, self._parts(binner))
         rows, found = self._merged(merged, binner, exact)
-        key = merged.key(len(binner.columns) + bool(self._declared.settings.person))
+        key = merged.key(len(binner.columns) + self.by_person)
         periods = read_periods(key, self._every, self._argument, self._order)
         return watch(self._rules, rows, found, periods, self._confidence)
 

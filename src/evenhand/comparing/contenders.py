@@ -10,8 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 from evenhand.comparing.contests import Contender
 from evenhand.estimators.base import FairEstimator
 from evenhand.estimators.ranker import FairRanker
-from evenhand.fitting.provenance import label_fingerprint
-from evenhand.fitting.sketch import Overlap, Sketch, sketched_names
+from evenhand.fitting.recognition import TrainingRows
 from evenhand.inputs.class_scores import ClassScores, note_other_class
 from evenhand.inputs.labels import Classes, read_labels
 from evenhand.inputs.scores import are_probabilities, read_scores
@@ -21,7 +20,6 @@ from evenhand.results.frontier import Frontier
 from evenhand.utils.checks import Array, listing
 
 METHODS = ("predict_proba", "decision_function", "predict")
-MIN_CHANGES = 40
 NO_RANKINGS = "compare is for classifiers and regressors. Audit each ranking with evenhand.audit."
 
 
@@ -171,27 +169,9 @@ class Reader:
 
     def _seen(self, model: Any) -> bool | None:
         """Whether one of Evenhand's models was fitted on these rows, or on many of them."""
-        if not isinstance(inner := innermost(model), FairEstimator):
+        if not is_estimator(model):
             return None
-        if has_training_labels(inner, np.asarray(self.y).ravel()):
-            return True
-        result = inner.result_
-        table, names = Table(self.X, "X").without(inner.fitted_.missing), inner.fitted_.names
-        if result.sketch is None or inner is not model:
-            return None
-        if names is None and (table.names or not (names := sketched_names(table))):
-            return None
-        if not set(names) <= set(table.headings()):
-            return None
-        overlap = Overlap(Sketch(*result.sketch), names)
-        overlap.add(table)
-        return overlap.is_whole() or overlap.is_large()
-
-
-def has_training_labels(model: Any, labels: Array) -> bool:
-    """Labels that hardly ever change, or are hardly ever alike, have the pattern of other tables too."""
-    telling = np.count_nonzero(np.diff(labels == labels[0])) >= MIN_CHANGES
-    return bool(telling) and label_fingerprint(labels) == model.result_.label_fingerprint
+        return TrainingRows(model).add(Table(self.X, "X")).seen(np.asarray(self.y).ravel())
 
 
 def _argument(name: str) -> str:
