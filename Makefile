@@ -31,7 +31,7 @@ pytest: .venv/.dev
 
 # The report's tests need Chromium, and outside CI they skip where there is none.
 test-browser: .venv/.dev chromium
-	$(BIN)/pytest -q tests/report
+	$(BIN)/pytest -q tests/artifacts/report
 
 chromium:
 	command -v chromium || command -v chromium-browser || \

@@ -18,7 +18,7 @@ from scipy.special import expit
 import evenhand as eh
 from benchmarks.datasets import load
 from benchmarks.harness import Bench, show
-from evenhand.evidence.verdicts import CONFIRMED, VIOLATED
+from evenhand.audits.verdicts import CONFIRMED, VIOLATED
 
 RATE = "selection_rate"
 FORMS = {  # a rule, and the two rates at which it is just kept when half the groups have each

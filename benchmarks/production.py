@@ -13,7 +13,7 @@ from xgboost import XGBRanker
 
 import evenhand as eh
 from benchmarks.harness import Bench, show, timed
-from evenhand.commands.catalogue import build_learner
+from evenhand.cli.commands.catalogue import build_learner
 
 TRAINING_ROWS, BATCH = 6000, 20_000
 IDS = ["state", "county", "community", "communityname", "fold"]

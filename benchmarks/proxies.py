@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 import evenhand as eh
 from benchmarks.datasets import two_groups
 from benchmarks.harness import Bench, show, timed
+from evenhand.data.encoding import TableEncoder
 from evenhand.fitting import workflow
-from evenhand.inputs.encoding import TableEncoder
 
 TREES = {"n_jobs": 1, "verbose": -1}
 GAP = eh.Parity("selection_rate", "group", gap=0.03)

@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 
 import evenhand as eh
 from benchmarks.harness import Bench, peak_megabytes, show, timed
-from evenhand.inputs.sensitive import Sensitive
+from evenhand.data.sensitive import Sensitive
 
 COLUMNS = ["a", "b", "c"]
 GAP = 0.1

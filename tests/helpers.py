@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 import evenhand as eh
 from evenhand.cli.main import app
-from evenhand.constraints.system import bind
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.tables import Table
-from evenhand.inputs.weights import RowWeights
-from evenhand.rules import as_rules, columns_of
+from evenhand.data.sensitive import Sensitive
+from evenhand.data.tables import Table
+from evenhand.data.weights import RowWeights
+from evenhand.rules.constraints.system import bind
+from evenhand.rules.declarations import as_rules, columns_of
 
 GAP = eh.Parity("selection_rate", "sex", gap=0.05)
 

@@ -9,7 +9,7 @@ import pytest
 from helpers import gap, loans, run
 
 import evenhand as eh
-from evenhand.commands.rule_file import read_rule_file
+from evenhand.cli.commands.rule_file import read_rule_file
 
 RULES = """
 label = "repaid"

@@ -27,7 +27,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from xgboost import XGBClassifier, XGBRegressor
 
 import evenhand as eh
-from evenhand.exporting import checking
+from evenhand.artifacts.onnx import checking
 from evenhand.solvers import Cutoffs
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.groupings.axes import coded
-from evenhand.groupings.base import FixedGroups, Grouping
-from evenhand.rates.layouts import Groups, Matrix
+from evenhand.rules.groupings.axes import coded
+from evenhand.rules.groupings.base import FixedGroups, Grouping
+from evenhand.rules.rates.layouts import Groups, Matrix
 
 
 @dataclass(frozen=True, init=False)

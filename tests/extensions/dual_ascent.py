@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenhand.learners.refitting import refitter, refitting_obstacle
+from evenhand.models.learners.refitting import refitter, refitting_obstacle
 from evenhand.solvers.base import Solution, Solver
 
 

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 import evenhand as eh
-from evenhand.persistence.codecs import CODECS, register
+from evenhand.artifacts.archive.codecs import CODECS, register
 from extensions.complements import Complements
 from extensions.dual_ascent import DualAscent
 

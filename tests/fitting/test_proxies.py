@@ -18,11 +18,11 @@ from sklearn.pipeline import make_pipeline
 
 import evenhand as eh
 from benchmarks.proxies import planted
+from evenhand.data.encoding import TableEncoder
+from evenhand.data.swaps import swapped
+from evenhand.data.tables import Table
 from evenhand.fitting import workflow
-from evenhand.fitting.proxies import MAX_FEATURES, Sample, find_proxies
-from evenhand.inputs.encoding import TableEncoder
-from evenhand.inputs.swaps import swapped
-from evenhand.inputs.tables import Table
+from evenhand.fitting.proxies.measuring import MAX_FEATURES, Sample, find_proxies
 from evenhand.models.base import Model
 from evenhand.solvers import Correction, Cutoffs
 

@@ -15,10 +15,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.constraints.features import default_features
-from evenhand.inputs.tables import Table as View
+from evenhand.data.tables import Table as View
 from evenhand.models.mixtures import RowHash
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
+from evenhand.rules.constraints.features import default_features
 from evenhand.solvers import BestResponse, Boosting, Gradient
 from evenhand.solvers.mixing import shrink
 

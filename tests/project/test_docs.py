@@ -11,7 +11,7 @@ from manual import prepare, refreshed
 from public import PUBLIC
 
 import evenhand as eh
-from evenhand.commands.rule_file import read_rule_file
+from evenhand.cli.commands.rule_file import read_rule_file
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

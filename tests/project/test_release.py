@@ -12,9 +12,9 @@ ROOT = Path(__file__).parents[2]
 DATA_FILES = {
     "py.typed",
     "__init__.pyi",
-    "report/page.html",
-    "report/parts.html",
-    "report/style.css",
+    "artifacts/report/page.html",
+    "artifacts/report/parts.html",
+    "artifacts/report/style.css",
 }
 """Beside the modules. The public names are loaded from the stub, so nothing works without it."""
 

@@ -12,9 +12,9 @@ from scipy import sparse
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import TrainingData, log_loss
-from evenhand.learners.boosters import start_run
+from evenhand.data.tables import Table
+from evenhand.models.learners.base import TrainingData, log_loss
+from evenhand.models.learners.boosters import start_run
 
 
 def xgb(**params):

@@ -20,10 +20,10 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import TrainingData, log_loss
-from evenhand.learners.boosters import start_run
-from evenhand.learners.folds import CrossRun, Folds
+from evenhand.data.tables import Table
+from evenhand.models.learners.base import TrainingData, log_loss
+from evenhand.models.learners.boosters import start_run
+from evenhand.models.learners.folds import CrossRun, Folds
 from evenhand.solvers.smoothing import cost_smoother
 
 LOOSE = eh.Parity("selection_rate", "sex", gap=0.9)

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.learners.estimators import SklearnModel
+from evenhand.models.learners.estimators import SklearnModel
 from evenhand.solvers.base import Solution, Solver
 from evenhand.solvers.margins import Margin
 from evenhand.solvers.selection import Iterate

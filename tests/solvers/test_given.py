@@ -13,8 +13,8 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import evenhand as eh
-from evenhand.constraints.features import column_codes, default_features
 from evenhand.multipliers import Network
+from evenhand.rules.constraints.features import column_codes, default_features
 from evenhand.solvers import BestResponse, Boosting, Cutoffs, Reweighting
 from evenhand.tasks.folds import is_scarce
 

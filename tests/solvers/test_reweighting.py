@@ -26,9 +26,9 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import TrainingData
-from evenhand.learners.refitting import refitter
+from evenhand.data.tables import Table
+from evenhand.models.learners.base import TrainingData
+from evenhand.models.learners.refitting import refitter
 from evenhand.solvers import Reweighting
 from evenhand.solvers.reweighting.blending import blend
 

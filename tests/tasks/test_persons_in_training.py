@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_validate
 
 import evenhand as eh
-from evenhand.inputs.dataset import Arguments, Dataset, Part
+from evenhand.data.dataset import Arguments, Dataset, Part
 from evenhand.solvers import Boosting
 from evenhand.tasks.binary import BinaryTask
 from evenhand.tasks.splitting import holds_copies

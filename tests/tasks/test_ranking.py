@@ -18,7 +18,7 @@ from xgboost import XGBRanker
 import evenhand as eh
 from benchmarks.rankings import planted
 from evenhand.multipliers import Linear, Network
-from evenhand.rates.pairs import MARGIN, Pairs
+from evenhand.rules.rates.pairs import MARGIN, Pairs
 from evenhand.solvers import Boosting, Gradient
 
 EACH = eh.Parity("pairwise_error", "group", gap=0.25, per_query=True)

@@ -43,7 +43,7 @@ def reads_data(command: Callable[..., Outcome]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        from evenhand.files.source import Dialect
+        from evenhand.data.files.source import Dialect
 
         with reporting(arguments.get("as_json", False)) as notes:
             given = {name: arguments.pop(name) for name in OPTIONS}

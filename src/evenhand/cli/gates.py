@@ -1,9 +1,9 @@
 """The exit code of each result. A rule that is broken comes before one that is not shown to hold."""
 
+from evenhand.analyses.compare.record import ComparisonRecord
+from evenhand.analyses.monitor.record import MonitorRecord
+from evenhand.audits.records import AuditRecord, FitRecord
 from evenhand.cli.terminal import MET, NOT_MET, NOT_SHOWN
-from evenhand.evidence.alternatives import ComparisonRecord
-from evenhand.evidence.history import MonitorRecord
-from evenhand.evidence.records import AuditRecord, FitRecord
 
 
 def of_audit(audit: AuditRecord, confirmed: bool = False) -> int:

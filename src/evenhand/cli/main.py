@@ -76,7 +76,7 @@ def init(
     dialect: Any = None,
 ) -> Outcome:
     """Write a commented rule file to start from."""
-    from evenhand.commands.init import write_starter
+    from evenhand.cli.commands.init import write_starter
 
     check_outputs([output], inputs=[data])
     count, guess = write_starter(data, dialect, output, label)
@@ -98,9 +98,9 @@ def fit(
 ) -> Outcome:
     """Train a model that keeps the rules, and compare it with a plain one."""
     from evenhand.cli import gates, objects
-    from evenhand.commands.fit import fit_file, summary
-    from evenhand.commands.fit_on_cluster import fit_from_parquet
-    from evenhand.commands.rule_file import read_rule_file
+    from evenhand.cli.commands.fit import fit_file, summary
+    from evenhand.cli.commands.fit_on_cluster import fit_from_parquet
+    from evenhand.cli.commands.rule_file import read_rule_file
 
     check_outputs([output, report], inputs=[rules, data])
     declared = read_rule_file(rules, dialect)
@@ -131,8 +131,8 @@ def frontier(
 ) -> Outcome:
     """Train from no rules to stricter ones than declared, and show what each step costs."""
     from evenhand.cli import objects
-    from evenhand.commands.fit import frontier_of_file
-    from evenhand.commands.rule_file import read_rule_file
+    from evenhand.cli.commands.fit import frontier_of_file
+    from evenhand.cli.commands.rule_file import read_rule_file
     from evenhand.utils.checks import check_count
     from evenhand.utils.warnings import warn
 
@@ -166,9 +166,9 @@ def predict(
     dialect: Any = None,
 ) -> Outcome:
     """Add the model's decision and scores to a table, or a regressor's prediction."""
-    from evenhand.commands.predict import predict_file
-    from evenhand.prose.audits import selection_sentence
-    from evenhand.prose.results import operating_sentence
+    from evenhand.audits.wording.rules import selection_sentence
+    from evenhand.cli.commands.predict import predict_file
+    from evenhand.fitting.wording import operating_sentence
 
     check_outputs([output], inputs=[model, data])
     loaded = evenhand.load(model)
@@ -184,7 +184,7 @@ def export(
     output: Annotated[Path, _output("The ONNX file to write.")],
 ) -> None:
     """Write a model as an ONNX file, from raw columns to decision and score, and check it."""
-    from evenhand.exporting.export import write_onnx
+    from evenhand.artifacts.onnx.export import write_onnx
 
     with terminal.reporting():
         check_outputs([output], inputs=[model])
@@ -208,9 +208,9 @@ def audit(
 ) -> Outcome:
     """Check decisions, scores or predictions against the rules, with a verdict for each group."""
     from evenhand.cli import gates
-    from evenhand.commands.audit import audit_file
-    from evenhand.commands.rule_file import read_rule_file
-    from evenhand.commands.subjects import subject_of
+    from evenhand.cli.commands.audit import audit_file
+    from evenhand.cli.commands.rule_file import read_rule_file
+    from evenhand.cli.commands.subjects import subject_of
     from evenhand.utils.checks import check_choice
 
     check_outputs([report], inputs=[rules, data, model])
@@ -240,9 +240,9 @@ def monitor(
 ) -> Outcome:
     """Watch the rules period by period. Exit 3 on an alarm, and 4 if a rule cannot be judged."""
     from evenhand.cli import gates
-    from evenhand.commands.monitor import monitor_file
-    from evenhand.commands.rule_file import read_rule_file
-    from evenhand.commands.subjects import subject_of
+    from evenhand.cli.commands.monitor import monitor_file
+    from evenhand.cli.commands.rule_file import read_rule_file
+    from evenhand.cli.commands.subjects import subject_of
 
     check_outputs([report], inputs=[rules, data, model])
     declared, loaded = read_rule_file(rules, dialect), model and evenhand.load(model)
@@ -267,10 +267,10 @@ def compare(
 ) -> Outcome:
     """Set challengers against a champion on new rows, and say which are viable alternatives."""
     from evenhand.cli import gates, objects
-    from evenhand.commands.audit import audit_file
-    from evenhand.commands.compare import compare_file
-    from evenhand.commands.rule_file import read_rule_file
-    from evenhand.commands.subjects import subject_of
+    from evenhand.cli.commands.audit import audit_file
+    from evenhand.cli.commands.compare import compare_file
+    from evenhand.cli.commands.rule_file import read_rule_file
+    from evenhand.cli.commands.subjects import subject_of
 
     check_outputs([report], inputs=[rules, data, *filter(Path.is_file, map(Path, models))])
     declared = read_rule_file(rules, dialect)

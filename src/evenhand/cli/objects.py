@@ -2,16 +2,16 @@
 
 from typing import Any
 
-from evenhand.commands.fit import result_object, summary
-from evenhand.prose.comparisons import comparison_notes, comparison_sentences
-from evenhand.prose.proxies import proxy_sentences
-from evenhand.prose.results import notes, result_sentences
-from evenhand.prose.scores import calibration_notes
-from evenhand.results.audit import as_notes
-from evenhand.results.comparison import Comparison
-from evenhand.results.frames import as_records
-from evenhand.results.frontier import Frontier
-from evenhand.results.result import Result
+from evenhand.analyses.compare.result import Comparison
+from evenhand.analyses.compare.wording import comparison_notes, comparison_sentences
+from evenhand.analyses.frontier.result import Frontier
+from evenhand.audits.result import as_notes
+from evenhand.audits.wording.scores import calibration_notes
+from evenhand.cli.commands.fit import result_object, summary
+from evenhand.fitting.proxies.wording import proxy_sentences
+from evenhand.fitting.result import Result
+from evenhand.fitting.wording import notes, result_sentences
+from evenhand.render.frames import as_records
 
 
 def of_fit(model: Any) -> dict[str, Any]:

@@ -112,7 +112,7 @@ def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Check, before any work, that each output can be written and is no other file of the command."""
-    from evenhand.files.parquet import files_of
+    from evenhand.data.files.parquet import files_of
 
     given = list(filter(None, inputs))
     taken = {os.path.realpath(part) for path in given for part in (path, *files_of(path))}
@@ -156,7 +156,7 @@ def write_outputs(archive: Path | None, report: Path | None, subject: Any, **par
             evenhand.save(subject, draft := drafts.enter_context(replacing(archive)))
             parts["about"] |= _archive_fact(archive.name, draft)
         if report is not None:
-            from evenhand.report.page import write_report
+            from evenhand.artifacts.report.page import write_report
 
             write_report(subject, report, **parts)
     if report is not None:

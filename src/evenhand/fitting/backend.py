@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from evenhand.constraints.system import Constraints
-from evenhand.evidence.records import Role
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.data.dataset import Part
 from evenhand.fitting.provenance import DataRecord
-from evenhand.fitting.proxies import Sample
-from evenhand.inputs.dataset import Part
-from evenhand.results.audit import Audit
+from evenhand.fitting.proxies.measuring import Sample
+from evenhand.rules.constraints.system import Constraints
 from evenhand.solvers.base import Progress, Solution, Solver
 from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job, Task

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evenhand.learners.searches import possible_learners
 from evenhand.models.calibration import Cutting
-from evenhand.rates.metrics import is_error
-from evenhand.rules import Rule
+from evenhand.models.learners.searches import possible_learners
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rates.metrics import is_error
 from evenhand.solvers import Boosting, Correction, Cutoffs, Gradient, Reweighting
 from evenhand.solvers.base import Solver
 from evenhand.tasks.base import Task

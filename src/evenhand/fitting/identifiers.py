@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from evenhand.inputs.columns import MISSING_WORDS, Text, normalize_text
-from evenhand.inputs.features import persons_by_level
-from evenhand.inputs.tables import Table
+from evenhand.data.columns import MISSING_WORDS, Text, normalize_text
+from evenhand.data.features import persons_by_level
+from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.parts import parts_of

@@ -9,12 +9,12 @@ from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from evenhand.inputs.column_types import GAP_WORDS, PERHAPS_NUMBERS, UNKNOWN, ColumnType
-from evenhand.inputs.dataset import Dataset
-from evenhand.inputs.schema import Schema
-from evenhand.learners.boosters import adapter_of
+from evenhand.data.column_types import GAP_WORDS, PERHAPS_NUMBERS, UNKNOWN, ColumnType
+from evenhand.data.dataset import Dataset
+from evenhand.data.schema import Schema
 from evenhand.models.base import Model
 from evenhand.models.composite import PipedModel
+from evenhand.models.learners.boosters import adapter_of
 from evenhand.utils.parts import parts_of
 
 

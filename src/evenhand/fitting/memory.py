@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.evidence.records import Role
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.audits.sketch import sketch_of
+from evenhand.data.dataset import Arguments, Dataset, Part, persons_of
+from evenhand.data.labels import has_several, read_labels
+from evenhand.data.schema import Schema
 from evenhand.fitting.backend import Backend, LoadedData
 from evenhand.fitting.identifiers import kept_identifiers
 from evenhand.fitting.learnt_types import in_one_form, known_gaps
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
-from evenhand.fitting.proxies import Sample
+from evenhand.fitting.proxies.measuring import Sample
 from evenhand.fitting.recognition import TrainingRows
-from evenhand.fitting.sketch import sketch_of
-from evenhand.inputs.dataset import Arguments, Dataset, Part, persons_of
-from evenhand.inputs.labels import has_several, read_labels
-from evenhand.inputs.schema import Schema
-from evenhand.learners.labels import positive_comes_first
-from evenhand.results.audit import Audit
+from evenhand.models.learners.labels import positive_comes_first
 from evenhand.solvers.base import Problem, Progress, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
 from evenhand.solvers.finishing import finished

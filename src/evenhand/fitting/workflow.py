@@ -6,28 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.evidence.records import Role
+from evenhand.audits.records import Role
+from evenhand.audits.wording.rules import IN_A_FIT, NAME_PERSONS, REPEATED
+from evenhand.audits.wording.selection import selection_of
+from evenhand.data.dataset import Part
+from evenhand.data.labels import Classes, SeveralClasses
+from evenhand.data.tables import Table, check_aligned
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.choice import choose_solver
 from evenhand.fitting.learnt_types import without_dropped
 from evenhand.fitting.margins import choose_margin
 from evenhand.fitting.provenance import provenance
-from evenhand.fitting.proxies import find_proxies, own_columns
+from evenhand.fitting.proxies.measuring import find_proxies, own_columns
 from evenhand.fitting.reference import references_of
-from evenhand.inputs.dataset import Part
-from evenhand.inputs.labels import Classes, SeveralClasses
-from evenhand.inputs.tables import Table, check_aligned
-from evenhand.learners.base import draw_seed
-from evenhand.learners.boosters import boosting_obstacle
-from evenhand.learners.pipelines import final_estimator, is_frozen
+from evenhand.fitting.result import Result
+from evenhand.fitting.wording import FROZEN_ROWS, NEW_ROWS
 from evenhand.models.calibration import clearance
 from evenhand.models.contributions import through, with_base
+from evenhand.models.learners.base import draw_seed
+from evenhand.models.learners.boosters import boosting_obstacle
+from evenhand.models.learners.pipelines import final_estimator, is_frozen
 from evenhand.models.predictor import Predictor
-from evenhand.prose.audits import IN_A_FIT, NAME_PERSONS, REPEATED
-from evenhand.prose.results import FROZEN_ROWS, NEW_ROWS
-from evenhand.prose.selection import selection_of
-from evenhand.results.result import Result
-from evenhand.rules import as_rules, need_unrevealing_features
+from evenhand.rules.declarations import as_rules, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver, no_progress
 from evenhand.tasks.base import Job
 from evenhand.tasks.folds import check_cv

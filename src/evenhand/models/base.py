@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.inputs.features import Encoder
-from evenhand.inputs.tables import Table
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
 from evenhand.models.calibration import Calibration
 from evenhand.models.contributions import UnexplainedError, through, with_base
 from evenhand.utils.checks import Array

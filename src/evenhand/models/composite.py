@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import logit
 from sklearn.pipeline import Pipeline
 
-from evenhand.inputs.encoding import TableEncoder
-from evenhand.inputs.features import Encoder
-from evenhand.inputs.tables import Table
+from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
 from evenhand.models.base import Model, Rows
 from evenhand.models.contributions import by_name, summed_back, through
 from evenhand.models.lineage import sources

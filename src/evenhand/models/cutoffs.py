@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.groupings.base import FixedGroups
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.tables import Table
-from evenhand.rates.layouts import joint_codes
+from evenhand.data.sensitive import Sensitive
+from evenhand.data.tables import Table
+from evenhand.rules.groupings.base import FixedGroups
+from evenhand.rules.rates.layouts import joint_codes
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from evenhand.inputs.encoding import TableEncoder
-from evenhand.inputs.features import Encoder
-from evenhand.inputs.tables import Table
+from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
 from evenhand.models.base import Model, Rows
 from evenhand.models.contributions import column_means, from_means, linear, summed_back
 from evenhand.models.lineage import sources

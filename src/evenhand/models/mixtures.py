@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from evenhand.inputs.columns import MISSING_WORDS, Numbers, normalize_text
-from evenhand.inputs.tables import Table
+from evenhand.data.columns import MISSING_WORDS, Numbers, normalize_text
+from evenhand.data.tables import Table
 from evenhand.models.composite import Ensemble
 from evenhand.models.contributions import UnexplainedError
 from evenhand.utils.checks import Array

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from evenhand.inputs.tables import Table
+from evenhand.data.tables import Table
 from evenhand.models.composite import SURE, CorrectedModel
 from evenhand.models.contributions import through, through_log_softmax, with_base
 from evenhand.utils.checks import Array

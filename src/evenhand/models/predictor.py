@@ -7,9 +7,9 @@ from typing import Any
 from scipy.special import logit
 from sklearn.utils import check_random_state
 
-from evenhand.inputs.column_types import UNKNOWN
-from evenhand.inputs.schema import Schema
-from evenhand.inputs.tables import Table
+from evenhand.data.column_types import UNKNOWN
+from evenhand.data.schema import Schema
+from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint, probabilities
 from evenhand.models.contributions import settled, with_base

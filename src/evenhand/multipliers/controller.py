@@ -6,8 +6,8 @@ from functools import cache
 
 import numpy as np
 
-from evenhand.constraints.system import Constraints, Linearizations
 from evenhand.multipliers.models import Multipliers
+from evenhand.rules.constraints.system import Constraints, Linearizations
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot, inverse
 

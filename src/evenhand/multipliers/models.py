@@ -14,8 +14,8 @@ import numpy as np
 from scipy.optimize import nnls
 from sklearn.base import BaseEstimator
 
-from evenhand.constraints import features as described
-from evenhand.constraints.system import Constraints
+from evenhand.rules.constraints import features as described
+from evenhand.rules.constraints.system import Constraints
 from evenhand.utils.checks import Array, check_count, check_number, import_extra
 from evenhand.utils.numeric import inverse
 

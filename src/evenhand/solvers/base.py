@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from evenhand.learners.base import BoosterRun, Run
-from evenhand.learners.boosters import start_run
-from evenhand.learners.continued import ContinuedRun
-from evenhand.learners.folds import CrossRun, Folds
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.cutoffs import CellCutoffs
+from evenhand.models.learners.base import BoosterRun, Run
+from evenhand.models.learners.boosters import start_run
+from evenhand.models.learners.continued import ContinuedRun
+from evenhand.models.learners.folds import CrossRun, Folds
 from evenhand.models.mixtures import RowHash
 from evenhand.models.predictor import Predictor
 from evenhand.multipliers.models import Multipliers, as_multipliers
@@ -182,7 +182,7 @@ class Solver(BaseEstimator, ABC):
     cross_fits = False
     """Whether it can train on a problem's `folds`."""
     trains_scores = False
-    """Whether it can keep rules on scores, and at an operating point: see `solvers.scores`."""
+    """Whether it can keep rules on scores, and at an operating point: see `tasks.scores`."""
     trains_classes = False
     """Whether it can train a score for each of three or more classes."""
     needs_scores = False

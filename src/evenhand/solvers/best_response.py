@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.learners.refitting import refitting_obstacle
+from evenhand.models.learners.refitting import refitting_obstacle
 from evenhand.multipliers.controller import Controller
 from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.data import Evaluation

@@ -10,9 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from evenhand.learners.base import BoosterModel
 from evenhand.models.base import Model
 from evenhand.models.composite import PipedModel
+from evenhand.models.learners.base import BoosterModel
 from evenhand.solvers.base import Problem, Solution
 from evenhand.solvers.selection import Iterate, history_of
 

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from evenhand.inputs.tables import Table
-from evenhand.learners.pipelines import final_estimator
-from evenhand.learners.structure import Structure, structure_of
+from evenhand.data.tables import Table
 from evenhand.models.base import MappedModel
 from evenhand.models.calibration import Calibration
 from evenhand.models.composite import CorrectedModel, PipedModel
 from evenhand.models.contributions import UnexplainedError
+from evenhand.models.learners.pipelines import final_estimator
+from evenhand.models.learners.structure import Structure, structure_of
 from evenhand.models.lineage import sources
 from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
 from evenhand.solvers.boosting.solver import Boosting
-from evenhand.solvers.choices import ChoiceData
-from evenhand.solvers.nudges import nudged
-from evenhand.solvers.scores.data import ScoreData
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.solvers.wrappers import started, unchanged
+from evenhand.tasks.choices import ChoiceData
+from evenhand.tasks.nudges import nudged
+from evenhand.tasks.scores.data import ScoreData
 from evenhand.utils.checks import Array, nearest
 
 TREES: dict[str, Any] = {

@@ -8,14 +8,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from evenhand.constraints.system import Constraints, Linearizations, Outcomes
-from evenhand.inputs.tables import Table
-from evenhand.learners.base import Objective, TrainingData
-from evenhand.learners.stopping import EarlyStopping
+from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.calibration import Cutting, OperatingPoint
+from evenhand.models.learners.base import Objective, TrainingData
+from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response, ThresholdDensity, threshold_density
-from evenhand.rates.cutoffs import cutoffs_at
+from evenhand.rules.constraints.system import Constraints, Linearizations, Outcomes
+from evenhand.rules.rates.cutoffs import cutoffs_at
 from evenhand.solvers.smoothing import Smoother
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from evenhand.solvers.base import Fit, Problem, Solution
-from evenhand.solvers.scores.data import ScoreData
+from evenhand.tasks.scores.data import ScoreData
 
 
 def finished(problem: Problem, solution: Solution) -> Solution:

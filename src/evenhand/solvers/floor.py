@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evenhand.solvers.base import Fallback, Fit, Problem, Solution, Solver
-from evenhand.solvers.scores.shrinking import shrunk
 from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.unconstrained import plain_fit
+from evenhand.tasks.scores.shrinking import shrunk
 from evenhand.utils.checks import Array
 
 PLAINLY = 0.005

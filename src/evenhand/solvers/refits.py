@@ -4,8 +4,8 @@ from functools import cache, partial
 
 import numpy as np
 
-from evenhand.learners.boosters import boosting_obstacle
-from evenhand.learners.refitting import refitter
+from evenhand.models.learners.boosters import boosting_obstacle
+from evenhand.models.learners.refitting import refitter
 from evenhand.solvers.base import Fit, Problem
 from evenhand.utils.checks import Array
 

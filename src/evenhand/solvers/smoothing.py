@@ -18,10 +18,10 @@ import lightgbm as lgb
 import numpy as np
 from scipy.special import expit
 
-from evenhand.constraints.system import Constraints
-from evenhand.learners.base import TrainingData
-from evenhand.learners.threads import training_threads
-from evenhand.rates.layouts import joint_codes
+from evenhand.models.learners.base import TrainingData
+from evenhand.models.learners.threads import training_threads
+from evenhand.rules.constraints.system import Constraints
+from evenhand.rules.rates.layouts import joint_codes
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from evenhand.learners.class_models import ClassesModel
-from evenhand.learners.estimators import with_own_threshold
-from evenhand.learners.refitting import refitting_obstacle
-from evenhand.learners.regressors import RegressorModel
 from evenhand.models.base import Model
+from evenhand.models.learners.class_models import ClassesModel
+from evenhand.models.learners.estimators import with_own_threshold
+from evenhand.models.learners.refitting import refitting_obstacle
+from evenhand.models.learners.regressors import RegressorModel
 from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.refits import refits
 from evenhand.utils.checks import Array

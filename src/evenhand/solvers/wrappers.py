@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 
-from evenhand.inputs.encoding import TableEncoder
-from evenhand.inputs.tables import Table
-from evenhand.learners.pipelines import final_estimator, is_frozen, is_search, split_pipeline
-from evenhand.learners.refitting import seeded
-from evenhand.learners.searches import searched
+from evenhand.data.encoding import TableEncoder
+from evenhand.data.tables import Table
 from evenhand.models.composite import PipedModel
+from evenhand.models.learners.pipelines import final_estimator, is_frozen, is_search, split_pipeline
+from evenhand.models.learners.refitting import seeded
+from evenhand.models.learners.searches import searched
 from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
 from evenhand.solvers.floor import solve_with_floor
 from evenhand.solvers.selection import history_of

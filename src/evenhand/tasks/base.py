@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evenhand.evidence.records import Role
-from evenhand.inputs.dataset import Arguments, Dataset, Part
-from evenhand.inputs.labels import Classes
-from evenhand.learners.folds import Folds
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.data.dataset import Arguments, Dataset, Part
+from evenhand.data.labels import Classes
 from evenhand.models.calibration import Cutting, OperatingPoint
-from evenhand.results.audit import Audit
-from evenhand.rules import Rule, check_task
+from evenhand.models.learners.folds import Folds
+from evenhand.rules.declarations import Rule, check_task
 from evenhand.solvers.base import Solver
 from evenhand.solvers.data import ConstrainedData
 from evenhand.solvers.margins import Margin
@@ -38,7 +38,7 @@ class Job:
 
     @property
     def on_scores(self) -> bool:
-        """Whether training is that of `solvers.scores`."""
+        """Whether training is that of `tasks.scores`."""
         moved = self.cutting.moves_the_cut or any(rule.reads_scores for rule in self.rules)
         by_solver = self.solver.needs_scores and not self.task.several_scores
         return self.task.needs_scores or by_solver or (moved and bool(self.rules))
@@ -82,7 +82,7 @@ class Task(ABC):
     remedy: str
     """What to do about a rule of another task."""
     needs_scores = False
-    """Whether it has no decisions, and so is trained as `solvers.scores` does under any rules."""
+    """Whether it has no decisions, and so is trained as `tasks.scores` does under any rules."""
     auto_margin = Margin(1.6)
     """A rate that is this many standard errors inside a bound is truly inside about 19 times in 20."""
     several_scores = False

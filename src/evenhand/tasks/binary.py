@@ -9,32 +9,31 @@ import numpy as np
 from lightgbm import LGBMClassifier
 from sklearn.base import is_classifier, is_regressor
 
-from evenhand.constraints.system import Constraints
-from evenhand.evidence.records import Role
-from evenhand.evidence.scores import Outputs
-from evenhand.evidence.totals import is_nearly_constant
-from evenhand.inputs.labels import Classes, find_classes
-from evenhand.learners.base import Objective, log_loss
-from evenhand.learners.boosters import adapter_of
-from evenhand.learners.labels import adapt_to_labels, class_weights
-from evenhand.learners.losses import LogLoss
-from evenhand.learners.pipelines import final_estimator, is_frozen, with_plain_columns
-from evenhand.learners.refitting import signed_labels
-from evenhand.learners.stopping import EarlyStopping
+from evenhand.audits.bound import audit_decisions
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.audits.totals import is_nearly_constant
+from evenhand.data.labels import Classes, find_classes
 from evenhand.models.calibration import Cutting, OperatingPoint, probabilities
+from evenhand.models.learners.base import Objective, log_loss
+from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.labels import adapt_to_labels, class_weights
+from evenhand.models.learners.losses import LogLoss
+from evenhand.models.learners.pipelines import final_estimator, is_frozen, with_plain_columns
+from evenhand.models.learners.refitting import signed_labels
+from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import ThresholdDensity
-from evenhand.rates.metrics import Metric
-from evenhand.results.audit import Audit
-from evenhand.rules import need_positive
+from evenhand.rules.declarations import need_positive
+from evenhand.rules.rates.metrics import Metric
 from evenhand.solvers.base import Solver
 from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.margins import Margin
-from evenhand.solvers.scores.data import ScoreData
-from evenhand.solvers.scores.outcomes import Scored
-from evenhand.solvers.scores.rules import on_scores
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.tasks.base import Job
 from evenhand.tasks.rows import Rows, RowTask
+from evenhand.tasks.scores.data import ScoreData
+from evenhand.tasks.scores.outcomes import Scored
+from evenhand.tasks.scores.rules import on_scores
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -202,19 +201,3 @@ class BinaryTask(RowTask):
     ) -> dict[str, Array]:
         assert classes is not None
         return {"decision": classes.decode(scores > 0), "score": probabilities(scores, point)}
-
-
-def audit_decisions(
-    constraints: Constraints,
-    labels: Array | None,
-    decisions: Array | None,
-    confidence: float = 0.95,
-    role: Role = Role.HELD_OUT,
-    scores: Array | None = None,
-) -> Audit:
-    """The audit of rules that are already bound to the rows. See `Outputs` for what they read.
-
-    A model's `scores` are its probabilities.
-    """
-    outputs = Outputs(constraints, labels, decisions, scores)
-    return Audit(outputs.evidence(confidence), outputs.totals(), confidence, role)

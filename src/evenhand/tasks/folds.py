@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.constraints.system import Constraints
-from evenhand.inputs.persons import person_codes
-from evenhand.rates.metrics import denominator_moves
+from evenhand.data.persons import person_codes
+from evenhand.rules.constraints.system import Constraints
+from evenhand.rules.rates.metrics import denominator_moves
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 

@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.constraints.classes import ClassConstraints, bind_classes, by_class
-from evenhand.evidence.records import Role
-from evenhand.inputs.dataset import Dataset, Part
-from evenhand.inputs.labels import Classes, find_several
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.weights import RowWeights
-from evenhand.learners.boosters import adapter_of
-from evenhand.learners.labels import adapt_to_labels, class_weights
-from evenhand.learners.pipelines import final_estimator
-from evenhand.learners.softmax import softmax
+from evenhand.audits.bound import audit_classes
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.data.dataset import Dataset, Part
+from evenhand.data.labels import Classes, find_several
+from evenhand.data.sensitive import Sensitive
+from evenhand.data.weights import RowWeights
 from evenhand.models.calibration import OperatingPoint
-from evenhand.results.audit import Audit
-from evenhand.rules import Rule
+from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.labels import adapt_to_labels, class_weights
+from evenhand.models.learners.pipelines import final_estimator
+from evenhand.models.learners.softmax import softmax
+from evenhand.rules.constraints.classes import ClassConstraints, bind_classes, by_class
+from evenhand.rules.declarations import Rule
 from evenhand.solvers.base import Solver
-from evenhand.solvers.choices import ChoiceData
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.tasks.base import Job, Split
 from evenhand.tasks.binary import BinaryTask
-from evenhand.tasks.class_audits import audit_classes
+from evenhand.tasks.choices import ChoiceData
 from evenhand.tasks.rows import Rows, RowTask
 from evenhand.utils.checks import Array
 

@@ -15,25 +15,23 @@ from lightgbm import LGBMRanker
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from evenhand.constraints.queries import MAX_QUERY_MULTIPLIER, QueryRules, Ranking
-from evenhand.constraints.system import Linearizations
-from evenhand.evidence.ndcg import ndcg
-from evenhand.evidence.records import Role
-from evenhand.evidence.rule import gather
-from evenhand.evidence.totals import RankingTotals, audit_fingerprint
-from evenhand.inputs.columns import Text
-from evenhand.inputs.dataset import Arguments, Dataset, Part, sensitive_of
-from evenhand.inputs.encoding import TableEncoder
-from evenhand.inputs.labels import Classes
-from evenhand.inputs.rankings import read_grades, read_query_ids
-from evenhand.learners.base import NetworkLearner, Objective
-from evenhand.learners.boosters import adapter_of
-from evenhand.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
+from evenhand.audits.rankings import audit_ranking
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.data.columns import Text
+from evenhand.data.dataset import Arguments, Dataset, Part, sensitive_of
+from evenhand.data.encoding import TableEncoder
+from evenhand.data.labels import Classes
+from evenhand.data.rankings import read_grades, read_query_ids
+from evenhand.models.learners.base import NetworkLearner, Objective
+from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
 from evenhand.multipliers.controller import ThresholdDensity
-from evenhand.rates.metrics import PairMetric
-from evenhand.rates.pairs import BATCH
-from evenhand.results.audit import Audit
-from evenhand.rules import columns_of
+from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, QueryRules, Ranking
+from evenhand.rules.constraints.system import Linearizations
+from evenhand.rules.declarations import columns_of
+from evenhand.rules.rates.metrics import PairMetric
+from evenhand.rules.rates.pairs import BATCH
 from evenhand.solvers.base import Solver
 from evenhand.solvers.data import ConstrainedData, Evaluation, RowMap
 from evenhand.tasks.base import Job, Split, Task
@@ -218,21 +216,3 @@ def _query_means(datasets: list[Dataset], ids: Text) -> Array:
         return (averaging @ sparse.vstack(tables)).toarray()
     encoder = TableEncoder().fit(tables[0])
     return averaging @ np.vstack([encoder.transform(table) for table in tables])
-
-
-def audit_ranking(
-    ranking: Ranking, scores: Array, confidence: float = 0.95, role: Role = Role.HELD_OUT
-) -> Audit:
-    """Audit the documents' scores against the rules that are bound to their queries."""
-    documents, constraints = ranking.documents, ranking.constraints
-    in_order, weights = ranking.pairs.in_order(scores), constraints.row_weights.weights
-    queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
-    totals = RankingTotals(
-        len(scores),
-        len(queries),
-        float(np.average(1 - in_order, weights=weights)) if weights.any() else None,
-        ndcg(documents, scores),
-        bool((scores == scores[first][query]).all()),
-        audit_fingerprint(constraints, documents.labels, scores, documents.query),
-    )
-    return Audit([gather(rule, in_order) for rule in constraints.rules], totals, confidence, role)

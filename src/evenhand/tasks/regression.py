@@ -1,4 +1,4 @@
-"""Predicting a number. Training is that of `solvers.scores`, under the learner's own loss."""
+"""Predicting a number. Training is that of `tasks.scores`, under the learner's own loss."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,30 +9,30 @@ import numpy as np
 from lightgbm import LGBMRegressor
 from sklearn.base import is_classifier
 
-from evenhand.constraints.system import Constraints, bind
-from evenhand.evidence.records import Role
-from evenhand.inputs.labels import Classes
-from evenhand.inputs.numbers import read_numbers
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.weights import RowWeights
-from evenhand.learners.base import NetworkLearner, Objective
-from evenhand.learners.boosters import adapter_of, boosting_obstacle
-from evenhand.learners.losses import Loss
-from evenhand.learners.numeric_losses import Pinball, Squared, loss_of
-from evenhand.learners.pipelines import final_estimator, with_plain_columns
+from evenhand.audits.bound import audit_decisions
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.data.labels import Classes
+from evenhand.data.numbers import read_numbers
+from evenhand.data.sensitive import Sensitive
+from evenhand.data.weights import RowWeights
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint
-from evenhand.results.audit import Audit
-from evenhand.rules import Rule, check_for_numbers
+from evenhand.models.learners.base import NetworkLearner, Objective
+from evenhand.models.learners.boosters import adapter_of, boosting_obstacle
+from evenhand.models.learners.losses import Loss
+from evenhand.models.learners.numeric_losses import Pinball, Squared, loss_of
+from evenhand.models.learners.pipelines import final_estimator, with_plain_columns
+from evenhand.rules.constraints.system import Constraints, bind
+from evenhand.rules.declarations import Rule, check_for_numbers
 from evenhand.solvers.base import Solver
 from evenhand.solvers.margins import Margin
-from evenhand.solvers.scores.data import ScoreData
-from evenhand.solvers.scores.outcomes import Scored
-from evenhand.solvers.scores.rules import on_scores
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.tasks.base import Job
-from evenhand.tasks.binary import audit_decisions
 from evenhand.tasks.rows import Rows, RowTask
+from evenhand.tasks.scores.data import ScoreData
+from evenhand.tasks.scores.outcomes import Scored
+from evenhand.tasks.scores.rules import on_scores
 from evenhand.utils.checks import Array
 
 BANDS = 5

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evenhand.constraints.system import Constraints, bind
-from evenhand.evidence.records import Role
-from evenhand.inputs.dataset import (
+from evenhand.audits.records import Role
+from evenhand.audits.result import Audit
+from evenhand.data.dataset import (
     Arguments,
     Dataset,
     Part,
@@ -19,15 +19,15 @@ from evenhand.inputs.dataset import (
     persons_of,
     sensitive_of,
 )
-from evenhand.inputs.labels import Classes, all_classes, read_labels
-from evenhand.inputs.persons import if_repeated
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.tables import Table
-from evenhand.inputs.weights import RowWeights
-from evenhand.learners.folds import Folds
+from evenhand.data.labels import Classes, all_classes, read_labels
+from evenhand.data.persons import if_repeated
+from evenhand.data.sensitive import Sensitive
+from evenhand.data.tables import Table
+from evenhand.data.weights import RowWeights
 from evenhand.models.calibration import OperatingPoint
-from evenhand.results.audit import Audit
-from evenhand.rules import Rule, check_features, columns_of
+from evenhand.models.learners.folds import Folds
+from evenhand.rules.constraints.system import Constraints, bind
+from evenhand.rules.declarations import Rule, check_features, columns_of
 from evenhand.solvers.data import ConstrainedData, RowMap
 from evenhand.tasks.base import Job, Split, Task
 from evenhand.tasks.folds import AUTO_FOLDS, MAX_AUTO_ROWS, Splits, dealt, from_splitter, is_scarce
@@ -117,7 +117,7 @@ class RowTask(Task):
         sensitive: Sensitive | None,
         validation: Array | None = None,
     ) -> Constraints:
-        """See `constraints.system.bind`."""
+        """See `rules.constraints.system.bind`."""
         return bind(rules, labels, row_weights, sensitive, validation)
 
     def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:

@@ -6,12 +6,12 @@ from itertools import chain
 
 import numpy as np
 
-from evenhand.groupings.axes import Axis, categories_of
-from evenhand.inputs.dataset import Dataset, Part, persons_of
-from evenhand.inputs.repeats import columns_of_table, has_copies, sample_size
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.rates.layouts import joint_codes
-from evenhand.rules import Rule, columns_of, groupings_of
+from evenhand.data.dataset import Dataset, Part, persons_of
+from evenhand.data.repeats import columns_of_table, has_copies, sample_size
+from evenhand.data.sensitive import Sensitive
+from evenhand.rules.declarations import Rule, columns_of, groupings_of
+from evenhand.rules.groupings.axes import Axis, categories_of
+from evenhand.rules.rates.layouts import joint_codes
 from evenhand.tasks.base import Job
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import DataWarning

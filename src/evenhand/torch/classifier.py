@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from evenhand.inputs.labels import (
+from evenhand.data.labels import (
     Classes,
     find_classes,
     find_several,
@@ -17,9 +17,9 @@ from evenhand.inputs.labels import (
     read_labels,
     read_weights,
 )
-from evenhand.inputs.tables import Table, check_aligned
-from evenhand.learners.base import NetworkLearner, draw_seed
-from evenhand.learners.refitting import signed_labels
+from evenhand.data.tables import Table, check_aligned
+from evenhand.models.learners.base import NetworkLearner, draw_seed
+from evenhand.models.learners.refitting import signed_labels
 from evenhand.multipliers.modules import seeded
 from evenhand.torch.loop import Loop
 from evenhand.utils.checks import Array

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from evenhand.constraints.system import Constraints
 from evenhand.multipliers.models import Multipliers
-from evenhand.rates.metrics import function_name
+from evenhand.rules.constraints.system import Constraints
+from evenhand.rules.rates.metrics import function_name
 from evenhand.torch.lagrangian import DualStep
 from evenhand.torch.loop import Loop, make_optimizer
 from evenhand.utils.atomic import replacing

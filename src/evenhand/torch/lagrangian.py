@@ -12,14 +12,14 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
-from evenhand.constraints.system import Constraints, bind
-from evenhand.inputs.labels import find_classes, read_labels, read_weights
-from evenhand.inputs.sensitive import Sensitive
-from evenhand.inputs.tables import check_aligned
-from evenhand.inputs.weights import RowWeights
+from evenhand.data.labels import find_classes, read_labels, read_weights
+from evenhand.data.sensitive import Sensitive
+from evenhand.data.tables import check_aligned
+from evenhand.data.weights import RowWeights
 from evenhand.multipliers.models import Multipliers, Network, as_multipliers
-from evenhand.rates.metrics import Metric
-from evenhand.rules import as_rules, check_task, columns_of, need_positive
+from evenhand.rules.constraints.system import Constraints, bind
+from evenhand.rules.declarations import as_rules, check_task, columns_of, need_positive
+from evenhand.rules.rates.metrics import Metric
 from evenhand.utils.checks import Array, check_choice, check_number
 from evenhand.utils.numeric import inverse
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evenhand.inputs.encoding import TableEncoder
-from evenhand.inputs.features import Encoder
-from evenhand.inputs.tables import Table
+from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.layers import ACTIVATIONS, LayeredModel, network_input
 from evenhand.multipliers.modules import CHUNK, perceptron
@@ -64,7 +64,7 @@ class Loop:
         scores = self.network(self.rows[rows])
         if self._width == 1:
             surrogate_loss(signed[rows], scores.reshape(-1), self.loss).backward()
-        else:  # see `solvers.choices`
+        else:  # see `tasks.choices`
             rewards = signed[rows].amax(dim=1, keepdim=True) - signed[rows]
             nn.functional.cross_entropy(scores, rewards).backward()
         self.optimizer.step()

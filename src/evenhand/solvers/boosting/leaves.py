@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenhand.constraints.system import Linearizations
-from evenhand.learners.base import Run
+from evenhand.models.learners.base import Run
+from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.base import Problem
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.selection import Iterate

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.learners.boosters import boosting_obstacle
+from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Multipliers
 from evenhand.solvers.base import Problem, Solution, Solver

@@ -15,9 +15,9 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from evenhand.constraints.form import Form
-from evenhand.constraints.group_form import GroupForm
-from evenhand.rates.base import Linearization
+from evenhand.rules.constraints.form import Form
+from evenhand.rules.constraints.group_form import GroupForm
+from evenhand.rules.rates.base import Linearization
 from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.learners.labels import class_weights
-from evenhand.learners.pipelines import final_estimator, innermost, is_frozen
 from evenhand.models.cutoffs import CellCutoffs, joint_cell_codes
-from evenhand.rates.layouts import joint_codes
+from evenhand.models.learners.labels import class_weights
+from evenhand.models.learners.pipelines import final_estimator, innermost, is_frozen
+from evenhand.rules.rates.layouts import joint_codes
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.cutoffs.program import CutoffProgram
 from evenhand.solvers.data import Evaluation, RowMap

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evenhand.learners.base import NetworkLearner
+from evenhand.models.learners.base import NetworkLearner
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.utils.checks import check_count
 

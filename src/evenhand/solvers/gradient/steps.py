@@ -8,7 +8,7 @@ from typing import Any
 import joblib
 import numpy as np
 
-from evenhand.learners.base import draw_seed
+from evenhand.models.learners.base import draw_seed
 from evenhand.multipliers.modules import seeded
 from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.data import Evaluation

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.constraints.system import Constraints
-from evenhand.rates.metrics import denominator_moves
+from evenhand.rules.constraints.system import Constraints
+from evenhand.rules.rates.metrics import denominator_moves
 from evenhand.solvers.reweighting.trials import Trial, Trials
 from evenhand.utils.checks import Array
 

@@ -10,8 +10,8 @@ from evenhand.solvers.base import Problem, Solution
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
 from evenhand.solvers.refits import refits
-from evenhand.solvers.scores.data import ScoreData
 from evenhand.solvers.selection import history_of
+from evenhand.tasks.scores.data import ScoreData
 
 PATIENCE, GAIN = 4, 1e-3
 """The search ends when so many fits in a row have not come nearer by this share."""

@@ -9,9 +9,9 @@ forecast, for all multipliers at once and without fitting. A real learner answer
 import numpy as np
 from scipy.special import expit
 
-from evenhand.constraints.system import Linearizations
 from evenhand.multipliers.controller import Controller, threshold_density
 from evenhand.multipliers.models import Table
+from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.reweighting.trials import Trial, Trials
 from evenhand.utils.checks import Array
 

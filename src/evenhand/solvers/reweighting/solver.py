@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from evenhand.learners.refitting import refitting_obstacle
+from evenhand.models.learners.refitting import refitting_obstacle
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.reweighting.bisection import climb
 from evenhand.solvers.reweighting.errors import weigh_errors
 from evenhand.solvers.reweighting.guided import guide
 from evenhand.solvers.reweighting.trials import Trials
-from evenhand.solvers.scores.data import ScoreData
+from evenhand.tasks.scores.data import ScoreData
 from evenhand.utils.checks import check_choice, check_count
 
 SEARCHES = {"guided": (guide, 30, 4), "bisection": (climb, 500, 16)}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenhand.constraints.system import Linearizations
 from evenhand.models.composite import BlendedModel
+from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop

@@ -1,0 +1,1 @@
+"""Studies of several models or periods: comparisons, frontiers and monitors."""

@@ -1,0 +1,201 @@
+"""The result of a comparison: its verdicts as frames, in words and as a chart."""
+
+from typing import Any
+
+import numpy as np
+
+from evenhand.analyses.compare.record import ComparisonRecord, Fairer, deciding_rules
+from evenhand.analyses.compare.wording import comparison_text
+from evenhand.artifacts.report.notebook import comparison_html
+from evenhand.audits.plots import ALLOWED, COLOURS, FAIR, HEIGHT, PLAIN, WIDTH, Legend
+from evenhand.audits.wording.quality import title_of
+from evenhand.render.frames import as_frame, as_records
+from evenhand.rules.declarations import Bound, Parity, Rule
+from evenhand.utils.checks import Array
+
+MAX_PANELS = 3
+"""The most rules that a chart shows."""
+
+
+class Comparison(ComparisonRecord):
+    """Challengers against a champion, from `evenhand.compare`. Print it for a summary.
+
+    Attributes
+    ----------
+    viable : list of str
+        The names of the challengers that are shown to be fairer and to lose no more than the
+        tolerance, and that break no rule which the champion keeps.
+    measure : {"auc", "r2", "accuracy"}
+        What is compared: for two classes, for numbers, and for more classes.
+    tolerance : float or None
+        The loss of that measure which was declared acceptable.
+    confidence : float
+        The level of each challenger's interval, and of its test of being fairer.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> scores = {"old": [4, 3, 2, 1], "new": [4, 2, 3, 1]}
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.1)
+    >>> people = {"sex": ["m", "m", "f", "f"]}
+    >>> found = eh.compare(scores, rule, None, [1, 0, 1, 0], sensitive_features=people, top=0.5)
+    >>> found.to_frame(backend="pyarrow").select(["met", "auc"]).to_pydict()
+    {'met': [False, True], 'auc': [0.75, 1.0]}
+    >>> found.swaps(backend="pyarrow").select(["group", "gained", "lost"]).to_pydict()
+    {'group': ['f', 'm'], 'gained': [1, 0], 'lost': [0, 1]}
+    """
+
+    def to_frame(self, *, backend: str | None = None) -> Any:
+        """Return a row for each model, the champion first.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The columns `model`, `met`, the measure (`auc`, `r2` or `accuracy`), and its `change` from
+            the champion's with the paired interval from `change_low` to `change_high`. Then for each
+            rule the gap, ratio or value of its worst group. Last come `selected` (the share of the
+            rows, if models select), `fairer` (whether that is shown) and `viable`.
+        """
+        return as_frame(self.columns(), backend)
+
+    def columns(self) -> dict[str, list[Any]]:
+        """Return the columns of `to_frame()` without building a frame.
+
+        Returns
+        -------
+        dict of str to list
+        """
+        models, fields = self.standings, {"model": "name", "met": "met", self.measure: "quality"}
+        fields |= {"change": "change", "change_low": "low", "change_high": "high"}
+        found = {title: [getattr(one, field) for one in models] for title, field in fields.items()}
+        for at, rule in enumerate(self.rules):
+            found[str(rule)] = [one.worst[at].attained for one in models]
+        found["selected"] = [np.nan if one.selected is None else one.selected for one in models]
+        found["fairer"] = [one.fairer == Fairer.SHOWN for one in models]
+        return found | {"viable": list(map(self.is_viable, models))}
+
+    def swaps(self, *, backend: str | None = None) -> Any:
+        """Return who gains and who loses if a challenger replaces the champion, group by group.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            A row for each challenger (`model`), grouping of the rules (`by`), `group` and, of three or
+            more, `class`. Of the `n` rows, `gained` are selected by the challenger alone and `lost` by
+            the champion alone. `gained_positive` and `lost_positive` count those of them whose label
+            is the selected class. `before` and `after` are the weighted shares selected. For
+            regressors without `top`, a gain is a higher prediction, and those two are the mean ones.
+        """
+        if not self.swapped:
+            raise ValueError(
+                "The models have only scores, so no one is selected. Give compare a top."
+            )
+        return as_frame(self._swap_columns(), backend)
+
+    def _swap_columns(self) -> dict[str, Array]:
+        parts = [part.columns() for part in self.swapped]
+        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the comparison as the object that `evenhand compare --json` prints.
+
+        Returns
+        -------
+        dict
+            `met` (by any model), `viable`, `measure`, `tolerance` and `confidence`, with the rows of
+            `to_frame()` under `rows` and those of `swaps()` under `swaps`. Undefined figures are None.
+        """
+        found = {
+            key: getattr(self, key) for key in ("viable", "measure", "tolerance", "confidence")
+        }
+        swaps = as_records(self._swap_columns()) if self.swapped else []
+        met = any(one.met for one in self.standings)
+        return {"met": met} | found | {"rows": as_records(self.columns()), "swaps": swaps}
+
+    def plot(self, figure: Any = None) -> Any:
+        """Draw a row for each model: its change with the interval, and its value under each rule.
+
+        What the tolerance and the rules allow is shaded. Of more than three rules, those that decide
+        what is fairer come first.
+
+        Parameters
+        ----------
+        figure : matplotlib.figure.Figure, optional
+            An empty figure to draw on. The default is a new one.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        if figure is None:
+            from matplotlib import pyplot
+
+            figure = pyplot.figure(figsize=(WIDTH, chart_height(self)), layout="constrained")
+        from matplotlib.lines import Line2D
+
+        names, colours = zip(*comparison_chart(self, figure), strict=True)
+        dots = [Line2D([], [], color=colour, marker="o", ls="") for colour in colours]
+        figure.legend(dots, names, loc="outside upper right", ncols=3, frameon=False, fontsize=8)
+        return figure
+
+    def __repr__(self) -> str:
+        return comparison_text(self)
+
+    def _repr_html_(self) -> str:
+        return comparison_html(self)
+
+
+def chart_height(record: ComparisonRecord) -> float:
+    return max(HEIGHT, 1.1 + 0.22 * len(record.standings))
+
+
+def comparison_chart(record: ComparisonRecord, figure: Any) -> Legend:
+    """A panel for the changes, and one for each of a few rules."""
+    models, rows = record.standings, np.arange(len(record.standings))
+    first = [*deciding_rules(record.champion.worst), *range(len(record.rules))]
+    shown = sorted(list(dict.fromkeys(first))[:MAX_PANELS])
+    left, *others = figure.subplots(1, 1 + len(shown), sharey=True)
+    kinds = {"champion": FAIR, "viable": COLOURS[0], "not viable": PLAIN}
+    colours = [FAIR, *(COLOURS[0] if record.is_viable(one) else PLAIN for one in models[1:])]
+    left.hlines(rows, [one.low for one in models], [one.high for one in models], colours)
+    title = f"change in {title_of(record.measure)}\n(tolerated where shaded)"
+    _panel(left, [one.change for one in models], colours, (-(record.tolerance or 0), None), title)
+    names = [
+        one.name if len(one.name) <= 28 else f"{one.name[:13]}…{one.name[-14:]}" for one in models
+    ]
+    left.set_yticks(rows, names, parse_math=False, fontsize=8)
+    left.set_ylim(len(rows) - 0.5, -0.5)
+    for axes, at in zip(others, shown, strict=True):
+        name, limits = _allowed(record.rules[at])
+        title = f"rule {at + 1}: worst {name}\n(allowed where shaded)"
+        _panel(axes, [one.worst[at].attained for one in models], colours, limits, title)
+    return [(name, colour) for name, colour in kinds.items() if colour in colours]
+
+
+def _allowed(rule: Rule) -> tuple[str, tuple[float | None, float | None]]:
+    if isinstance(rule, Bound):
+        return "value", (rule.at_least, rule.at_most)
+    assert isinstance(rule, Parity)
+    return ("gap", (None, rule.gap)) if rule.ratio is None else ("ratio", (rule.ratio, None))
+
+
+def _panel(axes: Any, values: list[float], colours: list[str], limits: Any, title: str) -> None:
+    """Each model's dot, a line through the champion's, and a band between the `limits`."""
+    axes.scatter(values, np.arange(len(values)), 22, colours, zorder=3)
+    axes.axvline(np.nan_to_num(values[0]), color=FAIR, lw=0.6, ls=":")
+    ends = [*axes.get_xlim(), *(end for end in limits if end is not None)]
+    view = min(ends) - 0.08 * np.ptp(ends), max(ends) + 0.08 * np.ptp(ends)
+    band = (edge if end is None else end for end, edge in zip(limits, view, strict=True))
+    axes.axvspan(*band, color=ALLOWED, zorder=0)
+    axes.set(xlim=view, xlabel=title)
+    axes.locator_params("x", nbins=3)

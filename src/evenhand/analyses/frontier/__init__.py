@@ -1,0 +1,1 @@
+"""Accuracy against the strictness of the rules."""

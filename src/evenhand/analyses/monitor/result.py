@@ -1,0 +1,171 @@
+"""The result of monitoring: its alarm, and its readings as frames, in words and as charts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evenhand.analyses.monitor import wording as monitors
+from evenhand.analyses.monitor.plots import plot_monitor
+from evenhand.analyses.monitor.record import MonitorRecord, Track
+from evenhand.artifacts.report.notebook import as_html
+from evenhand.audits.findings import COLUMNS
+from evenhand.render.frames import as_frame, as_records
+from evenhand.utils.checks import Array
+
+FRAME_COLUMNS = ("period", *COLUMNS[:8], "since", *COLUMNS[8:])
+
+
+class Monitor(MonitorRecord):
+    """Rules over time. `evenhand.monitor` returns one.
+
+    Print it for a summary, or call `to_frame` for the figures.
+
+    Attributes
+    ----------
+    alarm : label or None
+        The first period in which a rule is shown to be broken. A label may be 0, so test it with
+        `is not None`. No alarm does not confirm the rules: `evenhand.audit` can.
+    unjudged : dict of str to str
+        The rules that cannot be judged now, each by its name with the reason. They can raise no alarm,
+        so a scheduled job should check that this is empty. Outcomes that are still arriving, or one
+        thin period, put no rule here.
+    periods : list
+        The labels of the periods in the order of time, those of empty ones included.
+    confidence : float
+        The least chance that no false alarm is ever raised.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> rule = eh.Bound("selection_rate", at_least=0.5)
+    >>> watched = eh.monitor(rule, None, [1, 0] * 50 + [0] * 50, period=[1] * 50 + [2] * 50 + [4] * 50)
+    >>> watched.alarm, watched.periods
+    (4, [1, 2, 3, 4])
+    >>> list(watched.summary()["verdict"])
+    ['no alarm', 'no alarm', 'undefined', 'violated']
+    """
+
+    def to_frame(self, *, backend: str | None = None) -> Any:
+        """Return a row for each period, rule and group, whether or not the group has rows then.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The column `period`, and those of `Audit.to_frame` for that period's own rows. The
+            intervals hold together over all periods. The `verdict` is "violated", "no alarm",
+            "undefined" or, for a group that is too small, "left out". A group is violated on the
+            evidence of the periods from `since` to this one.
+        """
+        return self._frame(self._columns(), backend)
+
+    def summary(self, *, backend: str | None = None) -> Any:
+        """Return a row for each period and rule, with the rule's own figure.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            The columns `period`, `rule`, `measure`, `value`, `low`, `high`, `verdict` and `since`.
+            `known` is the share of the rows that have the outcome which the rule needs, and `reason`
+            says why a figure is undefined.
+        """
+        return self._frame(self._summary(), backend)
+
+    def plot(self, figure: Any = None) -> Any:
+        """Draw each rule over time with its allowed band and its alarms, beside the groups' rates.
+
+        Parameters
+        ----------
+        figure : matplotlib.figure.Figure, optional
+            An empty figure to draw on. The default is a new one.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        return plot_monitor(self, figure)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the object that `evenhand monitor --json` prints.
+
+        Returns
+        -------
+        dict
+            `alarm`, `unjudged`, `met` (whether there is neither), `confidence`, `selection`, `periods`,
+            the rows of `summary()` under `rules`, and those of `to_frame()` under `rows`. `states` has
+            each rule's `alarm`, `unjudged_since`, `reason`, `judged_until` and `notes`, and `summary`
+            the opening sentences. Periods are given by their names, and undefined figures are None.
+        """
+        names, first = [period.name for period in self.timeline], self.first_alarm
+        return {
+            "alarm": None if first is None else names[first],
+            "unjudged": self.unjudged,
+            "met": first is None and not self.unjudged,
+            "summary": monitors.monitor_sentences(self),
+            "confidence": self.confidence,
+            "selection": self.selection or None,
+            "periods": names,
+            "period_rows": [period.rows for period in self.timeline],
+            "states": list(map(self._state, self.tracks)),
+            "rules": as_records(_labelled(self._summary(), names)),
+            "rows": as_records(_labelled(self._columns(), names)),
+        }
+
+    def _state(self, track: Track) -> dict[str, Any]:
+        blind = track.blindness
+        places = {"alarm": track.alarm, "unjudged_since": blind.since if blind else None}
+        places["judged_until"] = track.judged_until
+        return {
+            "rule": str(track.layout.rule),
+            **{key: None if at is None else self.timeline[at].name for key, at in places.items()},
+            "reason": blind and blind.reason,
+            "notes": monitors.track_notes(track, self, len(self.timeline)),
+        }
+
+    def _columns(self) -> dict[str, Array]:
+        parts = [track.frame(at) for at in range(len(self.timeline)) for track in self.tracks]
+        return {name: np.concatenate([part[name] for part in parts]) for name in FRAME_COLUMNS}
+
+    def _summary(self) -> dict[str, Array]:
+        parts = [track.summary() for track in self.tracks]
+        return {name: np.column_stack([one[name] for one in parts]).ravel() for name in parts[0]}
+
+    def _frame(self, columns: dict[str, Array], backend: str | None) -> Any:
+        """Only pandas has a type for its own periods, which other libraries get as text."""
+        if not hasattr(self.periods[0], "ordinal"):
+            return as_frame(_labelled(columns, self.periods), backend)
+        frame = as_frame(_labelled(columns, [period.name for period in self.timeline]), backend)
+        if not hasattr(frame, "assign"):
+            return frame
+        kind = f"period[{self.periods[0].freqstr}]"
+        labels = np.array([*self.periods, None], object)
+        own = frame.assign(period=labels[columns["period"]], since=labels[columns["since"]])
+        return own.astype({"period": kind, "since": kind})
+
+    def __repr__(self) -> str:
+        return monitors.monitor_text(self)
+
+    def _repr_html_(self) -> str:
+        blocks: list[Any] = [" ".join(monitors.monitor_sentences(self))]
+        for track in self.tracks:
+            blocks += [monitors.title(track, self), monitors.period_table(track, self)]
+            blocks += monitors.track_notes(track, self)
+        return as_html(blocks)
+
+
+def _labelled(columns: dict[str, Array], labels: Sequence[Any]) -> dict[str, Any]:
+    """With the periods' labels in the place of their positions."""
+    own = pa.array(labels)
+    named = ("period", "since")
+    return columns | {k: own.take(pa.array(columns[k], mask=columns[k] < 0)) for k in named}

@@ -1,0 +1,1 @@
+"""What is written to files: model archives, ONNX graphs and reports."""

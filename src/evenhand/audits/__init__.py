@@ -1,0 +1,1 @@
+"""The evidence of decisions or scores about rules, and its verdicts."""

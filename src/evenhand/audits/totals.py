@@ -1,0 +1,221 @@
+"""What an audit says of all its rows together. Each task has totals of its own."""
+
+import hashlib
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from typing import Any, Protocol
+
+import numpy as np
+
+from evenhand.audits.quality import Quality
+from evenhand.rules.constraints.system import Constraints
+from evenhand.utils.checks import Array
+
+
+class Totals(Protocol):
+    """The figures of all the audited rows that frames, text and reports read."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def quality(self) -> Quality | None:
+        """How good the scores are, overall and by group, if that was measured."""
+
+    @property
+    def constant(self) -> bool:
+        """Whether the model tells no rows apart."""
+
+    @property
+    def nearly_constant(self) -> bool:
+        """Whether it tells hardly any apart."""
+
+    @property
+    def worse_than_constant(self) -> bool:
+        """Whether it does plainly worse than a model that tells none apart."""
+
+    def figures(self) -> dict[str, Any]:
+        """The measures of the model's quality, by name."""
+
+    def measures(self) -> dict[str, float | None]:
+        """Those of them that `Audit.measures` adds to its own."""
+
+
+def is_nearly_constant(selected: float, positives: float) -> bool:
+    """Whether the rarer decision goes to under 2% of the rows, or to under a sixth of the rarer class.
+
+    Where that class is itself under 4% of the rows, half of it takes the place of the 2%.
+    """
+    rarer = min(positives, 1 - positives)
+    return min(selected, 1 - selected) <= max(min(0.02, rarer / 2), rarer / 6)
+
+
+def _plainly_worse(figure: float | None, of_constant: float | None) -> bool:
+    return figure is not None and figure < (of_constant or 0) - 0.05
+
+
+@dataclass(frozen=True)
+class DecisionTotals:
+    """Weighted shares of all rows; those that need labels are None without them.
+
+    Those that need decisions are None in an audit of scores alone. `persons` is None unless some
+    person has several rows. `quality` needs labels and scores.
+    """
+
+    rows: int
+    selected: float | None
+    accuracy: float | None
+    constant_accuracy: float | None
+    fingerprint: str
+    persons: int | None = None
+    quality: Quality | None = field(default=None, compare=False)
+
+    @property
+    def constant(self) -> bool:
+        return self.selected in (0, 1)
+
+    @property
+    def nearly_constant(self) -> bool:
+        share = self.selected
+        return share is not None and is_nearly_constant(share, self.constant_accuracy or 0.5)
+
+    @property
+    def worse_than_constant(self) -> bool:
+        return _plainly_worse(self.accuracy, self.constant_accuracy)
+
+    def figures(self) -> dict[str, float | None]:
+        accuracies = {"accuracy": self.accuracy, "constant_accuracy": self.constant_accuracy}
+        return accuracies | self.measures()
+
+    def measures(self) -> dict[str, float | None]:
+        return self.quality.overall() if self.quality else {}
+
+
+@dataclass(frozen=True)
+class ClassTotals:
+    """For each of three or more `classes`, its weighted share of the decisions and of the labels.
+
+    Without labels, `labelled`, `accuracy` and `quality` are None.
+    """
+
+    rows: int
+    classes: list[str]
+    decided: list[float]
+    labelled: list[float] | None
+    accuracy: float | None
+    fingerprint: str
+    persons: int | None = None
+    quality: Quality | None = field(default=None, compare=False)
+
+    @property
+    def constant_accuracy(self) -> float | None:
+        return max(self.labelled) if self.labelled else None
+
+    @property
+    def constant(self) -> bool:
+        return sum(share > 0 for share in self.decided) == 1
+
+    @property
+    def nearly_constant(self) -> bool:
+        """As for two classes: the commonest one, and all others together."""
+        common, labelled = max(self.decided), self.constant_accuracy or 0.5
+        return common > 0.5 and is_nearly_constant(common, max(labelled, 0.5))
+
+    @property
+    def worse_than_constant(self) -> bool:
+        return _plainly_worse(self.accuracy, self.constant_accuracy)
+
+    def figures(self) -> dict[str, Any]:
+        accuracies = {"accuracy": self.accuracy, "constant_accuracy": self.constant_accuracy}
+        shares = zip_longest(self.classes, self.decided, self.labelled or ())
+        listed = [dict(zip(("class", "decided", "labelled"), one, strict=True)) for one in shares]
+        return self.measures() | accuracies | {"classes": listed}
+
+    def measures(self) -> dict[str, float | None]:
+        return self.quality.overall() if self.quality else {}
+
+
+@dataclass(frozen=True)
+class NumberTotals:
+    """The weighted mean and standard deviation of the predictions and, if any, of the labels."""
+
+    rows: int
+    mean_score: float
+    deviation: float
+    observed: float | None
+    label_deviation: float | None
+    rmse: float | None
+    mae: float | None
+    fingerprint: str
+    persons: int | None = None
+    quality: Quality | None = field(default=None, compare=False)
+
+    @property
+    def r2(self) -> float | None:
+        if self.rmse is None or not self.label_deviation:
+            return None
+        return 1 - (self.rmse / self.label_deviation) ** 2
+
+    @property
+    def constant(self) -> bool:
+        return not self.deviation
+
+    @property
+    def nearly_constant(self) -> bool:
+        """The share is small, since useful prices of rare claims vary far less than the claims."""
+        return self.deviation <= 0.02 * (self.label_deviation or 0)
+
+    @property
+    def worse_than_constant(self) -> bool:
+        """Whether R^2 is below -0.05, and not just by an offset such as a quantile has."""
+        if self.r2 is None or self.observed is None or not self.label_deviation:
+            return False
+        offset = (self.mean_score - self.observed) / self.label_deviation
+        return _plainly_worse(self.r2, 0) and self.r2 + offset**2 < 0
+
+    def figures(self) -> dict[str, float | None]:
+        return {
+            name: getattr(self, name) for name in ("r2", "rmse", "mae", "mean_score", "observed")
+        }
+
+    def measures(self) -> dict[str, float | None]:
+        return self.quality.overall() if self.quality else {}
+
+
+@dataclass(frozen=True)
+class RankingTotals:
+    """Weighted means over the queries that define them; None if none does."""
+
+    rows: int
+    queries: int
+    pairwise_error: float | None
+    ndcg: float | None
+    constant: bool
+    fingerprint: str
+
+    quality = None
+
+    @property
+    def nearly_constant(self) -> bool:
+        return self.constant
+
+    @property
+    def worse_than_constant(self) -> bool:
+        return (self.pairwise_error or 0) > 0.55
+
+    def figures(self) -> dict[str, float | None]:
+        return {"pairwise_error": self.pairwise_error, "ndcg": self.ndcg}
+
+    measures = figures
+
+
+def audit_fingerprint(constraints: Constraints, *columns: Array | None) -> str:
+    """A digest of the audited data: these columns, and the rows' weights, persons and groups."""
+    digest, row_weights = hashlib.sha256(), constraints.row_weights
+    cells = (rule.rates.groups.cell for rule in constraints.rules)
+    for column in (*columns, row_weights.weights, row_weights.person, *cells):
+        digest.update(b"" if column is None else np.ascontiguousarray(column).data)
+    return digest.hexdigest()

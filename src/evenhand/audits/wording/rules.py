@@ -1,0 +1,313 @@
+"""An audit in words: its headline, and each rule's table and remarks."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import betaincinv
+
+from evenhand.audits.evidence import Evidence
+from evenhand.audits.findings import Finding
+from evenhand.audits.records import AuditRecord, Role
+from evenhand.audits.wording.quality import quality_sentence, quality_text
+from evenhand.audits.wording.scores import calibration_notes, cutoff_notes, strata_notes, top_column
+from evenhand.audits.wording.totals import wording
+from evenhand.data.sensitive import UNKNOWN
+from evenhand.render.tables import Style, aligned, number, percent
+from evenhand.rules.declarations import Parity
+from evenhand.rules.groupings.intersections import Intersections
+from evenhand.utils.checks import Array, listing
+
+MAX_SHOWN, MAX_IN_FULL = 12, 100
+REPEATED = "Rows repeat far more often than chance explains, as after oversampling or a bad join."
+IN_A_FIT = (
+    "Copies fall on both sides of every split and flatter the model, so no certificate is given."
+)
+NAME_PERSONS = (
+    'Remove the copies, or give the id of each row\'s person: person= in Python, person = "COLUMN" '
+    "in a rule file. If all rows are different people, give each an id of its own."
+)
+
+
+def audit_text(audit: AuditRecord) -> str:
+    rules = (_rule_text(finding, audit) for finding in audit.findings)
+    return "\n".join([*audit_sentences(audit), *rules, *quality_text(audit)])
+
+
+def audit_sentences(audit: AuditRecord) -> list[str]:
+    """The outcome in words, the verdict first."""
+    said = [headline(audit), *filter(None, [audit.source]), *selection_sentence(audit)]
+    return [*said, wording(audit.totals).sentence, *quality_sentence(audit)]
+
+
+def selection_sentence(audit: AuditRecord) -> list[str]:
+    return [f"Selected means {audit.selection}."] if audit.selection else []
+
+
+def headline(audit: AuditRecord, kind: str = "training or validation") -> str:
+    """The audit's first sentence. `kind` says which rows of the fit an in-sample audit is of."""
+    state, words = "Rules met" if audit.met else "Rules NOT met", wording(audit.totals)
+    judged = [evidence for evidence in audit.evidence if evidence.judged]
+    if unjudged := len(audit.evidence) - len(judged):
+        others = "are met" if all(evidence.status.met for evidence in judged) else "are NOT all met"
+        state = (
+            f"{unjudged} of {len(audit.evidence)} rules cannot be judged, and the others {others}"
+        )
+        state = state if judged else "No rule can be judged"
+    if audit.role == Role.IN_SAMPLE:
+        return (
+            f"{state} on the {words.count:,} {kind} {words.unit}. The fit was tuned to them, so "
+            "this is tuning evidence: only an audit of other rows can confirm it."
+        )
+    text = (
+        f"{state} on these {words.extent}. For new {words.population} like them, at "
+        f"{audit.confidence * 100:g}% confidence: {audit.verdict}."
+    )
+    if audit.repeated:
+        return f"{text} {REPEATED} They are not independent, so they settle nothing. {NAME_PERSONS}"
+    left_out = any(evidence.fixed.undersized for evidence in audit.evidence)
+    return f"{text} Groups that were left out as too small are not covered." if left_out else text
+
+
+def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
+    """The columns of a few groups, with what would settle each in words."""
+    needed, rows, rule = finding.rows_needed, finding.evidence.rows, finding.evidence.rule
+    smallest, unit = rows[~np.isnan(needed)].min(initial=rows.max()), rule.metric.unit
+    waits = (rule.against not in (None, "overall")) & (rows > 5 * smallest) & (needed > 10 * rows)
+    # A large group that is compared with a much smaller one lacks that group's rows, not its own.
+    advice = f"more {unit} in smaller groups"
+    words = np.array(
+        [advice if waits[g] else _rows_wanted(needed[g], unit) for g in groups], object
+    )
+    columns = finding.columns(groups)
+    endless = np.isinf(columns["high"] - columns["low"]) & ~np.isnan(needed[groups])
+    words[endless] = f"more {unit}"
+    if finding.evidence.least is not None:
+        words[endless | np.isinf(needed[groups])] = "more outcomes"
+    return columns | {"to_settle": words.tolist()}
+
+
+def worst_groups(evidence: Evidence, limit: int = MAX_SHOWN) -> Array:
+    """All groups in their own order if they are few, otherwise the worst ones first.
+
+    Those that set the rule's figure lead, since many others can be as far past the bound.
+    """
+    if len(listed := evidence.listed) <= limit:
+        return listed
+    worst = listed[np.argsort(-evidence.status.violation[listed], kind="stable")[:limit]]
+    setters = np.array(evidence.setters, int)
+    ordered = dict.fromkeys([*setters[np.isin(setters, listed)], *worst])
+    return np.array(list(ordered)[:limit], int)
+
+
+def style_of(evidence: Evidence) -> Style:
+    """How to write the rates of a rule. Means of scores may have any size."""
+    return Style.of(evidence.rates.values) if evidence.rule.metric.of_scores else number
+
+
+def bound_style(evidence: Evidence) -> Style:
+    """How to write what the rule bounds, and its violations."""
+    return number if getattr(evidence.rule, "ratio", None) else style_of(evidence)
+
+
+def reached(evidence: Evidence) -> str:
+    """The gap, ratio or value that the decisions reached, such as "gap 0.0312"."""
+    if np.isnan(figure := evidence.attained):
+        return "undefined"
+    return f"{evidence.measure} {bound_style(evidence)(figure)}{_where(evidence)}"
+
+
+def _where(evidence: Evidence) -> str:
+    """The stratum and the cutoff at which the rule fares worst, if it has several."""
+    worst, rule, words = int(np.nanargmax(evidence.status.violation)), evidence.rule, ""
+    if evidence.strata is not None and rule.given is not None:
+        words += f" within {listing([evidence.strata.levels[0][evidence.strata.codes[worst, 0]]])}"
+    return (
+        f"{words} in the top {percent(evidence.tops[worst])}"
+        if isinstance(rule.top, tuple)
+        else words
+    )
+
+
+def status_text(evidence: Evidence) -> str:
+    status = evidence.status
+    if not evidence.judged:
+        return str(status.undefined_reason)
+    return f"{'met' if status.met else 'NOT met'} ({status.undefined_reason or reached(evidence)})"
+
+
+def interval_text(finding: Finding) -> list[str]:
+    """The interval of the rule's own figure, with its verdict."""
+    (low, high), evidence = finding.limits, finding.evidence
+    if np.isnan(low):
+        return []
+    style, measure = bound_style(evidence), evidence.measure.replace("worst", "worst value")
+    return [f"The {measure} has the interval {style(low)} to {style(high)}: {finding.verdict}."]
+
+
+def remarks(evidence: Evidence) -> list[str]:
+    """What the rule assumes, and the groups that it says nothing about."""
+    if not evidence.judged:
+        return []
+    groups, notes = evidence.groups, evidence.rule.grouping.assumptions(evidence.rule.metric)
+    notes += [*_impact_notes(evidence), *_range_notes(evidence), *_left_out_notes(evidence)]
+    if evidence.rule.per_query and (past := evidence.worst_by_stratum()).size:
+        notes.append(
+            f"{(past > 0).sum():,} of the {len(past):,} queries that can be checked are past the "
+            f"bound. The 90th percentile of their violations is {np.percentile(past, 90):.4f}."
+        )
+    undefined = evidence.listed[np.isnan(evidence.rates.values[evidence.listed])]
+    if undefined.size:
+        more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""
+        names = listing(groups.names(undefined[:8]))
+        notes.append(f"Undefined, having no {evidence.rule.metric.counted}: {names}{more}.")
+    notes += [*strata_notes(evidence), *cutoff_notes(evidence)]
+    groups = evidence.fixed
+    if (groups.undersized or groups.duplicates) and not groups.grouping.listed_in_full:
+        notes.append(
+            f"Left out when the groups were fixed: {groups.undersized:,} groups too small, "
+            f"{groups.duplicates:,} duplicates."
+        )
+    if absent := groups.grouping.values_left_out(groups):
+        notes.append(f"Not checked by themselves: {listing(absent)}.")
+    return notes
+
+
+def _impact_notes(evidence: Evidence) -> list[str]:
+    """Which groups break a ratio among many, since all that they are compared with are past it too."""
+    rule, listed = evidence.rule, evidence.listed
+    if not isinstance(rule, Parity) or rule.ratio is None or rule.against != "each":
+        return []
+    if evidence.curve or evidence.comparison.stratified or evidence.strata or len(listed) < 3:
+        return []
+    rates = evidence.rates.values[listed]
+    is_low = (evidence.status.violation[listed] > 0) & (rates < rule.ratio * np.fmax.reduce(rates))
+    if not (low := listed[is_low][np.argsort(rates[is_low])]).size:
+        return []
+    more = f" and {len(low) - 8:,} more" if len(low) > 8 else ""
+    return [
+        f"Under {rule.ratio:g} of the highest rate: {listing(evidence.groups.names(low[:8]))}{more}. "
+        "Both groups of a pair that is too far apart count as past the bound."
+    ]
+
+
+def _range_notes(evidence: Evidence) -> list[str]:
+    """The two estimates from probabilities of the groups. See Elzayn et al. (2023) on their range."""
+    if (
+        evidence.weighted is None
+        or np.isnan(both := [evidence.weighted[-1], evidence.attained]).any()
+    ):
+        return []
+    style, measure = bound_style(evidence), evidence.measure.replace("worst", "worst value")
+    return [
+        f"With the probabilities as weights, the {measure} is {style(both[0])}. That assumes the reverse: "
+        "that the true group tells nothing more once they are known. If each tells something, and in the "
+        f"same direction, it lies from about {style(min(both))} to {style(max(both))}."
+    ]
+
+
+def _left_out_notes(evidence: Evidence) -> list[str]:
+    notes, out, grouping = [], evidence.left_out, evidence.rule.grouping
+    sizes, rows = (
+        dict(zip(out.names, out.rows, strict=True)) if out else {},
+        evidence.rule.metric.unit,
+    )
+    if (unknown := sizes.pop(UNKNOWN, None)) is not None:
+        columns = " or ".join(grouping.column_names) if grouping.observed else "group"
+        partly = " of the groups by that column" if isinstance(grouping, Intersections) else ""
+        notes.append(f"{unknown:,} {rows} have an unknown {columns}, and are left out{partly}.")
+    if sizes:
+        share = percent(getattr(grouping, "min_share", 0))
+        notes.append(
+            f"Not compared, each being under {share} of the {rows}: {listing(list(sizes))}."
+        )
+    if evidence.unlabelled:
+        notes.append(
+            f"{evidence.unlabelled:,} rows have no outcome, and are left out of the values. The "
+            "intervals and verdicts hold whatever those outcomes are."
+        )
+    return notes
+
+
+def outlook(evidence: Evidence, audit: AuditRecord) -> list[str]:
+    """For a rule in each query, the share of new queries that would break it (Clopper-Pearson)."""
+    confidence, applies = audit.confidence, evidence.rule.per_query and audit.role != Role.IN_SAMPLE
+    if not applies or not (past := evidence.worst_by_stratum()).size:
+        return []
+    broken = int((past > 0).sum())
+    upper = betaincinv(broken + 1, len(past) - broken, confidence) if broken < len(past) else 1.0
+    return [f"At {confidence * 100:g}% confidence, at most {upper:.1%} of new queries are past it."]
+
+
+def _rows_wanted(needed: float, unit: str) -> str:
+    """A rough count of rows, to two figures."""
+    if np.isnan(needed):
+        return ""
+    return "too close to call" if needed > 1e8 else f"about {float(f'{needed:.2g}'):,.0f} {unit}"
+
+
+def shown_limit(evidence: Evidence) -> int:
+    return MAX_IN_FULL if evidence.rule.grouping.listed_in_full else MAX_SHOWN
+
+
+def group_table(finding: Finding) -> dict[str, list[str]]:
+    """The cells of a rule's worst groups, and then of those that are left out, by column."""
+    evidence = finding.evidence
+    groups = worst_groups(evidence, shown_limit(evidence))
+    shown, style = shown_columns(finding, groups), style_of(evidence)
+    table = {"group": shown["group"].tolist(), **top_column(evidence, shown["top"])}
+    table["n"] = [f"{count:,}" for count in shown["n"]]
+    impact = evidence.measure == "ratio" and evidence.rule.metric.name == "selection_rate"
+    if impact := impact and evidence.selected is not None and evidence.rule.grouping.observed:
+        table["selected"] = [f"{count:,.0f}" for count in shown["selected"]]
+    table["value"] = list(map(style, shown["value"]))
+    if evidence.weighted is not None:
+        table["weighted"] = list(map(style, evidence.weighted[groups]))
+    if impact:
+        table["ratio"] = list(map(number, shown["ratio"]))
+    if finding.interval is not None:
+        limits = zip(shown["low"], shown["high"], strict=True)
+        table["interval"] = [
+            "-" if np.isnan(low) else f"{style(low)} to {style(high)}" for low, high in limits
+        ]
+        table["verdict"] = shown["verdict"].tolist()
+        if not np.isnan(shown["rows_needed"]).all():
+            table["to settle"] = shown["to_settle"]
+    for cells in left_out_rows(finding):
+        for title, column in table.items():
+            column.append(cells.get(title, ""))
+    return table
+
+
+def left_out_rows(finding: Finding) -> list[dict[str, str]]:
+    """The cells of the unknown and the small groups, which are counted but not compared."""
+    out, style = finding.left_out(), style_of(finding.evidence)
+    return [
+        {
+            "group": out["group"][at],
+            "n": f"{out['n'][at]:,}",
+            "selected": f"{out['selected'][at]:,.0f}",
+            "value": style(out["value"][at]),
+            "verdict": "left out",
+        }
+        for at in np.flatnonzero(out["reason"] != "no outcome")[-MAX_IN_FULL:]
+    ]
+
+
+def _rule_text(finding: Finding, audit: AuditRecord) -> str:
+    evidence = finding.evidence
+    heading = f"\n{evidence.rule}  ->  {status_text(evidence)}"
+    if not evidence.judged:
+        return heading
+    limit, figures = shown_limit(evidence), ("top", "n", "selected", "value", "weighted", "ratio")
+    lines = aligned(group_table(finding), right=figures)
+    violation = evidence.status.violation[evidence.listed]
+    if len(violation) > limit and not np.isnan(violation).all():
+        broken = (violation > 0).sum()
+        middle, high = map(bound_style(evidence), np.nanpercentile(violation, [50, 95]))
+        lines.append(
+            f"The worst {limit} of {len(violation):,} groups; {broken:,} are past the bound. "
+            f"Violations: median {middle}, 95th percentile {high}."
+        )
+    lines += interval_text(finding)
+    lines += [*remarks(evidence), *outlook(evidence, audit), *calibration_notes(evidence, audit)]
+    return "\n  ".join([heading, *lines])

@@ -1,0 +1,78 @@
+"""The learners that a rule file can name."""
+
+from importlib import import_module
+from typing import Any
+
+from sklearn.pipeline import Pipeline
+
+from evenhand.data.encoding import TableEncoder
+from evenhand.models.learners import lightgbm
+from evenhand.models.learners.base import NetworkLearner
+from evenhand.models.learners.boosters import adapter_of
+from evenhand.utils.checks import check_choice, import_extra, nearest
+
+REGRESS = 'To predict a number, put task = "regression" at the top of the rule file.'
+LEARNERS = {
+    "lightgbm": "lightgbm.LGBMClassifier",
+    "xgboost": "xgboost.XGBClassifier",
+    "logistic_regression": "sklearn.linear_model.LogisticRegression",
+    "random_forest": "sklearn.ensemble.RandomForestClassifier",
+    "extra_trees": "sklearn.ensemble.ExtraTreesClassifier",
+    "decision_tree": "sklearn.tree.DecisionTreeClassifier",
+    "hist_gradient_boosting": "sklearn.ensemble.HistGradientBoostingClassifier",
+    "mlp": "sklearn.neural_network.MLPClassifier",
+    "svm": "sklearn.svm.SVC",
+    "linear_svm": "sklearn.svm.LinearSVC",
+    "nearest_neighbors": "sklearn.neighbors.KNeighborsClassifier",
+    "naive_bayes": "sklearn.naive_bayes.GaussianNB",
+    "network": "evenhand.torch.Classifier",
+}
+REGRESSORS = {
+    "lightgbm": "lightgbm.LGBMRegressor",
+    "xgboost": "xgboost.XGBRegressor",
+    "linear_regression": "sklearn.linear_model.LinearRegression",
+    "ridge": "sklearn.linear_model.Ridge",
+    "poisson_regression": "sklearn.linear_model.PoissonRegressor",
+    "gamma_regression": "sklearn.linear_model.GammaRegressor",
+    "tweedie_regression": "sklearn.linear_model.TweedieRegressor",
+    "random_forest": "sklearn.ensemble.RandomForestRegressor",
+    "extra_trees": "sklearn.ensemble.ExtraTreesRegressor",
+    "decision_tree": "sklearn.tree.DecisionTreeRegressor",
+    "hist_gradient_boosting": "sklearn.ensemble.HistGradientBoostingRegressor",
+    "mlp": "sklearn.neural_network.MLPRegressor",
+    "svm": "sklearn.svm.SVR",
+    "linear_svm": "sklearn.svm.LinearSVR",
+    "nearest_neighbors": "sklearn.neighbors.KNeighborsRegressor",
+    "network": LEARNERS["network"],
+}
+XGBOOST_LOSS_KEYS = ("tweedie_variance_power", "quantile_alpha", "huber_slope")
+"""Parameters that XGBoost takes without listing them."""
+
+
+def build_learner(name: str, params: dict[str, Any], numbers: bool = False) -> Any:
+    """The classifier or, for `numbers`, the regressor, behind an encoder unless it takes raw tables.
+
+    Class names work as names too.
+    """
+    own, other = (REGRESSORS, LEARNERS) if numbers else (LEARNERS, REGRESSORS)
+    name = {path.rpartition(".")[2]: short for short, path in own.items()}.get(name, name)
+    if name.casefold() in other.keys() - own.keys():
+        problem = 'classes. Choose another, such as "ridge"' if numbers else f"numbers. {REGRESS}"
+        raise ValueError(f"The learner {name!r} predicts {problem.rstrip('.')}.")
+    check_choice("learner", name.casefold(), list(own))
+    module, _, kind = own[name.casefold()].rpartition(".")
+    if module == "evenhand.torch":
+        from evenhand.torch import Classifier
+
+        learner: Any = Classifier()
+    else:
+        learner = getattr((import_extra if module == "xgboost" else import_module)(module), kind)()
+    valid = {*learner.get_params(), *(lightgbm.parameter_names() if module == "lightgbm" else ())}
+    valid.update(XGBOOST_LOSS_KEYS if numbers and module == "xgboost" else ())
+    for key in params:
+        if key not in valid:
+            raise ValueError(f"{name} has no parameter {key!r}. {nearest(key, sorted(valid))}")
+    learner.set_params(**params)
+    if adapter_of(learner) or isinstance(learner, NetworkLearner):
+        return learner
+    return Pipeline([("encode", TableEncoder()), ("learn", learner)])

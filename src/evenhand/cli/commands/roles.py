@@ -1,0 +1,132 @@
+"""The columns of a file that have a role: relevance, weights, persons, queries, ids."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evenhand.cli.commands.features import holds_dates
+from evenhand.cli.commands.persons import ID_NAME
+from evenhand.cli.commands.rule_file import RuleFile
+from evenhand.data.arrow import is_text
+from evenhand.data.columns import MISSING_WORDS, Column, Text
+from evenhand.data.files.reading import Batch
+from evenhand.data.likeness import codes_of
+from evenhand.data.parsing import MAJORITY, UnparseableCellError, as_numbers, blanked, interpret
+from evenhand.data.persons import as_ids
+from evenhand.utils.checks import Array, listing
+
+LONG = 10_000_000
+
+
+def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
+    """The keyword arguments that `fit` and `audit` share."""
+    sensitive = batch.table.select(rules.grouped) if rules.grouped else None
+    options = {"sensitive_features": sensitive, "sample_weight": weights_of(rules, batch)}
+    if person := rules.settings.person:
+        options["person"] = person_ids(batch, person)
+    query = rules.settings.query
+    return options | ({"query": _queries(batch, query)} if query else {})
+
+
+def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
+    """The sample weights, if the rule file names a column of them."""
+    name = rules.settings.weight
+    if name is None:
+        return None
+    weights = batch.numbers(name)
+    if (bad := batch.rows[~(weights >= 0) | np.isinf(weights)]).size:
+        raise ValueError(f"Column {name!r}, row {bad[0]} needs a weight of 0 or more.")
+    return weights
+
+
+def check_some_weight(rules: RuleFile, total: float) -> None:
+    if not total:
+        raise ValueError(f"The weights in column {rules.settings.weight!r} are all 0.")
+
+
+def filled_numbers(rules: RuleFile, batch: Batch, name: str, gaps: bool = False) -> Array:
+    """A relevance, or what a regressor predicts: a finite number in every row, but for any `gaps`."""
+    column = batch.column(name)
+    if isinstance(column, Text):
+        with batch.naming_rows():
+            column = interpret(name, replace(column, declared=False))
+    if isinstance(column, Text):
+        wanted, remedy = "numbers", "For classes, take task out."
+        if not rules.regresses:
+            wanted = "numbers, higher for better"
+            remedy = "For a label of two classes, name the better one as positive."
+        found = listing(column.levels)
+        raise ValueError(f"Column {name!r} must hold {wanted}, but holds {found}. {remedy}")
+    if (infinite := batch.rows[np.isinf(column.values)]).size:
+        raise ValueError(f"Column {name!r} is infinite in row {infinite[0]}. Correct or remove it.")
+    check_filled(batch, name, np.isnan(column.values) & (not gaps))
+    return column.values
+
+
+def scores_in(batch: Batch, name: str) -> Array:
+    """A column of scores, of which every row needs a finite one."""
+    try:
+        scores = as_numbers(name, batch.column(name))
+        check_filled(batch, name, np.isnan(scores))
+        bad = np.flatnonzero(np.isinf(scores) | holds_dates(batch, name))
+    except UnparseableCellError as error:
+        bad = np.array([error.row])
+    if bad.size:
+        raise ValueError(
+            f"Column {name!r} must hold scores, but row {batch.rows[bad[0]]} holds "
+            f"'{batch.table[name][bad[0]]}'. Give every row a number: a prediction, or one that is higher "
+            "for the positive label."
+        )
+    return scores
+
+
+def filled(batch: Batch, name: str) -> Array:
+    """For each row, whether it has a value in this column."""
+    return batch.column(name).as_text().merged()[0].codes >= 0
+
+
+def check_filled(batch: Batch, name: str, empty: Array) -> None:
+    """Refuse a column if the mask `empty` marks any row."""
+    if empty.any():
+        count = empty.sum() if batch.row_counts is None else batch.row_counts[empty].sum()
+        raise ValueError(
+            f"Column {name!r} is empty in {count:,.0f} rows, first in row {batch.rows[empty].min()}. "
+            "Fill it in, or remove those rows."
+        )
+
+
+def person_ids(batch: Batch, name: str) -> pa.Array:
+    """The ids in a column, as they are spelled."""
+    ids = as_ids(batch.table[name])
+    check_filled(batch, name, np.asarray(blanked(ids, sorted(MISSING_WORDS)).is_null()))
+    return ids
+
+
+def _queries(batch: Batch, name: str) -> Any:
+    check_filled(batch, name, batch.column(name).as_text().blank)
+    cells = batch.table[name]
+    return pc.utf8_trim_whitespace(cells) if is_text(cells.type) else cells
+
+
+def is_id(name: str, column: Column, person: Array | None = None) -> bool:
+    """Whether a column is mostly unique text, a counter, or unique integers named like an id.
+
+    A value counts once for each `person` who has it, however many rows that person has. Long integers that
+    each repeat within one person, as account and telephone numbers do, are ids whatever their name.
+    """
+    repeats = False
+    if person is not None:
+        pairs = person.astype(np.int64) << 32 | (codes_of(column) + 1)
+        firsts = np.sort(np.unique(pairs, return_index=True)[1])
+        column, repeats = column.take(firsts), len(firsts) < len(person)
+    if isinstance(column, Text):
+        return bool((column.counts() == 1).sum() > MAJORITY * len(column.codes))
+    values = column.values
+    if not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
+        return False
+    return bool(
+        ID_NAME.search(name) or (np.diff(values) == 1).all() or (repeats and values.min() >= LONG)
+    )

@@ -1,1 +1,0 @@
-"""The statistics of an audit: totals, intervals and verdicts."""

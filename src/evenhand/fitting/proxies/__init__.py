@@ -1,0 +1,1 @@
+"""Which features the rules acted through."""

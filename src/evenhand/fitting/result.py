@@ -1,0 +1,196 @@
+"""The outcome of a fit: whether the rules are met, what they cost, and who gained or lost."""
+
+from typing import Any
+
+import numpy as np
+
+from evenhand.artifacts.report.notebook import result_html
+from evenhand.audits.records import FitRecord
+from evenhand.audits.result import Audit
+from evenhand.fitting.proxies.plots import chart_size, proxies_chart, shown_effects
+from evenhand.fitting.proxies.record import Proxies
+from evenhand.fitting.wording import result_text
+from evenhand.render.frames import as_frame, quality_columns
+
+
+class Result(FitRecord[Audit]):
+    """The outcome of a fit, which a fitted model holds as `result_`. Print it for a summary.
+
+    Attributes
+    ----------
+    met : bool
+        Whether the model keeps every rule on the validation rows. Training was tuned to those
+        rows, so this does not show that the rules hold on new ones.
+    certified : bool
+        Whether every constraint also passed its test on the certification rows.
+    constant : bool
+        Whether every validation row gets the same decision or prediction, or every document of a
+        query the same score.
+    audit : Audit
+        The audit of the validation rows.
+    plain : Audit or None
+        With `baseline=True`, the audit on the same rows of a model trained without rules.
+    certificate : Audit or None
+        With `confidence`, the audit of the certification rows.
+    prices : list of float
+        Each rule's shadow price: about how many points of accuracy a bound looser by 0.01 would buy.
+        For a regressor, and under rules on scores or an operating point, the points are of the loss,
+        with a constant model's at 100. With several classes, a rule has an entry for each.
+    binding : list of bool
+        For each rule, whether it has a positive price or is not met.
+    n_fits : int
+        How often the learner was fitted. A fit of all the folds counts once.
+    folds : int
+        The number of folds if the model was cross-fitted, and otherwise 0. `met` and the audits are
+        then about the out-of-fold decisions.
+    history : list of dict
+        For each `step` of the solver, the `error` and the worst `violation` on the validation rows
+        (None if undefined), and whether that step's model was `chosen`.
+
+    Examples
+    --------
+    >>> import evenhand as eh
+    >>> from sklearn.linear_model import LogisticRegression
+    >>> X, y, people = [[0], [1]] * 40, [0, 1] * 40, {"sex": list("ffmm" * 20)}
+    >>> rule = eh.Parity("selection_rate", by="sex", gap=0.5)
+    >>> model = eh.FairClassifier(LogisticRegression(), rules=[rule], holdout=0, margin=0)
+    >>> result = model.fit(X, y, sensitive_features=people).result_
+    >>> result.met, result.certified
+    (True, False)
+    """
+
+    def to_frame(self, *, backend: str | None = None) -> Any:
+        """Return a row for each rule.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The columns `rule`, `met`, `reached` (the tightest bound that the model meets), `binds`
+            and `price`.
+        """
+        evidence = self.audit.evidence
+        columns = {
+            "rule": [str(part.rule) for part in evidence],
+            "met": [part.status.met for part in evidence],
+            "reached": [part.attained for part in evidence],
+        }
+        return as_frame(columns | {"binds": self.binding, "price": self.prices}, backend)
+
+    def changes(self, *, backend: str | None = None) -> Any:
+        """Compare each group's rate with the plain model's. This needs `baseline=True`.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            A row for each rule and group, with the columns `rule`, `group`, `n`, `plain`, `fair`
+            and `change`. If a rule has them, there are also `given`, `class` and `top`. Under `top`,
+            both models' rates are those at the fair model's worst cutoff.
+        """
+        if self.plain is None:
+            raise ValueError("No plain model was trained to compare with. Fit with baseline=True.")
+        pairs, after = (
+            zip(self.plain.evidence, self.audit.evidence, strict=True),
+            self.audit.columns(),
+        )
+        before = np.concatenate(
+            [[], *(plain.values_beside(fair)[fair.listed] for plain, fair in pairs)]
+        )
+        rates = {"plain": before, "fair": after["value"], "change": after["value"] - before}
+        where = [
+            column
+            for column, name in (("given", "given"), ("class", "classes"), ("top", "top"))
+            if any(getattr(e.rule, name) is not None for e in self.audit.evidence)
+        ]
+        return as_frame(
+            {name: after[name] for name in ("rule", "group", *where, "n")} | rates, backend
+        )
+
+    def quality(self, *, bins: bool = False, backend: str | None = None) -> Any:
+        """Return how good the model is on the validation rows, overall and by group.
+
+        Parameters
+        ----------
+        bins : bool, default=False
+            Return the points of a reliability chart instead.
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            The columns of `Audit.quality`, after a column `model`, which is "fair" or, if there is
+            a plain model, "plain".
+        """
+        audits = {"plain": self.plain, "fair": self.audit}
+        parts = {name: quality_columns(one.totals, bins) for name, one in audits.items() if one}
+        models = [name for name, part in parts.items() for _ in part["group"]]
+        joined = {key: np.concatenate([p[key] for p in parts.values()]) for key in parts["fair"]}
+        return as_frame({"model": models} | joined, backend)
+
+    def proxies(self, *, backend: str | None = None) -> Any:
+        """Say which features the rules acted through. This needs the plain model.
+
+        That comes with `baseline=True`, and with the solvers that start from it.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            A row for each `feature`, largest `share` first. That is the feature's part of the
+            difference between the two models' scores. The shares sum to 1, unless no feature's effect
+            differs. `group_signal`, from 0 to 1, is how well the feature alone tells the groups apart.
+        """
+        found = self._measured_proxies()
+        columns = {"feature": found.features, "share": found.shares, "group_signal": found.signals}
+        return as_frame(columns, backend)
+
+    def plot_proxies(self, figure: Any = None) -> Any:
+        """Draw the effect of each leading feature's values in the plain model and in this one.
+
+        Parameters
+        ----------
+        figure : matplotlib.figure.Figure, optional
+            An empty figure to draw on. By default, pyplot makes one.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+        """
+        self._measured_proxies()
+        if not shown_effects(self):
+            raise ValueError("No feature's effect changed enough to be drawn. See proxies().")
+        if figure is None:
+            from matplotlib import pyplot
+
+            figure = pyplot.figure(figsize=chart_size(self), layout="constrained")
+        return proxies_chart(self, figure)
+
+    def _measured_proxies(self) -> Proxies:
+        if self.proxy_record is not None:
+            return self.proxy_record
+        if self.plain is None:
+            raise ValueError("No plain model was trained to compare with. Fit with baseline=True.")
+        raise ValueError(
+            "This fit did not measure proxies. That takes a fit of its own with baseline=True and "
+            "some rules, and a learner that can score a row in which one value is another row's."
+        )
+
+    def __repr__(self) -> str:
+        return result_text(self)
+
+    def _repr_html_(self) -> str:
+        return result_html(self)

@@ -1,0 +1,269 @@
+"""A fit's result in words."""
+
+from itertools import compress
+
+import numpy as np
+
+from evenhand.audits.evidence import Evidence
+from evenhand.audits.findings import Finding
+from evenhand.audits.records import AuditRecord, FitRecord, Role
+from evenhand.audits.totals import NumberTotals, Totals
+from evenhand.audits.verdicts import CONFIRMED, UNDEFINED
+from evenhand.audits.wording.quality import quality_sentence, quality_text
+from evenhand.audits.wording.rules import (
+    IN_A_FIT,
+    MAX_SHOWN,
+    NAME_PERSONS,
+    REPEATED,
+    bound_style,
+    headline,
+    reached,
+    remarks,
+    selection_sentence,
+    shown_columns,
+    status_text,
+    style_of,
+    worst_groups,
+)
+from evenhand.audits.wording.scores import calibration_notes, top_column
+from evenhand.audits.wording.totals import wording
+from evenhand.fitting.proxies.wording import own_column_warning, proxy_text, proxy_warning
+from evenhand.render.tables import aligned
+from evenhand.rules.constraints.system import TINY_GROUP
+from evenhand.rules.declarations import Parity
+from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves
+from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
+
+FEW = 5
+SMALL_GROUP = 100
+"""A rate of fewer rows can have a standard error past 0.05, the usual size of a whole gap."""
+NOTABLE_SHORTFALL = 0.5
+FROZEN_ROWS = (
+    "The frozen model was itself trained on these rows, or on many of them, so they flatter it."
+)
+NEW_ROWS = "Fit on rows that it has not seen."
+FALLBACKS = {
+    "own": "The threshold was moved after training, which met the rules at less cost.",
+    "plain": "This is the plain model with another threshold, which did better than training.",
+    "shrunk": "The predictions were drawn toward their mean after training, which met the rules.",
+}
+
+
+def result_text(result: FitRecord[AuditRecord]) -> str:
+    lines, evidence = result_sentences(result), result.audit.evidence
+    plain = [None] * len(evidence) if result.plain is None else result.plain.evidence
+    for position, (before, after) in enumerate(zip(plain, evidence, strict=True)):
+        heading = f"{after.rule}  ->  {status_text(after)}"
+        lines += ["", heading if before is None else f"{heading}; plain model: {reached(before)}"]
+        said = [*_table(before, after), *notes(before, result, position)]
+        said += calibration_notes(after, result.audit, result.plain)
+        lines += [f"  {line}" for line in said]
+    return "\n".join([*lines, *quality_text(result.audit, result.plain), *proxy_text(result)])
+
+
+def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
+    """The outcome in words, the verdict first."""
+    lines = [headline(result.audit, "validation"), *_about_certificate(result)]
+    if not result.met:
+        lines.append(_conflict(result))
+    if result.seen_by_frozen:
+        lines.append(f"{FROZEN_ROWS} They show nothing about new rows.")
+    elif not result.held_out:
+        lines.append("With holdout=0 those are the training rows themselves.")
+    if result.folds and not result.seen_by_frozen:
+        lines.append(
+            f"Those are the out-of-fold {wording(result.audit.totals).outputs} of {result.folds} "
+            "folds: each row's comes from a model that was not trained on it."
+        )
+    lines += selection_sentence(result.audit)
+    lines += [*operating_sentence(result), wording(result.audit.totals).sentence]
+    if result.plain is not None:
+        lines.append(f"The plain model: {wording(result.plain.totals).brief}.")
+    lines += quality_sentence(result.audit, result.plain)
+    if result.fallback:
+        lines.append(FALLBACKS[result.fallback])
+    if result.met and result.margin_missed > NOTABLE_SHORTFALL:
+        lines.append(
+            f"The model keeps only {1 - result.margin_missed:.0%} of its margin, since more would cost "
+            "too much accuracy or the bound leaves no room for it. It may break a rule on new rows."
+        )
+    return [*lines, *filter(None, [weakness(result), own_column_warning(result)])]
+
+
+def operating_sentence(result: FitRecord[AuditRecord]) -> list[str]:
+    """Where the model selects, unless that is simply above 0.5 of probabilities as they come."""
+    if (point := result.operating_point) is None:
+        return []
+    kind = "calibrated probability" if point.calibrated else "probability"
+    text = f"The model selects where its {kind} is above {point.threshold:.6g}"
+    share = "" if point.top is None else f", the top {100 * point.top:g}% of the validation rows"
+    return [f"{text}{share}."]
+
+
+def warn_about(result: FitRecord[AuditRecord]) -> None:
+    """Warn of a model that misses its rules, that is of little use, or that relies on proxies."""
+    if not result.met:
+        warn(_conflict(result), UnmetRulesWarning)
+    if finding := weakness(result):
+        warn(f"{finding} {wording(result.audit.totals).sentence}", ModelWarning)
+    if finding := " ".join(filter(None, [own_column_warning(result), proxy_warning(result)])):
+        warn(finding, ProxyWarning)
+
+
+def weakness(result: FitRecord[AuditRecord]) -> str | None:
+    """What makes a model under rules of little use, if anything does, with the cause and the remedy."""
+    totals, met = result.audit.totals, result.met
+    if not result.prices:
+        return None
+    # Where the user sets the cutoff, its share and its accuracy say little of the model.
+    point, auc = result.operating_point, totals.measures().get("auc")
+    rare_by_choice = point is not None and point.top is not None and not totals.constant
+    poor = auc < 0.55 if result.on_scores and auc is not None else totals.worse_than_constant
+    if totals.nearly_constant and not rare_by_choice:
+        trivially = "The rules are met trivially." if met else "The model is constant."
+        finding = trivially if totals.constant else "The model is nearly constant."
+    elif met and poor and any(result.binding):
+        finding = wording(totals).weak
+    else:
+        return None
+    if not any(result.binding):
+        cause = "No rule binds: the learner itself tells few rows apart."
+        return f"{finding} {cause} Give it {wording(totals).learn_more}."
+    steps = [_step(evidence, totals) for evidence in result.audit.evidence]
+    dearest = result.audit.evidence[int(np.argmax(np.multiply(result.prices, steps)))]
+    remedy = _small_groups(dearest) or "These features offer no cheaper way to keep it: loosen it."
+    return f"{finding} The rule that costs most is {dearest.rule}. {remedy}"
+
+
+def _small_groups(evidence: Evidence) -> str | None:
+    """The groups, if any, whose rates are too uncertain to steer, with the remedy."""
+    rows, rule = evidence.rows, evidence.rule
+    # Where the denominator moves, it is the decisions that leave few rows in it.
+    limit = TINY_GROUP if denominator_moves(rule.metric) else SMALL_GROUP
+    small = np.flatnonzero((rows > 0) & (rows < limit) & (rows < rows.max() / 2))
+    small = small[np.isin(small, evidence.listed)]
+    if not evidence.sampled or not small.size:
+        return None
+    smallest = small[np.argsort(rows[small], kind="stable")[:FEW]]
+    named = zip(evidence.groups.names(smallest), rows[smallest], strict=True)
+    listed = ", ".join(f"{name!r} ({count:,} {rule.metric.unit})" for name, count in named)
+    return (
+        f"Its rate cannot be measured well in {listed}. Merge small groups, or leave them out with "
+        "Intersections and min_size."
+    )
+
+
+def _conflict(result: FitRecord[AuditRecord]) -> str:
+    binding = list(compress(result.audit.evidence, result.binding))
+    listed = "; ".join(f"{evidence.rule}: {status_text(evidence)}" for evidence in binding)
+    unmet = [evidence for evidence in binding if not evidence.status.met]
+    advice = "Loosen one of them." if len(binding) > 1 else "Loosen it, or train for longer."
+    advice = next(filter(None, map(_small_groups, unmet)), advice)
+    if any(evidence.rule.per_query for evidence in unmet):
+        advice = "Queries with few pairs miss a bound by chance: look at the share that is past it."
+    return (
+        f"The model that came nearest does not keep every rule. Those that bind, each with the "
+        f"nearest bound that it does meet: {listed}. {advice}"
+    )
+
+
+def _about_certificate(result: FitRecord[AuditRecord]) -> list[str]:
+    if (audit := result.certificate) is None:
+        return []
+    if audit.repeated:
+        return [f"NOT certified. {REPEATED} {IN_A_FIT} {NAME_PERSONS}"]
+    if audit.role == Role.IN_SAMPLE:
+        return [f"NOT certified, since the frozen model has seen the rows set aside. {NEW_ROWS}"]
+    extent = wording(audit.totals).extent
+    tested = f"{audit.confidence * 100:g}% confidence on {extent} set aside for certification"
+    if result.certified:
+        return [f"Certified at {tested}."]
+    return [f"NOT certified at {tested}.", *(line for f in audit.findings for line in _failures(f))]
+
+
+def _failures(finding: Finding) -> list[str]:
+    """The groups that failed a rule's test, and what they lack."""
+    evidence = finding.evidence
+    failed = evidence.listed[finding.verdicts[evidence.listed] != CONFIRMED]
+    if not failed.size:
+        return []
+    smallest = failed[np.argsort(evidence.rows[failed], kind="stable")[:FEW]]
+    shown, reasons = shown_columns(finding, smallest), []
+    for at, group in enumerate(smallest):
+        if finding.verdicts[group] == UNDEFINED:
+            reason = "is undefined there"
+        elif shown["violation"][at] > 0:
+            reason = f"is past the bound by {bound_style(evidence)(shown['violation'][at])}"
+        else:
+            reason = f"is too small (to settle it: {shown['to_settle'][at]})"
+        reasons.append(f"{shown['group'][at]!r}, with {shown['n'][at]:,} of those rows, {reason}")
+    more = f"; and {len(failed) - FEW:,} more groups" if len(failed) > FEW else ""
+    return [f"Under {evidence.rule}: {'; '.join(reasons)}{more}."]
+
+
+def change_table(before: Evidence | None, after: Evidence) -> dict[str, list[str]]:
+    """The cells of a rule's worst groups, beside the plain model's rates."""
+    shown, style = worst_groups(after), style_of(after)
+    table = {"group": after.groups.names(shown), **top_column(after, after.tops[shown])}
+    table["n"], now = [f"{count:,}" for count in after.rows[shown]], after.rates.values[shown]
+    plain = None if before is None else before.values_beside(after)[shown]
+    if plain is not None:
+        table["plain"] = [style(value) for value in plain]
+    table["fair"] = [style(value) for value in now]
+    if plain is not None:
+        table["change"] = [style(change, "+") for change in now - plain]
+    return table
+
+
+def _table(before: Evidence | None, after: Evidence) -> list[str]:
+    table = change_table(before, after)
+    lines = aligned(table, right=list(table)[1:])
+    if len(after.listed) > MAX_SHOWN:
+        lines.append(f"The worst {MAX_SHOWN} of {len(after.listed):,} groups.")
+    return lines
+
+
+def _step(evidence: Evidence, totals: Totals) -> float:
+    """The loosening at which a price is quoted. In the labels' unit, it is a small part of the bound."""
+    rule, metric = evidence.rule, evidence.rule.metric
+    in_units = isinstance(metric, ScoreMetric) and not metric.standardized
+    if not (in_units and isinstance(totals, NumberTotals)) or getattr(rule, "ratio", None):
+        return 0.01
+    size = np.nan_to_num(abs(evidence.attained)) or totals.label_deviation or 1
+    part = 0.1 if isinstance(rule, Parity) or metric.name == "mean_residual" else 0.01
+    return float(10 ** np.round(np.log10(part * size)))
+
+
+def _price(price: float, evidence: Evidence, result: FitRecord[AuditRecord]) -> str:
+    totals = result.audit.totals
+    step = _step(evidence, totals)
+    points = 100 * price * step
+    gain = f"buy about {price:.2g} points of accuracy"
+    if result.on_scores or isinstance(totals, NumberTotals):
+        gain = f"lower the loss by about {points:.2g}% of a constant model's"
+    if isinstance(totals, NumberTotals):
+        gain += f" (under squared loss, add {points / 100:.2g} to R2)"
+    return f"Price: a bound looser by {step:,.15g} would {gain}."
+
+
+def notes(before: Evidence | None, result: FitRecord[AuditRecord], position: int) -> list[str]:
+    """A rule's price, which way its groups moved, and the groups that it says nothing about."""
+    lines, after, price = [], result.audit.evidence[position], result.prices[position]
+    if price > 0 and after.status.met:
+        lines.append(_price(price, after, result))
+    if before is not None:
+        change = (after.rates.values[:-1] - before.values_beside(after))[after.listed]
+        rose, fell = int((change > 0).sum()), int((change < 0).sum())
+        rule = after.rule  # no class among several is known to be the favourable one
+        counts = () if rule.metric.of_scores or rule.classes else rule.metric.numerator
+        one_way = isinstance(after.rule, Parity) and bool(counts) and bool(rose) != bool(fell)
+        of_errors = one_way and not (counts[0] or counts[3])
+        better = fell if of_errors else rose
+        levelled = (
+            f" Parity comes from levelling {'up' if better else 'down'} alone." if one_way else ""
+        )
+        if one_way or len(change) > MAX_SHOWN:
+            lines.append(
+                f"Against the plain model the rate rose in {rose:,} groups and fell in {fell:,}.{levelled}"
+            )
+    return lines + remarks(after)

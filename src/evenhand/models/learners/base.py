@@ -1,0 +1,279 @@
+"""What solvers ask of a trained model and of a boosting run."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
+from evenhand.models.base import Model
+from evenhand.models.learners.monotone import LeafOrder
+from evenhand.models.learners.stopping import EarlyStopping
+from evenhand.utils.checks import Array
+
+PIECE = 1 << 16
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What a learner is fitted on."""
+
+    features: Table
+    labels: Array
+    weights: Array
+    encoder: Encoder | None = field(default=None, kw_only=True)
+    """An encoder to use in the place of one that is fitted on these rows, such as that of all shards."""
+    positive_first: bool = field(default=False, kw_only=True)
+    """Whether the positive one of two classes is the first in sorted order. `labels` are true for it."""
+    person: Array | None = field(default=None, kw_only=True)
+    """A number for each row's person, if anyone has several rows."""
+
+    def fit_encoder(self) -> Encoder:
+        return self.encoder or Encoder.fit(self.features, person=self.person)
+
+    def only(self, rows: Array) -> "TrainingData":
+        """Some of the rows."""
+        parts = self.features.take(rows), self.labels[rows], self.weights[rows]
+        person = None if self.person is None else self.person[rows]
+        return TrainingData(*parts, positive_first=self.positive_first, person=person)
+
+    @property
+    def class_labels(self) -> Array:
+        """Two classes, for what needs them: class weights, a booster's start, supervised transformers."""
+        return self.labels
+
+    @property
+    def fit_labels(self) -> Array:
+        """The labels as a stock estimator gets them: each class is its position in sorted order."""
+        return self.class_labels.astype(int) ^ self.positive_first
+
+    @property
+    def of_numbers(self) -> bool:
+        """Whether the labels are numbers to predict, and no classes."""
+        return bool(self.labels.dtype.kind == "f")
+
+    @property
+    def logarithmic(self) -> bool:
+        """Whether a regressor's scores are the logs of its predictions."""
+        return False
+
+    @property
+    def width(self) -> int:
+        """How many scores a row has. With several, arrays of scores are rows x width."""
+        return 1
+
+    def start(self, weights: Array) -> Array | None:
+        """The `width` scores from which a booster starts, given the rows' weights in the loss.
+
+        None stands for two classes, whose start follows the booster's own settings.
+        """
+        return None
+
+
+class NetworkLearner:
+    """Marks `evenhand.torch.Classifier`, so that it can be told without importing torch."""
+
+    model_: Model
+
+    def _fit_persons(self, X: Any, y: Any, sample_weight: Any = None, person: Any = None) -> Self:
+        """As `fit`, with a number for each row's person, so that no one person's text is kept."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class BoosterModel(Model):
+    """A trained booster, behind the encoder that makes its matrix."""
+
+    booster: Any
+    encoder: Encoder
+
+    @property
+    def input_encoder(self) -> Encoder:
+        return self.encoder
+
+    def scores(self, features: Table) -> Array:
+        matrix = self.encoder.transform(features)
+        return np.asarray(self._margins(matrix) if matrix.shape[0] else (), dtype=np.float64)
+
+    def contributions(self, features: Table) -> Array:
+        return self._contributions(self.encoder.transform(features))
+
+    def trained(self, kind: str) -> Any:
+        return self._stock_booster if kind == "booster" else super().trained(kind)
+
+    @abstractmethod
+    def blended(self, other: Self, share: float) -> Self:
+        """One booster whose scores lie this `share` of the way to those of another from the same run."""
+
+    @abstractmethod
+    def _margins(self, matrix: Any) -> Any: ...
+
+    @abstractmethod
+    def _contributions(self, matrix: Any) -> Array:
+        """The library's own Shapley values (TreeSHAP)."""
+
+    @cached_property
+    @abstractmethod
+    def _stock_booster(self) -> Any:
+        """The booster in a form that reads the user's own table."""
+
+
+Objective = Callable[[Array], tuple[Array, Array]]
+"""From the training rows' scores to their gradients and hessians.
+
+Under the absolute and the quantile loss, they are instead each score less its target, and the row's
+weight. The booster's own objective then grows the tree, and sets each leaf to a quantile.
+"""
+
+
+class Run(ABC):
+    """One boosting run, a round at a time. Scores include the starting offset."""
+
+    rounds: int
+    learning_rate: float
+    stopping: EarlyStopping | None
+    """The user's early stopping."""
+    weights: Array
+    """The training rows' weights in the loss: sample weights times the user's class weights."""
+    leaves_are_free = True
+    """Whether leaf values can be changed, which takes one tree for each score in a round."""
+    rows: Array | slice = slice(None)
+    """The training row of each training score."""
+    width = 1
+    """How many scores a row has. Each round grows a tree for each, in their order."""
+
+    @property
+    @abstractmethod
+    def trees(self) -> int:
+        """How many rounds have added to the model."""
+
+    @abstractmethod
+    def restart(self) -> None:
+        """Begin with no trees, on the rows that are already prepared."""
+
+    @abstractmethod
+    def grow(self, objective: Objective) -> None: ...
+
+    @abstractmethod
+    def train_scores(self) -> Array: ...
+
+    @abstractmethod
+    def validation_scores(self) -> Array: ...
+
+    @abstractmethod
+    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+        """The leaf of each training and validation row in the last `count` of the first `trees`.
+
+        Both numbers count rounds, and both arrays are rows x (count * width).
+        """
+
+    @abstractmethod
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        """For each of the same trees, the order that monotone constraints set among its leaves."""
+
+    @abstractmethod
+    def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
+        """The first `trees`, with an array of `changes` added to the leaves of each of the last few."""
+
+
+class BoosterRun(Run):
+    """The run of one library's booster."""
+
+    @abstractmethod
+    def fold(self, train: Array, test: Array) -> "BoosterRun":
+        """A run that trains on some of the training rows, and scores others."""
+
+    @abstractmethod
+    def export(self, trees: int, changes: Sequence[Array]) -> Any:
+        """The trees of `model`, in the form that `assemble` takes."""
+
+    @abstractmethod
+    def assemble(self, exported: Sequence[Any]) -> Model:
+        """One stock booster whose scores are the mean of those of the exported trees."""
+
+    def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
+        return self.assemble([self.export(trees, changes)])
+
+    def again(self) -> Self:
+        """Another run on the same encoded and binned rows. This one must not have begun."""
+        run = copy(self)
+        run.stopping = copy(self.stopping)
+        return run
+
+
+def base_rate(labels: Array, weights: Array) -> float:
+    """The share of positives, kept off 0 and 1: where a booster starts."""
+    return float(np.clip(np.sum(weights * labels) / (weights.sum() or 1), 1e-6, 1 - 1e-6))
+
+
+def in_turns(forests: Sequence[Sequence[T]], width: int) -> list[T]:
+    """The trees of several forests, which take turns to give the `width` trees of a round."""
+    starts = range(0, max(map(len, forests)), width)
+    return [
+        tree for start in starts for forest in forests for tree in forest[start : start + width]
+    ]
+
+
+def damped(objective: Objective, factor: float) -> Objective:
+    """The objective with its hessians times the `factor` by which a stock one shortens its steps."""
+
+    def slopes(scores: Array) -> tuple[Array, Array]:
+        gradient, hessian = objective(scores)
+        return gradient, hessian * np.float32(factor)
+
+    return objective if factor == 1 else slopes
+
+
+def targets_of(objective: Objective, scores: Array) -> tuple[Array, Array]:
+    """The labels and weights for a booster's own quantile objective, in the precision that it keeps."""
+    residuals, weights = objective(scores)
+    return (scores - residuals).astype(np.float32), weights.astype(np.float32)
+
+
+def safe_names(names: list[str]) -> list[str]:
+    """Feature names that both boosters accept: no brackets or quotes, and no two alike."""
+    safe = [re.sub(r"[^\w.-]", "_", name) or "_" for name in names]
+    distinct = len(set(safe)) == len(safe)
+    return safe if distinct else [f"{name}_{position}" for position, name in enumerate(safe)]
+
+
+def draw_seed(state: Any) -> int:
+    """A seed from what `random_state` may be: None, a number, a RandomState or a Generator."""
+    if isinstance(state, np.random.Generator):
+        return int(state.integers(2**31 - 1))
+    return int(check_random_state(state).randint(2**31 - 1))
+
+
+def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
+    """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|.
+
+    With p = expit(score), they are |signed| p + min(signed, 0) and |signed| p (1 - p).
+    """
+    # In float32, which is all that the boosters keep, and in pieces that stay in the cache.
+    gradient, hessian = np.empty((2, len(scores)), np.float32)
+    for start in range(0, len(scores), PIECE):
+        rows = slice(start, start + PIECE)
+        _log_loss(signed[rows].astype(np.float32), scores[rows], gradient[rows], hessian[rows])
+    return gradient, hessian
+
+
+def _log_loss(signed: Array, scores: Array, gradient: Array, hessian: Array) -> None:
+    proba = np.negative(scores, out=hessian, casting="same_kind")
+    with np.errstate(over="ignore"):
+        np.exp(proba, out=proba)
+    proba += 1
+    np.reciprocal(proba, out=proba)
+    np.abs(signed, out=gradient)
+    gradient *= proba
+    np.subtract(1, proba, out=hessian)
+    hessian *= gradient
+    hessian += 1e-16
+    gradient += np.minimum(signed, 0, out=signed)

@@ -1,0 +1,57 @@
+"""Which estimators can be trained under rules in one boosting run."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+from lightgbm import LGBMModel
+from sklearn.base import RegressorMixin
+
+from evenhand.data.tables import Table
+from evenhand.models.learners import lightgbm
+from evenhand.models.learners.base import BoosterRun, TrainingData
+from evenhand.models.learners.objectives import BY_QUANTILES, StockObjective
+from evenhand.utils.checks import check_count, check_number
+
+
+def adapter_of(estimator: Any) -> ModuleType | None:
+    """The module that knows this booster; None for any other estimator."""
+    if isinstance(estimator, LGBMModel):
+        return lightgbm
+    library = sys.modules.get("xgboost")  # whoever holds one of its estimators has imported it
+    if library and isinstance(estimator, library.XGBModel):
+        from evenhand.models.learners import xgboost
+
+        return xgboost
+    return None
+
+
+def boosting_obstacle(estimator: Any) -> str | None:
+    """What keeps this estimator from being trained round by round, or None."""
+    adapter = adapter_of(estimator)
+    if adapter is None:
+        kind = "Regressor" if isinstance(estimator, RegressorMixin) else "Classifier"
+        return f"{type(estimator).__name__}, which is neither LGBM{kind} nor XGB{kind}"
+    obstacle = adapter.obstacle(estimator)
+    return obstacle and f"{type(estimator).__name__} with {obstacle}"
+
+
+def objective_of(estimator: Any) -> StockObjective | None:
+    """The objective of a booster that is a regressor, if it is one that a run can stand in for."""
+    adapter = adapter_of(estimator)
+    return None if adapter is None else adapter.objective_of(estimator)
+
+
+def start_run(estimator: Any, train: TrainingData, validation: Table, seed: int) -> BoosterRun:
+    adapter = adapter_of(estimator)
+    assert adapter is not None
+    own, monotone = adapter.objective_of(estimator), adapter.monotone_signs(estimator).any()
+    if own and own.name in BY_QUANTILES and monotone:
+        raise ValueError(
+            f"Under the {own.name} loss each leaf is set to a quantile, which breaks "
+            "monotone_constraints. Leave them out, or choose a loss such as Huber's."
+        )
+    run: BoosterRun = adapter.Run(estimator, train, validation, seed)
+    check_count("n_estimators", run.rounds)
+    check_number("learning_rate", run.learning_rate, 0, strict=True)
+    return run

@@ -1,0 +1,144 @@
+"""Fitted scikit-learn classifiers as models."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
+from evenhand.models.base import Model, Rows
+from evenhand.models.composite import SURE
+from evenhand.models.contributions import settled, with_base
+from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.explaining import by_link, input_means, margin_contributions
+from evenhand.models.learners.pipelines import innermost
+from evenhand.utils.checks import Array
+
+NEAR = 1e-4
+"""How near the sum of contributions must come to a probability, or relatively to a prediction."""
+
+
+@dataclass(frozen=True)
+class SklearnModel(Model):
+    """A classifier whose second class is the positive one, unless `positive_first`.
+
+    With `cut`, its own decisions count, and they change at those log-odds of the second class.
+    `means` are those of the inputs of a linear estimator.
+    """
+
+    estimator: Any
+    positive_first: bool = False
+    cut: float | None = None
+    means: Array | None = field(default=None, kw_only=True)
+
+    @property
+    def offset(self) -> float:
+        return (-1 if self.positive_first else 1) * (self.cut or 0.0)
+
+    def scores(self, features: Table) -> Array:
+        scores = self._of_second_class(features)
+        # A tie goes to the first class, as in scikit-learn.
+        return np.where(scores == 0, SURE, -scores) if self.positive_first else scores
+
+    def contributions(self, features: Table) -> Array:
+        margins = margin_contributions(self.estimator, features, self.means)
+        return settled(self._linked(margins, features), self.scores(features))
+
+    def _linked(self, margins: Array, features: Table) -> Array:
+        """From the contributions to the estimator's margins to those to the scores."""
+        own = _log_odds(self.estimator, features.native())
+
+        def matches(sums: Array) -> bool:
+            return own is not None and np.allclose(expit(sums).T, expit(own), 0, NEAR)
+
+        parts = with_base(by_link(self.estimator, margins, [np.asarray], matches), -(self.cut or 0))
+        return -parts if self.positive_first else parts
+
+    def centred(self, rows: Rows) -> Model:
+        return replace(self, means=input_means(self.estimator, rows))
+
+    def trained(self, kind: str, encoder: Encoder | None = None) -> Any:
+        """`encoder` made the matrix that the estimator was fitted on, if any did."""
+        if kind == "booster" and (adapter := adapter_of(self.estimator)):
+            return adapter.booster_of(self.estimator, encoder)
+        return self.estimator if kind == "estimator" else super().trained(kind)
+
+    def _of_second_class(self, features: Table) -> Array:
+        estimator, X = self.estimator, features.native()
+        scores = _log_odds(estimator, X)
+        thresholded = hasattr(estimator, "best_threshold_") or hasattr(estimator, "threshold")
+        if scores is not None and self.cut is None and not thresholded:
+            return scores
+        scores = np.ones(len(features)) if scores is None else scores - (self.cut or 0)
+        return np.where(_chosen(estimator, X), np.maximum(scores, SURE), np.minimum(scores, -SURE))
+
+
+def with_own_threshold(
+    estimator: Any, features: Table, positive_first: bool = False
+) -> SklearnModel:
+    """The model of a classifier whose decisions may change elsewhere than at a probability of 0.5.
+
+    Its decisions on these rows bracket that point. A threshold that it declares gives the exact one,
+    whichever class and scale it is for.
+    """
+    X, declared = features.native(), declared_threshold(estimator)
+    scores, chosen = _log_odds(estimator, X), _chosen(estimator, X)
+    if scores is None or (declared is None and np.array_equal(scores > 0, chosen)):
+        return SklearnModel(estimator, positive_first)
+    ranked = np.r_[-np.inf, np.sort(scores), np.inf]
+    low, high = ranked[np.count_nonzero(~chosen) :][:2]
+    named = [] if declared is None else [logit(declared), -logit(declared), declared, -declared]
+    cuts = [*named, 0.0, (low + high) / 2, low, high]
+    cut = next(cut for cut in cuts if np.isfinite(cut) and low - SURE <= cut <= high + SURE)
+    return SklearnModel(estimator, positive_first, float(cut))
+
+
+def declared_threshold(estimator: Any) -> float | None:
+    """The threshold among the attributes of the classifier inside any trained wrappers."""
+    last = innermost(estimator)
+    found = (getattr(last, name, None) for name in ("best_threshold_", "threshold_", "threshold"))
+    return next((float(value) for value in found if isinstance(value, Real)), None)
+
+
+def _log_odds(estimator: Any, X: Any) -> Array | None:
+    """The scores of the second class, if the classifier gives any."""
+    by_votes = not hasattr(estimator, "decision_function") or not hasattr(estimator, "coef_")
+    if hasattr(estimator, "predict_proba") and by_votes:
+        return logit(np.clip(np.asarray(estimator.predict_proba(X), float)[:, 1], SURE, 1 - SURE))
+    if hasattr(estimator, "decision_function"):
+        return np.asarray(estimator.decision_function(X), float).ravel()
+    return None
+
+
+def _chosen(estimator: Any, X: Any) -> Array:
+    return np.asarray(estimator.predict(X)) == getattr(estimator, "classes_", (0, 1))[1]
+
+
+@dataclass(frozen=True)
+class EncodedModel(Model):
+    """A stock booster that was fitted on the codes of a table that it could not read itself."""
+
+    encoder: Encoder
+    last: SklearnModel
+
+    def scores(self, features: Table) -> Array:
+        return self.last.scores(self._encoded(features))
+
+    def contributions(self, features: Table) -> Array:
+        return self.last.contributions(self._encoded(features))
+
+    def centred(self, rows: Rows) -> Model:
+        return super().centred(lambda: self._encoded(rows()))
+
+    def _encoded(self, features: Table) -> Table:
+        return Table(self.encoder.transform(features), features.argument)
+
+    @property
+    def input_encoder(self) -> Encoder:
+        return self.encoder
+
+    def trained(self, kind: str) -> Any:
+        return self.last.trained(kind, self.encoder)

@@ -1,0 +1,476 @@
+"""LightGBM, a round at a time."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from numbers import Real
+from typing import Any
+
+import lightgbm as lgb
+import numpy as np
+from numpy.random import Generator, RandomState
+from scipy import sparse
+from scipy.special import logit
+from sklearn.utils.class_weight import compute_sample_weight
+
+from evenhand.data.features import Encoder
+from evenhand.data.tables import Table
+from evenhand.models.contributions import UnexplainedError
+from evenhand.models.learners.base import (
+    BoosterModel,
+    BoosterRun,
+    Objective,
+    TrainingData,
+    base_rate,
+    damped,
+    draw_seed,
+    in_turns,
+    safe_names,
+    targets_of,
+)
+from evenhand.models.learners.lightgbm_text import Tree, booster_from, split_text
+from evenhand.models.learners.monotone import LeafOrder, signs_of
+from evenhand.models.learners.objectives import BY_QUANTILES, StockObjective
+from evenhand.models.learners.stopping import EarlyStopping
+from evenhand.models.learners.threads import available_threads, training_threads
+from evenhand.utils.checks import Array, listing
+from evenhand.utils.warnings import ModelWarning, warn
+
+SUPPORTED: dict[str, tuple[Any, ...]] = {
+    "boosting": ("gbdt", "gbrt", "goss"),
+    "linear_tree": (False,),
+    "sigmoid": (1,),
+    "pos_bagging_fraction": (1,),
+    "neg_bagging_fraction": (1,),
+    "pred_early_stop": (False,),
+    "reg_sqrt": (False,),
+}
+"""The values under which a run with our own objective grows and predicts as the stock learner does."""
+
+OBJECTIVES = {
+    "squared": "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error "
+    "rmse",
+    "absolute": "regression_l1 l1 mean_absolute_error mae",
+    **{name: name for name in ("huber", "quantile", "poisson", "gamma", "tweedie")},
+}
+"""The objectives of regressors, each with LightGBM's own name and then its aliases."""
+PARAMETERS = {
+    "huber": ("alpha", 0.9),
+    "quantile": ("alpha", 0.9),
+    "tweedie": ("tweedie_variance_power", 1.5),
+}
+
+
+@dataclass(frozen=True)
+class LightGBMModel(BoosterModel):
+    """`n_jobs` is as the user set it. The machine that predicts turns it into a number of threads."""
+
+    n_jobs: int | None = None
+
+    def _margins(self, matrix: Any) -> Any:
+        threads = available_threads(self.n_jobs) if matrix.shape[0] > 1 else 1
+        return self.booster.predict(matrix, raw_score=True, num_threads=threads)
+
+    def _contributions(self, matrix: Any) -> Array:
+        threads = available_threads(self.n_jobs)
+        found = self.booster.predict(matrix, pred_contrib=True, num_threads=threads)
+        return _by_score(found, self.booster)
+
+    def shifted(self, amount: float | Array) -> "LightGBMModel":
+        booster = copy(self.booster)
+        first = booster.dump_model(num_iteration=1)["tree_info"]
+        for tree, added in enumerate(np.ravel(amount).tolist()):
+            for leaf in range(first[tree]["num_leaves"]):
+                booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + added)
+        return replace(self, booster=booster)
+
+    def scaled(self, factor: float, centre: float) -> "LightGBMModel":
+        booster = copy(self.booster)
+        for tree, saved in enumerate(booster.dump_model()["tree_info"]):
+            for leaf in range(saved["num_leaves"]):
+                booster.set_leaf_output(tree, leaf, factor * booster.get_leaf_output(tree, leaf))
+        return replace(self, booster=booster).shifted((1 - factor) * centre)
+
+    def blended(self, other: "LightGBMModel", share: float) -> "LightGBMModel":
+        (header, own, footer), (_, theirs, _) = (
+            split_text(m.booster.model_to_string()) for m in (self, other)
+        )
+        forests = [
+            [Tree(block, 0.0, np.zeros(0)).text(weight) for block in blocks]
+            for blocks, weight in ((own, 1 - share), (theirs, share))
+        ]
+        trees = in_turns(forests, self.booster.num_model_per_iteration())
+        return replace(self, booster=booster_from(header, trees, footer))
+
+    @cached_property
+    def _stock_booster(self) -> lgb.Booster:
+        return _reading(self.booster, self.encoder)
+
+
+def _by_score(found: Any, booster: lgb.Booster) -> Array:
+    """LightGBM gives each score's contributions in turn, and sparse ones for a sparse matrix."""
+    found = sparse.hstack(found) if isinstance(found, list) else found
+    found = found.toarray() if sparse.issparse(found) else np.asarray(found)
+    return found.reshape(len(found), -1, booster.num_feature() + 1).swapaxes(1, 2).astype(float)
+
+
+def contributions(estimator: lgb.LGBMModel, X: Any) -> Array:
+    """Those to the scores that a fitted stock learner passes to its objective's link."""
+    booster = estimator.booster_
+    params = estimator.get_params() | booster.params
+    if _plain(_peek(params, "linear_tree")):
+        raise UnexplainedError("LightGBM with linear_tree")
+    scale = float(_peek(params, "sigmoid", 1))
+    if _plain(_peek(params, "boosting")) in ("rf", "random_forest"):
+        scale /= (
+            booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
+        )
+    return scale * _by_score(estimator.predict(X, pred_contrib=True), booster)
+
+
+def obstacle(estimator: lgb.LGBMModel) -> str | None:
+    """The parameter, if any, that rules out training under rules in one run."""
+    params, regresses = estimator.get_params(), isinstance(estimator, lgb.LGBMRegressor)
+    objectives = " ".join(OBJECTIVES.values()).split() if regresses else ["binary"]
+    for main, values in {**SUPPORTED, "objective": objectives}.items():
+        if (name := _given_name(params, main)) and _plain(params[name]) not in values:
+            return f"{name}={params[name]!r}"
+    weighs = regresses and params["class_weight"] is not None
+    return f"class_weight={params['class_weight']!r}" if weighs else None
+
+
+def _given_name(params: dict[str, Any], main: str) -> str | None:
+    """The name under which a parameter is set. An alias overrules `objective`, or else the first."""
+    names = _aliases()[main]
+    ordered = reversed(names) if main == "objective" else names
+    return next((name for name in ordered if params.get(name) is not None), None)
+
+
+def objective_of(estimator: lgb.LGBMModel) -> StockObjective | None:
+    """The objective of a regressor, if it is one of `OBJECTIVES`."""
+    params = estimator.get_params()
+    given = _plain(params[name]) if (name := _given_name(params, "objective")) else "regression"
+    found = next((name for name, own in OBJECTIVES.items() if given in own.split()), None)
+    if found is None or not isinstance(estimator, lgb.LGBMRegressor):
+        return None
+    parameter = float(_peek(params, *PARAMETERS[found])) if found in PARAMETERS else None
+    return StockObjective(found, parameter)
+
+
+def monotone_signs(estimator: lgb.LGBMModel) -> Array:
+    return signs_of(_peek(estimator.get_params(), "monotone_constraints"))
+
+
+def without_softmax(estimator: lgb.LGBMModel) -> None:
+    """Unset an objective that only says what several classes get by default."""
+    params = estimator.get_params()
+    name = _given_name(params, "objective")
+    if name and _plain(params[name]) in ("multiclass", "softmax"):
+        estimator.set_params(**{name: None})
+
+
+def without_objective(estimator: lgb.LGBMModel) -> lgb.LGBMModel:
+    """A copy whose own objective and metric stand in no task's way."""
+    params = estimator.get_params()
+    for main in ("objective", "metric"):
+        _take(params, main)
+    return type(estimator)(**params)
+
+
+def takes_categories(estimator: lgb.LGBMModel) -> bool:
+    return True
+
+
+def for_codes(estimator: lgb.LGBMModel, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
+    """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
+    params = estimator.get_params()
+    categorical = _categorical(_take(params, "categorical_feature"), encoder)
+    return type(estimator)(**params), {"categorical_feature": categorical}
+
+
+def booster_of(estimator: lgb.LGBMModel, encoder: Encoder | None) -> lgb.Booster:
+    """The booster inside a stock learner that was fitted on a table, or on `encoder`'s matrix."""
+    return estimator.booster_ if encoder is None else _reading(estimator.booster_, encoder)
+
+
+def note_categories(estimator: lgb.LGBMModel, encoder: Encoder) -> None:
+    """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
+    _note_categories(estimator.booster_, encoder)
+
+
+def _note_categories(booster: lgb.Booster, encoder: Encoder) -> None:
+    booster.pandas_categorical = [  # LightGBM saves these as JSON
+        [value if isinstance(value, Real) else str(value) for value in encoder.values(position)]
+        for position in encoder.categorical
+    ]
+
+
+def _reading(booster: lgb.Booster, encoder: Encoder) -> lgb.Booster:
+    """A copy that reads the categorical columns of the user's pandas DataFrame."""
+    if not encoder.given:  # loaded from an archive
+        return booster
+    booster = copy(booster)
+    booster.pandas_categorical = list(map(encoder.values, encoder.categorical))
+    return booster
+
+
+@cache
+def _aliases() -> dict[str, list[str]]:
+    """Each parameter's names, in LightGBM's order of precedence."""
+    return lgb.basic._ConfigAliases._get_all_param_aliases()
+
+
+def parameter_names() -> list[str]:
+    """All of LightGBM's own parameters, with their aliases."""
+    return [name for names in _aliases().values() for name in names]
+
+
+@contextmanager
+def _as_value_errors() -> Iterator[None]:
+    try:
+        yield
+    except lgb.basic.LightGBMError as error:
+        raise ValueError(f"LightGBM refuses its parameters or the data: {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    """A value as LightGBM reads it: it takes any of them as text too, in any letter case."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError):
+        return float(value)
+    return {"true": True, "+": True, "false": False, "-": False}.get(value.lower(), value.lower())
+
+
+def _take(params: dict[str, Any], main: str, default: Any = None, last: str = "") -> Any:
+    """Remove a parameter under all of its names, and return its value.
+
+    `last` is a name that always has a value in the classifier, and so yields to the others.
+    """
+    names = sorted(_aliases()[main], key=lambda name: name == last)
+    values = [params.pop(name, None) for name in names]
+    return next((value for value in values if value is not None), default)
+
+
+def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
+    return _take(dict(params), main, default)
+
+
+class Run(BoosterRun):
+    def __init__(self, estimator: lgb.LGBMModel, train: TrainingData, validation: Table, seed: int):
+        params = estimator.get_params()
+        if unknown := sorted(
+            params.keys() - {"class_weight", "importance_type", *parameter_names()}
+        ):
+            warn(f"LightGBM has no parameter {listing(unknown)}, and ignores it.", ModelWarning)
+        self.rounds = _take(params, "num_iterations", last="n_estimators")
+        self.learning_rate = _plain(_take(params, "learning_rate", last="learning_rate"))
+        params["learning_rate"] = self.learning_rate
+        patience, metric = _take(params, "early_stopping_round"), _take(params, "metric")
+        min_delta = _take(params, "early_stopping_min_delta")
+        self._signs = signs_of(_take(params, "monotone_constraints"), train.positive_first)
+        params["monotone_constraints"] = self._signs.tolist() or None
+        own, labels = self._take_on(estimator, train, params)
+        self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta, own)
+        self._encoder = train.fit_encoder()
+        categorical = _categorical(_take(params, "categorical_feature"), self._encoder)
+        self._n_jobs = _peek(params, "num_threads")
+        self._params = _native_params(params, seed, train.features)
+        self._by_quantiles = own is not None and own.name in BY_QUANTILES
+        if self._by_quantiles:  # the stock objective runs, and puts its start into the first tree
+            self._params["objective"], self._offset = self._stock, np.zeros(1)
+        self._matrices = [self._encoder.transform(train.features)]
+        with _as_value_errors():
+            data = self._data = lgb.Dataset(
+                self._matrices[0],
+                labels,
+                params=self._params,
+                feature_name=safe_names(self._encoder.names),
+                categorical_feature=categorical,
+            ).construct()
+        # With no feature to split on, LightGBM fails under a custom objective. Its own objective
+        # then gives the one constant tree that we need.
+        bins = map(data.feature_num_bin, range(data.num_feature()))
+        self._stuck = not self._by_quantiles and not any(bins)
+        if validation is not train.features:
+            self._matrices.append(self._encoder.transform(validation))
+        self._valid = [
+            data.create_valid(matrix, np.zeros(matrix.shape[0]), params=self._params)
+            for matrix in self._matrices[1:]
+        ]
+        self._subsets: list[Array] = []
+
+    def _take_on(
+        self, estimator: lgb.LGBMModel, train: TrainingData, params: dict[str, Any]
+    ) -> tuple[StockObjective | None, Array]:
+        """Set the weights, the start and the stock objective that the run stands in for.
+
+        Returns that objective if it is a regressor's, and the labels of the data set.
+        """
+        self.width, self.weights, self._damping = train.width, train.weights, 1.0
+        # LightGBM applies no weights to a custom objective.
+        if (declared := params.pop("class_weight")) is not None:
+            self.weights = self.weights * compute_sample_weight(declared, train.fit_labels)
+        start, own, labels = train.start(self.weights), None, np.zeros(len(train.labels))
+        self._stock = "binary sigmoid:1"
+        if start is None:
+            labels = train.class_labels
+            start = np.array([logit(base_rate(labels, self.weights))])
+            # The start ignores `scale_pos_weight` and `is_unbalance`.
+            self.weights = self.weights * _label_weights(params, train.fit_labels)
+        elif self.width > 1:
+            _take(params, "num_class")
+            params["num_class"], self._damping = self.width, self.width / (self.width - 1)
+            self._stock = f"multiclass num_class:{self.width}"
+        elif own := objective_of(estimator):
+            self._stock = OBJECTIVES[own.name].split()[0]
+            if own.name == "poisson":
+                self._damping = np.exp(float(_peek(params, "poisson_max_delta_step", 0.7)))
+        self._offset = start if _plain(_peek(params, "boost_from_average", True)) else 0 * start
+        return own, labels
+
+    def fold(self, train: Array, test: Array) -> "Run":
+        run = copy(self)
+        run._subsets = [train, test]
+        run._data, *run._valid = (self._data.subset(rows.tolist()) for rows in run._subsets)
+        return run
+
+    def restart(self) -> None:
+        stock = "multiclass" if self.width > 1 else "binary"
+        own = {"objective": stock, "boost_from_average": False} if self._stuck else {}
+        with _as_value_errors():
+            self._booster = lgb.Booster(self._params | own, self._data)
+        # The objective is "none" already. Setting it again would shift the draws of features.
+        vars(self._booster)["_Booster__set_objective_to_none"] = not (
+            self._stuck or self._by_quantiles
+        )
+        self._targets: tuple[Array, Array] | None = None
+        for validation in self._valid:
+            self._booster.add_valid(validation, "validation")
+
+    @property
+    def trees(self) -> int:
+        return self._booster.current_iteration()
+
+    def grow(self, objective: Objective) -> None:
+        if self._by_quantiles:
+            self._aim_at(targets_of(objective, self.train_scores()))
+        if self._stuck or self._by_quantiles:
+            self._booster.update()
+        else:
+            slopes = damped(objective, self._damping)
+            self._booster.update(fobj=lambda scores, _: slopes(scores + self._offset))
+
+    def _aim_at(self, targets: tuple[Array, Array]) -> None:
+        """Give the stock objective these labels and weights, which it reads only when it is set up."""
+        if self._targets is not None and np.array_equal(targets, self._targets):
+            return
+        labels, weights = targets
+        self._data.set_field("label", labels)
+        self._data.set_field("weight", None if (weights == 1).all() else weights)
+        if self._targets is None:
+            self.restart()
+        else:
+            self._booster.reset_parameter({"objective": self._stock})
+        self._targets = targets
+
+    def train_scores(self) -> Array:
+        return self._kept_scores(self._booster.eval_train)
+
+    def validation_scores(self) -> Array:
+        return self._kept_scores(
+            self._booster.eval_valid if self._valid else self._booster.eval_train
+        )
+
+    def _kept_scores(self, evaluate: Callable[..., Any]) -> Array:
+        """LightGBM keeps every data set's scores up to date, but shows them only to a metric."""
+        seen = []
+
+        def metric(scores: Array, _: Any) -> tuple[str, float, bool]:
+            seen.append((0 * scores if self._stuck else scores) + self._offset)
+            return "", 0.0, False
+
+        evaluate(metric)
+        return seen[0]
+
+    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+        options = {"pred_leaf": True, "num_threads": self._params["num_threads"]}
+        leaves = [
+            self._booster.predict(rows, trees - count, max(count, 1), **options)
+            for rows in self._matrices
+        ]
+        found = [
+            np.reshape(part, (np.shape(part)[0], -1))[:, : count * self.width] for part in leaves
+        ]
+        found = [found[0][rows] for rows in self._subsets] or found
+        return found[0], found[-1]
+
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        last = slice((trees - count) * self.width, trees * self.width)
+        return [tree.order(self._signs) for tree in self.export(trees, ())[1][last]]
+
+    def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list[Tree], str]:
+        """The text before the trees, the trees, and the text after them.
+
+        LightGBM saves no offset, so it goes into the trees of the first round.
+        """
+        text = self._booster.model_to_string(num_iteration=max(trees, 1))
+        if self._stuck:  # the stock objective has put a start of its own there
+            text = re.sub(r"\nleaf_value=.*", "\nleaf_value=0", text)
+        header, blocks, footer = split_text(text)
+        added = [*[np.zeros(0)] * (len(blocks) - len(changes)), *changes]
+        offsets = self._offset.tolist() + [0.0] * (len(blocks) - self.width)
+        return header, list(map(Tree, blocks, offsets, added)), footer
+
+    def assemble(self, exported: Sequence[Any]) -> LightGBMModel:
+        """The folds' trees take turns, so that the first rounds of the mean are still a model."""
+        header, _, footer = exported[0]
+        joined = in_turns([trees for _, trees, _ in exported], self.width)
+        trees = [tree.text(1 / len(exported)) for tree in joined]
+        header = re.sub(r"\nobjective=.*", "", header)
+        header = header.replace("\nfeature_names=", f"\nobjective={self._stock}\nfeature_names=", 1)
+        footer = footer.replace("\n[objective: custom]", f"\n[objective: {self._stock.split()[0]}]")
+        booster = booster_from(header, trees, footer)
+        _note_categories(booster, self._encoder)
+        return LightGBMModel(booster, self._encoder, self._n_jobs)
+
+
+def _label_weights(params: dict[str, Any], labels: Array) -> Array:
+    weights = np.array([1.0, float(_take(params, "scale_pos_weight", 1.0))])
+    if _plain(_take(params, "is_unbalance")):
+        counts = np.bincount(labels, minlength=2)
+        weights *= counts.max() / np.maximum(counts, 1)
+    return weights[labels]
+
+
+def _native_params(params: dict[str, Any], seed: int, features: Table) -> dict[str, Any]:
+    threads = training_threads(_take(params, "num_threads"), features)
+    state = _take(params, "seed", seed)
+    seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)
+    verbosity = _take(params, "verbosity")
+    _take(params, "objective")
+    del params["importance_type"]
+    # Left to itself, LightGBM picks a histogram layout by timing both, and results then vary.
+    layout = {} if _plain(params.get("force_col_wise")) else {"force_row_wise": True}
+    return {
+        "deterministic": True,
+        **layout,
+        **{name: value for name, value in params.items() if value is not None},
+        "objective": "none",
+        "metric": "None",
+        "num_threads": threads,
+        "seed": seed,
+        "verbosity": -1 if verbosity is None else verbosity,
+    }
+
+
+def _categorical(declared: Any, encoder: Encoder) -> list[int]:
+    if declared is None or isinstance(declared, str):
+        declared = (
+            [] if declared in (None, "", "auto") else declared.removeprefix("name:").split(",")
+        )
+    extra = [encoder.names.index(c) if c in encoder.names else int(c) for c in declared]
+    return sorted({*encoder.categorical, *extra})

@@ -1,0 +1,229 @@
+"""Fitting any learner again and again under signed weights."""
+
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import StackingClassifier, VotingClassifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from evenhand.data.features import Encoder, column_types
+from evenhand.data.tables import Table
+from evenhand.models.base import Model
+from evenhand.models.composite import ConstantModel
+from evenhand.models.learners.base import NetworkLearner, TrainingData
+from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.class_models import ClassesModel
+from evenhand.models.learners.estimators import (
+    EncodedModel,
+    SklearnModel,
+    with_own_threshold,
+)
+from evenhand.models.learners.regressors import RegressorModel
+from evenhand.models.learners.softmax import rewards_of
+from evenhand.utils.checks import Array
+from evenhand.utils.sampling import some_rows
+
+THRESHOLD_ROWS = 1000
+"""On so many training rows, a classifier's decisions are compared with its scores."""
+
+
+def refitting_obstacle(estimator: Any) -> str | None:
+    if isinstance(estimator, FrozenEstimator):
+        return "a FrozenEstimator, which cannot be refitted (Correction and Cutoffs take one)"
+    # Some ensembles hide their `predict` until they are fitted, so the class is asked.
+    if not all(hasattr(type(estimator), name) for name in ("fit", "predict")):
+        return f"{type(estimator).__name__}, which is not a scikit-learn classifier or regressor"
+    return None
+
+
+def refitter(estimator: Any, train: TrainingData, seed: int, logs: bool = False) -> "Refitter":
+    """With `logs`, a regressor's scores are the logs of its predictions."""
+    encodes = needs_codes(estimator, train.features) or _mishandles_categories(estimator, train)
+    kind = _EncodingRefitter if encodes else Refitter
+    return kind(estimator, train, seed, logs)
+
+
+def needs_codes(estimator: Any, features: Table) -> bool:
+    """Whether this is a stock booster, and the table is one that it may not be able to read."""
+    if (adapter := adapter_of(estimator)) is None:
+        return False
+    if (dtypes := column_types(features)) is None:
+        return features.names is not None or bool(Encoder.fit(features).categorical)
+    return not all(
+        dtype.kind in "biuf" or (dtype.name == "category" and adapter.takes_categories(estimator))
+        for dtype in dtypes
+    )
+
+
+def _mishandles_categories(estimator: Any, train: TrainingData) -> bool:
+    """A stock booster keeps even a category that only one person has, and XGBoost garbles accents."""
+    if adapter_of(estimator) is None or column_types(train.features) is None:
+        return False
+    encoder = train.fit_encoder()
+    given = encoder.given or {}
+    garbles = hasattr(estimator, "get_booster")
+    return any(
+        len(encoder.categories[at] or ()) < len(levels)
+        or (garbles and not "".join(levels).isascii())
+        for at, levels in given.items()
+    )
+
+
+def signed_labels(labels: Array, weights: Array) -> Array:
+    return np.where(labels, -weights, weights)
+
+
+def _examples(signed: Array) -> tuple[Array, Array, Array]:
+    """The row, the label and the weight of each example of the classification that `signed` stands for."""
+    if signed.ndim == 1:
+        return np.arange(len(signed)), (signed < 0).astype(int), np.abs(signed)
+    rewards = rewards_of(signed)
+    rows, labels = np.nonzero(rewards)
+    return rows, labels, rewards[rows, labels]
+
+
+class Refitter:
+    """Its `fit` fits the labels [signed < 0] with the weights |signed|. Numbers stay as they are.
+
+    Where `signed` is rows x classes, a row stands once for each class that has a reward.
+    """
+
+    def __init__(
+        self, estimator: Any, train: TrainingData, seed: int, logs: bool, **options: Any
+    ) -> None:
+        self._options, self._logs, self._person = options, logs, train.person
+        self._numbers = train.labels if train.of_numbers else None
+        self._positive_first = train.positive_first and not isinstance(estimator, NetworkLearner)
+        self._estimator = seeded(estimator, seed)
+        self._features, self._whole = train.features, train.features.native()
+        self._draws = np.random.default_rng(seed).random(len(train.labels))
+        self._first: Any = None
+
+    def fit(self, signed: Array) -> Model:
+        source, labels, weights = _examples(signed)
+        self._width = signed.size // len(signed)
+        weights = weights / (weights[weights > 0].mean() if weights.any() else 1)
+        parameter = weight_parameter(self._estimator)
+        # Each row keeps its one draw, so that a small change of weights changes few rows.
+        row_counts = (weights > 0) if parameter else np.floor(weights + self._draws[source])
+        rows = np.repeat(np.arange(len(labels)), row_counts.astype(int))
+        if self._numbers is not None:
+            labels = self._numbers
+        elif len(np.unique(labels[rows])) < 2:  # learners fail on one class
+            return self._constant(labels[rows].max(initial=0))
+        else:
+            labels = labels ^ self._positive_first
+        whole = np.array_equal(source[rows], np.arange(len(signed)))
+        X = self._whole if whole else self._features.take(source[rows]).native()
+        weighted = {parameter: weights[rows]} if parameter and (weights != 1).any() else {}
+        estimator = self._starting_point()
+        fit = estimator.fit
+        if isinstance(estimator, NetworkLearner) and self._person is not None:
+            fit = partial(estimator._fit_persons, person=self._person[source[rows]])
+        with config_context(enable_metadata_routing=False):
+            try:
+                fit(X, labels[rows], **weighted, **self._options)
+            except ValueError as error:
+                if "could not convert string" not in str(error):
+                    raise
+                raise ValueError(
+                    f"The features hold text, which {type(estimator).__name__} cannot take ({error}). "
+                    "Put it in a Pipeline behind an encoder, or use the default LightGBM."
+                ) from error
+        if getattr(estimator, "_sample_weight", None) is not None:
+            estimator._sample_weight = None  # forests keep them, and they tell each row's group
+        if getattr(estimator, "warm_start", None) is True:
+            estimator.warm_start = self._estimator.warm_start
+        self._first = estimator if self._first is None else self._first
+        return self._model(estimator)
+
+    def _constant(self, label: int) -> Model:
+        if self._width == 1:
+            return ConstantModel(bool(label))
+        return ClassesModel(DummyClassifier().fit([[0]], [label]), width=self._width)
+
+    def _model(self, estimator: Any) -> Model:
+        if self._numbers is not None:
+            return RegressorModel(estimator, logarithmic=self._logs)
+        if isinstance(estimator, NetworkLearner):
+            return estimator.model_
+        if self._width > 1:
+            return ClassesModel(estimator, width=self._width)
+        rows = self._features.take(some_rows(len(self._features), THRESHOLD_ROWS))
+        return with_own_threshold(estimator, rows, self._positive_first)
+
+    def _starting_point(self) -> Any:
+        """The first model, for learners that can resume from it. In ensembles, warm_start adds trees."""
+        first = self._first
+        resumes = isinstance(first, LogisticRegression | SGDClassifier | MLPClassifier)
+        if not resumes or "warm_start" not in first.get_params():
+            return clone(self._estimator)
+        estimator = deepcopy(first).set_params(warm_start=True)
+        if isinstance(estimator, MLPClassifier):  # the old loss's records would stop or restore it
+            vars(estimator).update(_no_improvement_count=0, best_loss_=np.inf)
+            if estimator.early_stopping:
+                estimator.best_validation_score_ = -np.inf
+        return estimator
+
+
+class _EncodingRefitter(Refitter):
+    """Lets a stock booster take the same raw tables as one that is trained round by round."""
+
+    def __init__(self, estimator: Any, train: TrainingData, seed: int, logs: bool) -> None:
+        adapter = adapter_of(estimator)
+        assert adapter is not None
+        self._adapter = adapter
+        self._encoder = train.fit_encoder()
+        codes = Table(self._encoder.transform(train.features), train.features.argument)
+        stock, options = adapter.for_codes(estimator, self._encoder)
+        super().__init__(stock, replace(train, features=codes), seed, logs, **options)
+
+    def _model(self, estimator: Any) -> Model:
+        self._adapter.note_categories(estimator, self._encoder)
+        last = super()._model(estimator)
+        assert isinstance(last, SklearnModel)
+        return EncodedModel(self._encoder, last)
+
+
+def seeded(estimator: Any, seed: int) -> Any:
+    """A copy in which every part that has no seed has this one."""
+    unset = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.split("__")[-1] == "random_state" and value is None
+    ]
+    return clone(estimator).set_params(**dict.fromkeys(unset, seed))
+
+
+def weight_parameter(estimator: Any) -> str | None:
+    """The argument of `fit` through which weights reach the classifier, if there is one."""
+    if type(estimator) is Pipeline:
+        name, last = estimator.steps[-1]
+        inner = weight_parameter(last)
+        return inner and f"{name}__{inner}"
+    parts = [estimator]
+    if isinstance(estimator, TransformedTargetRegressor):  # it hands on all arguments
+        return weight_parameter(
+            LinearRegression() if estimator.regressor is None else estimator.regressor
+        )
+    if isinstance(estimator, VotingClassifier | StackingClassifier):
+        parts = [part for _, part in estimator.estimators if part != "drop"]
+        parts += filter(
+            lambda part: part is not None, [getattr(estimator, "final_estimator", None)]
+        )
+    elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
+        parts = [estimator.estimator]  # it takes weights, but drops them if this one takes none
+    takes = all(has_fit_parameter(part, "sample_weight") for part in parts)
+    return "sample_weight" if takes else None

@@ -1,1 +1,0 @@
-"""The sentences and text tables of audits, results and frontiers."""

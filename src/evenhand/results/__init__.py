@@ -1,1 +1,0 @@
-"""The objects that users get back: audits, results and frontiers."""

@@ -1,0 +1,1 @@
+"""Rules as they are declared, and as they are bound to rows."""

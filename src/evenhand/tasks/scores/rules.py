@@ -1,0 +1,359 @@
+"""Rules on scores, and how their multipliers push the rows.
+
+A decision at a cutoff has no gradient in the score, so the cutoff is widened to a window. With
+multipliers m, row i is to be moved down by
+
+    D_i = n sum_k K_k(rank_i) sum_j m_jk a_ijk,
+
+where K_k is the window around cutoff k, and a_ijk is what selecting a unit of the row's weight adds
+to constraint j there. A multiplier is thus a displacement of scores, whatever the loss. A mean of
+the scores has one window, over all rows.
+
+Where a denominator moves with the decisions, as that of precision does, a_ijk is averaged over the
+label. Otherwise a group's rate would be steered by how closely the trees memorise its labels.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from evenhand.rules.constraints.range_form import RangeForm
+from evenhand.rules.constraints.system import TINY_GROUP, Constraints, RuleConstraints
+from evenhand.rules.rates.base import Linearization
+from evenhand.rules.rates.cutoffs import shares_of
+from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_error, span
+from evenhand.solvers.data import RowMap
+from evenhand.solvers.smoothing import Smoother
+from evenhand.tasks.scores.outcomes import Scored
+from evenhand.tasks.scores.ranks import Windows
+from evenhand.tasks.scores.tallies import BinnedGroups
+from evenhand.utils.checks import Array
+from evenhand.utils.numeric import TINY, divide, dot
+
+MAX_ENTRIES, MIN_CUTOFFS = 200_000, 5
+"""A limit on cutoffs x groups. Past it, evenly spaced ones of a rule's cutoffs get multipliers."""
+MEASURED_CUTOFFS = 5
+"""Variances are measured at so many cutoffs, and interpolated between."""
+ERROR_RESPONSE = 0.1
+"""The share of its error that a group is taken to lose when its weight doubles."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Some `rows` of the learner's, with their `scores`, among the validation scores `now`."""
+
+    now: Scored
+    rows: Array | slice
+    scores: Array
+    smoother: Smoother | None = None
+
+    @cached_property
+    def bins(self) -> Array:
+        return self.now.ranks.bins(self.scores)
+
+    @cached_property
+    def proba(self) -> Array:
+        return self.now.loss.mean(self.scores + self.now.offset)
+
+
+@dataclass(frozen=True)
+class Seen(Linearization):
+    """A linearisation with the cutoffs at which it was taken, of the scores `now`."""
+
+    now: Scored
+    cutoffs: Array
+
+    @cached_property
+    def windows(self) -> Windows:
+        ranks = self.now.ranks
+        if len(self.cutoffs):
+            return ranks.windows(self.cutoffs)
+        slopes = self.now.loss.mean_slope(self.now.bin_scores + self.now.offset)
+        return ranks.everywhere(max(dot(ranks.weights, slopes) / ranks.weights.sum(), TINY))
+
+
+@dataclass(frozen=True)
+class ScoreRule(RuleConstraints, ABC):
+    """One rule on the scores of some rows. Its `rates` are those of a single decision."""
+
+    rows: RowMap = field(kw_only=True)
+
+    reweights = False
+    """Whether its `push` is an addition to each row's weight, in the place of a displacement."""
+
+    @abstractmethod
+    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        """The displacement of each placed row."""
+
+    @property
+    def power(self) -> int:
+        """The power of the labels' unit in which its rates are."""
+        return 0
+
+    def follows_ranks(self, now: Scored) -> bool:
+        """Whether an increasing map of the scores would leave the rates as they are."""
+        return self.rule.top is not None or now.cutting.follows_ranks
+
+    def gradient(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        """n times the smoothed gradient of multipliers . violations, per unit of a row's weight."""
+        reach = point.windows.density / point.windows.mass
+        return self.push(multipliers * self._by_column(reach), point, at)
+
+    def slopes(self, point: Seen) -> Array:
+        """Per constraint, how far a unit of its own multiplier lowers it: n density sum_i a_i^2."""
+        squares = self._squared_slopes(self.rates.row_weights.squared_weight_ratio, point)
+        density = self._by_column(self._density(point))
+        return self.rates.row_weights.rows * density * self.form.combined(squares)
+
+    def prices(self, multipliers: Array, point: Seen) -> Array:
+        """The multipliers of the mean loss: a displacement D of rows with hessian H costs H D."""
+        now, ranks = point.now, point.now.ranks
+        curvature = ranks.weights * now.loss.curvature(now.bin_scores) / ranks.weights.sum()
+        return multipliers * self._by_column(
+            curvature @ point.windows.kernel / self._density(point)
+        )
+
+    def _density(self, point: Seen) -> Array:
+        return point.windows.density
+
+    def _squared_slopes(self, per_row: Array, point: Seen) -> Array:
+        return self.rates.squared_slopes(per_row, point)
+
+    def _by_column(self, per_cutoff: Array) -> Array:
+        return np.repeat(per_cutoff, self.form.shape[1] // len(per_cutoff))
+
+    def _unit_costs(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        """n sum_j m_j a_ij for each placed row, where the rule has one window."""
+        scaled = self.rates.row_weights.rows * multipliers
+
+        def given(label: Array | None) -> Array:
+            costs = self.costs(scaled, point, label, np.inf)
+            costs = at.smoother.costs(costs) if at.smoother else costs
+            return self.rows.repeat(divide(costs, self.rates.weights))[at.rows]
+
+        if not denominator_moves(self.rates.metric):
+            return given(None)
+        negative = given(np.array(0.0))
+        return negative + at.proba * (given(np.array(1.0)) - negative)
+
+    def _seen(self, point: Linearization, now: Scored, cutoffs: Array) -> Seen:
+        point = self._without_ignored(point)
+        return Seen(point.values, point.factors, point.size, now, cutoffs)
+
+
+class AtCutoff(ScoreRule):
+    """A rule on the decisions at one cutoff: its own, or the model's operating point."""
+
+    def linearize(self, outcomes: Scored) -> Seen:
+        cutoffs = outcomes.cutoffs(self.rule.top)
+        point = self.rates.linearize(self.rows.mean(outcomes.scores > cutoffs[0]))
+        return self._seen(point, outcomes, cutoffs)
+
+    def variance(self, outcomes: Scored) -> Array:
+        cutoff = outcomes.cutoffs(self.rule.top)[0]
+        return self.rates.variance(self.rows.mean(outcomes.scores > cutoff))
+
+    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        return self._unit_costs(multipliers, point, at) * point.windows.kernel[:, 0][at.bins]
+
+
+@dataclass(frozen=True)
+class OverRange(ScoreRule):
+    """A rule at each of the `shares`. The rows are binned once, between the cutoffs.
+
+    The `factors` of its points are cutoffs x rates, times the size of each rate.
+    """
+
+    form: RangeForm
+    shares: Array = field(kw_only=True)
+    groups: BinnedGroups = field(kw_only=True)
+    between: Sequence["OverRange"] = field(default=(), kw_only=True)
+    """The same rule at the cutoffs that have no multipliers, if there are too many for that."""
+
+    @property
+    def overlap(self) -> bool:
+        return True
+
+    @cached_property
+    def size(self) -> Array:
+        return self.form.flat(self.rates.size)
+
+    @property
+    def tiny_groups(self) -> Array:
+        """A far cutoff sees few of a group's rows, so the group needs more of them, up to 100."""
+        rarer = max(0.5 - np.abs(np.array(self.rule.top) - 0.5).max(), 0.1)
+        return self.form.flat(self._smaller_than(TINY_GROUP / (2 * rarer)))
+
+    def worst(self, point: Seen) -> float:  # type: ignore[override]
+        found = super().worst(point)
+        for rule in self.between if found <= 0 else ():
+            rule = rule if self.ignored is None else replace(rule, ignored=rule.tiny_groups)
+            found = max(found, rule.worst(rule.linearize(point.now)))
+        return found
+
+    @cached_property
+    def _labels(self) -> Array:
+        return self.rows.repeat(self.rates.labels).astype(np.intp)
+
+    def linearize(self, outcomes: Scored) -> Seen:
+        metric, count = self.rates.metric, len(self.shares)
+        cutoffs = self.rows.cutoffs(self.shares, outcomes.scores)
+        cutoffs[-1] = np.nextafter(
+            cutoffs[-1], -np.inf
+        )  # an audit may split a tie at the last share
+        missed = count - np.searchsorted(cutoffs[::-1], outcomes.scores)
+        tally = self.groups.sum(2 * missed + self._labels, 2 * count + 2, outcomes.data.weights)
+        tally = tally.reshape(count + 1, 2, -1)
+        selected, rejected = tally.cumsum(axis=0)[:-1], tally[::-1].cumsum(axis=0)[-2::-1]
+        counts = np.stack([rejected, selected], axis=2).reshape(count, 4, -1)
+        top, bottom = (np.array(part) @ counts for part in (metric.numerator, metric.denominator))
+        # Ties can leave a cutoff that selects nobody, and so says nothing.
+        telling = selected[:, :, -1:].sum(axis=1) > TINY
+        values = np.clip(divide(top, bottom * telling, np.nan), *span(metric))
+        scale = divide(self.rates.size, bottom)
+        factors = [scale, -np.nan_to_num(values) * scale][: len(self.rates.slopes)]
+        size = np.append(self.form.flat(self.rates.size * telling)[:-1], self.size[-1])
+        return self._seen(Linearization(self.form.flat(values), factors, size), outcomes, cutoffs)
+
+    def variance(self, outcomes: Scored) -> Array:
+        shares = self.shares[_evenly(len(self.shares), MEASURED_CUTOFFS)]
+        cutoffs = self.rows.cutoffs(shares, outcomes.scores)
+        measured = [self.rates.variance(self.rows.mean(outcomes.scores > c)) for c in cutoffs]
+        between = [np.interp(self.shares, shares, unit) for unit in np.eye(len(shares))]
+        return self.form.flat(np.transpose(between) @ np.array(measured))
+
+    def _squared_slopes(self, per_row: Array, point: Seen) -> Array:
+        factors = [divide(factor, self.rates.size) for factor in point.factors]
+        return self.form.flat(self.rates.squared_slopes(per_row, replace(point, factors=factors)))
+
+    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        rates, cell = self.rates, self.groups.cell
+        coefficients = self.form.by_cutoff(self.form.rate_coefficients(multipliers))
+        coefficients = divide(rates.row_weights.rows * coefficients, rates.size)
+
+        def in_cells(per_rate: Array, cells: Array) -> Array:
+            return self.groups.spread(point.windows.kernel, per_rate, at.bins, cells[at.rows])
+
+        def along(factor: Array) -> Array:
+            if at.smoother is None:
+                return in_cells(coefficients * factor, cell)
+            parts = at.smoother.stand_ins
+            terms = [w[at.rows] * in_cells(coefficients * factor, cell[r]) for r, w in parts]
+            return np.sum(terms, axis=0)
+
+        pushes = [along(factor) for factor in point.factors]
+        if rates.linear and rates.slopes[0][0] == rates.slopes[0][1]:
+            return rates.slopes[0][0] * pushes[0]
+        negative, positive = np.transpose(rates.slopes) @ np.array(pushes)
+        labels = at.proba if denominator_moves(rates.metric) else self._labels[at.rows]
+        return negative + (positive - negative) * labels
+
+
+class OnMeans(ScoreRule):
+    """A rule on the groups' means of the predictions, or of their residuals."""
+
+    @property
+    def _metric(self) -> ScoreMetric:
+        assert isinstance(self.rates.metric, ScoreMetric)
+        return self.rates.metric
+
+    @property
+    def power(self) -> int:
+        return {"standardized_mean_score": 0, "mean_squared_error": 2}.get(self._metric.name, 1)
+
+    def follows_ranks(self, now: Scored) -> bool:
+        return now.cutting.calibrate
+
+    def _divisor(self, now: Scored) -> float:
+        """What the means are divided by."""
+        if not self._metric.standardized:
+            return 1.0
+        return self.rows.moments(now.predictions, now.data.weights)[1] or np.nan
+
+    def _values(self, now: Scored) -> Array:
+        return self._metric.values(now.data.labels, now.predictions) / self._divisor(now)
+
+    def _means(self, values: Array) -> Linearization:
+        rates = self.rates
+        totals = rates.groups.sum(rates.weights * self.rows.mean(values))
+        return Linearization(
+            divide(totals, rates.size, np.nan), [divide(1, rates.size)], rates.size
+        )
+
+    def linearize(self, outcomes: Scored) -> Seen:
+        return self._seen(self._means(self._values(outcomes)), outcomes, np.zeros(0))
+
+    def variance(self, outcomes: Scored) -> Array:
+        """sum_i w_i^2 (v_i - mean)^2 / size^2, in which a person's rows count as one."""
+        values, weights = self._values(outcomes), outcomes.data.weights
+        point, person = self._means(values), self.rates.row_weights.person
+        values, means = values - point.values[-1], point.values - point.values[-1]
+        squares = weights * (weights if person is None else np.bincount(person, weights)[person])
+        totals = (self.rows.total(squares * part) for part in (1, values, values**2))
+        count, first, second = (
+            self.rates.squared_slopes(divide(total, self.rows.weights**2), point)
+            for total in totals
+        )
+        return np.fmax(second - 2 * means * first + means**2 * count, 0)
+
+    def _density(self, point: Seen) -> Array:
+        return point.windows.density / np.nan_to_num(self._divisor(point.now), nan=1.0)
+
+    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        return (-1 if self._metric.of_errors else 1) * self._unit_costs(multipliers, point, at)
+
+    def gradient(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        steepness = point.now.loss.mean_slope(at.scores + point.now.offset)
+        unit = self._density(point) / point.windows.density
+        return unit * steepness * self.push(multipliers, point, at)
+
+
+class OnErrors(OnMeans):
+    """A rule on the groups' mean errors. No displacement lowers those, but more weight in the loss does."""
+
+    reweights = True
+
+    def _density(self, point: Seen) -> Array:
+        return np.array([max(ERROR_RESPONSE * point.values[-1], TINY)])
+
+    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        return self._unit_costs(multipliers, point, at)
+
+    def gradient(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+        return self._density(point) * self.push(multipliers, point, at)
+
+    def prices(self, multipliers: Array, point: Seen) -> Array:
+        now = point.now
+        losses = now.ranks.totals(now.loss.losses(now.data.labels, now.scores))
+        return multipliers * losses.sum() / now.ranks.weights.sum() / max(point.values[-1], TINY)
+
+
+def _evenly(count: int, most: int) -> Array:
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(np.intp))
+
+
+def on_scores(constraints: Constraints, rows: RowMap) -> Constraints:
+    """The same rules as functions of scores."""
+    return Constraints([_on_scores(r, rows) for r in constraints.rules], constraints.row_weights)
+
+
+def _on_scores(bound: RuleConstraints, rows: RowMap) -> ScoreRule:
+    rates, form, metric, top = bound.rates, bound.form, bound.rule.metric, bound.rule.top
+    if isinstance(metric, ScoreMetric):
+        return (OnErrors if is_error(metric) else OnMeans)(rates, form, rows=rows)
+    if not isinstance(top, tuple):
+        return AtCutoff(rates, form, rows=rows)
+    groups, shares = BinnedGroups(rates.groups, rows), shares_of(top)
+    shares = shares[(shares > 0) & (shares < 1)]
+    most = max(MAX_ENTRIES // groups.width, MIN_CUTOFFS)
+    steered = _evenly(len(shares), most)
+    rest = np.delete(shares, steered)
+
+    def at(part: Array) -> OverRange:
+        return OverRange(rates, RangeForm(form, part), rows=rows, shares=part, groups=groups)
+
+    between = [at(rest[start : start + most]) for start in range(0, len(rest), most)]
+    return replace(at(shares[steered]), between=between)
