@@ -31,6 +31,7 @@ from evenhand.fitting.proxies.wording import own_column_warning, proxy_text, pro
 from evenhand.render.tables import aligned
 from evenhand.rules.constraints.system import TINY_GROUP
 from evenhand.rules.declarations import Parity
+from evenhand.rules.groupings.noisy import UNCONFIRMED
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves
 from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
 
@@ -187,6 +188,8 @@ def _failures(finding: Finding) -> list[str]:
     failed = evidence.listed[finding.verdicts[evidence.listed] != CONFIRMED]
     if not failed.size:
         return []
+    if not evidence.rule.grouping.can_confirm(certifying=True):
+        return [f"Under {evidence.rule}: {UNCONFIRMED}"]
     smallest = failed[np.argsort(evidence.rows[failed], kind="stable")[:FEW]]
     shown, reasons = shown_columns(finding, smallest), []
     for at, group in enumerate(smallest):

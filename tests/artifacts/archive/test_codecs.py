@@ -69,7 +69,8 @@ def test_an_estimator_stores_exactly_its_parameters(codec):
 @each(codec for codec in CODECS if is_dataclass(kind_of(codec)))
 def test_a_record_stores_every_field_that_it_compares(codec):
     """No model's own audit has a `source`, which is about a file, or `unlabelled` rows."""
-    exempt = {"FixedGroups": {"grouping"}, "Audit": {"role", "source"}, "Evidence": {"unlabelled"}}
+    exempt = {"FixedGroups": {"grouping"}, "Audit": {"role", "source"}}
+    exempt["Evidence"] = {"unlabelled", "least", "most"}
     exempt = exempt.get(codec.tag, set())
     wanted = {field.name for field in fields(kind_of(codec)) if field.compare}
     assert wanted - set(codec.attributes.values()) == exempt

@@ -53,7 +53,8 @@ def scores(name):
 
 
 def audited(name, *source):
-    return json.loads(succeed("audit", "rules.toml", name, *source, "--json").stdout)
+    text = succeed("audit", "rules.toml", name, *source, "--json").stdout
+    return json.loads(text.replace(name, "the file"))
 
 
 def files():
@@ -97,8 +98,11 @@ def test_a_list_of_positive_labels_merges_many_values():
     declare(positive="Paid")
     assert "positive = [...]" in refusal("fit", "rules.toml", "a.csv", "-o", "model")
     declare(positive=["Paid", "Current"])
-    expected[1]["selection"] = "the decision 'Paid' for 'repaid'"
-    assert (scores("a.csv"), audited("a.csv", "--model", "model")) == expected
+    renamed = json.loads(json.dumps(expected[1]).replace("'yes'", "'Paid'"))
+    renamed["warnings"] = [
+        "In column 'repaid', 'Current', 'Paid' count as positive, and 'Default', 'Late' as negative."
+    ]
+    assert (scores("a.csv"), audited("a.csv", "--model", "model")) == (expected[0], renamed)
     assert set(pd.read_csv("out.csv").decision) == {"Paid", "not Paid"}
 
 
@@ -265,3 +269,18 @@ def test_no_extra_for_users_overwrites_xgboost():
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
     assert [name for name, needs in extras.items() if "xgboost-cpu" in str(needs)] == ["test"]
+
+
+def test_another_bound_on_guessed_groups_is_not_confirmed_for_a_model_trained_under_them():
+    guessed = RULE.replace('"sex"', '{ noisy = "sex", transition = [[0.95, 0.05], [0.05, 0.95]] }')
+    rows = loans(3000, seed=1)
+    rows.X.assign(sex=rows.S.sex, repaid=np.where(rows.y, "yes", "no")).to_csv(
+        "new.csv", index=False
+    )
+    verdicts = []
+    for trained_under in (RULE, guessed):
+        declare(rule=trained_under)
+        succeed("fit", "rules.toml", "clean.csv", "-o", "model")
+        declare(rule=guessed.replace("gap = 0.9", "gap = 0.8"))
+        verdicts.append(audited("new.csv", "--model", "model")["verdict"])
+    assert verdicts == ["confirmed", "inconclusive"]

@@ -110,7 +110,7 @@ def test_the_other_commands_read_as_predict_does(german, command):
             saved(CLEAN[ambiguous], "clean.csv", sep=","),
         )
     )
-    assert json.loads(german.stdout) == json.loads(clean.stdout)
+    assert json.loads(german.stdout.replace("new.csv", "clean.csv")) == json.loads(clean.stdout)
 
 
 def test_flags_come_before_the_training_file(german):

@@ -268,3 +268,10 @@ def test_a_correction_reads_only_its_features():
     declare(RANGE, f'solver = {{ name = "correction", features = ["{X.columns[0]}"] }}')
     answer("fit rules.toml rows.csv -o model")
     assert list(eh.load("model").solver.features) == [X.columns[0]]
+
+
+def test_a_score_on_the_cutoff_is_not_selected_in_single_precision():
+    tenths = np.random.default_rng(1).integers(10, size=len(ROWS))
+    ROWS.assign(points=np.float32(tenths / 10)).to_parquet("singles.parquet")
+    found = audited("--score points --cutoff 0.3", "singles.parquet")
+    assert values(found) == pytest.approx([np.mean(tenths[S.sex == sex] > 3) for sex in "fm"])

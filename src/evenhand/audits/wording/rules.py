@@ -24,7 +24,8 @@ IN_A_FIT = (
 )
 NAME_PERSONS = (
     'Remove the copies, or give the id of each row\'s person: person= in Python, person = "COLUMN" '
-    "in a rule file. If all rows are different people, give each an id of its own."
+    "in a rule file. If all rows are different people, give each an id of its own, or write "
+    "independent = true in the rule file."
 )
 
 

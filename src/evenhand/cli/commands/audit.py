@@ -94,6 +94,8 @@ class FileAudit:
         if model is not None:
             fixed = {rule.amended(by=rule.grouping.declared): rule for rule in model.rules_}
             each = model.task_.each_rule(declared.rules, model.fitted_.classes)
+            if not all(rule.grouping.observed for rule in model.rules_):
+                each = [rule.amended(by=rule.grouping.after_training().declared) for rule in each]
             self._rules = [fixed.get(rule, rule) for rule in each]
             self._features = FeatureCheck(model)
             own = [name for name in self._as_is if name not in features_of(model)]

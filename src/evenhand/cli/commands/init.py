@@ -221,7 +221,7 @@ class _Starter:
         if self._query and self._label in self._numbers:
             return f"query = {_toml(self._query)}  # documents are ranked within its values"
         self._query = None
-        levels, counts = self._values[self._label].levels, self._values[self._label].counts()
+        levels = self._values[self._label].levels
         if not self._is_label(self._label):
             problem = (
                 f"holds {len(levels):,} values, and a label needs numbers, or two or a few classes"
@@ -231,10 +231,9 @@ class _Starter:
             return 'task = "regression"  # the label is a number'
         if self._several:
             lines = [f"# Its {len(levels)} classes are {_toml(sorted(levels))}."]
-            commonest = _toml([levels[int(counts.argmax())]])
-            lines.append(
-                f"# positive = {commonest}  # to make two of them, list the favourable ones"
-            )
+            good = [level for level in levels if favour(self._label, level) > 0]
+            listed = _toml(sorted(good)) if good else "[...]"
+            lines.append(f"# positive = {listed}  # to make two of them, list the favourable ones")
             numeric = [
                 '# task = "regression"  # to predict it as a number; the rule then needs top'
             ]

@@ -13,6 +13,7 @@ from evenhand.cli.commands.predict import inputs_of, outputs_of, scores_of, seve
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.data.class_scores import note_other_class
 from evenhand.data.files.reading import Batch
+from evenhand.data.singles import both_forms
 from evenhand.fitting.wording import operating_sentence
 from evenhand.rules.rates.cutoffs import chance_of_ties, cutoffs_at
 from evenhand.rules.rates.selections import NEAR
@@ -227,6 +228,8 @@ class OfScores:
 
     def scores(self, batch: Batch) -> Array:
         scores = roles.scores_in(batch, self.score)
+        if self.cutoff is not None:  # in single precision, a score of 0.3 lies above 0.3
+            scores = np.where(np.isin(scores, both_forms([self.cutoff])), self.cutoff, scores)
         self._low, self._high = min(self._low, scores.min()), max(self._high, scores.max())
         self._at_cutoff += int((scores == self.cutoff).sum())
         return scores

@@ -164,6 +164,10 @@ class Grouping(ABC):
         """Whether the rates can show that a rule holds, in an audit or else in a certificate."""
         return True
 
+    def after_training(self) -> "Grouping":
+        """The grouping as it stands for a model that was trained under estimated groups."""
+        return self
+
     def assumptions(self, metric: Metric) -> list[str]:
         """Sentences on what the rates take for granted."""
         return []

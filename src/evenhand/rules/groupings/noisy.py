@@ -205,6 +205,10 @@ class Noisy(Grouping):
         """
         return self.random_errors or not (self.continuous or self.trained or certifying)
 
+    def after_training(self) -> "Noisy":
+        vars(marked := copy(self))["trained"] = True
+        return marked
+
     def describe(self) -> str:
         return f"true {', '.join(self.columns)}{' (sampled)' if self.method == 'sample' else ''}"
 
@@ -223,8 +227,7 @@ class Noisy(Grouping):
     def bind(self, metric: Metric, known: FixedGroups | None, rows: GroupedRows) -> Binding:
         fixed, proba = self.memberships(known, rows.sensitive, rows.labels)
         if known is not None:  # only a fit hands out fixed groups
-            vars(marked := copy(self))["trained"] = True
-            fixed = replace(fixed, grouping=marked)
+            fixed = replace(fixed, grouping=self.after_training())
         if self.method == "sample":
             return drawn_memberships(metric, fixed, proba, rows)
         return Binding(fixed, InvertedRates(metric, proba, rows.labels, rows.row_weights))
