@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.rankings import audit_ranking
+from evenhand.audits.bound import audit_ranking
 from evenhand.audits.result import Audit
 from evenhand.audits.rows import AuditedRows, Encoded
 from evenhand.audits.wording.selection import quoted, unfavourable

@@ -1,16 +1,19 @@
-"""Audits of rules that are already bound to rows, for two classes, numbers or several classes."""
+"""Audits of rules that are already bound to rows, one function for each task."""
 
 import numpy as np
 
+from evenhand.audits.evidence import gather
+from evenhand.audits.ndcg import ndcg
 from evenhand.audits.outputs import Outputs
 from evenhand.audits.quality import class_quality
 from evenhand.audits.records import Role
 from evenhand.audits.result import Audit
-from evenhand.audits.totals import ClassTotals, audit_fingerprint
+from evenhand.audits.totals import ClassTotals, RankingTotals, audit_fingerprint
 from evenhand.data.columns import to_text
 from evenhand.data.labels import Classes
 from evenhand.data.scores import are_probabilities
 from evenhand.rules.constraints.classes import ClassConstraints
+from evenhand.rules.constraints.queries import Ranking
 from evenhand.rules.constraints.system import Constraints
 from evenhand.utils.checks import Array
 
@@ -71,3 +74,21 @@ def audit_classes(
     figures = shares(decisions), labelled, accuracy
     totals = ClassTotals(rows, names, *figures, digest, of_rows.persons, quality)
     return Audit(evidence, totals, confidence, role)
+
+
+def audit_ranking(
+    ranking: Ranking, scores: Array, confidence: float = 0.95, role: Role = Role.HELD_OUT
+) -> Audit:
+    """Audit the documents' scores against the rules that are bound to their queries."""
+    documents, constraints = ranking.documents, ranking.constraints
+    in_order, weights = ranking.pairs.in_order(scores), constraints.row_weights.weights
+    queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
+    totals = RankingTotals(
+        len(scores),
+        len(queries),
+        float(np.average(1 - in_order, weights=weights)) if weights.any() else None,
+        ndcg(documents, scores),
+        bool((scores == scores[first][query]).all()),
+        audit_fingerprint(constraints, documents.labels, scores, documents.query),
+    )
+    return Audit([gather(rule, in_order) for rule in constraints.rules], totals, confidence, role)

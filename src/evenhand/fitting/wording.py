@@ -32,7 +32,7 @@ from evenhand.render.tables import aligned
 from evenhand.rules.constraints.system import TINY_GROUP
 from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.noisy import UNCONFIRMED
-from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves
+from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_residual
 from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
 
 FEW = 5
@@ -233,7 +233,7 @@ def _step(evidence: Evidence, totals: Totals) -> float:
     if not (in_units and isinstance(totals, NumberTotals)) or getattr(rule, "ratio", None):
         return 0.01
     size = np.nan_to_num(abs(evidence.attained)) or totals.label_deviation or 1
-    part = 0.1 if isinstance(rule, Parity) or metric.name == "mean_residual" else 0.01
+    part = 0.1 if isinstance(rule, Parity) or is_residual(metric) else 0.01
     return float(10 ** np.round(np.log10(part * size)))
 
 

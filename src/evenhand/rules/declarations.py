@@ -19,7 +19,14 @@ from evenhand.rules.groupings.axes import Bins, as_axes, column_of
 from evenhand.rules.groupings.base import FixedGroups, Grouping, Reference
 from evenhand.rules.groupings.plain import as_grouping
 from evenhand.rules.rates.cutoffs import Top
-from evenhand.rules.rates.metrics import Metric, as_metric, depends_on_positive, reads_labels, span
+from evenhand.rules.rates.metrics import (
+    Metric,
+    as_metric,
+    depends_on_positive,
+    has_ratio,
+    reads_labels,
+    span,
+)
 from evenhand.utils.checks import Array, check_choice, check_number, nearest
 
 CHECKED_ROWS = 50_000
@@ -229,8 +236,7 @@ class Parity(Rule):
             got = "neither" if gap is None else "both"
             raise ValueError(f"Give exactly one of gap and ratio, got {got}.")
         low, high = span(metric)
-        signed = low < 0 and metric.coefficients is None and metric.name != "mean_score"
-        if ratio is not None and signed:
+        if ratio is not None and not has_ratio(metric):
             raise ValueError(f"{metric.name} can be negative, so it has no ratio. Use gap.")
         if ratio == 0:
             raise ValueError("ratio=0 rules nothing out. Give a share up to 1, such as 0.8.")

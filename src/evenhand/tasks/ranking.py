@@ -15,7 +15,7 @@ from lightgbm import LGBMRanker
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from evenhand.audits.rankings import audit_ranking
+from evenhand.audits.bound import audit_ranking
 from evenhand.audits.records import Role
 from evenhand.audits.result import Audit
 from evenhand.data.columns import Text

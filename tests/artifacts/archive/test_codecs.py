@@ -70,6 +70,7 @@ def test_an_estimator_stores_exactly_its_parameters(codec):
 def test_a_record_stores_every_field_that_it_compares(codec):
     """No model's own audit has a `source`, which is about a file, or `unlabelled` rows."""
     exempt = {"FixedGroups": {"grouping"}, "Audit": {"role", "source"}}
+    exempt["ScoreMetric"] = {"numerator", "denominator", "coefficients"}
     exempt["Evidence"] = {"unlabelled", "least", "most"}
     exempt = exempt.get(codec.tag, set())
     wanted = {field.name for field in fields(kind_of(codec)) if field.compare}

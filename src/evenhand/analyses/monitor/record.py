@@ -11,6 +11,7 @@ import numpy as np
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
 from evenhand.data.columns import to_text
+from evenhand.rules.rates.metrics import is_selection_rate
 from evenhand.utils.checks import Array
 
 VIOLATED, NO_ALARM, UNDEFINED, LEFT_OUT = "violated", "no alarm", "undefined", "left out"
@@ -80,7 +81,7 @@ class Reading:
         if self.evidence is None or self.reason or self.evidence.curve:
             return False
         everyone = self.evidence.rates.values[-1]
-        return self.evidence.rule.metric.name == "selection_rate" and round(everyone, 12) in (0, 1)
+        return is_selection_rate(self.evidence.rule.metric) and round(everyone, 12) in (0, 1)
 
     @cached_property
     def finding(self) -> Finding | None:

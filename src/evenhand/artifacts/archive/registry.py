@@ -56,7 +56,7 @@ from evenhand.rules.groupings.plain import as_grouping
 from evenhand.rules.groupings.thresholds import Thresholds
 from evenhand.rules.rates.estimates import BoundedEstimate, NormalEstimate
 from evenhand.rules.rates.means import MeanEstimate
-from evenhand.rules.rates.metrics import LostFunction, Metric, PairMetric, ScoreMetric
+from evenhand.rules.rates.metrics import LostFunction, Metric, PairMetric, ScoreMetric, as_metric
 from evenhand.rules.rates.selections import Cuts
 from evenhand.solvers import BestResponse, Boosting, Correction, Cutoffs, Gradient, Reweighting
 from evenhand.solvers.base import LostSolver
@@ -115,7 +115,7 @@ register(
 )
 register("Metric", Metric, "name numerator denominator coefficients")
 register("PairMetric", PairMetric, "name numerator denominator coefficients cross")
-register("ScoreMetric", ScoreMetric, "name numerator denominator coefficients")
+register("ScoreMetric", ScoreMetric, "name", read=lambda stored: vars(as_metric(stored["name"])))
 register("LostFunction", LostFunction, "name")
 
 # Groupings

@@ -22,7 +22,7 @@ from evenhand.audits.wording.totals import wording
 from evenhand.fitting.result import Result
 from evenhand.fitting.wording import notes
 from evenhand.render.charts import chart
-from evenhand.rules.rates.metrics import span
+from evenhand.rules.rates.metrics import is_selection_rate, span
 from evenhand.utils.checks import Array
 
 MAX_GROUPS_SHOWN = 20
@@ -72,7 +72,7 @@ def _groups(finding: Finding, before: Finding | None) -> dict[str, Any]:
     parts = [part[key] for part in (fair, plain) if part for key in ("value", "low", "high")]
     drawn = np.concatenate([*parts, band[~np.isin(band, span(evidence.rule.metric))]])
     drawn = drawn[np.isfinite(drawn)]
-    selects = evidence.rule.metric.name == "selection_rate" and np.isfinite(fair["selected"]).all()
+    selects = is_selection_rate(evidence.rule.metric) and np.isfinite(fair["selected"]).all()
     return {
         "evidence": evidence,
         "style": audits.style_of(evidence),

@@ -15,6 +15,7 @@ from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.tables import Style, aligned, number, percent
 from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.intersections import Intersections
+from evenhand.rules.rates.metrics import is_selection_rate
 from evenhand.utils.checks import Array, listing
 
 MAX_SHOWN, MAX_IN_FULL = 12, 100
@@ -257,7 +258,7 @@ def group_table(finding: Finding) -> dict[str, list[str]]:
     shown, style = shown_columns(finding, groups), style_of(evidence)
     table = {"group": shown["group"].tolist(), **top_column(evidence, shown["top"])}
     table["n"] = [f"{count:,}" for count in shown["n"]]
-    impact = evidence.measure == "ratio" and evidence.rule.metric.name == "selection_rate"
+    impact = evidence.measure == "ratio" and is_selection_rate(evidence.rule.metric)
     if impact := impact and evidence.selected is not None and evidence.rule.grouping.observed:
         table["selected"] = [f"{count:,.0f}" for count in shown["selected"]]
     table["value"] = list(map(style, shown["value"]))

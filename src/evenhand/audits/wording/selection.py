@@ -6,7 +6,7 @@ from typing import Any
 from evenhand.data.columns import to_text
 from evenhand.data.favour import favour
 from evenhand.rules.declarations import Rule
-from evenhand.rules.rates.metrics import depends_on_positive
+from evenhand.rules.rates.metrics import depends_on_positive, is_selection_rate
 from evenhand.utils.warnings import warn
 
 UNFAVOURABLE = ", which reads as the unfavourable outcome"
@@ -31,7 +31,7 @@ def selection_of(rules: Sequence[Rule], positive: Any, column: str | None = None
 def is_impact_ratio(rule: Rule) -> bool:
     """Whether it bounds a ratio of selection rates, and does not itself say of which class."""
     ratio = getattr(rule, "ratio", None)
-    return rule.metric.name == "selection_rate" and ratio is not None and not rule.classes
+    return is_selection_rate(rule.metric) and ratio is not None and not rule.classes
 
 
 def unfavourable(rules: Sequence[Rule], value: Any, where: str, column: str = "") -> str:

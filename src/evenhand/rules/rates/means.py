@@ -12,7 +12,7 @@ from evenhand.rules.rates.base import Rates
 from evenhand.rules.rates.estimates import Estimate, NormalEstimate, Summary
 from evenhand.rules.rates.inverted import InvertedRates
 from evenhand.rules.rates.layouts import Groups, Matrix
-from evenhand.rules.rates.metrics import ScoreMetric, span
+from evenhand.rules.rates.metrics import ScoreMetric, is_residual, span
 from evenhand.rules.rates.persons import Visits
 from evenhand.rules.rates.tails import Tails, tails_of
 from evenhand.utils.checks import Array
@@ -90,7 +90,7 @@ def summarize_means(
         scale = 1.0
     values = values / scale
     if probabilities:
-        tails = Tails((-1.0 if metric.name == "mean_residual" else 0.0, 1 / scale))
+        tails = Tails((-1.0 if is_residual(metric) else 0.0, 1 / scale))
     else:
         source = labels if metric.of_errors else scores
         sign = np.sign(np.average(source, weights=weights) or np.average(scores, weights=weights))

@@ -1,7 +1,7 @@
 """Metrics: ratios of two weighted sums of a group's confusion counts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import inf
 from typing import Any, ClassVar
 
@@ -137,41 +137,43 @@ class PairMetric(Metric):
 
 @dataclass(frozen=True, init=False, repr=False)
 class ScoreMetric(Metric):
-    """A group's weighted mean of a value that each row's score and label give.
+    """A group's weighted mean of a value that each row's label and score give.
 
     Its weights are those of the selection rate, with that value in the place of the decision.
+    Archives store the name alone, so a metric of scores is declared by one entry in `BUILT_IN`.
     """
+
+    values: Callable[[Array, Array], Array] = field(compare=False)
+    """Each row's value from its label and score, before any standardization."""
+    of_errors: bool = field(compare=False)
+    """Whether the value depends on the label."""
+    signed: bool = field(compare=False)
+    """Whether the value can be negative. Training shifts the scores for a signed value, which must
+    be linear in the score, and reweights the loss for an unsigned one."""
+    unit_power: int = field(compare=False)
+    """The power of the label's unit in which the mean is measured. With 0, the mean is divided by
+    the weighted standard deviation of all scores."""
 
     kind, of_scores = "a metric of scores", True
 
-    def __init__(self, name: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        values: Callable[[Array, Array], Array],
+        *,
+        of_errors: bool = True,
+        signed: bool = True,
+        unit_power: int = 1,
+    ) -> None:
         super().__init__(name, {"tp": 1, "fp": 1})
+        vars(self).update(values=values, of_errors=of_errors, signed=signed, unit_power=unit_power)
 
-    def values(self, labels: Array, scores: Array) -> Array:
-        """The value of each row. A `standardized` mean has yet to be divided."""
-        if not self.of_errors:
-            return scores
-        residuals = labels - scores
-        return np.abs(residuals) ** self._power if self._power else residuals
-
-    def slopes(self, labels: Array, scores: Array) -> Array | float:
-        """The derivative of each row's value in its score."""
-        if not self._power:
-            return -1.0 if self.of_errors else 1.0
-        return 2 * (scores - labels) if self._power == 2 else np.sign(scores - labels)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_metric, (self.name,)
 
     @property
     def standardized(self) -> bool:
-        """Whether the mean is divided by the weighted standard deviation of all scores."""
-        return self.name == "standardized_mean_score"
-
-    @property
-    def of_errors(self) -> bool:
-        return not self.name.endswith("score")
-
-    @property
-    def _power(self) -> int:
-        return {"mean_absolute_error": 1, "mean_squared_error": 2}.get(self.name, 0)
+        return self.unit_power == 0
 
 
 def by_outcome(weights: tuple[float, ...]) -> dict[str, float]:
@@ -194,15 +196,33 @@ def span(metric: Metric) -> tuple[float, float]:
     if metric.coefficients is not None:
         return -inf, inf
     if isinstance(metric, ScoreMetric):
-        return 0 if metric.name.endswith("error") else -inf, inf
+        return -inf if metric.signed else 0, inf
     pairs = zip(metric.numerator, metric.denominator, strict=True)
     ends = [top / bottom if bottom else top * inf for top, bottom in pairs if top or bottom]
     return min(ends), max(ends)
 
 
 def is_error(metric: Metric) -> bool:
-    """Whether it is the mean size of the scores' errors, which more weight in a loss can lower."""
+    """Whether the metric is the mean size of the scores' errors, which more weight in a loss can lower."""
     return metric.of_scores and span(metric)[0] == 0
+
+
+def is_residual(metric: Metric) -> bool:
+    """Whether the metric is the mean of the scores' signed errors, which is 0 for a calibrated model."""
+    return isinstance(metric, ScoreMetric) and metric.of_errors and metric.signed
+
+
+def is_selection_rate(metric: Metric) -> bool:
+    """Whether the metric has the weights of the selection rate, under whatever name."""
+    weights = metric.numerator, metric.denominator
+    return not metric.of_scores and weights == ((0, 1, 0, 1), (1, 1, 1, 1))
+
+
+def has_ratio(metric: Metric) -> bool:
+    """Whether a ratio of two groups' values can be meant, which a change of sign rules out."""
+    if isinstance(metric, ScoreMetric):
+        return not (is_residual(metric) or metric.standardized)
+    return metric.coefficients is not None or span(metric)[0] >= 0
 
 
 def denominator_moves(metric: Metric) -> bool:
@@ -244,11 +264,15 @@ BUILT_IN = {
         Metric("false_discovery_rate", {"fp": 1}, {"tp": 1, "fp": 1}),
         Metric("false_omission_rate", {"fn": 1}, {"tn": 1, "fn": 1}),
         Metric("f1", {"tp": 2}, {"tp": 2, "fp": 1, "fn": 1}),
-        ScoreMetric("mean_score"),
-        ScoreMetric("standardized_mean_score"),
-        ScoreMetric("mean_residual"),
-        ScoreMetric("mean_squared_error"),
-        ScoreMetric("mean_absolute_error"),
+        ScoreMetric("mean_score", lambda y, score: score, of_errors=False),
+        ScoreMetric(
+            "standardized_mean_score", lambda y, score: score, of_errors=False, unit_power=0
+        ),
+        ScoreMetric("mean_residual", lambda y, score: y - score),
+        ScoreMetric(
+            "mean_squared_error", lambda y, score: (y - score) ** 2, signed=False, unit_power=2
+        ),
+        ScoreMetric("mean_absolute_error", lambda y, score: np.abs(y - score), signed=False),
         PairMetric("pairwise_error", cross=True),
         PairMetric("marginal_pairwise_error", cross=False),
     )

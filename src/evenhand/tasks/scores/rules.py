@@ -262,7 +262,7 @@ class OnMeans(ScoreRule):
 
     @property
     def power(self) -> int:
-        return {"standardized_mean_score": 0, "mean_squared_error": 2}.get(self._metric.name, 1)
+        return self._metric.unit_power
 
     def follows_ranks(self, now: Scored) -> bool:
         return now.cutting.calibrate

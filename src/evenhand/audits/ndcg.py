@@ -1,33 +1,11 @@
-"""The audit of a ranking: its pairwise errors and its NDCG."""
+"""The quality of a ranking."""
 
 import numpy as np
 
-from evenhand.audits.evidence import gather
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
-from evenhand.audits.totals import RankingTotals, audit_fingerprint
-from evenhand.rules.constraints.queries import Documents, Ranking
+from evenhand.rules.constraints.queries import Documents
 from evenhand.utils.checks import Array
 
 TOP = 10
-
-
-def audit_ranking(
-    ranking: Ranking, scores: Array, confidence: float = 0.95, role: Role = Role.HELD_OUT
-) -> Audit:
-    """Audit the documents' scores against the rules that are bound to their queries."""
-    documents, constraints = ranking.documents, ranking.constraints
-    in_order, weights = ranking.pairs.in_order(scores), constraints.row_weights.weights
-    queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
-    totals = RankingTotals(
-        len(scores),
-        len(queries),
-        float(np.average(1 - in_order, weights=weights)) if weights.any() else None,
-        ndcg(documents, scores),
-        bool((scores == scores[first][query]).all()),
-        audit_fingerprint(constraints, documents.labels, scores, documents.query),
-    )
-    return Audit([gather(rule, in_order) for rule in constraints.rules], totals, confidence, role)
 
 
 def ndcg(documents: Documents, scores: Array) -> float | None:
