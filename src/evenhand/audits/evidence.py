@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.rules.constraints.comparison import Comparison, RuleStatus
+from evenhand.rules.constraints.comparison import RateComparison, RuleStatus
 from evenhand.rules.constraints.system import RuleConstraints
 from evenhand.rules.declarations import Parity, Rule
 from evenhand.rules.groupings.base import FixedGroups
@@ -70,8 +70,8 @@ class Evidence:
         return not (self.status.undefined_reason or "").startswith(NOT_JUDGED)
 
     @property
-    def comparison(self) -> Comparison:
-        return Comparison(self.rule, self.strata)
+    def comparison(self) -> RateComparison:
+        return RateComparison(self.rule, self.strata)
 
     @property
     def sampled(self) -> bool:
@@ -185,11 +185,11 @@ def picked(stack: Evidence, places: Array) -> Evidence:
     return replace(stack, status=status, **fields)
 
 
-def strata_of(comparison: Comparison) -> FixedGroups | None:
+def strata_of(comparison: RateComparison) -> FixedGroups | None:
     return comparison.groups if comparison.stratified else None
 
 
-def wants_rest(comparison: Comparison) -> bool:
+def wants_rest(comparison: RateComparison) -> bool:
     """Whether the verdicts need the rates outside the groups."""
     rule = comparison.rule
     return rule.against == "overall" and (rule.given is not None or not comparison.stratified)

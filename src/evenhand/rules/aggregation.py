@@ -1,4 +1,4 @@
-"""Aggregated rows: those that agree in everything that the rules read are merged into one.
+"""Aggregation: rows that agree in every column that the rules read are merged into one weighted row.
 
 A stream of batches or a Dask shard is reduced to such totals, on which rules work as they do on rows.
 """
@@ -27,7 +27,7 @@ from evenhand.utils.sampling import EvenSample
 MAX_SAMPLED = 1_000_000
 """Quantiles are exact up to this many rows. Past it, they are those of evenly spaced rows."""
 TOTALS = ("weights", "squares", "counted", "copies")
-"""The sums kept of merged rows: of their weights, their squared weights, those with weight, and all."""
+"""The sums of weights and of squared weights, and the counts of rows with weight and of all rows."""
 
 
 def quantile_columns(rules: Iterable[Rule]) -> list[str]:
@@ -45,7 +45,7 @@ def subsample(parts: Iterable[Array]) -> Array:
 
 
 class Binner:
-    """Rounds the columns that rules only compare with cut points down to those points."""
+    """Rounds a column down to its cut points, where the rules only compare it with those points."""
 
     def __init__(self, rules: Sequence[Rule], samples: Mapping[str, Array]) -> None:
         self.columns, self.samples = columns_of(rules), samples
@@ -90,7 +90,7 @@ class AggregatedRows:
 
     @classmethod
     def of(cls, keys: Sequence[Column | pa.Array], weights: Array, rows: Array) -> "AggregatedRows":
-        """The rows as they are, not yet merged."""
+        """One entry for each row, before merging."""
         arrays = [key if isinstance(key, pa.Array) else arrow_of(key) for key in keys]
         declared = [pa.types.is_dictionary(array.type) for array in arrays]
         plain = [a.dictionary_decode() if d else a for a, d in zip(arrays, declared, strict=True)]
@@ -100,7 +100,7 @@ class AggregatedRows:
 
     @classmethod
     def stacked(cls, parts: Sequence["AggregatedRows"]) -> "AggregatedRows":
-        """The parts end to end. A key that is numbers in one part and text in another becomes text."""
+        """Concatenate the parts. A key that is numbers in one part and text in another becomes text."""
         tables = [part.table for part in parts]
         for index, key in enumerate(tables[0].column_names[: len(parts[0].declared)]):
             if len({table[key].type for table in tables}) > 1:
@@ -123,7 +123,7 @@ class AggregatedRows:
         return self._merge(self.table)[0]
 
     def merged_with_positions(self) -> tuple["AggregatedRows", Array]:
-        """The merged rows, and the position among them that each of these rows went to."""
+        """The merged rows and, for each original row, the position of its merged row."""
         numbered = self.table.append_column("row", [np.arange(len(self))])
         merged, grouped = self._merge(numbered, ("row", "list"))
         members, positions = grouped["row_list"].combine_chunks(), np.empty(len(self), np.intp)

@@ -52,7 +52,7 @@ class Rule:
 
     @property
     def groupings(self) -> list[Grouping]:
-        """That grouping and, if the rule has strata, the one that `given` stands for."""
+        """The grouping of `by` and, if the rule has strata, the grouping of `given`."""
         return [self.grouping, *([] if self.given is None else [as_grouping(self.given)])]
 
     @property
@@ -392,7 +392,7 @@ def need_labels(rules: Iterable[Rule]) -> bool:
 
 
 def need_positive(rules: Iterable[Rule]) -> bool:
-    """Whether it matters which class is the positive one."""
+    """Whether swapping the two classes would change any rule."""
     return any(depends_on_positive(rule.metric) or rule.grouping.needs_labels for rule in rules)
 
 

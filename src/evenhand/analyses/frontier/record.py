@@ -8,7 +8,7 @@ import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.records import AuditRecord
-from evenhand.rules.constraints.comparison import Comparison
+from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.rules.declarations import Parity, Rule
 
 
@@ -74,5 +74,5 @@ def _violation(rule: Rule, evidence: Evidence) -> float:
 
 
 def _past(rule: Rule, evidence: Evidence) -> float:
-    comparison = Comparison(rule.amended(by=evidence.fixed), evidence.strata)
+    comparison = RateComparison(rule.amended(by=evidence.fixed), evidence.strata)
     return float(np.fmax.reduce(comparison.violation(evidence.all_values), None))

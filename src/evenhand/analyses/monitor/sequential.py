@@ -23,7 +23,7 @@ from scipy.special import ndtri
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.verdicts import VIOLATED, count_tests, judge, limits_of
-from evenhand.rules.constraints.comparison import Comparison
+from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
@@ -103,7 +103,7 @@ def _stack(evidence: Evidence) -> tuple[Evidence, Array]:
     return (curve.stack, curve.cuts.places[0]) if curve else (evidence, np.zeros(1, int))
 
 
-def suspects(comparison: Comparison, periods: ByPeriod, small: Array, risk: float) -> Array:
+def suspects(comparison: RateComparison, periods: ByPeriod, small: Array, risk: float) -> Array:
     """Per group, whether it makes a window worth an audit, judging by the periods' rates alone.
 
     `small` marks the groups that are not compared.
@@ -142,7 +142,7 @@ def broken_groups(together: Evidence, periods: ByPeriod, risk: float) -> Array:
 
 
 def _within_periods(
-    comparison: Comparison,
+    comparison: RateComparison,
     periods: ByPeriod,
     pooled: Array,
     widths: tuple[Array, Array],
@@ -187,7 +187,7 @@ def _harmonic(first: Array, second: Array) -> Array:
     return divide(first * second, first + second)
 
 
-def _references(comparison: Comparison, hardness: Array) -> Iterator[Array]:
+def _references(comparison: RateComparison, hardness: Array) -> Iterator[Array]:
     """Shares x groups: the position among the rates of what each group is compared with.
 
     Where that is every other group, they are the three of its stratum with the highest `hardness`, one

@@ -94,7 +94,7 @@ class ClassConstraints(Constraints):
 
 
 def by_class(rules: Sequence[Rule], classes: Classes) -> list[Rule]:
-    """The rules, each once for every class that it counts as positive. An overall one stays as it is."""
+    """One copy of each rule for each of its classes. A rule on overall accuracy or error is not copied."""
     values = classes.values.tolist()
     found: list[Rule] = []
     for rule in rules:

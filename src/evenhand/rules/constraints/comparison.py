@@ -12,8 +12,9 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY
 
 ROUNDING = 1e-12
-"""A rate that is past its bound by less than this is on it: 0.8 - 0.5 keeps a gap of 0.3."""
+"""A smaller violation is floating-point error: the rates 0.8 and 0.5 meet a gap of 0.3."""
 OVERALL = -1
+"""The position of the overall rate, which is the last entry of an array per rate."""
 NOTHING_TO_COMPARE = "nothing is left to compare"
 NO_DENOMINATOR = "the decisions leave a group without a denominator"
 ZERO_RATIO = "a ratio is 0/0"
@@ -38,12 +39,12 @@ class RuleStatus:
         return self.worst <= 0
 
 
-class Comparison:
+class RateComparison:
     """A rule as inequalities `coef * rate + reference_coef * reference + offset <= 0`.
 
     There is one for each side of the rule, stratum and group. The reference is the overall rate or
     a reference group's rate or, if the rule is `pairwise`, every other group's, all within the
-    stratum. A rule without strata has one, of all rows.
+    stratum. Without strata, all rows are one stratum.
 
     Arrays "per rate" have the groups of the first stratum, then those of the next, and a last entry
     for all rows. Where a rule with strata compares with the overall rate, the last group of each
@@ -51,7 +52,7 @@ class Comparison:
     """
 
     def __init__(self, rule: Rule, stratified: FixedGroups | None = None) -> None:
-        """The rule's groups must be fixed. `stratified` has them once for each stratum."""
+        """The rule's groups must be fixed. `stratified` repeats the groups for each stratum."""
         assert rule.fixed is not None
         self.rule, self.stratified = rule, stratified is not None
         self.groups = rule.fixed if stratified is None else stratified
@@ -88,13 +89,13 @@ class Comparison:
         return worst.reshape(values[..., :-1].shape)
 
     def _rounding(self, rates: Array) -> float:
-        """What is too small to tell from 0. Means of scores may be in a unit of any size."""
+        """The tolerance for floating-point error. For means of scores it is relative to their size."""
         if not self.rule.metric.of_scores:
             return ROUNDING
         return ROUNDING * float(np.fmax.reduce(np.abs(rates), None, initial=1e-200))
 
     def _references(self, values: Array) -> tuple[Array, list[Array]]:
-        """The rates as strata x groups and, for each side, the hardest rates to compare them with."""
+        """The rates as strata x groups and, for each side, the reference rates that bind first."""
         rates, reference = self.by_stratum(values)
         if self.pairwise:
             return rates, [-highest_of_others(-rates), highest_of_others(rates)]
@@ -111,7 +112,7 @@ class Comparison:
         return np.clip(ends, *span(self.rule.metric)).reshape(2, *values[..., :-1].shape)
 
     def ratios(self, values: Array) -> Array:
-        """Each group's rate over that of its reference or, without one, over its stratum's highest."""
+        """Each group's rate divided by the reference rate or, with no reference, by the highest rate."""
         rates, reference = self.by_stratum(values)
         if self.rule.against in (None, "each"):
             reference = np.fmax.reduce(rates, axis=1, keepdims=True)

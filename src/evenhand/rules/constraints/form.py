@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from evenhand.rules.constraints.comparison import Comparison
+from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.rules.declarations import Bound
 from evenhand.rules.groupings.base import ANY, FixedGroups
 from evenhand.rules.rates.metrics import span
 from evenhand.utils.checks import Array
 
 MAX_SLACK_SHARE = 0.9
-"""The share of a bound's slack that a margin may take."""
+"""The share of a bound's slack that a margin may take. With all of it, only equal rates would do."""
 
 
 class Form(ABC):
@@ -25,7 +25,7 @@ class Form(ABC):
     has_centre = False
     """Whether each rate is compared with a free centre, in the place of every other rate."""
 
-    def __init__(self, comparison: Comparison, given: FixedGroups | None = None) -> None:
+    def __init__(self, comparison: RateComparison, given: FixedGroups | None = None) -> None:
         self.comparison, self.given = comparison, given
 
     def coded_groups(self) -> list[tuple[FixedGroups, Array]]:
@@ -39,7 +39,7 @@ class Form(ABC):
 
     @abstractmethod
     def violations(self, values: Array, margins: Array | float = 0.0) -> Array:
-        """h at these rates, with each bound drawn in by its margin. NaN where it is undefined."""
+        """h at these rates, with each bound tightened by its margin. NaN where a rate is undefined."""
 
     @abstractmethod
     def rate_coefficients(self, multipliers: Array) -> Array:
@@ -47,7 +47,7 @@ class Form(ABC):
 
     @abstractmethod
     def combined(self, squares: Array) -> Array:
-        """For each constraint, a sum of squares such as its variance, from those of the rates."""
+        """Each constraint's variance, or another sum of squares, from the same quantity of each rate."""
 
     @abstractmethod
     def slack(self, values: Array) -> Array | float:
@@ -90,7 +90,7 @@ class Form(ABC):
         return float(np.fmax.reduce(self.violations(values, margins), None))
 
     def netted(self, multipliers: Array) -> Array:
-        """The multipliers, less the part in which those of two opposite constraints cancel."""
+        """The multipliers after cancelling the common part of each upper and lower constraint."""
         cancel = len(multipliers) == 2 and self.comparison.ratio is None
         return multipliers - multipliers.min(axis=0) if cancel else multipliers
 
@@ -99,7 +99,7 @@ class Form(ABC):
         return values
 
     def _width(self) -> float:
-        """The gap of a rule that has one, or half the range that a `Bound` allows."""
+        """The gap of a `Parity`, or half the range that a `Bound` allows."""
         rule = self.comparison.rule
         if not isinstance(rule, Bound):
             return -self.comparison.sides[0, 2]

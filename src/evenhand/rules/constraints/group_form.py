@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from evenhand.rules.constraints.comparison import OVERALL, Comparison, highest_of_others
+from evenhand.rules.constraints.comparison import OVERALL, RateComparison, highest_of_others
 from evenhand.rules.constraints.form import Form
 from evenhand.rules.groupings.base import ANY, FixedGroups
 from evenhand.utils.checks import Array
 
 MAX_FLAGS = 64
+"""The most values of a column that are one-hot encoded, so that the features of many groups stay small."""
 
 
 class GroupForm(Form):
@@ -23,7 +24,7 @@ class GroupForm(Form):
     ratio * c <= rate <= c. Arrays are sides x strata x groups while they are computed.
     """
 
-    def __init__(self, comparison: Comparison, given: FixedGroups | None = None) -> None:
+    def __init__(self, comparison: RateComparison, given: FixedGroups | None = None) -> None:
         super().__init__(comparison, given)
         self.shape = len(comparison.sides), len(comparison.groups)
         self.has_centre = comparison.pairwise

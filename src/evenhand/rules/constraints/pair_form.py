@@ -4,12 +4,13 @@ from itertools import permutations
 
 import numpy as np
 
-from evenhand.rules.constraints.comparison import Comparison
+from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.rules.constraints.form import Form
 from evenhand.rules.groupings.base import Strata
 from evenhand.utils.checks import Array
 
 MAX_CONSTRAINTS = 20_000_000
+"""A limit on memory: each array with an entry per constraint then takes 160 MB."""
 
 
 class PairForm(Form):
@@ -20,7 +21,7 @@ class PairForm(Form):
     Multiplier models thus tell strata apart by their features, as they otherwise tell groups apart.
     """
 
-    def __init__(self, comparison: Comparison, strata: Strata) -> None:
+    def __init__(self, comparison: RateComparison, strata: Strata) -> None:
         super().__init__(comparison)
         self._strata, (count, width) = strata, comparison.shape
         reference = comparison.reference % width

@@ -20,8 +20,8 @@ from evenhand.rules.rates.pairs import BATCH, Pairs
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
-MAX_CELLS = 64
-MAX_CLASSES = 50_000_000
+MAX_CELLS, MAX_CLASSES = 64, 50_000_000
+"""Limits on memory: the pairs are summed in cells^2 classes for each query."""
 MAX_QUERY_MULTIPLIER = 2.0
 """The most that one query's multiplier may add to the weight of its pairs, in multiples of that
 weight. Some queries can never keep the rule, and their multipliers must not dominate the loss."""
@@ -90,7 +90,7 @@ class QueryRules:
             self._forms.append(form_of(rule, fixed, groups, strata))
 
     def on(self, rows: Array | None = None, batch: int = BATCH) -> Ranking:
-        """Bind the rules to the whole queries that these documents make up, by default to all."""
+        """Bind the rules to the documents `rows`, which must make up whole queries. The default is all."""
         rows = np.arange(len(self._cell)) if rows is None else rows
         documents, cell, queries = self._documents.take(rows), self._cell[rows], self._queries
         query, labels, weight = documents.query, documents.labels, documents.weights

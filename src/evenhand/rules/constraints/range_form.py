@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenhand.rules.constraints.comparison import Comparison
+from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.rules.constraints.form import Form
 from evenhand.rules.constraints.group_form import GroupForm
 from evenhand.rules.groupings.base import ANY, FixedGroups
@@ -14,7 +14,7 @@ HATS = 5
 
 
 class RangeForm(GroupForm):
-    """A form once for each share that is selected: every cutoff and stratum is a stratum here."""
+    """A rule's constraints repeated for each cutoff, by treating each (cutoff, stratum) as a stratum."""
 
     def __init__(self, single: Form, shares: Array) -> None:
         comparison, self.cutoffs = single.comparison, len(shares)
@@ -25,11 +25,11 @@ class RangeForm(GroupForm):
             [f", {name}" for name in comparison.groups.levels[0]] if comparison.stratified else [""]
         )
         names = [f"top {100 * share:g}%{stratum}" for share in shares for stratum in strata]
-        super().__init__(Comparison(rule, groups_in_strata(names, rule.fixed, overall)))
+        super().__init__(RateComparison(rule, groups_in_strata(names, rule.fixed, overall)))
         self._rates, self._used = len(comparison.groups) + 1, self.shape[1] // len(shares)
 
     def flat(self, by_cutoff: Array) -> Array:
-        """Cutoffs x the rates of the single form, as an array per rate of this one."""
+        """Flatten an array of cutoffs x rates into one entry per rate of this form."""
         by_cutoff = np.broadcast_to(by_cutoff, (self.cutoffs, self._rates))
         return np.append(by_cutoff[:, : self._used], by_cutoff[0, -1])
 
@@ -40,7 +40,7 @@ class RangeForm(GroupForm):
         return found
 
     def _padded(self, per_group: Array, value: int) -> Array:
-        """With a row for the overall rate, where that is a group here and not in the single form."""
+        """Append a row for the overall rate, which counts as a group once there are strata."""
         return np.pad(per_group, [(0, self._used - len(per_group)), (0, 0)], constant_values=value)
 
     def coded_groups(self) -> list[tuple[FixedGroups, Array]]:

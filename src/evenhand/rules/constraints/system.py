@@ -10,7 +10,7 @@ from scipy.linalg import block_diag
 
 from evenhand.data.sensitive import Sensitive, required
 from evenhand.data.weights import RowWeights
-from evenhand.rules.constraints.comparison import NOTHING_TO_COMPARE, Comparison
+from evenhand.rules.constraints.comparison import NOTHING_TO_COMPARE, RateComparison
 from evenhand.rules.constraints.form import Form
 from evenhand.rules.constraints.group_form import GroupForm
 from evenhand.rules.constraints.pair_form import PairForm
@@ -39,7 +39,7 @@ class RuleConstraints:
     rates: Rates
     form: Form
     ignored: Array | None = None
-    """Per rate, whether training treats it as undefined."""
+    """A mask of the rates that training treats as undefined."""
 
     def linearize(self, outcomes: Outcomes) -> Linearization:
         return self._without_ignored(self.rates.linearize(outcomes))
@@ -59,7 +59,7 @@ class RuleConstraints:
 
     @property
     def cell(self) -> Array:
-        """A number for each row, which settles the groups that it is in."""
+        """Each row's cell. Rows of one cell are in the same groups."""
         return self.rates.groups.cell
 
     @property
@@ -96,7 +96,7 @@ class RuleConstraints:
 
     @property
     def tiny_groups(self) -> Array:
-        """Per rate, whether it is of a tiny group. Where such groups hold many rows, none counts."""
+        """A mask of the groups too small to steer, unless they hold over `TINY_SHARE` of the rows."""
         return self._smaller_than(TINY_GROUP)
 
     def _smaller_than(self, rows: float) -> Array:
@@ -142,7 +142,7 @@ class Constraints:
         return self._with([], self.row_weights)
 
     def without_tiny_groups(self) -> Self:
-        """The same constraints with those of tiny groups undefined, or these if there are none."""
+        """The constraints with the tiny groups' rates undefined. Without tiny groups, the same object."""
         masks = [rule.tiny_groups for rule in self.rules]
         if not any(mask.any() for mask in masks):
             return self
@@ -190,9 +190,9 @@ class Constraints:
         return max((r.worst(own) for r, own in zip(self.rules, point, strict=True)), default=0.0)
 
     def margin_missed(self, point: Linearizations, margins: Array) -> float:
-        """The share of the margins, from 0 to 1, that rules which are met lack.
+        """How much of their margins the met rules miss, as a share from 0 to 1.
 
-        It lies halfway between the worst rule's share and the mean, so that a rule whose groups are
+        The result lies halfway between the worst rule's share and the mean, so that a rule whose groups are
         too small for any margin leaves the other rules a reason to keep theirs.
         """
         shares = np.zeros(max(len(self.rules), 1))
@@ -223,7 +223,7 @@ class Constraints:
         return self._join(form.combined(r.squared_slopes(per_row, own)) for r, form, own in parts)
 
     def standard_errors(self, outcomes: Outcomes) -> Array:
-        """Per constraint, the standard error of its violation on rows like these."""
+        """Per constraint, the sampling standard error of the violation."""
         return self._join(rule.form.standard_errors(rule.variance(outcomes)) for rule in self.rules)
 
     def project(self, wanted: Array, gain: Array) -> Array:
@@ -317,7 +317,7 @@ def form_of(rule: Rule, fixed: FixedGroups, groups: Groups, strata: Strata | Non
             "and a single group leaves nothing to compare. Check the column, or limit the rate "
             "itself with at_least or at_most."
         )
-    comparison = Comparison(rule.amended(by=fixed), strata.groups if strata else None)
+    comparison = RateComparison(rule.amended(by=fixed), strata.groups if strata else None)
     if strata and strata.features:
         return PairForm(comparison, strata)
     return GroupForm(comparison, strata.given if strata else None)

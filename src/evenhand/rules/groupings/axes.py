@@ -161,7 +161,7 @@ def categories_of(axis: Axis, sensitive: Sensitive) -> Text:
 
 
 def _renamed(text: Text, names: Mapping[str, str]) -> Text:
-    """With other `names` for some levels, by their normalised text. Levels of one name become one."""
+    """Rename the levels whose normalised text is in `names`, and merge levels with equal names."""
     wanted = [names.get(normalize_text(level), level) for level in text.levels]
     position = {name: at for at, name in enumerate(dict.fromkeys(wanted))}
     return Text(text.map([position[name] for name in wanted], -1), list(position))

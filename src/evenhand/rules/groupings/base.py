@@ -1,4 +1,4 @@
-"""The interface of a grouping, and the groups that it has found."""
+"""The interface of a grouping, and the record of the groups that a grouping has found."""
 
 import warnings
 from abc import ABC, abstractmethod
@@ -51,7 +51,7 @@ class Grouping(ABC):
     storable = True
     """Whether the grouping is plain data, and so still works once it is loaded from an archive."""
     unknown = "group"
-    """Whether missing values are a "group", or it is to "omit" their rows."""
+    """What becomes of rows with missing values: "group" makes a group of them, and "omit" drops them."""
     listed_in_full = False
     """Whether an audit prints all of the groups, and not only the worst."""
     needs_labels = False
@@ -82,7 +82,7 @@ class Grouping(ABC):
 
     @property
     def parts(self) -> list["Grouping"]:
-        """The groupings that it is made of, each of which reads its columns in one way."""
+        """The simple groupings that this grouping crosses. A simple grouping is its own only part."""
         return [self]
 
     @property
@@ -90,7 +90,7 @@ class Grouping(ABC):
         return self.unknown == "omit"
 
     def crossed(self, by: Sequence[Any]) -> "Grouping":
-        """The grouping for a list of this one and the columns `by`."""
+        """This grouping crossed with the columns `by`."""
         raise TypeError(
             f"{type(self).__name__} groups cannot be crossed with other columns. Give them a rule of "
             "their own."
@@ -116,7 +116,7 @@ class Grouping(ABC):
         return []
 
     def cut_points(self, known: "FixedGroups | None", samples: Mapping[str, Array]) -> CutPoints:
-        """The columns that are only compared with cut points, each with those points."""
+        """Pairs of a column and its cut points, for the columns that are only compared with cut points."""
         return [(axis.column, axis.edges) for axis in self.columns if isinstance(axis, Bins)]
 
     def terms(self, levels: Levels) -> Sequence[Sequence[str]]:
@@ -165,7 +165,7 @@ class Grouping(ABC):
         return True
 
     def after_training(self) -> "Grouping":
-        """The grouping as it stands for a model that was trained under estimated groups."""
+        """The grouping for auditing a model that was trained under estimated groups."""
         return self
 
     def assumptions(self, metric: Metric) -> list[str]:
@@ -226,7 +226,7 @@ class FixedGroups:
         ]
 
     def with_empty_ranges(self) -> "FixedGroups":
-        """With a last group for each range of a `Bins` column that none of these groups is in."""
+        """The groups, followed by an empty group for each unused range of a `Bins` column."""
         codes = [self.codes]
         for axis, column in enumerate(self.grouping.columns):
             if isinstance(column, Bins):

@@ -68,7 +68,7 @@ class Categories(Grouping):
         return " x ".join(self.column_names)
 
     def locate(self, known: FixedGroups | None, sensitive: Sensitive, counts: Array) -> Located:
-        """Known groups stay however small they are, and any other that is large enough joins them."""
+        """Keep the known groups whatever their size, and add each new group that is large enough."""
         levels, codes = coded(self.columns, known.levels if known else None, sensitive, self.omits)
         earlier = known.codes if known else codes[:0]
         places, cells = joint_codes(np.concatenate([earlier, codes]))

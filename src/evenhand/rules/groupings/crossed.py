@@ -19,7 +19,7 @@ MAX_ENTRIES = 200_000_000
 
 @dataclass(frozen=True)
 class CrossedNoisy(Grouping):
-    """A group for each true group of `noisy` and each group of `by`, which is as a rule takes it.
+    """The true groups of `noisy`, crossed with the observed groups of `by`.
 
     A row's probability of the pair (r, s) is P(r) if the row is in s, and otherwise 0. The table is
     thus block-diagonal, and the rates are recovered within each observed group by itself.

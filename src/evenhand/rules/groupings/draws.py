@@ -20,6 +20,7 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 DRAWS = 20
+"""The number of drawn memberships. Each one adds a stratum of constraints and a pass over the rows."""
 SEED = 0xE7E2_4A2D
 """An unusual seed, because data simulated from the same one would be correlated with the draws."""
 
@@ -46,9 +47,9 @@ def drawn_memberships(
 
 
 def _coordinates(drawn: Array) -> Array:
-    """Draws x draws: each draw's one-hot membership vector, in a basis of the span of them all.
+    """Draws x draws: each draw's one-hot membership vector, in a basis of the vectors' span.
 
-    That is all that a linear model can see of those vectors. `drawn` is draws x rows.
+    A linear multiplier model loses nothing by the change of basis. `drawn` is draws x rows.
     """
     agreement = np.array([(drawn == one).mean(axis=1) for one in drawn])
     values, vectors = np.linalg.eigh(agreement)

@@ -15,6 +15,7 @@ from evenhand.rules.groupings.draws import SEED
 from evenhand.utils.checks import Array
 
 RANGES, MAX_SPARSE_COLUMNS = 20, 2_000
+"""Limits on the cost of the test: the ranges of a numeric feature, and the sparse columns read."""
 LEEWAY = 0.25
 """How negative a mean membership may be, as a share of what an exact copy of the observed column
 would give. Some is allowed, because transition tables are rounded and approximate."""
@@ -77,9 +78,9 @@ def _codes(values: Array) -> Array:
 
 
 def _determines(known: Array, other: Array) -> bool:
-    """Whether one column's value fixes another's.
+    """Whether `other` is a function of `known`.
 
-    That means nothing, and so is false, if `known` hardly repeats or `other` hardly varies.
+    The answer is False if `known` hardly repeats or `other` hardly varies, since it is then trivial.
     """
     values, varied = known.max() + 1, len(other) - np.bincount(other).max() > 10
     informative = varied and values <= len(known) / 10

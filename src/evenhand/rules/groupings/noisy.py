@@ -82,7 +82,7 @@ class Noisy(Grouping):
     groups: Names
     tables: tuple[FrozenTable, ...]
     labelled: FrozenTable
-    """Per table and observed value, the rows that it was counted on; empty if it is exact."""
+    """Per table and observed value, the size of the labelled sample. It is empty for an exact table."""
     method: str
     random_errors: bool = False
     trained: bool = field(default=False, compare=False)
@@ -201,7 +201,7 @@ class Noisy(Grouping):
     def can_confirm(self, certifying: bool) -> bool:
         """No data show whether a feature follows the true group or only the guess.
 
-        A table may describe clerical errors, so it serves for a model that never saw the rule.
+        A table may describe clerical errors, so it can confirm a model that was not trained under it.
         """
         return self.random_errors or not (self.continuous or self.trained or certifying)
 

@@ -37,7 +37,7 @@ def distinct_names(given: Any) -> Names:
 
 
 def read(given: Any) -> Transitions:
-    """Read one table, or one for each label. All get the order of the first one's names."""
+    """Read one table, or a table for each label. Rows and columns are ordered as in the first table."""
     nested = isinstance(given, Mapping) and any(map(_is_table, given.values()))
     if nested and set(given) != set(LABELS):
         keys = listing(list(given))

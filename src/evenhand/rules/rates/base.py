@@ -26,7 +26,7 @@ from evenhand.utils.numeric import divide
 
 
 def eligible(metric: Metric, labels: Array) -> Array:
-    """The rows in the denominator; all of them where that depends on the decisions."""
+    """A mask of the rows that can be in the metric's denominator under some decision."""
     if metric.coefficients is not None or denominator_moves(metric) or all(metric.denominator):
         return np.ones(len(labels), bool)
     return np.where(labels, metric.denominator[2] > 0, metric.denominator[0] > 0)
@@ -74,7 +74,7 @@ class Rates(ABC):
         return self.reweighted(rows, self.row_weights.take(rows))
 
     def reweighted(self, rows: Array, row_weights: RowWeights) -> "Rates":
-        """The same rates on rows that have the groups and labels of these `rows`."""
+        """The same metric and groups on the given `rows`, with new weights."""
         return type(self)(self.metric, self.groups.take(rows), self.labels[rows], row_weights)
 
     @abstractmethod

@@ -12,8 +12,9 @@ Top = float | tuple[float, float]
 """One share of the rows, or the two ends of a range of shares."""
 
 ROUNDING = 1e-9
+"""The allowance for floating-point error in a share: 0.29 * 100 is just under 29."""
 SLACK = 0.01
-"""A cutoff reaches a share if it is short by no more than this, the step of a range."""
+"""A cutoff may select this much less than the share asked for. It is the step of a range of shares."""
 
 
 def shares_of(top: Top) -> Array:
@@ -40,7 +41,7 @@ def cutoffs_at(shares: Array, scores: Array, weights: Array | None = None) -> Ar
 
 
 def slack_at(shares: Array | float) -> Array:
-    """`SLACK`, or a tenth of the rarer decision's share where that is less."""
+    """min(`SLACK`, a tenth of the share of the rarer decision)."""
     return np.minimum(SLACK, np.minimum(shares, 1 - shares) / 10)
 
 
@@ -48,14 +49,14 @@ def chance_of_ties(short: Array, tied: Array, rows: Array, slack: Array | float)
     """The chance with which each row on a cutoff is selected, when ties are broken at random.
 
     The rows above the cutoff are `short` of the share, and the `rows` on it hold the share `tied`. A
-    shortfall that is within the `slack`, or less than one of those rows, is left as it is.
+    shortfall that is within the `slack`, or less than one of those rows, splits no tie.
     """
     split = (short > slack + ROUNDING) & (short * rows >= tied * (1 - ROUNDING))
     return np.minimum(divide(short, tied), 1 - ROUNDING) * split
 
 
 def selection_at(share: float, scores: Array, row_weights: RowWeights, slack: float) -> Array:
-    """Whether each row is in the top share or, if that splits a tie, the chance that it is."""
+    """Each row's chance of being in the top share, which is 0 or 1 unless the share splits a tie."""
     weights = row_weights.weights
     cutoff = cutoffs_at(np.array([share]), scores, weights)[0]
     above, on = scores > cutoff, scores == cutoff

@@ -29,7 +29,7 @@ class Estimate(ABC):
         """How far below and how far above the true rate may lie, each with error at most `alpha`."""
 
     def mapped(self, change: Callable[[Array], Array]) -> Self:
-        """The same estimate with each of its arrays changed, to reshape them or to pick from them."""
+        """The estimate with a function applied to each of its arrays, such as a reshape or a selection."""
         arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
         return replace(self, **{name: change(part) for name, part in arrays.items()})
 
@@ -77,7 +77,7 @@ class BoundedEstimate(Estimate):
 
 @dataclass(frozen=True)
 class Summary:
-    """The fields of an `Evidence` that depend on the kind of rates. That class describes them."""
+    """The fields of an `Evidence` that depend on the kind of rates. See `Evidence` for their meaning."""
 
     rows: Array
     rates: Estimate

@@ -15,6 +15,7 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 MAX_FUNCTION_GROUPS = 2_000
+"""A limit on time: the function is called several times for each group at each step."""
 
 
 class FunctionRates(Rates):

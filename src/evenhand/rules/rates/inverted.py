@@ -15,7 +15,7 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 WORST_CONDITION = 20
-"""The most that inverting may magnify an error. Two equal groups reach it at 47.5% flips."""
+"""The limit on the condition number of a table. Two equal groups reach the limit at 47.5% flips."""
 
 
 class NotInvertibleError(ValueError):

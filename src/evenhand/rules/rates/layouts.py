@@ -16,7 +16,7 @@ from scipy import sparse
 from evenhand.utils.checks import Array
 
 MAX_GROUPS = 2_000_000
-"""The limit on the groups of one rule."""
+"""The limit on the groups of one rule, which keeps a mistaken column of ids from exhausting memory."""
 
 
 class Layout(Protocol):
@@ -162,7 +162,7 @@ class Union:
 
 @dataclass(frozen=True)
 class Repeated:
-    """A layout once for each stratum, whose cells and groups follow those of the one before.
+    """A layout repeated for each stratum, with cells and groups numbered stratum by stratum.
 
     With `with_overall`, the last group of each stratum holds all of its cells.
     """
@@ -222,7 +222,7 @@ class Groups:
 
     @property
     def wholes(self) -> Array:
-        """For each group, the position among the rates of all rows, or of all those in its stratum."""
+        """For each group, the position of the overall rate of its stratum, or of all rows."""
         if not isinstance(self.layout, Repeated) or not self.layout.with_overall:
             return np.full(self.count, -1)
         width = self.count // self.layout.strata

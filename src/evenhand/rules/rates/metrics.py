@@ -87,7 +87,7 @@ class Metric:
     has_queries: ClassVar = False
     """Whether the rows come in queries, within each of which a rule can hold."""
     of_scores: ClassVar = False
-    """Whether it is a mean of the scores or of their errors, and so counts no decisions."""
+    """Whether the metric is a mean of the scores or of their errors, and so counts no decisions."""
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ from evenhand.utils.checks import Array
 BATCH = 4096
 """Documents at a time, in whole queries. Their running totals then stay in the processor's cache."""
 RADIX = 8
+"""The base in which labels are written. The usual five grades of relevance then take one digit."""
 MARGIN = 2.0
 """The hinge's margin: the lead in score at which a pair costs nothing. With 2, the squared hinge
 (2 - lead)^2 / 8 has the slope and curvature of the log loss at a lead of 0."""

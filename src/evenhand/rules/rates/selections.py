@@ -19,11 +19,12 @@ from evenhand.rules.rates.cutoffs import ROUNDING, Top, chance_of_ties, shares_o
 from evenhand.utils.checks import Array
 
 BUCKETS = 1 << 16
+"""Enough buckets that the few hundred which hold a cutoff contain a small part of the rows."""
 BRACKET_RISK = 0.2
 """The part of an audit's risk that goes to missing the population's cutoff."""
 LARGE_TIE, NEAR = 0.25, 0.02
-"""Scores cannot select a share inside a tie of more than the first share of the rows, unless it is
-within the second of one of the tie's ends."""
+"""A share is out of reach if it falls inside a tie of more than `LARGE_TIE` of the rows, and farther
+than `NEAR` from both ends of the tie."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Cuts:
     def ends(self) -> Array:
         """2 x shares: what is selected without and with the rows of a tie that a share splits.
 
-        Where it splits none, both are what its cutoff selects.
+        For a share that splits no tie, both entries are the share that its cutoff selects.
         """
         own = self.places[0]
         first, after = (
@@ -59,7 +60,7 @@ class Cuts:
 
     @property
     def out_of_reach(self) -> Array:
-        """For each share, whether it lies with all its bracket deep inside one large tie."""
+        """A mask of the shares that lie, with their whole bracket, deep inside one large tie."""
         (fewer, more), cutoffs = self.ends, self.cutoffs[self.places]
         deep = np.minimum(self.shares - fewer, more - self.shares) > NEAR + ROUNDING
         return deep & (more - fewer > LARGE_TIE + ROUNDING) & (cutoffs == cutoffs[0]).all(axis=0)

@@ -40,13 +40,13 @@ def summarize_cutoffs(rates: Rates, level: Array, heights: Array, with_rest: boo
 
 
 def tally_cutoffs(rates: Rates, level: Array, cutoffs: Array | int, per_row: Array) -> Array:
-    """Outcomes x cutoffs x rates: what `rates.tally` gives at these heights, or at so many whole ones."""
+    """Outcomes x cutoffs x rates: `rates.tally` at each height. An integer k means the first k heights."""
     heights = np.arange(cutoffs) if isinstance(cutoffs, int) else cutoffs
     return _at_heights(heights, _Sweep(rates, level, int(heights[-1]) + 1).tally(per_row))
 
 
 def _at_heights(heights: Array, sums: Array) -> Array:
-    """From sums at the whole heights, on the second axis, those at these, which include them all."""
+    """Interpolate sums at the integer heights, on the second axis, to all of the `heights`."""
     if not (part := (heights % 1)[:, None]).any():
         return sums
     below, above = (sums[:, end(heights).astype(int)] for end in (np.floor, np.ceil))
@@ -54,7 +54,7 @@ def _at_heights(heights: Array, sums: Array) -> Array:
 
 
 def drawn_if_needed(rates: Rates, chances: Array) -> Array:
-    """A metric that is a function takes no chances of being selected, so it gets one seeded draw."""
+    """Decisions for the metric. A user's function needs 0 or 1, so chances become one seeded draw."""
     if rates.metric.coefficients is None or chances.dtype == bool:
         return chances
     return np.random.default_rng(0).random(len(chances)) < chances

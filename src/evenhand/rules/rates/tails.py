@@ -1,4 +1,4 @@
-"""Where a row that a sample has missed may lie, for values without a known range.
+"""Bounds on the value of an unsampled row, for values without a known range.
 
 A mean's confidence limits allow for one such row: see `rules.rates.means`. All groups share the sample's
 tails, so a group in which nobody has claimed is given the size of the other groups' claims.
@@ -78,7 +78,7 @@ def _median(values: Array, counts: Array | None) -> float:
 
 
 def _ends(values: Array, telling: Array, count: float) -> Ends:
-    """Past either end of the values by their whole range, times 1 + `FEW_ROWS` / `count`.
+    """The values' minimum and maximum, each moved outward by range * (1 + `FEW_ROWS` / `count`).
 
     `count` is the number of independent rows among the `telling` ones. With none, there are no ends.
     Past the largest of many rows, twice its size is the mean of the heaviest Pareto tail with a
@@ -97,7 +97,7 @@ def _ends(values: Array, telling: Array, count: float) -> Ends:
 
 
 def _tail_end(distances: Array, count: float) -> float:
-    """How far a value lies that is r times as rare as the largest, in a Pareto tail: largest * r^h.
+    """The value that is r times as rare as the largest, in a Pareto tail: largest * r^h.
 
     h is Hill's (1975) estimate from the sqrt(count) largest: the mean logarithm of their ratios to the
     next one. r is `RARER`, and more for few rows, whose h is unsure. It is set so that the limits hold
