@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evenhand.models.calibration import Cutting
+from evenhand.models.calibration import ThresholdSettings
 from evenhand.models.learners.searches import possible_learners
 from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.metrics import is_error
@@ -12,22 +12,24 @@ from evenhand.solvers.base import Solver
 from evenhand.tasks.base import Task
 
 
-def _needs_scores(rules: Sequence[Rule], cutting: Cutting) -> str | None:
+def _needs_scores(rules: Sequence[Rule], thresholding: ThresholdSettings) -> str | None:
     """What, if anything, only a solver that trains scores can do."""
     if scored := [rule for rule in rules if rule.reads_scores]:
         return f"keep the rule '{scored[0]}', which is about scores"
-    if rules and cutting.moves_the_cut:
-        setting = "threshold" if cutting.top is None else "top"
+    if rules and thresholding.moves_the_cut:
+        setting = "threshold" if thresholding.top is None else "top"
         return f"keep rules at the operating point that {setting} sets"
     return None
 
 
 def choose_solver(
-    model: Any, task: Task, estimator: Any, rules: Sequence[Rule], cutting: Cutting
+    model: Any, task: Task, estimator: Any, rules: Sequence[Rule], thresholding: ThresholdSettings
 ) -> Solver:
     """The user's solver if it can train this estimator; by default the fastest that can."""
     solver, cross_fits, several = model.solver, model.cv is not None, task.several_scores
-    scored = _needs_scores(rules, cutting) or ("predict numbers" if task.needs_scores else None)
+    scored = _needs_scores(rules, thresholding) or (
+        "predict numbers" if task.needs_scores else None
+    )
     on_errors = all(is_error(rule.metric) for rule in rules)
 
     learners = [estimator, *map(task.prepare, possible_learners(model.estimator))]

@@ -197,15 +197,17 @@ def _checked_job(model: Any, backend: Backend) -> Job:
     estimator = task.prepare(
         backend.default_estimator(task) if model.estimator is None else model.estimator
     )
-    cutting = model.cutting(rules, backend.has_validation or model.holdout != 0)
-    solver = choose_solver(model, task, final_estimator(estimator), rules, cutting)
+    thresholding = model.threshold_settings(rules, backend.has_validation or model.holdout != 0)
+    solver = choose_solver(model, task, final_estimator(estimator), rules, thresholding)
     settings = (
         *_validation(model, final_estimator(estimator), solver, backend),
         model.margin,
         model.confidence,
         model.pos_label,
     )
-    job = Job(task, rules, estimator, solver, *settings, draw_seed(model.random_state), cutting)
+    job = Job(
+        task, rules, estimator, solver, *settings, draw_seed(model.random_state), thresholding
+    )
     task.check(job)
     backend.check(job)
     if solver.needs_groups and not all(rule.grouping.observed for rule in rules):

@@ -83,7 +83,7 @@ def _along(at: Array, x: Array, y: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Cutting:
+class ThresholdSettings:
     """What the user asks of a classifier's operating point and of its probabilities."""
 
     top: float | None = None

@@ -20,7 +20,7 @@ from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
 from evenhand.solvers.boosting.solver import Boosting
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.solvers.wrappers import started, unchanged
-from evenhand.tasks.choices import ChoiceData
+from evenhand.tasks.choices import MulticlassData
 from evenhand.tasks.nudges import nudged
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.utils.checks import Array, nearest
@@ -86,7 +86,7 @@ class Correction(Solver):
 
     def solve(self, problem: Problem) -> Solution:
         data = problem.validation
-        assert isinstance(data, ScoreData | ChoiceData)
+        assert isinstance(data, ScoreData | MulticlassData)
         structure = self._structure(problem)
         if not structure.read.any():
             return unchanged(problem)
@@ -94,7 +94,7 @@ class Correction(Solver):
         trees = data.corrector(n_jobs=n_jobs, **TREES, **_constraints(structure))
         inner = replace(_on_inputs(problem, structure), estimator=trees)
         boosting = Boosting(multipliers=self.multipliers)
-        if isinstance(data, ChoiceData):
+        if isinstance(data, MulticlassData):
             solution = nudged(inner, boosting)
         else:
             shares = KEPT if structure.signs.any() else KEPT[:1]

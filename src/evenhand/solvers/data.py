@@ -10,7 +10,7 @@ import numpy as np
 
 from evenhand.data.tables import Table
 from evenhand.models.base import Model
-from evenhand.models.calibration import Cutting, OperatingPoint
+from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.base import Objective, TrainingData
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response, ThresholdDensity, threshold_density
@@ -107,7 +107,7 @@ class RowMap:
         return float(first / count), float(np.sqrt(max(second / count - (first / count) ** 2, 0)))
 
 
-class Cuts(NamedTuple):
+class Shifts(NamedTuple):
     """Amounts to take from all rows' scores, the loss under each, and whether it gives a constant."""
 
     amounts: Array
@@ -128,7 +128,7 @@ class ConstrainedData(TrainingData, ABC):
     sensitive: Table | None
     raw: Table
     """The features as the user gave them, before any step of a pipeline."""
-    cutting: Cutting = field(default=Cutting(), kw_only=True)
+    thresholding: ThresholdSettings = field(default=ThresholdSettings(), kw_only=True)
 
     has_threshold: ClassVar[bool]
     """Whether an outcome depends only on its own row's scores: their sign, or which is highest."""
@@ -182,10 +182,10 @@ class ConstrainedData(TrainingData, ABC):
         far = 1 + 2 * self.rows.allreduce(np.abs(scores).max(initial=0, keepdims=True))[0]
         return np.r_[-far, inner, far]
 
-    def cuts(self, scores: Array, count: int) -> Cuts:
+    def cuts(self, scores: Array, count: int) -> Shifts:
         """About `count` simple changes of a model with these scores, among which are the constants."""
         cuts = self.thresholds(scores, count)
-        return Cuts(cuts, self.losses_at(scores, cuts), np.isin(cuts, cuts[[0, -1]]))
+        return Shifts(cuts, self.losses_at(scores, cuts), np.isin(cuts, cuts[[0, -1]]))
 
     def constant_loss(self, feasible: bool) -> float:
         """The loss of the better constant. With `feasible`, of one that meets the rules, or else 1."""
@@ -214,7 +214,7 @@ class ConstrainedData(TrainingData, ABC):
     @property
     def has_operating_point(self) -> bool:
         """Whether anything is left to settle on these rows once a model is trained."""
-        return self.cutting.active
+        return self.thresholding.active
 
     def operating_point(self, scores: Array, offset: float) -> OperatingPoint | None:
         """Where a model with these scores and this `Model.offset` selects, if not simply above 0."""

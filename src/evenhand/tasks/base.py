@@ -9,7 +9,7 @@ from evenhand.audits.records import Role
 from evenhand.audits.result import Audit
 from evenhand.data.dataset import Arguments, Dataset, Part
 from evenhand.data.labels import Classes
-from evenhand.models.calibration import Cutting, OperatingPoint
+from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.folds import Folds
 from evenhand.rules.declarations import Rule, check_task
 from evenhand.solvers.base import Solver
@@ -34,19 +34,19 @@ class Job:
     confidence: float | None
     pos_label: Any
     seed: int
-    cutting: Cutting
+    thresholding: ThresholdSettings
 
     @property
     def on_scores(self) -> bool:
         """Whether training is that of `tasks.scores`."""
-        moved = self.cutting.moves_the_cut or any(rule.reads_scores for rule in self.rules)
+        moved = self.thresholding.moves_the_cut or any(rule.reads_scores for rule in self.rules)
         by_solver = self.solver.needs_scores and not self.task.several_scores
         return self.task.needs_scores or by_solver or (moved and bool(self.rules))
 
     @property
     def validates(self) -> bool:
         """Whether anything needs rows that the learner was not trained on."""
-        return bool(self.rules) or self.cutting.active
+        return bool(self.rules) or self.thresholding.active
 
     @property
     def certifies(self) -> bool:

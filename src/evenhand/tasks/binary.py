@@ -14,7 +14,7 @@ from evenhand.audits.records import Role
 from evenhand.audits.result import Audit
 from evenhand.audits.totals import is_nearly_constant
 from evenhand.data.labels import Classes, find_classes
-from evenhand.models.calibration import Cutting, OperatingPoint, probabilities
+from evenhand.models.calibration import OperatingPoint, ThresholdSettings, probabilities
 from evenhand.models.learners.base import Objective, log_loss
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.labels import adapt_to_labels, class_weights
@@ -109,9 +109,9 @@ class BinaryData(ConstrainedData):
         return partial(loop.step, signed=loop.tensor(signed))
 
     def operating_point(self, scores: Array, offset: float) -> OperatingPoint | None:
-        if not self.cutting.active and not offset:
+        if not self.thresholding.active and not offset:
             return None
-        return Scored(self, scores, LogLoss(), self.cutting, offset).operating_point
+        return Scored(self, scores, LogLoss(), self.thresholding, offset).operating_point
 
 
 @dataclass(frozen=True)
@@ -126,9 +126,9 @@ class BinaryScores(ScoreData, BinaryData):  # type: ignore[misc]
         return self.mean((outcomes.scores > outcomes.cut) != self.labels)
 
 
-def posed(data: BinaryData, cutting: Cutting, scored: bool) -> BinaryData:
-    """The rows as the solver of a job with this `cutting` and `on_scores` is to see them."""
-    data = replace(data, cutting=cutting)
+def posed(data: BinaryData, thresholding: ThresholdSettings, scored: bool) -> BinaryData:
+    """The rows as the solver of a job with this `thresholding` and `on_scores` is to see them."""
+    data = replace(data, thresholding=thresholding)
     if not scored:
         return data
     own = {part.name: getattr(data, part.name) for part in fields(data)}
@@ -163,7 +163,7 @@ class BinaryTask(RowTask):
         assert classes is not None
         data = BinaryData(*rows, positive_first=classes.positive == 0)
         data = data.for_learner(job.estimator, trained_on)
-        return posed(data, job.cutting, job.on_scores)
+        return posed(data, job.thresholding, job.on_scores)
 
     def baseline_solver(self, solver: Solver) -> Solver:
         return Unconstrained()

@@ -25,7 +25,7 @@ from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import MIN_DENSITY, Response
 from evenhand.rules.constraints.classes import ClassConstraints
 from evenhand.rules.constraints.system import Constraints, Linearizations
-from evenhand.solvers.data import CLOSE, FAR_WEIGHT, ConstrainedData, Cuts, Evaluation
+from evenhand.solvers.data import CLOSE, FAR_WEIGHT, ConstrainedData, Evaluation, Shifts
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -33,7 +33,7 @@ BAND = 0.3
 """Rows whose class leads by less than this share of the mean lead are about to change it."""
 
 
-class Contest(NamedTuple):
+class TopTwo(NamedTuple):
     """For each row, its `best` class and the `second`, and the `lead` of the one over the other."""
 
     best: Array
@@ -41,7 +41,7 @@ class Contest(NamedTuple):
     lead: Array
 
     @classmethod
-    def of(cls, scores: Array) -> "Contest":
+    def of(cls, scores: Array) -> "TopTwo":
         rows, best, others = np.arange(len(scores)), scores.argmax(axis=1), scores.copy()
         others[rows, best] = -np.inf
         second = others.argmax(axis=1)
@@ -56,7 +56,7 @@ class Contest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ChoiceData(ConstrainedData):
+class MulticlassData(ConstrainedData):
     """The outcome is the position of each row's class or, where a row stands for many, their shares."""
 
     constraints: ClassConstraints
@@ -91,13 +91,13 @@ class ChoiceData(ConstrainedData):
         return scores.argmax(axis=1)
 
     def is_close(self, scores: Array) -> Array:
-        return Contest.of(scores).lead < CLOSE
+        return TopTwo.of(scores).lead < CLOSE
 
     def outcomes(self, scores: Array) -> Array:
         return self.rows.shares(scores.argmax(axis=1), self.width)
 
     def response(self, evaluation: Evaluation) -> Response:
-        return _Response(self, Contest.of(self.proba(evaluation.scores)))
+        return _Response(self, TopTwo.of(self.proba(evaluation.scores)))
 
     def _shares(self, outcomes: Array) -> Array:
         """For each class, the share of all weight that gets it."""
@@ -146,19 +146,19 @@ class ChoiceData(ConstrainedData):
                 return float(losses[position])
         return 1.0
 
-    def cuts(self, scores: Array, count: int) -> Cuts:
+    def cuts(self, scores: Array, count: int) -> Shifts:
         """Each changes the score of one class, so that it goes to another share of the rows."""
-        contest, found = Contest.of(scores), []
-        leads, weights = contest.over_rivals(scores), self.rows.distribute(self._loss_weights)
+        top_two, found = TopTwo.of(scores), []
+        leads, weights = top_two.over_rivals(scores), self.rows.distribute(self._loss_weights)
         for position, unit in enumerate(np.eye(self.width)):
             own = self.thresholds(leads[:, position], max(2 * count // self.width, 4))
-            rival = np.where(contest.best == position, contest.second, contest.best)
+            rival = np.where(top_two.best == position, top_two.second, top_two.best)
             added = weights * (1.0 * (self.labels == rival) - (self.labels == position))
             bins = np.bincount(np.searchsorted(own, leads[:, position]), added, len(own) + 1)
             totals = self.rows.allreduce(np.append(bins, dot(weights, self.labels != rival)))
             losses = totals[-1] + np.cumsum(totals[-2::-1])[-2::-1]
             found.append((own[:, None] * unit, losses, np.arange(len(own)) == 0))
-        return Cuts(*map(np.concatenate, zip(*found, strict=True)))
+        return Shifts(*map(np.concatenate, zip(*found, strict=True)))
 
     def plain_weights(self, weights: Array) -> Array:
         own = self.rows.labels == np.arange(self.width)[:, None]
@@ -182,9 +182,9 @@ class ChoiceData(ConstrainedData):
         self, weights: Array, now: Evaluation, scores: Array, rows: Array | slice, band: float
     ) -> tuple[Array, Array]:
         """A class's score counts most where it is about to win the row, or to lose it."""
-        contest = Contest.of(scores)
-        near = 1 / (1 + (contest.over_rivals(scores) / band) ** 2) + FAR_WEIGHT
-        costs = contest.over_rivals(self._costs(weights, now)[rows])
+        top_two = TopTwo.of(scores)
+        near = 1 / (1 + (top_two.over_rivals(scores) / band) ** 2) + FAR_WEIGHT
+        costs = top_two.over_rivals(self._costs(weights, now)[rows])
         return near * self.weights[rows, None], -near * costs
 
     def effects(self, weights: Array, now: Evaluation, moves: Array, shares: Array) -> Array:
@@ -205,7 +205,7 @@ class ChoiceData(ConstrainedData):
 
     def unit(self, scores: Array) -> float:
         """The mean lead of a row's class, up to 1."""
-        return float(np.clip(self.rows.moments(Contest.of(scores).lead)[0], 1e-3, 1))
+        return float(np.clip(self.rows.moments(TopTwo.of(scores).lead)[0], 1e-3, 1))
 
 
 class _Response(Response):
@@ -215,10 +215,10 @@ class _Response(Response):
     n sum_i (d h_j / d decision_i)^2 density_i, over the rows that have its class among those two.
     """
 
-    def __init__(self, data: ChoiceData, contest: Contest) -> None:
-        band = max(BAND * data.rows.moments(contest.lead)[0], 1e-3)
-        self._data, self._contest = data, contest
-        self._density = (contest.lead < band) / (2 * band)
+    def __init__(self, data: MulticlassData, top_two: TopTwo) -> None:
+        band = max(BAND * data.rows.moments(top_two.lead)[0], 1e-3)
+        self._data, self._contest = data, top_two
+        self._density = (top_two.lead < band) / (2 * band)
         self.level = max(data.rows.moments(self._density)[0], MIN_DENSITY)
 
     def slopes(self, constraints: Constraints, point: Linearizations) -> Array:

@@ -23,7 +23,7 @@ from evenhand.solvers.base import Solver
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.tasks.base import Job, Split
 from evenhand.tasks.binary import BinaryTask
-from evenhand.tasks.choices import ChoiceData
+from evenhand.tasks.choices import MulticlassData
 from evenhand.tasks.rows import Rows, RowTask
 from evenhand.utils.checks import Array
 
@@ -47,7 +47,7 @@ class MulticlassTask(RowTask):
                     f"The rule '{rule}' is about scores, and with three or more classes training "
                     f"keeps only rules on decisions. Take it out, {TWO_CLASSES}."
                 )
-        if job.cutting.active:
+        if job.thresholding.active:
             raise ValueError(
                 "Only binary classification is supported under threshold, top and calibrate. Of more "
                 f"classes, a row gets that of highest score. Leave them unset, {TWO_CLASSES}."
@@ -83,13 +83,15 @@ class MulticlassTask(RowTask):
         assert classes is not None
         return bind_classes(rules, classes, labels, row_weights, sensitive, validation)
 
-    def data(self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None) -> ChoiceData:
+    def data(
+        self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None
+    ) -> MulticlassData:
         constraints = rows.constraints
         assert isinstance(constraints, ClassConstraints)
         if job.rules:
             _check_present(constraints.classes, rows.rows.labels, rows.rows.weights)
         weights = class_weights(job.estimator, trained_on, constraints.width)
-        return ChoiceData(*rows[:3], constraints, *rows[4:], weights)
+        return MulticlassData(*rows[:3], constraints, *rows[4:], weights)
 
     def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:
         split = super().split(job, datasets, assignment)
@@ -104,7 +106,7 @@ class MulticlassTask(RowTask):
 
     def audit(
         self,
-        data: ChoiceData,
+        data: MulticlassData,
         scores: Array,
         point: OperatingPoint | None,
         role: Role,

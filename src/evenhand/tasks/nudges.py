@@ -16,7 +16,7 @@ from evenhand.models.nudged import NudgedModel, as_scores
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.smoothing import Smoother
-from evenhand.tasks.choices import ChoiceData
+from evenhand.tasks.choices import MulticlassData
 from evenhand.utils.checks import Array
 
 
@@ -36,7 +36,7 @@ def nudged(problem: Problem, boosting: Solver) -> Solution:
 
 
 @dataclass(frozen=True)
-class _Nudges(ChoiceData):
+class _Nudges(MulticlassData):
     """Validation scores are corrected probabilities. Training scores are the corrections alone."""
 
     @classmethod

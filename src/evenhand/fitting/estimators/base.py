@@ -12,7 +12,7 @@ from evenhand.data.labels import Classes, SeveralClasses
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.wording import warn_about
 from evenhand.fitting.workflow import Fitted, fit_model
-from evenhand.models.calibration import Cutting
+from evenhand.models.calibration import ThresholdSettings
 from evenhand.render.frames import BACKENDS, as_frame
 from evenhand.rules.declarations import Rule
 from evenhand.solvers.base import Solver
@@ -58,9 +58,9 @@ class FairEstimator(BaseEstimator):
         check_is_fitted(self)
         return self.task
 
-    def cutting(self, rules: Sequence[Rule], holds_out: bool) -> Cutting:
+    def threshold_settings(self, rules: Sequence[Rule], holds_out: bool) -> ThresholdSettings:
         """The checked settings of the operating point, which only a classifier has."""
-        return Cutting()
+        return ThresholdSettings()
 
     def set_fitted(self, fitted: Fitted) -> Self:
         """Take on what a fit has learnt, or what an archive holds."""

@@ -16,7 +16,7 @@ from evenhand.data.labels import Classes, SeveralClasses
 from evenhand.data.tables import is_dask
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.estimators.rows import RowEstimator
-from evenhand.models.calibration import Cutting
+from evenhand.models.calibration import ThresholdSettings
 from evenhand.rules.declarations import Rule
 from evenhand.solvers.base import Solver
 from evenhand.tasks.base import Task
@@ -154,7 +154,7 @@ class FairClassifier(ClassifierMixin, RowEstimator):
     def _has_several(self) -> bool:
         return isinstance(self._fitted.classes, SeveralClasses)
 
-    def cutting(self, rules: Sequence[Rule], holds_out: bool) -> Cutting:
+    def threshold_settings(self, rules: Sequence[Rule], holds_out: bool) -> ThresholdSettings:
         """The checked settings of the operating point."""
         top, threshold, calibrate = self.top, self.threshold, self.calibrate
         if top is not None and threshold is not None:
@@ -171,7 +171,9 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         if not isinstance(calibrate, bool | np.bool_):
             if not isinstance(calibrate, str) or calibrate != "auto":
                 raise ValueError(f"calibrate must be True, False or 'auto', got {calibrate!r}.")
-            asked = Cutting(top, threshold).moves_the_cut or any(r.reads_scores for r in rules)
+            asked = ThresholdSettings(top, threshold).moves_the_cut or any(
+                r.reads_scores for r in rules
+            )
             calibrate = asked and holds_out
         elif calibrate and not holds_out:
             warn(
@@ -179,7 +181,7 @@ class FairClassifier(ClassifierMixin, RowEstimator):
                 "too sure of themselves on new ones. Hold rows out.",
                 ModelWarning,
             )
-        return Cutting(top, threshold, bool(calibrate))
+        return ThresholdSettings(top, threshold, bool(calibrate))
 
     @property
     def _classes(self) -> Classes:

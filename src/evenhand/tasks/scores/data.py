@@ -16,7 +16,7 @@ from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.smoothing import Smoother
 from evenhand.tasks.scores.outcomes import Scored
 from evenhand.tasks.scores.ranks import local_means
-from evenhand.tasks.scores.rules import OnErrors, Placement, ScoreRule, Seen
+from evenhand.tasks.scores.rules import OnErrors, Placement, ScoreLinearization, ScoreRule
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY, dot
 
@@ -109,7 +109,7 @@ class ScoreData(ConstrainedData):
 
     def outcomes(self, scores: Array) -> Scored:
         loss = self.loss_function.at(self._targets, scores, self.mean)
-        return Scored(self, scores, loss, self.cutting, self.offset)
+        return Scored(self, scores, loss, self.thresholding, self.offset)
 
     def loss(self, outcomes: Scored) -> float:
         losses = self.loss_function.losses(self._targets, outcomes.scores)
@@ -232,7 +232,7 @@ class ScoreData(ConstrainedData):
         return self.response(now).slopes(self.constraints, now.point)
 
 
-def _unit(rule: ScoreRule, point: Seen) -> float:
+def _unit(rule: ScoreRule, point: ScoreLinearization) -> float:
     """What a multiplier of 1 stands for.
 
     Whatever the scale of the labels, multipliers are then about 1, and each rule's multipliers times

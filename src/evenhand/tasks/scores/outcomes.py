@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit, logit
 
-from evenhand.models.calibration import Calibration, Cutting, OperatingPoint
+from evenhand.models.calibration import Calibration, OperatingPoint, ThresholdSettings
 from evenhand.models.learners.losses import Loss
 from evenhand.rules.rates.cutoffs import Top, shares_of
 from evenhand.solvers.data import ConstrainedData
@@ -28,7 +28,7 @@ class Scored:
     data: ConstrainedData
     scores: Array
     loss: Loss
-    cutting: Cutting
+    thresholding: ThresholdSettings
     offset: float = 0.0
 
     @cached_property
@@ -42,7 +42,7 @@ class Scored:
 
     @cached_property
     def calibration(self) -> Calibration:
-        if not self.cutting.calibrate:
+        if not self.thresholding.calibrate:
             return Calibration.shift(self.offset)
         ranks, used = self.ranks, self.ranks.weights > 0
         scores, positives = self.bin_scores[used], ranks.totals(self.data.labels)[used]
@@ -52,7 +52,7 @@ class Scored:
     @cached_property
     def linked(self) -> Array:
         """The scores as the loss reads them, once they are calibrated."""
-        if self.cutting.calibrate:
+        if self.thresholding.calibrate:
             return self.calibration.logit(self.scores)
         return self.scores + self.offset
 
@@ -63,7 +63,7 @@ class Scored:
     @cached_property
     def cut(self) -> float:
         """The score above which the model selects."""
-        top, threshold = self.cutting.top, self.cutting.threshold
+        top, threshold = self.thresholding.top, self.thresholding.threshold
         if top is not None:
             return self.data.rows.cut(top, self.scores)
         return 0.0 if threshold is None else self.calibration.score(logit(threshold))
@@ -76,8 +76,10 @@ class Scored:
 
     @property
     def operating_point(self) -> OperatingPoint:
-        cutting, threshold = self.cutting, self.cutting.threshold
+        thresholding, threshold = self.thresholding, self.thresholding.threshold
         if threshold is None:
             at_cut = expit(self.calibration.logit(np.array([self.cut])))[0]
             threshold = float(np.clip(at_cut, 0, 1 - SURE))
-        return OperatingPoint(self.cut, threshold, self.calibration, cutting.calibrate, cutting.top)
+        return OperatingPoint(
+            self.cut, threshold, self.calibration, thresholding.calibrate, thresholding.top
+        )

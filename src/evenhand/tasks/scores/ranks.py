@@ -34,7 +34,7 @@ _NEIGHBOURS = _kernel(NORMAL)
 
 
 @dataclass(frozen=True)
-class Windows:
+class CutoffWindows:
     """The rows that a rule looks at, around each of its cutoffs.
 
     `kernel` is bins x cutoffs, and 1 at the cutoff. `density` is the share of the rows that cross
@@ -88,18 +88,20 @@ class Ranks:
         """The lowest edges of slots above which lies no more than each share of the weight."""
         return self._edges[np.searchsorted(self._below, 1 - shares - 1e-12)]
 
-    def windows(self, cutoffs: Array) -> Windows:
+    def windows(self, cutoffs: Array) -> CutoffWindows:
         centres = ndtri(np.interp(cutoffs, self._edges, self._below).clip(0, 1))
         centres = centres.clip(-FARTHEST, FARTHEST)
         ends = np.array([centres - WIDTH, centres + WIDTH])
         share, stretch = np.diff([ndtr(ends), self.quantiles(ends) / self.std], axis=1)[:, 0]
         density = divide(share, stretch, MAX_DENSITY).clip(MIN_DENSITY, MAX_DENSITY) / self.std
         kernel = _kernel(centres)
-        return Windows(kernel, density, np.fmax(self.weights @ kernel / self.weights.sum(), 1e-3))
+        return CutoffWindows(
+            kernel, density, np.fmax(self.weights @ kernel / self.weights.sum(), 1e-3)
+        )
 
-    def everywhere(self, density: float) -> Windows:
+    def everywhere(self, density: float) -> CutoffWindows:
         """The window of a rule that looks at all rows alike."""
-        return Windows(np.ones((len(NORMAL), 1)), np.array([density]), np.ones(1))
+        return CutoffWindows(np.ones((len(NORMAL), 1)), np.array([density]), np.ones(1))
 
 
 def local_means(values: Array, weights: Array, bins: Array, rows: RowMap) -> Array:

@@ -28,7 +28,7 @@ from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_erro
 from evenhand.solvers.data import RowMap
 from evenhand.solvers.smoothing import Smoother
 from evenhand.tasks.scores.outcomes import Scored
-from evenhand.tasks.scores.ranks import Windows
+from evenhand.tasks.scores.ranks import CutoffWindows
 from evenhand.tasks.scores.tallies import BinnedGroups
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY, divide, dot
@@ -60,14 +60,14 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Seen(Linearization):
+class ScoreLinearization(Linearization):
     """A linearisation with the cutoffs at which it was taken, of the scores `now`."""
 
     now: Scored
     cutoffs: Array
 
     @cached_property
-    def windows(self) -> Windows:
+    def windows(self) -> CutoffWindows:
         ranks = self.now.ranks
         if len(self.cutoffs):
             return ranks.windows(self.cutoffs)
@@ -85,7 +85,7 @@ class ScoreRule(RuleConstraints, ABC):
     """Whether its `push` is an addition to each row's weight, in the place of a displacement."""
 
     @abstractmethod
-    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def push(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         """The displacement of each placed row."""
 
     @property
@@ -95,20 +95,20 @@ class ScoreRule(RuleConstraints, ABC):
 
     def follows_ranks(self, now: Scored) -> bool:
         """Whether an increasing map of the scores would leave the rates as they are."""
-        return self.rule.top is not None or now.cutting.follows_ranks
+        return self.rule.top is not None or now.thresholding.follows_ranks
 
-    def gradient(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def gradient(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         """n times the smoothed gradient of multipliers . violations, per unit of a row's weight."""
         reach = point.windows.density / point.windows.mass
         return self.push(multipliers * self._by_column(reach), point, at)
 
-    def slopes(self, point: Seen) -> Array:
+    def slopes(self, point: ScoreLinearization) -> Array:
         """Per constraint, how far a unit of its own multiplier lowers it: n density sum_i a_i^2."""
         squares = self._squared_slopes(self.rates.row_weights.squared_weight_ratio, point)
         density = self._by_column(self._density(point))
         return self.rates.row_weights.rows * density * self.form.combined(squares)
 
-    def prices(self, multipliers: Array, point: Seen) -> Array:
+    def prices(self, multipliers: Array, point: ScoreLinearization) -> Array:
         """The multipliers of the mean loss: a displacement D of rows with hessian H costs H D."""
         now, ranks = point.now, point.now.ranks
         curvature = ranks.weights * now.loss.curvature(now.bin_scores) / ranks.weights.sum()
@@ -116,16 +116,16 @@ class ScoreRule(RuleConstraints, ABC):
             curvature @ point.windows.kernel / self._density(point)
         )
 
-    def _density(self, point: Seen) -> Array:
+    def _density(self, point: ScoreLinearization) -> Array:
         return point.windows.density
 
-    def _squared_slopes(self, per_row: Array, point: Seen) -> Array:
+    def _squared_slopes(self, per_row: Array, point: ScoreLinearization) -> Array:
         return self.rates.squared_slopes(per_row, point)
 
     def _by_column(self, per_cutoff: Array) -> Array:
         return np.repeat(per_cutoff, self.form.shape[1] // len(per_cutoff))
 
-    def _unit_costs(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def _unit_costs(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         """n sum_j m_j a_ij for each placed row, where the rule has one window."""
         scaled = self.rates.row_weights.rows * multipliers
 
@@ -139,24 +139,24 @@ class ScoreRule(RuleConstraints, ABC):
         negative = given(np.array(0.0))
         return negative + at.proba * (given(np.array(1.0)) - negative)
 
-    def _seen(self, point: Linearization, now: Scored, cutoffs: Array) -> Seen:
+    def _point(self, point: Linearization, now: Scored, cutoffs: Array) -> ScoreLinearization:
         point = self._without_ignored(point)
-        return Seen(point.values, point.factors, point.size, now, cutoffs)
+        return ScoreLinearization(point.values, point.factors, point.size, now, cutoffs)
 
 
 class AtCutoff(ScoreRule):
     """A rule on the decisions at one cutoff: its own, or the model's operating point."""
 
-    def linearize(self, outcomes: Scored) -> Seen:
+    def linearize(self, outcomes: Scored) -> ScoreLinearization:
         cutoffs = outcomes.cutoffs(self.rule.top)
         point = self.rates.linearize(self.rows.mean(outcomes.scores > cutoffs[0]))
-        return self._seen(point, outcomes, cutoffs)
+        return self._point(point, outcomes, cutoffs)
 
     def variance(self, outcomes: Scored) -> Array:
         cutoff = outcomes.cutoffs(self.rule.top)[0]
         return self.rates.variance(self.rows.mean(outcomes.scores > cutoff))
 
-    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def push(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         return self._unit_costs(multipliers, point, at) * point.windows.kernel[:, 0][at.bins]
 
 
@@ -187,7 +187,7 @@ class OverRange(ScoreRule):
         rarer = max(0.5 - np.abs(np.array(self.rule.top) - 0.5).max(), 0.1)
         return self.form.flat(self._smaller_than(TINY_GROUP / (2 * rarer)))
 
-    def worst(self, point: Seen) -> float:  # type: ignore[override]
+    def worst(self, point: ScoreLinearization) -> float:  # type: ignore[override]
         found = super().worst(point)
         for rule in self.between if found <= 0 else ():
             rule = rule if self.ignored is None else replace(rule, ignored=rule.tiny_groups)
@@ -198,7 +198,7 @@ class OverRange(ScoreRule):
     def _labels(self) -> Array:
         return self.rows.repeat(self.rates.labels).astype(np.intp)
 
-    def linearize(self, outcomes: Scored) -> Seen:
+    def linearize(self, outcomes: Scored) -> ScoreLinearization:
         metric, count = self.rates.metric, len(self.shares)
         cutoffs = self.rows.cutoffs(self.shares, outcomes.scores)
         cutoffs[-1] = np.nextafter(
@@ -216,7 +216,7 @@ class OverRange(ScoreRule):
         scale = divide(self.rates.size, bottom)
         factors = [scale, -np.nan_to_num(values) * scale][: len(self.rates.slopes)]
         size = np.append(self.form.flat(self.rates.size * telling)[:-1], self.size[-1])
-        return self._seen(Linearization(self.form.flat(values), factors, size), outcomes, cutoffs)
+        return self._point(Linearization(self.form.flat(values), factors, size), outcomes, cutoffs)
 
     def variance(self, outcomes: Scored) -> Array:
         shares = self.shares[_evenly(len(self.shares), MEASURED_CUTOFFS)]
@@ -225,11 +225,11 @@ class OverRange(ScoreRule):
         between = [np.interp(self.shares, shares, unit) for unit in np.eye(len(shares))]
         return self.form.flat(np.transpose(between) @ np.array(measured))
 
-    def _squared_slopes(self, per_row: Array, point: Seen) -> Array:
+    def _squared_slopes(self, per_row: Array, point: ScoreLinearization) -> Array:
         factors = [divide(factor, self.rates.size) for factor in point.factors]
         return self.form.flat(self.rates.squared_slopes(per_row, replace(point, factors=factors)))
 
-    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def push(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         rates, cell = self.rates, self.groups.cell
         coefficients = self.form.by_cutoff(self.form.rate_coefficients(multipliers))
         coefficients = divide(rates.row_weights.rows * coefficients, rates.size)
@@ -265,7 +265,7 @@ class OnMeans(ScoreRule):
         return self._metric.unit_power
 
     def follows_ranks(self, now: Scored) -> bool:
-        return now.cutting.calibrate
+        return now.thresholding.calibrate
 
     def _divisor(self, now: Scored) -> float:
         """What the means are divided by."""
@@ -283,8 +283,8 @@ class OnMeans(ScoreRule):
             divide(totals, rates.size, np.nan), [divide(1, rates.size)], rates.size
         )
 
-    def linearize(self, outcomes: Scored) -> Seen:
-        return self._seen(self._means(self._values(outcomes)), outcomes, np.zeros(0))
+    def linearize(self, outcomes: Scored) -> ScoreLinearization:
+        return self._point(self._means(self._values(outcomes)), outcomes, np.zeros(0))
 
     def variance(self, outcomes: Scored) -> Array:
         """sum_i w_i^2 (v_i - mean)^2 / size^2, in which a person's rows count as one."""
@@ -299,13 +299,13 @@ class OnMeans(ScoreRule):
         )
         return np.fmax(second - 2 * means * first + means**2 * count, 0)
 
-    def _density(self, point: Seen) -> Array:
+    def _density(self, point: ScoreLinearization) -> Array:
         return point.windows.density / np.nan_to_num(self._divisor(point.now), nan=1.0)
 
-    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def push(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         return (-1 if self._metric.of_errors else 1) * self._unit_costs(multipliers, point, at)
 
-    def gradient(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def gradient(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         steepness = point.now.loss.mean_slope(at.scores + point.now.offset)
         unit = self._density(point) / point.windows.density
         return unit * steepness * self.push(multipliers, point, at)
@@ -316,16 +316,16 @@ class OnErrors(OnMeans):
 
     reweights = True
 
-    def _density(self, point: Seen) -> Array:
+    def _density(self, point: ScoreLinearization) -> Array:
         return np.array([max(ERROR_RESPONSE * point.values[-1], TINY)])
 
-    def push(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def push(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         return self._unit_costs(multipliers, point, at)
 
-    def gradient(self, multipliers: Array, point: Seen, at: Placement) -> Array:
+    def gradient(self, multipliers: Array, point: ScoreLinearization, at: Placement) -> Array:
         return self._density(point) * self.push(multipliers, point, at)
 
-    def prices(self, multipliers: Array, point: Seen) -> Array:
+    def prices(self, multipliers: Array, point: ScoreLinearization) -> Array:
         now = point.now
         losses = now.ranks.totals(now.loss.losses(now.data.labels, now.scores))
         return multipliers * losses.sum() / now.ranks.weights.sum() / max(point.values[-1], TINY)
