@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import evenhand as eh
 from benchmarks.harness import Bench, show, timed
-from evenhand.audits.records import Role
+from evenhand.audits.result import Role
 
 GRID = np.linspace(-5, 5, 4001)
 HAIR = 1e-6

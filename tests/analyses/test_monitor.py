@@ -149,7 +149,7 @@ def test_a_slight_break_is_found_over_many_periods_and_a_gap_within_the_bound_is
 def test_a_mended_rule_keeps_its_first_alarm():
     watched = eh.monitor(GAP, **stream(rng(), [[0.3, 0.6], [0.4, 0.4]], rows=4000, periods=2))
     assert (watched.alarm, list(watched.summary()["verdict"])) == (0, ["violated", "no alarm"])
-    assert "last shown to be broken in 0" in str(watched)
+    assert "last violated in 0" in str(watched)
 
 
 def test_a_rule_that_is_kept_by_selecting_everyone_gets_a_remark():

@@ -6,8 +6,7 @@ from evenhand.audits.evidence import gather
 from evenhand.audits.ndcg import ndcg
 from evenhand.audits.outputs import Outputs
 from evenhand.audits.quality import class_quality
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.totals import ClassTotals, RankingTotals, audit_fingerprint
 from evenhand.data.columns import to_text
 from evenhand.data.labels import Classes

@@ -4,22 +4,26 @@ Each chart draws two panels on a figure, and returns its legend. The report sets
 where group names need no font of matplotlib's.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
 from textwrap import fill
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
 from evenhand.audits.quality import QualityTable
-from evenhand.audits.records import AuditRecord
 from evenhand.audits.wording.quality import of_numbers, paired, shown_groups
 from evenhand.audits.wording.rules import status_text, worst_groups
 from evenhand.rules.declarations import Parity
 from evenhand.utils.checks import Array
+
+if TYPE_CHECKING:
+    from evenhand.audits.result import Audit
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
 """For groups. The first six stay apart under the common kinds of colour blindness."""
@@ -31,7 +35,7 @@ Legend = list[tuple[str, str]]
 """Names of groups, with their colours."""
 
 
-def plot_audit(audit: AuditRecord, figure: Any) -> Any:
+def plot_audit(audit: Audit, figure: Any) -> Any:
     """A row of panels for each rule, and then for each grouping's calibration."""
     charts: list[tuple[str, Callable[[Any], Legend]]] = []
     for finding in audit.findings:
@@ -129,9 +133,7 @@ def has_range(finding: Finding) -> bool:
     return isinstance(finding.evidence.rule.top, tuple)
 
 
-def cutoffs_chart(
-    finding: Finding, plain: Finding | None, audit: AuditRecord, figure: Any
-) -> Legend:
+def cutoffs_chart(finding: Finding, plain: Finding | None, audit: Audit, figure: Any) -> Legend:
     """At each cutoff, the worst of what the rule bounds in its allowed band, and the groups' rates.
 
     The first panel covers all groups, beside the `plain` model. The second has the worst ones.
@@ -178,9 +180,7 @@ def _draw_worst(axes: Any, evidence: Evidence, **style: Any) -> tuple[str, tuple
     return name, limits
 
 
-def calibrated(
-    audit: AuditRecord, plain: AuditRecord | None
-) -> list[tuple[QualityTable, QualityTable | None]]:
+def calibrated(audit: Audit, plain: Audit | None) -> list[tuple[QualityTable, QualityTable | None]]:
     """The tables that have bins to draw: those of the groupings, or else that of all rows."""
     found = [pair for pair in paired(audit, plain) if _binned(pair[0]).size]
     return found[1:] or found

@@ -1,15 +1,25 @@
 """The result of an audit: its verdicts, as a frame and in words."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from evenhand.artifacts.report.notebook import audit_html
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.findings import COLUMNS, CURVE_COLUMNS, LEFT_OUT_COLUMNS, SUMMARY_COLUMNS
+from evenhand.audits.findings import (
+    COLUMNS,
+    CURVE_COLUMNS,
+    LEFT_OUT_COLUMNS,
+    SUMMARY_COLUMNS,
+    Finding,
+)
 from evenhand.audits.plots import has_range, plot_audit
-from evenhand.audits.records import AuditRecord, Role
+from evenhand.audits.totals import Totals
+from evenhand.audits.verdicts import CONFIRMED, VERDICTS, VIOLATED, judge_all
 from evenhand.audits.wording.quality import quality_notes
 from evenhand.audits.wording.rules import audit_sentences, audit_text, outlook, remarks
 from evenhand.audits.wording.scores import calibration_notes
@@ -21,7 +31,19 @@ from evenhand.utils.checks import Array
 MAX_CURVE_ROWS = 100_000
 
 
-class Audit(AuditRecord):
+class Role(StrEnum):
+    """What the audited rows have to do with the model, which settles what they can show."""
+
+    HELD_OUT = "held_out"
+    """The rows are new to the model."""
+    IN_SAMPLE = "in_sample"
+    """The model was trained or tuned on the rows. They flatter it, so they can only refute a rule."""
+    CERTIFICATION = "certification"
+    """The rows were set aside for one test, which every constraint must pass."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Audit:
     """Whether decisions keep rules, group by group.
 
     `evenhand.audit` returns one, and a fitted model's `result_` holds up to three. Print it for a
@@ -50,6 +72,54 @@ class Audit(AuditRecord):
     >>> report.to_frame(backend="pyarrow")["value"].to_pylist()
     [0.25, 0.5]
     """
+
+    evidence: Sequence[Evidence]
+    totals: Totals
+    confidence: float
+    role: Role
+    repeated: bool = False
+    """Whether rows repeat well beyond chance, without ids of persons. Such rows confirm nothing."""
+    source: str = ""
+    """A sentence on where the decisions and scores of an audited file come from."""
+    selection: str = ""
+
+    @property
+    def in_sample(self) -> bool:
+        return self.role == Role.IN_SAMPLE
+
+    @property
+    def certifying(self) -> bool:
+        return self.role == Role.CERTIFICATION
+
+    @property
+    def met(self) -> bool:
+        """Whether the observed rates keep every rule."""
+        return all(evidence.status.met for evidence in self.evidence)
+
+    @property
+    def verdict(self) -> str:
+        """`violated` if any group is, `confirmed` if all are, and otherwise `inconclusive`."""
+        verdicts = (finding.verdict for finding in self.findings)
+        return min(verdicts, key=VERDICTS.tolist().index, default="inconclusive")
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """Intervals and verdicts, each holding jointly over all rules and groups."""
+        alpha = 1 - self.confidence
+        limits = 2 * sum(len(one.listed) for one in self.evidence if one.sampled)
+        rule_limits = 2 * sum(one.sampled for one in self.evidence)
+        judgements = judge_all(self.evidence, alpha, jointly=not self.certifying)
+        findings = []
+        for evidence, judgement in zip(self.evidence, judgements, strict=True):
+            risks: tuple[float | None, ...] = (None,)
+            if self.repeated or self.in_sample:
+                judgement = judgement.without([CONFIRMED, VIOLATED][: 1 + self.repeated])
+            elif evidence.sampled:
+                risks = alpha / limits, alpha / rule_limits
+                if not evidence.rule.grouping.can_confirm(self.certifying):
+                    judgement = judgement.without([CONFIRMED])
+            findings.append(Finding(evidence, *judgement, *risks))
+        return findings
 
     def to_frame(self, *, rows_needed: bool = False, backend: str | None = None) -> Any:
         """Return a row for each rule, group, stratum and class. Under `top`, it is the worst cutoff.
@@ -235,7 +305,7 @@ class Audit(AuditRecord):
         outcome = {"met": self.met, "verdict": self.verdict, "constant": self.totals.constant}
         found = {**outcome, "selection": self.selection or None, **self.totals.figures()}
         found |= {"confidence": self.confidence, "summary": audit_sentences(self)}
-        found |= {"in_sample": self.role == Role.IN_SAMPLE, "repeated": self.repeated}
+        found |= {"in_sample": self.in_sample, "repeated": self.repeated}
         found |= {"rules": as_records(self._summary()), "rows": as_records(self.columns())}
         found["notes"] = [note for evidence in self.evidence for note in self._notes(evidence)]
         found["notes"] += as_notes(quality_notes(self) if self.totals.quality else [])

@@ -10,8 +10,7 @@ from evenhand.audits.bound import audit_classes
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.outputs import Outputs
 from evenhand.audits.partly_labelled import PartlyLabelled
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.wording.selection import UNFAVOURABLE, is_impact_ratio, selection_of
 from evenhand.data.class_scores import ClassScores
 from evenhand.data.decisions import classes_in
@@ -44,7 +43,7 @@ NAME_SELECTED = "If the decisions have words of their own, name the favourable o
 
 @dataclass(frozen=True)
 class Encoded:
-    """Labels and outputs as rules read them. `AuditRecord` describes `selection`.
+    """Labels and outputs as rules read them. `Audit` describes `selection`.
 
     Of two classes, labels and decisions are True for the positive one. Of several `classes` they are
     positions, and the scores have a column each. `numeric` says that the scores predict numbers.

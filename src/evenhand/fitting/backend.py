@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import Any
 
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import Part
 from evenhand.fitting.provenance import DataRecord
 from evenhand.fitting.proxies.measuring import Sample

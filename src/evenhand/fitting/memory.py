@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.sketch import sketch_of
 from evenhand.data.dataset import Arguments, Dataset, Part, persons_of
 from evenhand.data.labels import has_several, read_labels

@@ -1,19 +1,21 @@
 """The outcome of a fit: whether the rules are met, what they cost, and who gained or lost."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from evenhand.artifacts.report.notebook import result_html
-from evenhand.audits.records import FitRecord
 from evenhand.audits.result import Audit
 from evenhand.fitting.proxies.plots import chart_size, proxies_chart, shown_effects
 from evenhand.fitting.proxies.record import Proxies
 from evenhand.fitting.wording import result_text
+from evenhand.models.calibration import OperatingPoint
 from evenhand.render.frames import as_frame, quality_columns
 
 
-class Result(FitRecord[Audit]):
+@dataclass(frozen=True, repr=False)
+class Result:
     """The outcome of a fit, which a fitted model holds as `result_`. Print it for a summary.
 
     Attributes
@@ -58,6 +60,56 @@ class Result(FitRecord[Audit]):
     >>> result.met, result.certified
     (True, False)
     """
+
+    audit: Audit
+    n_fits: int
+    history: list[dict[str, Any]]
+    held_out: bool
+    """Whether the validation rows are other than the training rows."""
+    prices: list[float]
+    provenance: dict[str, str]
+    """The facts of the fit, as text for the report."""
+    n_rows: int
+    label_fingerprint: str | None
+    """A digest by which to recognise the training labels, if their rows had an order."""
+    plain: Audit | None = None
+    certificate: Audit | None = None
+    sketch: tuple[Any, ...] | None = None
+    """The fields of a `Sketch`, by which to recognise the training rows in any order."""
+    folds: int = 0
+    margin_missed: float = 0.0
+    """The share of the margin that the model lacks."""
+    fallback: str | None = None
+    """Which fallback replaced the solver's model, if any: a key of `wording.FALLBACKS`."""
+    operating_point: OperatingPoint | None = None
+    on_scores: bool = False
+    """Whether training kept the plain loss, so that the prices are shares of a constant's loss."""
+    proxy_record: Proxies | None = None
+    own_columns: dict[str, str] = field(default_factory=dict)
+    """The features that are a rule's column or a copy of one, each with that column's name."""
+    seen_by_frozen: bool = False
+    """Whether a frozen model within this one was trained on the validation rows."""
+
+    @property
+    def met(self) -> bool:
+        """Whether the final model keeps every rule on the validation rows."""
+        return self.audit.met
+
+    @property
+    def certified(self) -> bool:
+        """Whether the rules are met, and every constraint passed its test on the certification rows."""
+        return self.met and self.certificate is not None and self.certificate.verdict == "confirmed"
+
+    @property
+    def constant(self) -> bool:
+        """Whether the model gives every validation row the same decision."""
+        return self.audit.totals.constant
+
+    @property
+    def binding(self) -> list[bool]:
+        """For each rule, whether it has a positive shadow price or is not met."""
+        pairs = zip(self.audit.evidence, self.prices, strict=True)
+        return [price > 0 or not evidence.status.met for evidence, price in pairs]
 
     def to_frame(self, *, backend: str | None = None) -> Any:
         """Return a row for each rule.

@@ -1,12 +1,14 @@
 """A fit's result in words."""
 
+from __future__ import annotations
+
 from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
-from evenhand.audits.records import AuditRecord, FitRecord, Role
 from evenhand.audits.totals import NumberTotals, Totals
 from evenhand.audits.verdicts import CONFIRMED, UNDEFINED
 from evenhand.audits.wording.quality import quality_sentence, quality_text
@@ -35,6 +37,9 @@ from evenhand.rules.groupings.noisy import UNCONFIRMED
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_residual
 from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
 
+if TYPE_CHECKING:
+    from evenhand.fitting.result import Result
+
 FEW = 5
 SMALL_GROUP = 100
 """A rate of fewer rows can have a standard error past 0.05, the usual size of a whole gap."""
@@ -50,7 +55,7 @@ FALLBACKS = {
 }
 
 
-def result_text(result: FitRecord[AuditRecord]) -> str:
+def result_text(result: Result) -> str:
     lines, evidence = result_sentences(result), result.audit.evidence
     plain = [None] * len(evidence) if result.plain is None else result.plain.evidence
     for position, (before, after) in enumerate(zip(plain, evidence, strict=True)):
@@ -62,7 +67,7 @@ def result_text(result: FitRecord[AuditRecord]) -> str:
     return "\n".join([*lines, *quality_text(result.audit, result.plain), *proxy_text(result)])
 
 
-def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
+def result_sentences(result: Result) -> list[str]:
     """The outcome in words, the verdict first."""
     lines = [headline(result.audit, "validation"), *_about_certificate(result)]
     if not result.met:
@@ -91,7 +96,7 @@ def result_sentences(result: FitRecord[AuditRecord]) -> list[str]:
     return [*lines, *filter(None, [weakness(result), own_column_warning(result)])]
 
 
-def operating_sentence(result: FitRecord[AuditRecord]) -> list[str]:
+def operating_sentence(result: Result) -> list[str]:
     """Where the model selects, unless that is simply above 0.5 of probabilities as they come."""
     if (point := result.operating_point) is None:
         return []
@@ -101,7 +106,7 @@ def operating_sentence(result: FitRecord[AuditRecord]) -> list[str]:
     return [f"{text}{share}."]
 
 
-def warn_about(result: FitRecord[AuditRecord]) -> None:
+def warn_about(result: Result) -> None:
     """Warn of a model that misses its rules, that is of little use, or that relies on proxies."""
     if not result.met:
         warn(_conflict(result), UnmetRulesWarning)
@@ -111,7 +116,7 @@ def warn_about(result: FitRecord[AuditRecord]) -> None:
         warn(finding, ProxyWarning)
 
 
-def weakness(result: FitRecord[AuditRecord]) -> str | None:
+def weakness(result: Result) -> str | None:
     """What makes a model under rules of little use, if anything does, with the cause and the remedy."""
     totals, met = result.audit.totals, result.met
     if not result.prices:
@@ -154,7 +159,7 @@ def _small_groups(evidence: Evidence) -> str | None:
     )
 
 
-def _conflict(result: FitRecord[AuditRecord]) -> str:
+def _conflict(result: Result) -> str:
     binding = list(compress(result.audit.evidence, result.binding))
     listed = "; ".join(f"{evidence.rule}: {status_text(evidence)}" for evidence in binding)
     unmet = [evidence for evidence in binding if not evidence.status.met]
@@ -168,12 +173,12 @@ def _conflict(result: FitRecord[AuditRecord]) -> str:
     )
 
 
-def _about_certificate(result: FitRecord[AuditRecord]) -> list[str]:
+def _about_certificate(result: Result) -> list[str]:
     if (audit := result.certificate) is None:
         return []
     if audit.repeated:
         return [f"NOT certified. {REPEATED} {IN_A_FIT} {NAME_PERSONS}"]
-    if audit.role == Role.IN_SAMPLE:
+    if audit.in_sample:
         return [f"NOT certified, since the frozen model has seen the rows set aside. {NEW_ROWS}"]
     extent = wording(audit.totals).extent
     tested = f"{audit.confidence * 100:g}% confidence on {extent} set aside for certification"
@@ -237,7 +242,7 @@ def _step(evidence: Evidence, totals: Totals) -> float:
     return float(10 ** np.round(np.log10(part * size)))
 
 
-def _price(price: float, evidence: Evidence, result: FitRecord[AuditRecord]) -> str:
+def _price(price: float, evidence: Evidence, result: Result) -> str:
     totals = result.audit.totals
     step = _step(evidence, totals)
     points = 100 * price * step
@@ -249,7 +254,7 @@ def _price(price: float, evidence: Evidence, result: FitRecord[AuditRecord]) -> 
     return f"Price: a bound looser by {step:,.15g} would {gain}."
 
 
-def notes(before: Evidence | None, result: FitRecord[AuditRecord], position: int) -> list[str]:
+def notes(before: Evidence | None, result: Result, position: int) -> list[str]:
     """A rule's price, which way its groups moved, and the groups that it says nothing about."""
     lines, after, price = [], result.audit.evidence[position], result.prices[position]
     if price > 0 and after.status.met:

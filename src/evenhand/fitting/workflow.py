@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.records import Role
+from evenhand.audits.result import Role
 from evenhand.audits.wording.rules import IN_A_FIT, NAME_PERSONS, REPEATED
 from evenhand.audits.wording.selection import selection_of
 from evenhand.data.dataset import Part

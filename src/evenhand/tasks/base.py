@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import Arguments, Dataset, Part
 from evenhand.data.labels import Classes
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings

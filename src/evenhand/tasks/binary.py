@@ -10,8 +10,7 @@ from lightgbm import LGBMClassifier
 from sklearn.base import is_classifier, is_regressor
 
 from evenhand.audits.bound import audit_decisions
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.totals import is_nearly_constant
 from evenhand.data.labels import Classes, find_classes
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings, probabilities

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.audits.bound import audit_classes
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import Dataset, Part
 from evenhand.data.labels import Classes, find_several
 from evenhand.data.sensitive import Sensitive

@@ -16,8 +16,7 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from evenhand.audits.bound import audit_ranking
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.data.columns import Text
 from evenhand.data.dataset import Arguments, Dataset, Part, sensitive_of
 from evenhand.data.encoding import TableEncoder

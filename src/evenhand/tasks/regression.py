@@ -10,8 +10,7 @@ from lightgbm import LGBMRegressor
 from sklearn.base import is_classifier
 
 from evenhand.audits.bound import audit_decisions
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.data.labels import Classes
 from evenhand.data.numbers import read_numbers
 from evenhand.data.sensitive import Sensitive

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import (
     Arguments,
     Dataset,

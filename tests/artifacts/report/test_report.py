@@ -84,11 +84,11 @@ def test_a_browser_draws_and_prints_it(page):
 @pytest.mark.parametrize(
     ("rates", "size", "title", "words"),
     [
-        ((0.5, 0.5), 5000, "Rules met and confirmed", "Holds"),
-        ((0.5, 0.5), 20, "Rules met, but not confirmed for new people", "Met, not proven"),
-        ((0.4, 0.6), 20, "Rules not met", "Missed, not proven"),
-        ((0.4, 0.6), 5000, "Rules violated", "Broken"),
-        ((1, 1), 5000, "Rules met only by giving everyone one decision", "Holds"),
+        ((0.5, 0.5), 5000, "Rules met and confirmed", "met, confirmed"),
+        ((0.5, 0.5), 20, "Rules met, but not confirmed for new people", "met, inconclusive"),
+        ((0.4, 0.6), 20, "Rules not met", "not met, inconclusive"),
+        ((0.4, 0.6), 5000, "Rules violated", "not met, violated"),
+        ((1, 1), 5000, "Rules met only by giving everyone one decision", "met, confirmed"),
     ],
 )
 def test_the_verdict_comes_first(rates, size, title, words, tmp_path):

@@ -1,4 +1,4 @@
-"""The plain record of a comparison: how each model stands against the champion, and who is swapped."""
+"""The parts of a comparison: how each model stands against the champion, and who is swapped."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,6 @@ import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.quality import Grouped
-from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.base import FixedGroups
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
@@ -116,46 +115,3 @@ def count_swaps(
         for by, fixed, groups in groupings
     ]
     return found or [Swaps(model, "", None, label, counted(partial(np.sum, keepdims=True)))]
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ComparisonRecord:
-    """What a comparison came to. The first of the `standings` is the champion's.
-
-    `top` is the share that was asked for, and `selects` quotes the class that is selected. With
-    `of_decisions`, the measure is of the models' decisions, since the champion has no scores.
-    """
-
-    rules: Sequence[Rule]
-    standings: Sequence[Standing]
-    measure: str
-    tolerance: float | None
-    confidence: float
-    rows: int
-    persons: int | None
-    top: float | None
-    selects: str | None
-    of_decisions: bool
-    doubt: Doubt | None
-    swapped: Sequence[Swaps]
-
-    @property
-    def champion(self) -> Standing:
-        return self.standings[0]
-
-    @property
-    def viable(self) -> list[str]:
-        """The names of the viable challengers, in the order in which they were given."""
-        return [one.name for one in self.standings if self.is_viable(one)]
-
-    def is_viable(self, one: Standing) -> bool:
-        fairer = one.fairer == Fairer.SHOWN and not self.newly_broken(one)
-        return fairer and self.is_within_tolerance(one) and self.doubt is None
-
-    def is_within_tolerance(self, one: Standing) -> bool:
-        return bool(one.low >= -(self.tolerance or 0))
-
-    def newly_broken(self, one: Standing) -> list[int]:
-        """The positions of the rules that the champion keeps and this model does not."""
-        pairs = enumerate(zip(self.champion.worst, one.worst, strict=True))
-        return [at for at, (old, new) in pairs if old.status.met and not new.status.met]

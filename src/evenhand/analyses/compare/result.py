@@ -1,10 +1,12 @@
 """The result of a comparison: its verdicts as frames, in words and as a chart."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evenhand.analyses.compare.record import ComparisonRecord, Fairer, deciding_rules
+from evenhand.analyses.compare.record import Doubt, Fairer, Standing, Swaps, deciding_rules
 from evenhand.analyses.compare.wording import comparison_text
 from evenhand.artifacts.report.notebook import comparison_html
 from evenhand.audits.plots import ALLOWED, COLOURS, FAIR, HEIGHT, PLAIN, WIDTH, Legend
@@ -17,7 +19,8 @@ MAX_PANELS = 3
 """The most rules that a chart shows."""
 
 
-class Comparison(ComparisonRecord):
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
     """Challengers against a champion, from `evenhand.compare`. Print it for a summary.
 
     Attributes
@@ -44,6 +47,44 @@ class Comparison(ComparisonRecord):
     >>> found.swaps(backend="pyarrow").select(["group", "gained", "lost"]).to_pydict()
     {'group': ['f', 'm'], 'gained': [1, 0], 'lost': [0, 1]}
     """
+
+    rules: Sequence[Rule]
+    standings: Sequence[Standing]
+    """The champion's comes first."""
+    measure: str
+    tolerance: float | None
+    confidence: float
+    rows: int
+    persons: int | None
+    top: float | None
+    """The share of the rows that the user asked each model to select."""
+    selects: str | None
+    """The selected class, quoted."""
+    of_decisions: bool
+    """Whether the measure is of the models' decisions, because the champion has no scores."""
+    doubt: Doubt | None
+    swapped: Sequence[Swaps]
+
+    @property
+    def champion(self) -> Standing:
+        return self.standings[0]
+
+    @property
+    def viable(self) -> list[str]:
+        """The names of the viable challengers, in the order in which they were given."""
+        return [one.name for one in self.standings if self.is_viable(one)]
+
+    def is_viable(self, one: Standing) -> bool:
+        fairer = one.fairer == Fairer.SHOWN and not self.newly_broken(one)
+        return fairer and self.is_within_tolerance(one) and self.doubt is None
+
+    def is_within_tolerance(self, one: Standing) -> bool:
+        return bool(one.low >= -(self.tolerance or 0))
+
+    def newly_broken(self, one: Standing) -> list[int]:
+        """The positions of the rules that the champion keeps and this model does not."""
+        pairs = enumerate(zip(self.champion.worst, one.worst, strict=True))
+        return [at for at, (old, new) in pairs if old.status.met and not new.status.met]
 
     def to_frame(self, *, backend: str | None = None) -> Any:
         """Return a row for each model, the champion first.
@@ -155,11 +196,11 @@ class Comparison(ComparisonRecord):
         return comparison_html(self)
 
 
-def chart_height(record: ComparisonRecord) -> float:
+def chart_height(record: Comparison) -> float:
     return max(HEIGHT, 1.1 + 0.22 * len(record.standings))
 
 
-def comparison_chart(record: ComparisonRecord, figure: Any) -> Legend:
+def comparison_chart(record: Comparison, figure: Any) -> Legend:
     """A panel for the changes, and one for each of a few rules."""
     models, rows = record.standings, np.arange(len(record.standings))
     first = [*deciding_rules(record.champion.worst), *range(len(record.rules))]

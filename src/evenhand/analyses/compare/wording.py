@@ -1,9 +1,12 @@
 """A comparison in words."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from evenhand.analyses.compare.record import (
-    ComparisonRecord,
     Doubt,
     Fairer,
     Standing,
@@ -14,6 +17,9 @@ from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.render.tables import Style, aligned, number, percent
 from evenhand.utils.checks import listing
 
+if TYPE_CHECKING:
+    from evenhand.analyses.compare.result import Comparison
+
 MAX_SWAPS = 12
 OTHER_SHARE = 0.02
 """A difference between two shares selected that is worth a remark."""
@@ -21,7 +27,7 @@ OTHER_SHARE = 0.02
 Cells = dict[str, list[str]]
 
 
-def comparison_text(record: ComparisonRecord) -> str:
+def comparison_text(record: Comparison) -> str:
     table, swaps = comparison_table(record), swaps_table(record)
     lines = [*comparison_sentences(record), "", *aligned(table), "", *rule_legend(record)]
     lines += ["", *comparison_notes(record)]
@@ -31,7 +37,7 @@ def comparison_text(record: ComparisonRecord) -> str:
     return "\n".join(lines)
 
 
-def comparison_sentences(record: ComparisonRecord) -> list[str]:
+def comparison_sentences(record: Comparison) -> list[str]:
     """The outcome first, then the rows and what viable means."""
     viable, champion, count = record.viable, record.champion, len(record.standings) - 1
     against = f"against the champion {champion.name!r}"
@@ -62,7 +68,7 @@ def comparison_sentences(record: ComparisonRecord) -> list[str]:
     return [outcome, *doubt, rows if champion.selected is not None else f"{rows}.", meaning]
 
 
-def doubt_sentence(record: ComparisonRecord) -> str:
+def doubt_sentence(record: Comparison) -> str:
     """Why no model can be viable on these rows."""
     if record.doubt == Doubt.REPEATED:
         return f"{REPEATED} They are not independent, so no model is viable. {NAME_PERSONS}"
@@ -79,7 +85,7 @@ def doubt_sentence(record: ComparisonRecord) -> str:
     )
 
 
-def comparison_table(record: ComparisonRecord) -> Cells:
+def comparison_table(record: Comparison) -> Cells:
     """The cells of the table of models, by column. `rule_legend` names the rules."""
     models, challengers = record.standings, record.standings[1:]
     table = {"model": [one.name for one in models]}
@@ -100,11 +106,11 @@ def comparison_table(record: ComparisonRecord) -> Cells:
     return table
 
 
-def rule_legend(record: ComparisonRecord) -> list[str]:
+def rule_legend(record: Comparison) -> list[str]:
     return [f"rule {position}: {rule}" for position, rule in enumerate(record.rules, 1)]
 
 
-def comparison_notes(record: ComparisonRecord) -> list[str]:
+def comparison_notes(record: Comparison) -> list[str]:
     """What stands in the way of each challenger, and what a reader should know of the figures."""
     challengers, champion, share = record.standings[1:], record.champion, record.champion.selected
     notes = []
@@ -149,7 +155,7 @@ def _rules(positions: list[int]) -> str:
     return f"rules {', '.join(first)} and {last}" if first else f"rule {last}"
 
 
-def _faults(record: ComparisonRecord, one: Standing) -> list[str]:
+def _faults(record: Comparison, one: Standing) -> list[str]:
     """Each condition of being viable that the model misses, as the rest of a sentence."""
     faults, measure, old = [], title_of(record.measure), record.champion.worst
     if one.high < -(record.tolerance or 0):
@@ -170,7 +176,7 @@ def _faults(record: ComparisonRecord, one: Standing) -> list[str]:
     return faults
 
 
-def shown_challenger(record: ComparisonRecord) -> Standing:
+def shown_challenger(record: Comparison) -> Standing:
     """The one whose swaps are printed: the best predictor among the viable, or else among the fairer."""
 
     def rank(one: Standing) -> tuple[bool, bool, bool, float]:
@@ -179,13 +185,13 @@ def shown_challenger(record: ComparisonRecord) -> Standing:
     return max(record.standings[1:], key=rank)
 
 
-def swaps_title(record: ComparisonRecord) -> str:
+def swaps_title(record: Comparison) -> str:
     name, predicts = shown_challenger(record).name, record.champion.selected is None
     what = "a higher or a lower prediction" if predicts and record.measure == "r2" else ""
     return f"Who {f'gets {what}' if what else 'gains and loses'} if {name!r} replaces the champion"
 
 
-def swaps_table(record: ComparisonRecord) -> Cells:
+def swaps_table(record: Comparison) -> Cells:
     """The cells of the `shown_challenger`'s swaps in the largest groups. There may be none."""
     name = shown_challenger(record).name
     parts = [part.columns() for part in record.swapped if part.model == name]

@@ -11,7 +11,7 @@ from evenhand.analyses.frontier.record import Point, by_rule, reached
 from evenhand.analyses.frontier.result import Frontier
 from evenhand.analyses.frontier.series import Member, Series
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.records import Role
+from evenhand.audits.result import Role
 from evenhand.data.dataset import Arguments
 from evenhand.data.tables import is_dask
 from evenhand.fitting.estimators.rows import RowEstimator

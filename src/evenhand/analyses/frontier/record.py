@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.records import AuditRecord
+from evenhand.audits.result import Audit
 from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.rules.declarations import Parity, Rule
 
@@ -30,7 +30,7 @@ class Point:
 
     @classmethod
     def of(
-        cls, strictness: float, rules: Sequence[Rule], counts: Sequence[int], audit: AuditRecord
+        cls, strictness: float, rules: Sequence[Rule], counts: Sequence[int], audit: Audit
     ) -> "Point":
         """From the audit of a model that was trained under other bounds. See `by_rule` for `counts`."""
         pairs = zip(rules, by_rule(audit, counts), strict=True)
@@ -55,7 +55,7 @@ class Point:
         return self.violation <= 0
 
 
-def by_rule(audit: AuditRecord, counts: Sequence[int]) -> list[Sequence[Evidence]]:
+def by_rule(audit: Audit, counts: Sequence[int]) -> list[Sequence[Evidence]]:
     """The evidence about each declared rule, of which there are `counts` pieces: one for each class."""
     ends = np.cumsum(counts)
     return [audit.evidence[end - count : end] for end, count in zip(ends, counts, strict=True)]

@@ -1,11 +1,13 @@
 """The charts of rules over time, which `Monitor.plot` and the report share."""
 
+from __future__ import annotations
+
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evenhand.analyses.monitor.record import MonitorRecord, Track
+from evenhand.analyses.monitor.record import Track
 from evenhand.analyses.monitor.wording import status
 from evenhand.audits.plots import (
     BROKEN,
@@ -22,8 +24,11 @@ from evenhand.audits.plots import (
 from evenhand.render.tables import percent
 from evenhand.utils.checks import Array
 
+if TYPE_CHECKING:
+    from evenhand.analyses.monitor.result import Monitor
 
-def plot_monitor(monitor: MonitorRecord, figure: Any) -> Any:
+
+def plot_monitor(monitor: Monitor, figure: Any) -> Any:
     """A row of panels for each rule."""
     charts = [
         (f"{one.layout.rule}: {status(one, monitor)}", partial(time_chart, one, monitor))
@@ -32,7 +37,7 @@ def plot_monitor(monitor: MonitorRecord, figure: Any) -> Any:
     return stacked_charts(charts, figure)
 
 
-def time_chart(track: Track, monitor: MonitorRecord, figure: Any) -> Legend:
+def time_chart(track: Track, monitor: Monitor, figure: Any) -> Legend:
     """In each period, the rule's figure in its allowed band, and the rates of the worst groups."""
     left, right = figure.subplots(1, 2, sharex=True)
     size = 3 if len(track.readings) <= 60 else 1.5
@@ -92,7 +97,7 @@ def _worst_groups(track: Track) -> Array:
     return listed[np.lexsort([-excess[listed], -alarms[listed]])[: len(COLOURS)]]
 
 
-def _name_periods(axes: Any, monitor: MonitorRecord) -> None:
+def _name_periods(axes: Any, monitor: Monitor) -> None:
     """As many names as fit, evenly spaced."""
     names = [period.name[:24] for period in monitor.timeline]
     step = -(-len(names) // max(40 // (max(map(len, names)) + 3), 2))

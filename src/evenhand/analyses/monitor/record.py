@@ -1,4 +1,4 @@
-"""The plain records of rules that are watched over time."""
+"""The parts of a monitor: its periods, and each rule's reading in each period."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -182,34 +182,3 @@ class Track:
     def _unread(self) -> Finding:
         count = len(self.layout.groups)
         return Finding(self.layout, np.full(count, 2), np.full(count, np.nan), None, None)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MonitorRecord:
-    """Each rule over the `timeline`. `AuditRecord` describes the last two fields."""
-
-    timeline: Sequence[Period]
-    tracks: Sequence[Track]
-    confidence: float
-    selection: str = ""
-    source: str = ""
-
-    @property
-    def periods(self) -> list[Any]:
-        """The labels of the periods in the order of time, those of empty ones included."""
-        return [period.label for period in self.timeline]
-
-    @property
-    def first_alarm(self) -> int | None:
-        """The position of `alarm` among the periods."""
-        return min((one.alarm for one in self.tracks if one.alarm is not None), default=None)
-
-    @property
-    def alarm(self) -> Any:
-        """The first period in which a rule is shown to be broken, or None."""
-        return None if (at := self.first_alarm) is None else self.timeline[at].label
-
-    @property
-    def unjudged(self) -> dict[str, str]:
-        """The rules that cannot be judged now, each by its name with the reason."""
-        return {str(t.layout.rule): t.blindness.reason for t in self.tracks if t.blindness}

@@ -1,6 +1,7 @@
 """The result of monitoring: its alarm, and its readings as frames, in words and as charts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from evenhand.analyses.monitor import wording as monitors
 from evenhand.analyses.monitor.plots import plot_monitor
-from evenhand.analyses.monitor.record import MonitorRecord, Track
+from evenhand.analyses.monitor.record import Period, Track
 from evenhand.artifacts.report.notebook import as_html
 from evenhand.audits.findings import COLUMNS
 from evenhand.render.frames import as_frame, as_records
@@ -17,7 +18,8 @@ from evenhand.utils.checks import Array
 FRAME_COLUMNS = ("period", *COLUMNS[:8], "since", *COLUMNS[8:])
 
 
-class Monitor(MonitorRecord):
+@dataclass(frozen=True, eq=False, repr=False)
+class Monitor:
     """Rules over time. `evenhand.monitor` returns one.
 
     Print it for a summary, or call `to_frame` for the figures.
@@ -46,6 +48,33 @@ class Monitor(MonitorRecord):
     >>> list(watched.summary()["verdict"])
     ['no alarm', 'no alarm', 'undefined', 'violated']
     """
+
+    timeline: Sequence[Period]
+    tracks: Sequence[Track]
+    confidence: float
+    selection: str = ""
+    source: str = ""
+    """Both are as in `Audit`."""
+
+    @property
+    def periods(self) -> list[Any]:
+        """The labels of the periods in the order of time, those of empty ones included."""
+        return [period.label for period in self.timeline]
+
+    @property
+    def first_alarm(self) -> int | None:
+        """The position of `alarm` among the periods."""
+        return min((one.alarm for one in self.tracks if one.alarm is not None), default=None)
+
+    @property
+    def alarm(self) -> Any:
+        """The first period in which a rule is shown to be broken, or None."""
+        return None if (at := self.first_alarm) is None else self.timeline[at].label
+
+    @property
+    def unjudged(self) -> dict[str, str]:
+        """The rules that cannot be judged now, each by its name with the reason."""
+        return {str(t.layout.rule): t.blindness.reason for t in self.tracks if t.blindness}
 
     def to_frame(self, *, backend: str | None = None) -> Any:
         """Return a row for each period, rule and group, whether or not the group has rows then.

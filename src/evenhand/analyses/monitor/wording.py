@@ -1,11 +1,14 @@
 """Rules over time in words: the alarm, each rule's periods, and what the verdicts do not cover."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evenhand.analyses.monitor.record import NO_ALARM, WAITING, MonitorRecord, Reading, Track
+from evenhand.analyses.monitor.record import NO_ALARM, WAITING, Reading, Track
 from evenhand.audits.evidence import NOT_JUDGED
 from evenhand.audits.wording.rules import bound_style, reached, style_of
 from evenhand.audits.wording.summary import BAD, GOOD
@@ -13,10 +16,13 @@ from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.tables import aligned, percent
 from evenhand.utils.checks import Array, listing
 
+if TYPE_CHECKING:
+    from evenhand.analyses.monitor.result import Monitor
+
 MAX_PERIODS_SHOWN, MAX_NAMED = 12, 5
 
 
-def monitor_text(monitor: MonitorRecord) -> str:
+def monitor_text(monitor: Monitor) -> str:
     rules = []
     for track in monitor.tracks:
         table = period_table(track, monitor) if track.has_figures else {}
@@ -27,7 +33,7 @@ def monitor_text(monitor: MonitorRecord) -> str:
     return "\n".join([*monitor_sentences(monitor), *rules])
 
 
-def outcome(monitor: MonitorRecord) -> tuple[str, str]:
+def outcome(monitor: Monitor) -> tuple[str, str]:
     """The outcome of all rules, and its tone."""
     if (first := monitor.first_alarm) is not None:
         return f"Alarm in {monitor.timeline[first].name}", BAD
@@ -43,31 +49,31 @@ def outcome(monitor: MonitorRecord) -> tuple[str, str]:
     return "No alarm" + (f" up to {monitor.timeline[min(ends)].name}" if ends else ""), GOOD
 
 
-def blind_sentences(monitor: MonitorRecord) -> list[str]:
+def blind_sentences(monitor: Monitor) -> list[str]:
     """Each rule that cannot be judged, and why."""
     blind = (one for one in monitor.tracks if one.blindness)
     return [f"The rule '{one.layout.rule}' {_not_judged(one, monitor)}." for one in blind]
 
 
-def _state(track: Track, monitor: MonitorRecord) -> str:
+def _state(track: Track, monitor: Monitor) -> str:
     assert track.blindness is not None
     since = track.blindness.since
     return f"{NOT_JUDGED} from {monitor.timeline[since].name} on" if since else NOT_JUDGED
 
 
-def _not_judged(track: Track, monitor: MonitorRecord) -> str:
+def _not_judged(track: Track, monitor: Monitor) -> str:
     assert track.blindness is not None
     return f"{_state(track, monitor)}: {track.blindness.reason}"
 
 
-def extent(monitor: MonitorRecord) -> str:
+def extent(monitor: Monitor) -> str:
     timeline = monitor.timeline
     periods = f"{len(timeline):,} period{'s' * (len(timeline) > 1)}"
     rows = sum(period.rows for period in timeline)
     return f"{rows:,} rows in {periods}, {_span(monitor, 0, len(timeline) - 1)}"
 
 
-def monitor_sentences(monitor: MonitorRecord) -> list[str]:
+def monitor_sentences(monitor: Monitor) -> list[str]:
     """The outcome in words, the alarm first."""
     said = [f"{outcome(monitor)[0]}. Watched {extent(monitor)}."]
     said += [*blind_sentences(monitor), meaning(monitor)]
@@ -75,7 +81,7 @@ def monitor_sentences(monitor: MonitorRecord) -> list[str]:
     return [*said, *filter(None, [monitor.source]), *timeline_notes(monitor)]
 
 
-def meaning(monitor: MonitorRecord) -> str:
+def meaning(monitor: Monitor) -> str:
     level = percent(1 - monitor.confidence)
     text = f"While the rules hold, the chance of ever getting an alarm is at most {level}."
     if monitor.first_alarm is None:
@@ -83,7 +89,7 @@ def meaning(monitor: MonitorRecord) -> str:
     return text
 
 
-def timeline_notes(monitor: MonitorRecord) -> list[str]:
+def timeline_notes(monitor: Monitor) -> list[str]:
     notes, last = [], monitor.timeline[-1]
     if empty := [at for at, period in enumerate(monitor.timeline) if not period.rows]:
         notes.append(f"There are no rows in {_spans(monitor, empty)}.")
@@ -92,7 +98,7 @@ def timeline_notes(monitor: MonitorRecord) -> list[str]:
     return notes
 
 
-def status(track: Track, monitor: MonitorRecord) -> str:
+def status(track: Track, monitor: Monitor) -> str:
     if track.alarm is not None:
         return f"ALARM in {monitor.timeline[track.alarm].name}"
     if track.blindness:
@@ -101,7 +107,7 @@ def status(track: Track, monitor: MonitorRecord) -> str:
     return NO_ALARM if end is None else f"{NO_ALARM} up to {monitor.timeline[end].name}"
 
 
-def title(track: Track, monitor: MonitorRecord) -> str:
+def title(track: Track, monitor: Monitor) -> str:
     return f"{track.layout.rule}  ->  {status(track, monitor)}"
 
 
@@ -112,7 +118,7 @@ def _shown(track: Track, limit: int) -> list[int]:
 
 
 def period_table(
-    track: Track, monitor: MonitorRecord, limit: int = MAX_PERIODS_SHOWN
+    track: Track, monitor: Monitor, limit: int = MAX_PERIODS_SHOWN
 ) -> dict[str, list[str]]:
     """The cells of a rule's last periods, by column."""
     shown, style = _shown(track, limit), bound_style(track.layout)
@@ -129,7 +135,7 @@ def period_table(
     return table | {"verdict": [_verdict(track.readings[at], at, monitor) for at in shown]}
 
 
-def _verdict(reading: Reading, at: int, monitor: MonitorRecord) -> str:
+def _verdict(reading: Reading, at: int, monitor: Monitor) -> str:
     if reading.reason == WAITING:
         return "waiting"
     if reading.breach is None or reading.breach.since == at:
@@ -137,7 +143,7 @@ def _verdict(reading: Reading, at: int, monitor: MonitorRecord) -> str:
     return f"{reading.verdict} since {monitor.timeline[reading.breach.since].name}"
 
 
-def track_notes(track: Track, monitor: MonitorRecord, limit: int = MAX_PERIODS_SHOWN) -> list[str]:
+def track_notes(track: Track, monitor: Monitor, limit: int = MAX_PERIODS_SHOWN) -> list[str]:
     """The evidence for the alarm, and the periods and groups that need a reader's eye."""
     notes = [*alarm_sentences(track, monitor), *_group_notes(track, monitor)]
     if (end := track.judged_until) is not None:
@@ -172,7 +178,7 @@ def track_notes(track: Track, monitor: MonitorRecord, limit: int = MAX_PERIODS_S
     return [*notes, *track.layout.rule.grouping.assumptions(track.layout.rule.metric)]
 
 
-def alarm_sentences(track: Track, monitor: MonitorRecord) -> list[str]:
+def alarm_sentences(track: Track, monitor: Monitor) -> list[str]:
     """What raised the first alarm, and whether it still stands."""
     if (first := track.alarm) is None:
         return []
@@ -190,11 +196,11 @@ def alarm_sentences(track: Track, monitor: MonitorRecord) -> list[str]:
         said.append("Some of those rows or outcomes are missing, and it may change as they come.")
     last = max(at for at, one in enumerate(track.readings) if one.breach)
     if any(one.verdict == NO_ALARM for one in track.readings[last:]):
-        said.append(f"The rule was last shown to be broken in {monitor.timeline[last].name}.")
+        said.append(f"The rule was last violated in {monitor.timeline[last].name}.")
     return said
 
 
-def _group_notes(track: Track, monitor: MonitorRecord) -> Iterator[str]:
+def _group_notes(track: Track, monitor: Monitor) -> Iterator[str]:
     layout, times = track.layout, np.flatnonzero(track.present.any(axis=1))
     present, listed = track.present[:, layout.listed], layout.listed
     if track.trained is not None:
@@ -229,7 +235,7 @@ def _names(track: Track, groups: Array) -> str:
     return _joined(list(map(repr, track.layout.groups.names(groups[:MAX_NAMED]))), len(groups))
 
 
-def _dated(track: Track, monitor: MonitorRecord, groups: Array, times: Array, word: str) -> str:
+def _dated(track: Track, monitor: Monitor, groups: Array, times: Array, word: str) -> str:
     """Groups, each with a period, the latest first."""
     order = np.argsort(-times, kind="stable")[:MAX_NAMED]
     pairs = zip(track.layout.groups.names(groups[order]), times[order], strict=True)
@@ -240,11 +246,11 @@ def _joined(texts: Sequence[str], count: int) -> str:
     return ", ".join(texts) + f" and {count - len(texts):,} more" * (count > len(texts))
 
 
-def _span(monitor: MonitorRecord, first: int, last: int) -> str:
+def _span(monitor: Monitor, first: int, last: int) -> str:
     return " to ".join(monitor.timeline[at].name for at in dict.fromkeys([first, last]))
 
 
-def _spans(monitor: MonitorRecord, periods: Sequence[int]) -> str:
+def _spans(monitor: Monitor, periods: Sequence[int]) -> str:
     """Rising positions, as runs of periods."""
     runs = [list(run) for _, run in groupby(enumerate(periods), lambda pair: pair[1] - pair[0])]
     return _joined([_span(monitor, run[0][1], run[-1][1]) for run in runs[:MAX_NAMED]], len(runs))

@@ -11,8 +11,7 @@ from evenhand.artifacts.archive.codecs import CODECS as CODECS
 from evenhand.artifacts.archive.codecs import subclasses as subclasses
 from evenhand.audits.evidence import Curve, Evidence, LeftOut
 from evenhand.audits.quality import Quality
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.totals import ClassTotals, DecisionTotals, NumberTotals, RankingTotals
 from evenhand.data.column_types import ColumnType
 from evenhand.data.encoding import TableEncoder

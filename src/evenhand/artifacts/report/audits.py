@@ -12,8 +12,7 @@ from evenhand.audits.plots import (
     has_range,
     reliability_chart,
 )
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.wording import rules as audits
 from evenhand.audits.wording.quality import quality_notes, quality_table
 from evenhand.audits.wording.scores import calibration_notes, top_column

@@ -4,22 +4,23 @@ from typing import Any
 
 from evenhand.analyses.monitor import wording as monitors
 from evenhand.analyses.monitor.plots import time_chart
-from evenhand.analyses.monitor.record import VIOLATED, MonitorRecord, Track
+from evenhand.analyses.monitor.record import VIOLATED, Track
+from evenhand.analyses.monitor.result import Monitor
 from evenhand.audits.wording.summary import BAD, GOOD
 from evenhand.render.charts import chart
 
 MAX_PERIODS_SHOWN = 36
 
 
-def monitor_facts(monitor: MonitorRecord) -> dict[str, str]:
+def monitor_facts(monitor: Monitor) -> dict[str, str]:
     return {"selected means": monitor.selection, "evidence": monitors.extent(monitor)}
 
 
-def monitor_method(monitor: MonitorRecord) -> dict[str, str]:
+def monitor_method(monitor: Monitor) -> dict[str, str]:
     return {"confidence": f"{100 * monitor.confidence:g}%", "watched": monitor.source}
 
 
-def monitor_parts(monitor: MonitorRecord) -> dict[str, Any]:
+def monitor_parts(monitor: Monitor) -> dict[str, Any]:
     """The template's variables for the outcome and for each rule."""
     verdict, tone = monitors.outcome(monitor)
     return {
@@ -31,7 +32,7 @@ def monitor_parts(monitor: MonitorRecord) -> dict[str, Any]:
     }
 
 
-def _rule(track: Track, monitor: MonitorRecord) -> dict[str, Any]:
+def _rule(track: Track, monitor: Monitor) -> dict[str, Any]:
     alarm, status = monitors.alarm_sentences(track, monitor), monitors.status(track, monitor)
     table = monitors.period_table(track, monitor, MAX_PERIODS_SHOWN)
     return {

@@ -1,9 +1,11 @@
 """Results as a notebook shows them: the same sentences as in print, and real tables."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from html import escape
+from typing import TYPE_CHECKING
 
-from evenhand.analyses.compare.record import ComparisonRecord
 from evenhand.analyses.compare.wording import (
     comparison_notes,
     comparison_sentences,
@@ -13,24 +15,28 @@ from evenhand.analyses.compare.wording import (
     swaps_title,
 )
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.records import AuditRecord, FitRecord
 from evenhand.audits.wording.quality import quality_notes, quality_table
 from evenhand.audits.wording.rules import MAX_SHOWN, audit_sentences, group_table, remarks
 from evenhand.audits.wording.summary import summary_table
 from evenhand.fitting.proxies.wording import proxy_sentences, proxy_table
 from evenhand.fitting.wording import change_table, notes, result_sentences
 
+if TYPE_CHECKING:
+    from evenhand.analyses.compare.result import Comparison
+    from evenhand.audits.result import Audit
+    from evenhand.fitting.result import Result
+
 Table = dict[str, list[str]]
 
 
-def audit_html(audit: AuditRecord) -> str:
+def audit_html(audit: Audit) -> str:
     blocks: list[str | Table] = [" ".join(audit_sentences(audit)), summary_table(audit)]
     for finding in audit.findings:
         blocks += [_title(finding.evidence), group_table(finding), *remarks(finding.evidence)]
     return as_html([*blocks, *_quality(audit, None)])
 
 
-def result_html(result: FitRecord[AuditRecord]) -> str:
+def result_html(result: Result) -> str:
     audit, plain = result.audit, result.plain
     blocks: list[str | Table] = [" ".join(result_sentences(result)), summary_table(audit, plain)]
     for at, after in enumerate(audit.evidence):
@@ -41,7 +47,7 @@ def result_html(result: FitRecord[AuditRecord]) -> str:
     )
 
 
-def comparison_html(record: ComparisonRecord) -> str:
+def comparison_html(record: Comparison) -> str:
     blocks: list[str | Table] = [" ".join(comparison_sentences(record)), comparison_table(record)]
     blocks += [*rule_legend(record), *comparison_notes(record)]
     if swaps := swaps_table(record):
@@ -56,7 +62,7 @@ def _title(evidence: Evidence) -> str:
     )
 
 
-def _quality(audit: AuditRecord, plain: AuditRecord | None) -> list[str | Table]:
+def _quality(audit: Audit, plain: Audit | None) -> list[str | Table]:
     if audit.totals.quality is None:
         return []
     title = "Quality (plain model → fair model)" if plain else "Quality"

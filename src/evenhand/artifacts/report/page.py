@@ -21,8 +21,7 @@ from evenhand.artifacts.report.audits import audit_parts
 from evenhand.artifacts.report.model import fingerprint, model_parts, use_of_groups, use_of_proxies
 from evenhand.artifacts.report.monitors import monitor_facts, monitor_method, monitor_parts
 from evenhand.artifacts.report.sections import alternatives, proxies
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.wording.summary import BAD, caveats, overall
 from evenhand.audits.wording.totals import wording
 from evenhand.fitting.estimators.base import FairEstimator

@@ -1,14 +1,19 @@
 """The quality of a model's scores, as a table beside that of the plain model."""
 
+from __future__ import annotations
+
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evenhand.audits.quality import MIN_BINNED, QualityTable, notable
-from evenhand.audits.records import AuditRecord
 from evenhand.audits.wording.totals import wording
 from evenhand.render.tables import Style, aligned, number
 from evenhand.utils.checks import Array
+
+if TYPE_CHECKING:
+    from evenhand.audits.result import Audit
 
 MAX_SHOWN = 12
 BACKWARDS = 0.45
@@ -20,7 +25,7 @@ MEANS = ("mean_score", "observed")
 Cells = dict[str, list[str]]
 
 
-def quality_sentence(audit: AuditRecord, plain: AuditRecord | None = None) -> list[str]:
+def quality_sentence(audit: Audit, plain: Audit | None = None) -> list[str]:
     """The overall figures, beside those of the `plain` model on the same rows. There may be none."""
     parts, stated = [], wording(audit.totals).stated
     for table, before in paired(audit, plain)[:1]:
@@ -32,7 +37,7 @@ def quality_sentence(audit: AuditRecord, plain: AuditRecord | None = None) -> li
     return [f"The scores have {', '.join(parts)}."] if parts else []
 
 
-def quality_text(audit: AuditRecord, plain: AuditRecord | None = None) -> list[str]:
+def quality_text(audit: Audit, plain: Audit | None = None) -> list[str]:
     """The lines of the table with its remarks, after an empty one. There are none without scores."""
     if audit.totals.quality is None:
         return []
@@ -47,7 +52,7 @@ def quality_text(audit: AuditRecord, plain: AuditRecord | None = None) -> list[s
 
 
 def quality_table(
-    audit: AuditRecord, plain: AuditRecord | None = None, arrow: str = " -> "
+    audit: Audit, plain: Audit | None = None, arrow: str = " -> "
 ) -> tuple[Cells, dict[int, str]]:
     """The cells by column, and the heading of each row that starts a grouping.
 
@@ -79,7 +84,7 @@ def of_numbers(table: QualityTable) -> bool:
     return "rmse" in table.measures
 
 
-def style_in(audit: AuditRecord, measure: str) -> Style:
+def style_in(audit: Audit, measure: str) -> Style:
     """How to write a measure. Those in the labels' unit may have any size."""
     tables = [table for table, _ in paired(audit, None)]
     if measure == "r2" or not of_numbers(tables[0]):
@@ -92,9 +97,7 @@ def title_of(measure: str) -> str:
     return TITLES.get(measure, measure.replace("_", " "))
 
 
-def paired(
-    audit: AuditRecord, plain: AuditRecord | None
-) -> list[tuple[QualityTable, QualityTable | None]]:
+def paired(audit: Audit, plain: Audit | None) -> list[tuple[QualityTable, QualityTable | None]]:
     """Each of an audit's tables, with the plain model's on the same rows if there is one."""
     tables, before = (
         a.totals.quality.tables if a and a.totals.quality else [] for a in (audit, plain)
@@ -108,7 +111,7 @@ def shown_groups(table: QualityTable, limit: int = MAX_SHOWN, among: Array | boo
     return notable(table.rows * among, residuals, limit)
 
 
-def quality_notes(audit: AuditRecord) -> list[str]:
+def quality_notes(audit: Audit) -> list[str]:
     """What the table leaves out, and why."""
     tables, notes = [table for table, _ in paired(audit, None)], []
     if (sampled := tables[0].rows[0]) < audit.totals.rows:

@@ -1,13 +1,14 @@
 """An audit in words: its headline, and each rule's table and remarks."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import betaincinv
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
-from evenhand.audits.records import AuditRecord, Role
 from evenhand.audits.wording.quality import quality_sentence, quality_text
 from evenhand.audits.wording.scores import calibration_notes, cutoff_notes, strata_notes, top_column
 from evenhand.audits.wording.totals import wording
@@ -17,6 +18,9 @@ from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.intersections import Intersections
 from evenhand.rules.rates.metrics import is_selection_rate
 from evenhand.utils.checks import Array, listing
+
+if TYPE_CHECKING:
+    from evenhand.audits.result import Audit
 
 MAX_SHOWN, MAX_IN_FULL = 12, 100
 REPEATED = "Rows repeat far more often than chance explains, as after oversampling or a bad join."
@@ -30,22 +34,22 @@ NAME_PERSONS = (
 )
 
 
-def audit_text(audit: AuditRecord) -> str:
+def audit_text(audit: Audit) -> str:
     rules = (_rule_text(finding, audit) for finding in audit.findings)
     return "\n".join([*audit_sentences(audit), *rules, *quality_text(audit)])
 
 
-def audit_sentences(audit: AuditRecord) -> list[str]:
+def audit_sentences(audit: Audit) -> list[str]:
     """The outcome in words, the verdict first."""
     said = [headline(audit), *filter(None, [audit.source]), *selection_sentence(audit)]
     return [*said, wording(audit.totals).sentence, *quality_sentence(audit)]
 
 
-def selection_sentence(audit: AuditRecord) -> list[str]:
+def selection_sentence(audit: Audit) -> list[str]:
     return [f"Selected means {audit.selection}."] if audit.selection else []
 
 
-def headline(audit: AuditRecord, kind: str = "training or validation") -> str:
+def headline(audit: Audit, kind: str = "training or validation") -> str:
     """The audit's first sentence. `kind` says which rows of the fit an in-sample audit is of."""
     state, words = "Rules met" if audit.met else "Rules NOT met", wording(audit.totals)
     judged = [evidence for evidence in audit.evidence if evidence.judged]
@@ -55,7 +59,7 @@ def headline(audit: AuditRecord, kind: str = "training or validation") -> str:
             f"{unjudged} of {len(audit.evidence)} rules cannot be judged, and the others {others}"
         )
         state = state if judged else "No rule can be judged"
-    if audit.role == Role.IN_SAMPLE:
+    if audit.in_sample:
         return (
             f"{state} on the {words.count:,} {kind} {words.unit}. The fit was tuned to them, so "
             "this is tuning evidence: only an audit of other rows can confirm it."
@@ -230,9 +234,9 @@ def _left_out_notes(evidence: Evidence) -> list[str]:
     return notes
 
 
-def outlook(evidence: Evidence, audit: AuditRecord) -> list[str]:
+def outlook(evidence: Evidence, audit: Audit) -> list[str]:
     """For a rule in each query, the share of new queries that would break it (Clopper-Pearson)."""
-    confidence, applies = audit.confidence, evidence.rule.per_query and audit.role != Role.IN_SAMPLE
+    confidence, applies = audit.confidence, evidence.rule.per_query and not audit.in_sample
     if not applies or not (past := evidence.worst_by_stratum()).size:
         return []
     broken = int((past > 0).sum())
@@ -295,7 +299,7 @@ def left_out_rows(finding: Finding) -> list[dict[str, str]]:
     ]
 
 
-def _rule_text(finding: Finding, audit: AuditRecord) -> str:
+def _rule_text(finding: Finding, audit: Audit) -> str:
     evidence = finding.evidence
     heading = f"\n{evidence.rule}  ->  {status_text(evidence)}"
     if not evidence.judged:

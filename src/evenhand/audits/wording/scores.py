@@ -1,14 +1,20 @@
 """What an audit says of cutoffs, of strata, and of calibration beside a rule on scores."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.outputs import ALL_TIED, NO_CUTOFF
-from evenhand.audits.records import AuditRecord
 from evenhand.audits.wording.quality import paired, style_in
 from evenhand.audits.wording.totals import wording
 from evenhand.render.tables import percent
 from evenhand.utils.checks import Array, listing
+
+if TYPE_CHECKING:
+    from evenhand.audits.result import Audit
 
 
 def top_column(evidence: Evidence, tops: Array) -> dict[str, list[str]]:
@@ -17,7 +23,7 @@ def top_column(evidence: Evidence, tops: Array) -> dict[str, list[str]]:
 
 
 def cutoff_notes(evidence: Evidence) -> list[str]:
-    """Where a rule over a range is broken, and what ties did to its cutoffs."""
+    """Where a rule over a range is not met, and what ties did to its cutoffs."""
     if (curve := evidence.curve) is None or curve.stack.status.undefined_reason in (
         ALL_TIED,
         NO_CUTOFF,
@@ -28,7 +34,7 @@ def cutoff_notes(evidence: Evidence) -> list[str]:
         broken = shares[(curve.stack.status.violation[own] > 0).any(axis=1)]
         notes.append(f"Each group is shown at its worst of {len(shares)} cutoffs.")
         if broken.size:
-            notes[0] += f" The rule is broken at {len(broken)} of them, {_extent(broken)}."
+            notes[0] += f" The rule is not met at {len(broken)} of them, {_extent(broken)}."
     if (idle := shares[curve.cuts.trivial & (shares % 1 > 0)]).size:
         notes.append(f"No one is selected {_extent(idle)}, which is less than one row.")
     (fewer, more), missed = curve.cuts.ends, curve.cuts.out_of_reach
@@ -64,9 +70,7 @@ def strata_notes(evidence: Evidence) -> list[str]:
     ]
 
 
-def calibration_notes(
-    evidence: Evidence, audit: AuditRecord, plain: AuditRecord | None = None
-) -> list[str]:
+def calibration_notes(evidence: Evidence, audit: Audit, plain: Audit | None = None) -> list[str]:
     """For a rule on scores, the group whose mean score is furthest from its outcomes, for its size.
 
     Where groups' outcomes differ, scores cannot both be alike and mean the same in each of them.

@@ -17,7 +17,7 @@ def quoted(value: Any) -> str:
 
 
 def selection_of(rules: Sequence[Rule], positive: Any, column: str | None = None) -> str:
-    """The phrase of `AuditRecord.selection`. `positive` is the decision that selects, if there is one.
+    """The phrase of `Audit.selection`. `positive` is the decision that selects, if there is one.
 
     `column` names the label that the decisions predict.
     """
@@ -37,7 +37,7 @@ def is_impact_ratio(rule: Rule) -> bool:
 def unfavourable(rules: Sequence[Rule], value: Any, where: str, column: str = "") -> str:
     """`UNFAVOURABLE`, with a warning, if a ratio of selection rates would compare a bad outcome.
 
-    That ends the phrase of `AuditRecord.selection`. `where` says where another value is named.
+    That ends the phrase of `Audit.selection`. `where` says where another value is named.
     """
     if favour(column, value) >= 0 or not any(map(is_impact_ratio, rules)):
         return ""

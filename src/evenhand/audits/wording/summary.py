@@ -1,13 +1,17 @@
 """Each rule's outcome in one row, and that of all rules in one line, for a reader who must sign."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from evenhand.audits.findings import Finding
-from evenhand.audits.records import AuditRecord, Role
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED, bound_style, reached
 from evenhand.audits.wording.totals import wording
+
+if TYPE_CHECKING:
+    from evenhand.audits.result import Audit
 
 GOOD, OPEN, BAD = "good", "open", "bad"
 
@@ -18,35 +22,34 @@ class Verdict(NamedTuple):
     meaning: str
 
 
-def verdict_of(finding: Finding, audit: AuditRecord) -> Verdict:
-    """What these rows show of one rule. It joins `met` and the verdict about new rows."""
+def verdict_of(finding: Finding, audit: Audit) -> Verdict:
+    """Whether the observed rates meet a rule, and the verdict about new rows, in the JSON's words."""
     status, people = finding.evidence.status, wording(audit.totals).population
     if status.undefined_reason:
-        return Verdict("Cannot be judged", BAD, "It counts as not met.")
+        return Verdict("not met, undefined", BAD, "These rows cannot judge the rule.")
+    words = (
+        f"{'met' if status.met else 'not met'}{' in tuning' * audit.in_sample}, {finding.verdict}"
+    )
     if finding.verdict == "violated":
-        return Verdict("Broken", BAD, "It is missed by more than chance explains.")
+        return Verdict(words, BAD, "The bound is missed by more than chance explains.")
     if finding.verdict == "confirmed":
-        return Verdict("Holds", GOOD, f"It is confirmed for new {people} like these.")
-    if audit.role == Role.IN_SAMPLE:
+        return Verdict(words, GOOD, f"The rule is confirmed for new {people} like these.")
+    if audit.in_sample:
         tuned = "The model was tuned to these rows"
         if status.met:
-            return Verdict("Met in tuning", OPEN, f"{tuned}, so only other rows can confirm it.")
-        return Verdict("Missed in tuning", BAD, f"{tuned}, and still misses the bound on them.")
+            return Verdict(words, OPEN, f"{tuned}, so only other rows can confirm the rule.")
+        return Verdict(words, BAD, f"{tuned}, and still misses the bound on them.")
     if status.met:
-        return Verdict(
-            "Met, not proven", OPEN, f"These rows cannot rule out a breach for new {people}."
-        )
-    return Verdict(
-        "Missed, not proven", BAD, "These rows miss the bound, and chance may explain it."
-    )
+        return Verdict(words, OPEN, f"These rows cannot rule out a violation for new {people}.")
+    return Verdict(words, BAD, "These rows miss the bound, and chance may explain it.")
 
 
-def overall(audit: AuditRecord) -> tuple[str, str]:
+def overall(audit: Audit) -> tuple[str, str]:
     """The outcome of all rules, and its tone."""
     words = wording(audit.totals)
     if not audit.evidence:
         return "No rules were declared", OPEN
-    if audit.verdict == "violated" and audit.role != Role.IN_SAMPLE:
+    if audit.verdict == "violated" and not audit.in_sample:
         return "Rules violated", BAD
     if not audit.met:
         return "Rules not met", BAD
@@ -54,10 +57,10 @@ def overall(audit: AuditRecord) -> tuple[str, str]:
         return f"Rules met only by giving {words.constant}", OPEN
     if audit.verdict != "confirmed":
         return f"Rules met, but not confirmed for new {words.population}", OPEN
-    return f"Rules met and {'certified' if audit.role == Role.CERTIFICATION else 'confirmed'}", GOOD
+    return f"Rules met and {'certified' if audit.certifying else 'confirmed'}", GOOD
 
 
-def caveats(audit: AuditRecord) -> list[str]:
+def caveats(audit: Audit) -> list[str]:
     """What the verdicts do not cover."""
     said = []
     if audit.repeated:
@@ -67,7 +70,7 @@ def caveats(audit: AuditRecord) -> list[str]:
     return said
 
 
-def summary_table(audit: AuditRecord, plain: AuditRecord | None = None) -> dict[str, list[str]]:
+def summary_table(audit: Audit, plain: Audit | None = None) -> dict[str, list[str]]:
     """A row for each rule. `plain` is an audit of the same rows."""
     table = {"rule": [str(evidence.rule) for evidence in audit.evidence]}
     if plain is not None:

@@ -16,8 +16,7 @@ import pyarrow as pa
 
 from evenhand.audits.audit import audit, weights_of
 from evenhand.audits.quality import Quality, binary_quality
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.rows import AuditedRows, Encoded
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.cli.commands import labels, roles

@@ -20,8 +20,7 @@ import numpy as np
 from sklearn.base import is_regressor
 from xgboost import XGBClassifier, XGBModel, XGBRegressor
 
-from evenhand.audits.records import Role
-from evenhand.audits.result import Audit
+from evenhand.audits.result import Audit, Role
 from evenhand.audits.sketch import Sketch
 from evenhand.data.columns import Text
 from evenhand.data.dataset import Arguments, Part

@@ -1,18 +1,22 @@
 """The chart of how the rules changed each leading feature's effect."""
 
+from __future__ import annotations
+
 from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evenhand.audits.plots import BROKEN, FAIR, PLAIN, WIDTH
-from evenhand.audits.records import AuditRecord, FitRecord
 from evenhand.fitting.proxies.record import NAMED, Effect
+
+if TYPE_CHECKING:
+    from evenhand.fitting.result import Result
 
 MAX_PANELS = 4
 
 
-def shown_effects(result: FitRecord[AuditRecord]) -> list[Effect]:
+def shown_effects(result: Result) -> list[Effect]:
     """The effects that the chart has a panel for. With none, there is no chart."""
     if (found := result.proxy_record) is None:
         return []
@@ -20,12 +24,12 @@ def shown_effects(result: FitRecord[AuditRecord]) -> list[Effect]:
     return [e for e in found.effects if e.values and shares[e.feature] >= NAMED][:MAX_PANELS]
 
 
-def chart_size(result: FitRecord[AuditRecord]) -> tuple[float, float]:
+def chart_size(result: Result) -> tuple[float, float]:
     """The width and the height that suit the chart, in inches."""
     return WIDTH, 0.3 + 2.6 * ceil(len(shown_effects(result)) / 2)
 
 
-def proxies_chart(result: FitRecord[AuditRecord], figure: Any = None) -> Any:
+def proxies_chart(result: Result, figure: Any = None) -> Any:
     """Draw a panel for each of `shown_effects` on a figure, by default a new one, and return it.
 
     A line runs from a value's effect in the plain model to its effect in the fair one.

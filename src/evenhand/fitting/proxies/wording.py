@@ -1,10 +1,16 @@
 """In words, which features the rules acted through, and the warning when those are proxies."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from evenhand.audits.records import AuditRecord, FitRecord
 from evenhand.fitting.proxies.record import NAMED, STRONG_SIGNAL, Proxies
 from evenhand.render.tables import aligned
+
+if TYPE_CHECKING:
+    from evenhand.fitting.result import Result
 
 SHOWN = 5
 LEGEND = (
@@ -13,7 +19,7 @@ LEGEND = (
 )
 
 
-def proxy_text(result: FitRecord[AuditRecord]) -> list[str]:
+def proxy_text(result: Result) -> list[str]:
     """The section of a printed result, if it has one."""
     if not (sentences := proxy_sentences(result)):
         return []
@@ -22,7 +28,7 @@ def proxy_text(result: FitRecord[AuditRecord]) -> list[str]:
     return ["", "What the rules changed", *(f"  {line}" for line in [*lines, *sentences])]
 
 
-def proxy_table(result: FitRecord[AuditRecord]) -> dict[str, list[str]]:
+def proxy_table(result: Result) -> dict[str, list[str]]:
     """The columns "feature", "share" and "group signal" as text, for the leading features."""
     if (found := result.proxy_record) is None:
         return {"feature": [], "share": [], "group signal": []}
@@ -34,7 +40,7 @@ def proxy_table(result: FitRecord[AuditRecord]) -> dict[str, list[str]]:
     }
 
 
-def proxy_sentences(result: FitRecord[AuditRecord]) -> list[str]:
+def proxy_sentences(result: Result) -> list[str]:
     """How to read the table, and then the finding. There are none if nothing was measured."""
     if (found := result.proxy_record) is None:
         return []
@@ -49,7 +55,7 @@ def proxy_sentences(result: FitRecord[AuditRecord]) -> list[str]:
     return [LEGEND, "No leading feature nearly gives the group away by itself."]
 
 
-def proxy_warning(result: FitRecord[AuditRecord]) -> str | None:
+def proxy_warning(result: Result) -> str | None:
     """The finding and its remedies, if much of the change rests on proxies."""
     found = result.proxy_record
     if found is None or not any(result.binding) or not (suspects := found.suspects[:SHOWN]):
@@ -62,7 +68,7 @@ def proxy_warning(result: FitRecord[AuditRecord]) -> str | None:
     )
 
 
-def own_column_warning(result: FitRecord[AuditRecord]) -> str | None:
+def own_column_warning(result: Result) -> str | None:
     """The finding and its remedy, if the model reads a column by which a rule groups, or a copy."""
     if not result.own_columns:
         return None
