@@ -20,7 +20,7 @@ from evenhand.rules.constraints.comparison import (
     NO_DENOMINATOR,
     NOTHING_TO_COMPARE,
     ZERO_RATIO,
-    Comparison,
+    RateComparison,
     highest_of_others,
 )
 from evenhand.rules.declarations import Parity
@@ -222,7 +222,7 @@ def _fault(reading: Reading) -> str:
     return str(reading.reason).removeprefix(f"{NOT_JUDGED}: ")
 
 
-def _pairs(comparison: Comparison, sizes: Array, compared: Array) -> Array:
+def _pairs(comparison: RateComparison, sizes: Array, compared: Array) -> Array:
     """Per period, the rows on the smaller side of the largest comparison, summed over the strata.
 
     `sizes` is periods x rates, and `compared` is periods x groups.
@@ -240,7 +240,7 @@ def _pairs(comparison: Comparison, sizes: Array, compared: Array) -> Array:
     return np.minimum(own, other).max(axis=1).reshape(len(sizes), -1).sum(axis=1)
 
 
-def _needed(comparison: Comparison, risk: float) -> float:
+def _needed(comparison: RateComparison, risk: float) -> float:
     """The fewest rows that can show a breach: n rows that all agree have the limit risk^(1/n)."""
     ends = np.array(span(comparison.rule.metric))
     if not np.isfinite(ends).all() or not risk:
