@@ -10,7 +10,7 @@ from sklearn.neural_network import MLPClassifier
 from xgboost import XGBClassifier
 
 from benchmarks.datasets import two_groups
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 
 LEARNERS = {
     "LR": lambda: LogisticRegression(max_iter=200),

@@ -14,7 +14,7 @@ import evenhand as eh
 from benchmarks.baselines.linear_post import LinearPost
 from benchmarks.datasets import Data
 from benchmarks.harness import Bench, show, timed
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 
 TABLES = {  # label, group, columns that give the label away, gap
     "acs_income": ("income_band", "hispanic", ["income"], 0.03),

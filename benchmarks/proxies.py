@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 import evenhand as eh
 from benchmarks.datasets import two_groups
 from benchmarks.harness import Bench, show, timed
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 from evenhand.fitting import workflow
 
 TREES = {"n_jobs": 1, "verbose": -1}

@@ -18,4 +18,4 @@ def __dir__() -> list[str]:
 
 def _load_pyfunc(path: str) -> object:
     """MLflow calls this for a model that was logged with `loader_module="evenhand"`."""
-    return _import_module("evenhand.artifacts.archive.served").Served(path)
+    return _import_module("evenhand.artifacts.archive.archive").Served(path)

@@ -37,7 +37,7 @@ from sklearn.preprocessing import (
 from xgboost import XGBClassifier, XGBRanker, XGBRegressor
 
 import evenhand as eh
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 from evenhand.data.tables import Table
 from evenhand.solvers import BestResponse, Correction, Cutoffs, Gradient, Reweighting
 

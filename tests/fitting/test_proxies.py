@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline
 
 import evenhand as eh
 from benchmarks.proxies import planted
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 from evenhand.data.swaps import swapped
 from evenhand.data.tables import Table
 from evenhand.fitting import workflow

@@ -10,9 +10,10 @@ from xgboost import XGBClassifier
 
 import evenhand as eh
 from evenhand.data.tables import Table
-from evenhand.models.learners.base import TrainingData, log_loss
+from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.folds import CrossRun, Folds
+from evenhand.models.learners.losses import log_loss
 
 SIGNS = {"income": 1, "debt": -1, "hours": 0, "trade": 0}
 LISTED = {"monotone_constraints": list(SIGNS.values()), "n_estimators": 40}

@@ -13,8 +13,9 @@ from xgboost import XGBClassifier
 
 import evenhand as eh
 from evenhand.data.tables import Table
-from evenhand.models.learners.base import TrainingData, log_loss
+from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
+from evenhand.models.learners.losses import log_loss
 
 
 def xgb(**params):

@@ -21,9 +21,10 @@ from xgboost import XGBClassifier
 
 import evenhand as eh
 from evenhand.data.tables import Table
-from evenhand.models.learners.base import TrainingData, log_loss
+from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.folds import CrossRun, Folds
+from evenhand.models.learners.losses import log_loss
 from evenhand.solvers.smoothing import cost_smoother
 
 LOOSE = eh.Parity("selection_rate", "sex", gap=0.9)

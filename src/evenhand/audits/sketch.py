@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from evenhand.data.columns import Numbers
+from evenhand.data.parsing import UnparseableCellError
 from evenhand.data.tables import Table
 from evenhand.models.mixtures import number_bits, text_bits
 from evenhand.utils.checks import Array
@@ -62,13 +63,14 @@ def sketched_names(table: Table) -> list[str]:
 
 def sketch_of(tables: Sequence[Table], person: Array | None, copies: bool) -> Sketch | None:
     """The sketch of a fit's tables; None if their rows cannot be hashed. `copies` says that rows repeat."""
-    if not (names := sketched_names(tables[0])):
+    names = sketched_names(tables[0])
+    if not names or not all(table.can_read(name) for table in tables for name in names):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
             text = [name for name in names if not isinstance(tables[0].typed(name), Numbers)]
         parts = [row_hashes(table, names, text) for table in tables]
-    except (TypeError, ValueError):  # cells that only the user's own pipeline can read
+    except UnparseableCellError:
         return None
     hashes = np.concatenate(parts)
     if person is not None:

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenhand.utils.checks import Array
+
 
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
@@ -67,3 +69,8 @@ def _periods(ordinals: pa.Array, frequency: str, as_names: bool) -> pa.Array:
     if as_names:
         return pa.array(list(map(str, periods)), pa.string(), mask=periods.isna())
     return pa.array(periods.to_timestamp().as_unit("us"), pa.timestamp("us"))
+
+
+def matches(cells: pa.Array, pattern: str) -> Array:
+    """For each cell, whether a regular expression matches it."""
+    return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False))

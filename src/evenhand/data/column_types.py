@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from narwhals.dependencies import is_polars_series
 
-from evenhand.data.arrow import is_moment, is_number_type, is_text
+from evenhand.data.arrow import is_moment, is_number_type, is_text, matches
 from evenhand.data.columns import MICROSECONDS_A_DAY, read_column, text_array, to_arrow, to_text
-from evenhand.data.parsing import NUMBER, UnparseableCellError, as_numbers, matches
+from evenhand.data.parsing import NUMBER, UnparseableCellError, as_numbers
 from evenhand.data.singles import as_written
 from evenhand.utils.checks import Array
 

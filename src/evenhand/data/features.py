@@ -1,12 +1,13 @@
-"""Raw tables as matrices of numbers, with categories as codes and NaN for missing values."""
+"""Raw tables as matrices of numbers, with categories as codes or as 0/1 columns."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
 
 from evenhand.data.columns import MISSING_WORDS, Text, normalize_text
 from evenhand.data.tables import Table
@@ -14,6 +15,8 @@ from evenhand.utils.checks import Array, listing
 
 FEW_ROWS = 50
 """Up to here, looking at each cell in Python is quicker than setting up Arrow for each column."""
+MAX_CATEGORIES = 100
+"""The most 0/1 columns that `TableEncoder` makes of one feature, since its matrix is dense."""
 
 
 @dataclass(frozen=True)
@@ -171,3 +174,37 @@ def _plain_values(cells: list[Any], codes: _Codes | None) -> list[Any] | None:
     if codes is None:
         return cells if kinds <= {int, float} else None
     return list(map(codes.of, cells)) if kinds <= {str} else None
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Encodes a table as a dense matrix without missing values.
+
+    Numbers are standardised. Missing ones get the mean, and each column that had any in training gets
+    an indicator. Each of a text column's commonest categories becomes a 0/1 column.
+    """
+
+    def fit(self, X: Any, y: Any = None, person: Array | None = None) -> Self:
+        table = Table(X, "X")
+        self.encoder_ = Encoder.fit(table, MAX_CATEGORIES, person)
+        numbers = np.ma.masked_invalid(self._numbers(self.encoder_.transform(table)))
+        self.centre_ = numbers.mean(axis=0).filled(0.0)
+        scale = numbers.std(axis=0).filled(0.0)
+        self.scale_ = np.where(scale > 0, scale, 1.0)
+        self.missing_columns_ = np.flatnonzero(np.ma.getmaskarray(numbers).any(axis=0))
+        return self
+
+    def transform(self, X: Any) -> Array:
+        matrix = self.encoder_.transform(Table(X, "X"))
+        numbers = (self._numbers(matrix) - self.centre_) / self.scale_
+        missing = ~np.isfinite(numbers)
+        flags = [
+            matrix[:, [column]] == np.arange(len(known))
+            for column, known in enumerate(self.encoder_.categories)
+            if known is not None
+        ]
+        indicators = missing[:, self.missing_columns_]
+        return np.hstack([np.where(missing, 0.0, numbers), indicators, *flags])
+
+    def _numbers(self, matrix: Any) -> Array:
+        dense = matrix.toarray() if sparse.issparse(matrix) else matrix
+        return np.delete(dense, self.encoder_.categorical, axis=1)

@@ -1,4 +1,4 @@
-"""Labels, decisions and sample weights."""
+"""Labels, which are classes or numbers, and sample weights."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -44,8 +44,8 @@ def known_outcomes(values: Any) -> tuple[Any, Array | None]:
     return labels[known] if known.any() else None, known
 
 
-def read_labels(values: Any, argument: str) -> Array:
-    """One class per row, with none missing and no fractions."""
+def _one_per_row(values: Any, argument: str, each: str) -> Array:
+    """The labels as a vector. The messages are those that scikit-learn's estimator checks expect."""
     if values is None:
         raise ValueError(f"This requires {argument} to be passed, but the target y is None.")
     labels = np.asarray(values)
@@ -54,11 +54,30 @@ def read_labels(values: Any, argument: str) -> Array:
         warn(message, DataConversionWarning)
         labels = labels[:, 0]
     if labels.ndim != 1 or not labels.size:
-        raise ValueError(f"{argument} must hold one class per row, got shape {labels.shape}.")
-    if labels.dtype.kind in "biu":
-        return labels
+        raise ValueError(f"{argument} must hold one {each} per row, got shape {labels.shape}.")
     if labels.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {argument}.")
+    return labels
+
+
+def read_numbers(values: Any, argument: str) -> Array:
+    """One finite number per row, such as a price or a wage, as floats."""
+    labels = _one_per_row(values, argument, "number")
+    column = Numbers(labels.astype(float)) if labels.dtype.kind in "biuf" else read_column(labels)
+    if not isinstance(column, Numbers):
+        raise ValueError(
+            f"{argument} must hold numbers, and holds text such as {column.levels[-1]!r}. Mend those "
+            "rows or, if they name classes, use FairClassifier."
+        )
+    check_complete(~np.isfinite(column.values), argument)
+    return np.asarray(column.values, float)
+
+
+def read_labels(values: Any, argument: str) -> Array:
+    """One class per row, with none missing and no fractions."""
+    labels = _one_per_row(values, argument, "class")
+    if labels.dtype.kind in "biu":
+        return labels
     column = read_column(np.array(values, object).ravel() if isinstance(values, list) else labels)
     missing = ~np.isfinite(column.values) if isinstance(column, Numbers) else column.blank
     check_complete(missing, argument)
@@ -155,19 +174,13 @@ def find_several(labels: Array, argument: str) -> SeveralClasses:
 
 def distinct(labels: Array, argument: str) -> Array:
     """The sorted classes, of which there may be no more than two."""
-    differs = labels != labels[0]
-    others = labels[[differs.argmax()] if differs.any() else []]
-    if others.size and (differs & (labels != others[0])).any():
+    if has_several(labels):
         found = list(dict.fromkeys(labels.tolist()))
         raise ValueError(
             f"Only binary classification is supported. {argument} holds {len(found):,} classes: "
             f"{listing(found)}. Merge them into two."
         )
-    pair = np.concatenate([labels[:1], others])
-    try:
-        return np.sort(pair)
-    except TypeError:
-        raise TypeError(f"{argument} mixes types: {listing(pair.tolist())}. Use one.") from None
+    return all_classes(labels[[0, np.argmax(labels != labels[0])]], argument)
 
 
 def find_classes(labels: Array, argument: str, pos_label: Any, matters: bool) -> Classes:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.data.arrow import is_number_type, is_text
+from evenhand.data.arrow import is_number_type, is_text, matches
 from evenhand.data.columns import MISSING_WORDS, Column, Numbers, Text, read_column
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
@@ -46,11 +46,6 @@ class UnparseableCellError(ValueError):
             f"holds {self.cell!r}. Correct or empty that cell or, if these are categories, give "
             "the column a categorical type."
         )
-
-
-def matches(cells: pa.Array, pattern: str) -> Array:
-    """For each cell, whether a regular expression matches it."""
-    return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False))
 
 
 def interpret(name: str, column: Column) -> Column:

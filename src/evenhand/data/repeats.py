@@ -6,7 +6,6 @@ neighbour.
 """
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -48,10 +47,8 @@ def columns_of_table(table: Table) -> Iterator[Array]:
     if isinstance(data, np.ndarray) and data.dtype.kind in "biuf":
         yield from data.reshape(len(data), -1).T
         return
-    for name in table.headings():
-        with suppress(TypeError):  # cells that only the user's own pipeline can read
-            column = table.column(name)
-            yield column.values if isinstance(column, Numbers) else column.codes
+    for column in map(table.column, table.readable()):
+        yield column.values if isinstance(column, Numbers) else column.codes
 
 
 def has_copies(columns: Iterable[Array], group: Array, strata: Array, sampled: float) -> bool:

@@ -13,7 +13,7 @@ from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
 from scipy import sparse
 
 from evenhand.data.columns import Column, Numbers, as_names, read_column, to_arrow
-from evenhand.data.parsing import as_numbers, blanked, interpret
+from evenhand.data.parsing import UnparseableCellError, as_numbers, blanked, interpret
 from evenhand.utils.checks import Array, nearest
 
 
@@ -138,6 +138,18 @@ class Table:
             return self._data.to_dict(as_series=False)
         return dict(zip(self._named, self._data.to_numpy(object).T.tolist(), strict=True))
 
+    def readable(self) -> list[str]:
+        """The headings of the columns that hold numbers or text. A sparse matrix has none."""
+        return [] if sparse.issparse(self._data) else list(filter(self.can_read, self.headings()))
+
+    def can_read(self, name: str) -> bool:
+        """False for cells such as lists and dicts, which only the user's own pipeline can read."""
+        try:
+            self._whole(name)
+        except (TypeError, ValueError):
+            return False
+        return True
+
     def column(self, name: str) -> Column:
         """The cells as they came."""
         return self._part(self._whole(name))
@@ -152,6 +164,13 @@ class Table:
     def typed(self, name: str) -> Column:
         """Numbers where the cells are numbers, whatever their type; otherwise text."""
         return self._part(interpret(name, self._whole(name)))
+
+    def lenient(self, name: str) -> Column:
+        """As `typed`, but a column of numbers with an unparseable cell is text, and no error."""
+        try:
+            return self.typed(name)
+        except UnparseableCellError:
+            return self.column(name)
 
     def numbers(self, name: str) -> Array:
         """A column that must hold numbers."""

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from evenhand.data.columns import MISSING_WORDS, Text, normalize_text
 from evenhand.data.features import persons_by_level
@@ -25,17 +24,16 @@ MIN_VALUES = 10
 def kept_identifiers(model: Model, features: Table, person: Array | None) -> tuple[str, ...]:
     """The columns in which most persons have a text of their own, and whose texts the model holds."""
     held = {text for part in _held(model) for text in _texts(part)}
-    if len(held) < MIN_VALUES or sparse.issparse(features.take(np.arange(1)).native()):
+    if len(held) < MIN_VALUES:
         return ()
     found = []
-    for name in features.headings():
-        with suppress(TypeError, ValueError):  # cells that only the user's own pipeline can read
-            if isinstance(column := features.column(name), Text):
-                persons = persons_by_level(column, person)
-                kept = sum(column.levels[at] in held for at in np.flatnonzero(persons == 1))
-                filled = [normalize_text(level) not in MISSING_WORDS for level in column.levels]
-                if kept >= max(MIN_VALUES, persons[filled].sum() / 2):
-                    found.append(name)
+    for name in features.readable():
+        if isinstance(column := features.column(name), Text):
+            persons = persons_by_level(column, person)
+            kept = sum(column.levels[at] in held for at in np.flatnonzero(persons == 1))
+            filled = [normalize_text(level) not in MISSING_WORDS for level in column.levels]
+            if kept >= max(MIN_VALUES, persons[filled].sum() / 2):
+                found.append(name)
     return tuple(found)
 
 

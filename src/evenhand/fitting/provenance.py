@@ -2,7 +2,6 @@
 
 import hashlib
 import sys
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import joblib
@@ -78,7 +77,7 @@ def _add_table(digest: Any, table: Table) -> None:
         digest.update(joblib.hash(table.native()).encode())
     for name in table.names or ():
         digest.update(name.encode())
-        with suppress(TypeError):  # cells that only the user's own pipeline can read
+        if table.can_read(name):
             _add_column(digest, table.column(name))
 
 

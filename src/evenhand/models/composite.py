@@ -6,14 +6,19 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy.special import logit
+from scipy.special import logit, softmax
 from sklearn.pipeline import Pipeline
 
-from evenhand.data.encoding import TableEncoder
-from evenhand.data.features import Encoder
+from evenhand.data.features import Encoder, TableEncoder
 from evenhand.data.tables import Table
 from evenhand.models.base import Model, Rows
-from evenhand.models.contributions import by_name, summed_back, through
+from evenhand.models.contributions import (
+    by_name,
+    summed_back,
+    through,
+    through_log_softmax,
+    with_base,
+)
 from evenhand.models.lineage import sources
 from evenhand.utils.checks import Array
 
@@ -128,3 +133,24 @@ class CorrectedModel(Model):
 
     def contributions(self, features: Table) -> Array:
         return self.base.contributions(features) + self.correction.contributions(features)
+
+
+@dataclass(frozen=True)
+class NudgedModel(CorrectedModel):
+    """The `correction` is added to the probabilities of the `base`, and not to its scores."""
+
+    def scores(self, features: Table) -> Array:
+        proba = softmax(self.base.scores(features), axis=1)
+        return as_scores(proba + self.correction.scores(features))
+
+    def contributions(self, features: Table) -> Array:
+        proba = through(through_log_softmax(self.base.contributions(features)), np.exp)
+        nudged = proba + self.correction.contributions(features)
+        nudged = with_base(nudged - nudged.mean(axis=2, keepdims=True), 1 / nudged.shape[2])
+        return through(nudged, lambda values: np.log(np.maximum(values, SURE)))
+
+
+def as_scores(nudged: Array) -> Array:
+    """Logs of corrected probabilities, once each row's sum to 1 again. The highest stays so."""
+    excess = nudged.mean(axis=1, keepdims=True) - 1 / nudged.shape[1]
+    return np.log(np.maximum(nudged - excess, SURE))

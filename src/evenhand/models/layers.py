@@ -7,8 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit
 
-from evenhand.data.encoding import TableEncoder
-from evenhand.data.features import Encoder
+from evenhand.data.features import Encoder, TableEncoder
 from evenhand.data.tables import Table
 from evenhand.models.base import Model, Rows
 from evenhand.models.contributions import column_means, from_means, linear, summed_back

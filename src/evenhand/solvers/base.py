@@ -13,9 +13,8 @@ from sklearn.base import BaseEstimator
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.cutoffs import CellCutoffs
-from evenhand.models.learners.base import BoosterRun, Run
+from evenhand.models.learners.base import BoosterRun, ContinuedRun, Run
 from evenhand.models.learners.boosters import start_run
-from evenhand.models.learners.continued import ContinuedRun
 from evenhand.models.learners.folds import CrossRun, Folds
 from evenhand.models.mixtures import RowHash
 from evenhand.models.predictor import Predictor

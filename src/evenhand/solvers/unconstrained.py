@@ -6,10 +6,8 @@ import numpy as np
 from sklearn.frozen import FrozenEstimator
 
 from evenhand.models.base import Model
-from evenhand.models.learners.class_models import ClassesModel
-from evenhand.models.learners.estimators import with_own_threshold
+from evenhand.models.learners.estimators import ClassesModel, RegressorModel, with_own_threshold
 from evenhand.models.learners.refitting import refitting_obstacle
-from evenhand.models.learners.regressors import RegressorModel
 from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.refits import refits
 from evenhand.utils.checks import Array

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn import config_context
 
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 from evenhand.data.tables import Table
 from evenhand.models.composite import PipedModel
 from evenhand.models.learners.pipelines import final_estimator, is_frozen, is_search, split_pipeline

@@ -14,10 +14,10 @@ from evenhand.audits.result import Audit, Role
 from evenhand.audits.totals import is_nearly_constant
 from evenhand.data.labels import Classes, find_classes
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings, probabilities
-from evenhand.models.learners.base import Objective, log_loss
+from evenhand.models.learners.base import Objective
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.labels import adapt_to_labels, class_weights
-from evenhand.models.learners.losses import LogLoss
+from evenhand.models.learners.losses import LogLoss, log_loss
 from evenhand.models.learners.pipelines import final_estimator, is_frozen, with_plain_columns
 from evenhand.models.learners.refitting import signed_labels
 from evenhand.models.learners.stopping import EarlyStopping

@@ -20,7 +20,7 @@ from lightgbm import LGBMClassifier
 
 from evenhand.models.learners.base import Objective
 from evenhand.models.learners.labels import class_weights
-from evenhand.models.learners.softmax import cross_entropy, rewards_of, softmax
+from evenhand.models.learners.losses import cross_entropy, rewards_of, softmax
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import MIN_DENSITY, Response
 from evenhand.rules.constraints.classes import ClassConstraints

@@ -14,8 +14,8 @@ from evenhand.data.weights import RowWeights
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.labels import adapt_to_labels, class_weights
+from evenhand.models.learners.losses import softmax
 from evenhand.models.learners.pipelines import final_estimator
-from evenhand.models.learners.softmax import softmax
 from evenhand.rules.constraints.classes import ClassConstraints, bind_classes, by_class
 from evenhand.rules.declarations import Rule
 from evenhand.solvers.base import Solver

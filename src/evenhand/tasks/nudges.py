@@ -10,9 +10,9 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from evenhand.models.composite import NudgedModel, as_scores
 from evenhand.models.learners.base import Objective
-from evenhand.models.learners.softmax import softmax
-from evenhand.models.nudged import NudgedModel, as_scores
+from evenhand.models.learners.losses import softmax
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.smoothing import Smoother

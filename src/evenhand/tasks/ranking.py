@@ -19,7 +19,7 @@ from evenhand.audits.bound import audit_ranking
 from evenhand.audits.result import Audit, Role
 from evenhand.data.columns import Text
 from evenhand.data.dataset import Arguments, Dataset, Part, sensitive_of
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 from evenhand.data.labels import Classes
 from evenhand.data.rankings import read_grades, read_query_ids
 from evenhand.models.learners.base import NetworkLearner, Objective

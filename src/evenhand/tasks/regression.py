@@ -11,8 +11,7 @@ from sklearn.base import is_classifier
 
 from evenhand.audits.bound import audit_decisions
 from evenhand.audits.result import Audit, Role
-from evenhand.data.labels import Classes
-from evenhand.data.numbers import read_numbers
+from evenhand.data.labels import Classes, read_numbers
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.weights import RowWeights
 from evenhand.models.base import Model

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from evenhand.data.encoding import TableEncoder
-from evenhand.data.features import Encoder
+from evenhand.data.features import Encoder, TableEncoder
 from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.layers import ACTIVATIONS, LayeredModel, network_input

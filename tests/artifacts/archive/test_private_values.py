@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 
 PERSON = np.repeat(np.arange(80), 24)
 PEOPLE = loans(80)

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
 from evenhand.cli.commands.reasons import Reasons
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 
 DATA, NEW = loans(600), loans(300, seed=1)
 DATA = DATA._replace(y=pd.Series(DATA.y, name="repaid"))

@@ -36,8 +36,8 @@ from evenhand.data.labels import (
     find_several,
     has_several,
     read_labels,
+    read_numbers,
 )
-from evenhand.data.numbers import read_numbers
 from evenhand.data.scores import read_quantities
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import Table, check_aligned

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.data.files.dates import MONTHS, USUAL_LAST_YEAR, Dates
-from evenhand.data.parsing import DATE, matches
+from evenhand.data.arrow import matches
+from evenhand.data.dates import MONTHS, USUAL_LAST_YEAR, Dates
+from evenhand.data.parsing import DATE
 from evenhand.utils.checks import Array
 
 UNITS = ("day", "week", "month", "quarter", "year")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.data.columns import to_text
-from evenhand.data.files.dates import MONTHS
+from evenhand.data.dates import MONTHS
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 

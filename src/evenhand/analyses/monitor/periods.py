@@ -20,10 +20,10 @@ from evenhand.analyses.monitor.calendars import (
 )
 from evenhand.analyses.monitor.cycles import RowOrder
 from evenhand.analyses.monitor.record import Period
-from evenhand.data.arrow import is_moment
+from evenhand.data.arrow import is_moment, matches
 from evenhand.data.columns import MISSING_WORDS, normalize_text, to_arrow, to_text
 from evenhand.data.labels import check_complete
-from evenhand.data.parsing import NUMBER, matches
+from evenhand.data.parsing import NUMBER
 from evenhand.data.tables import Table
 from evenhand.utils.checks import Array, check_choice, listing
 from evenhand.utils.warnings import warn

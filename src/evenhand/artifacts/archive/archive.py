@@ -20,6 +20,7 @@ from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.identifiers import check_no_identifiers
 from evenhand.models.learners.pipelines import with_plain_columns
 from evenhand.utils.atomic import replacing
+from evenhand.utils.checks import Array
 
 FORMAT = "evenhand-model"
 VERSION = 3
@@ -186,3 +187,19 @@ def _manifest(archive: zipfile.ZipFile) -> Any:
     if manifest["format"] != FORMAT or manifest["version"] < 1:
         raise ValueError(f"its format is {manifest['format']!r}, version {manifest['version']}")
     return manifest
+
+
+class Served:
+    """An archive's model in the form that MLflow's `pyfunc` flavour loads."""
+
+    def __init__(self, path: str) -> None:
+        self.model = load(path)
+
+    def predict(self, model_input: Any) -> Array:
+        """MLflow passes one table, which also has the groups if the cutoffs depend on them."""
+        by_group = self.model.fitted_.predictor.cutoffs is not None
+        groups = {"sensitive_features": model_input} if by_group else {}
+        return self.model.predict(model_input, **groups)
+
+    def get_raw_model(self) -> Any:
+        return self.model

@@ -14,8 +14,7 @@ from evenhand.audits.quality import Quality
 from evenhand.audits.result import Audit, Role
 from evenhand.audits.totals import ClassTotals, DecisionTotals, NumberTotals, RankingTotals
 from evenhand.data.column_types import ColumnType
-from evenhand.data.encoding import TableEncoder
-from evenhand.data.features import Encoder
+from evenhand.data.features import Encoder, TableEncoder
 from evenhand.data.labels import Classes, SeveralClasses
 from evenhand.data.schema import Schema
 from evenhand.fitting.estimators.classifier import FairClassifier
@@ -31,16 +30,19 @@ from evenhand.models.composite import (
     ConstantModel,
     CorrectedModel,
     ExponentialModel,
+    NudgedModel,
     PipedModel,
 )
 from evenhand.models.cutoffs import CellCutoffs
 from evenhand.models.layers import LayeredModel
-from evenhand.models.learners.class_models import ClassesModel
-from evenhand.models.learners.estimators import EncodedModel, SklearnModel
+from evenhand.models.learners.estimators import (
+    ClassesModel,
+    EncodedModel,
+    RegressorModel,
+    SklearnModel,
+)
 from evenhand.models.learners.lightgbm import LightGBMModel
-from evenhand.models.learners.regressors import RegressorModel
 from evenhand.models.mixtures import MixtureModel, RowHash
-from evenhand.models.nudged import NudgedModel
 from evenhand.models.predictor import Predictor
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
 from evenhand.rules.constraints.comparison import RuleStatus

@@ -10,8 +10,7 @@ from evenhand.artifacts.onnx.columns import Column, Frame, level_of
 from evenhand.artifacts.onnx.functions import is_finite
 from evenhand.artifacts.onnx.graph import TEXT, Value, where
 from evenhand.artifacts.onnx.spellings import is_one_of
-from evenhand.data.encoding import TableEncoder
-from evenhand.data.features import Encoder
+from evenhand.data.features import Encoder, TableEncoder
 from evenhand.data.parsing import MISSING_NUMBER_WORDS
 
 

@@ -33,16 +33,19 @@ from evenhand.models.composite import (
     ConstantModel,
     CorrectedModel,
     ExponentialModel,
+    NudgedModel,
     PipedModel,
 )
 from evenhand.models.layers import LayeredModel
 from evenhand.models.learners.base import BoosterModel, NetworkLearner
-from evenhand.models.learners.class_models import ClassesModel
-from evenhand.models.learners.estimators import EncodedModel, SklearnModel
+from evenhand.models.learners.estimators import (
+    ClassesModel,
+    EncodedModel,
+    RegressorModel,
+    SklearnModel,
+)
 from evenhand.models.learners.lightgbm import LightGBMModel
-from evenhand.models.learners.regressors import RegressorModel
 from evenhand.models.mixtures import MixtureModel
-from evenhand.models.nudged import NudgedModel
 
 
 @singledispatch

@@ -38,7 +38,7 @@ from evenhand.artifacts.onnx.encoders import table_encoded
 from evenhand.artifacts.onnx.functions import clip, log, log1p, singles
 from evenhand.artifacts.onnx.graph import TEXT, UnexportableError, Value, hstack, where
 from evenhand.artifacts.onnx.precision import Precision
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 
 FUNCTIONS: dict[Any, tuple[Callable[[Value], Value], float]] = {
     np.log: (log, 1e-3),

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline
 
-from evenhand.data.encoding import TableEncoder
+from evenhand.data.features import TableEncoder
 from evenhand.models.learners import lightgbm
 from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of

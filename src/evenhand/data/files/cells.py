@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.data.parsing import DATE, MAJORITY, MISSING_NUMBER_WORDS, matches
+from evenhand.data.arrow import matches
+from evenhand.data.parsing import DATE, MAJORITY, MISSING_NUMBER_WORDS
 from evenhand.utils.checks import Array
 
 _SPACE = "[ \u00a0\u202f'’]"

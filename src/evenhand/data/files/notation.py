@@ -12,10 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evenhand.data.arrow import matches
+from evenhand.data.dates import USUAL_LAST_YEAR, Dates, as_iso, with_time_of_day
 from evenhand.data.files.cells import Cells
-from evenhand.data.files.dates import USUAL_LAST_YEAR, Dates, as_iso, with_time_of_day
 from evenhand.data.files.source import Dialect
-from evenhand.data.parsing import ISO_DATE, matches
+from evenhand.data.parsing import ISO_DATE
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 

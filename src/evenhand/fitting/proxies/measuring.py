@@ -280,9 +280,4 @@ def _column(table: Table, position: int) -> Column:
     if table.names is None and sparse.issparse(matrix := table.native()):
         return Numbers(matrix[:, [position]].toarray().ravel().astype(float))
     name = table.names[position] if table.names else str(position)
-    for read in table.typed, table.column:
-        try:
-            return read(name)
-        except (TypeError, ValueError):
-            continue
-    return Numbers(np.full(len(table), np.nan))
+    return table.lenient(name) if table.can_read(name) else Numbers(np.full(len(table), np.nan))

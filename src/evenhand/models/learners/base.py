@@ -14,11 +14,11 @@ from sklearn.utils import check_random_state
 from evenhand.data.features import Encoder
 from evenhand.data.tables import Table
 from evenhand.models.base import Model
+from evenhand.models.composite import CorrectedModel
 from evenhand.models.learners.monotone import LeafOrder
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.utils.checks import Array
 
-PIECE = 1 << 16
 T = TypeVar("T")
 
 
@@ -252,28 +252,37 @@ def draw_seed(state: Any) -> int:
     return int(check_random_state(state).randint(2**31 - 1))
 
 
-def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
-    """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|.
+class ContinuedRun(Run):
+    """A run whose trees add to a `base` model's scores of the `train` and `validation` rows."""
 
-    With p = expit(score), they are |signed| p + min(signed, 0) and |signed| p (1 - p).
-    """
-    # In float32, which is all that the boosters keep, and in pieces that stay in the cache.
-    gradient, hessian = np.empty((2, len(scores)), np.float32)
-    for start in range(0, len(scores), PIECE):
-        rows = slice(start, start + PIECE)
-        _log_loss(signed[rows].astype(np.float32), scores[rows], gradient[rows], hessian[rows])
-    return gradient, hessian
+    def __init__(self, run: Run, base: Model, train: Array, validation: Array) -> None:
+        self._run, self._base = run, base
+        self._train, self._validation = train[run.rows], validation
+        self.rounds, self.learning_rate, self.stopping = run.rounds, run.learning_rate, run.stopping
+        self.weights, self.rows, self.leaves_are_free = run.weights, run.rows, run.leaves_are_free
+        self.width = run.width
 
+    @property
+    def trees(self) -> int:
+        return self._run.trees
 
-def _log_loss(signed: Array, scores: Array, gradient: Array, hessian: Array) -> None:
-    proba = np.negative(scores, out=hessian, casting="same_kind")
-    with np.errstate(over="ignore"):
-        np.exp(proba, out=proba)
-    proba += 1
-    np.reciprocal(proba, out=proba)
-    np.abs(signed, out=gradient)
-    gradient *= proba
-    np.subtract(1, proba, out=hessian)
-    hessian *= gradient
-    hessian += 1e-16
-    gradient += np.minimum(signed, 0, out=signed)
+    def restart(self) -> None:
+        self._run.restart()
+
+    def grow(self, objective: Objective) -> None:
+        self._run.grow(lambda scores: objective(scores + self._train))
+
+    def train_scores(self) -> Array:
+        return self._run.train_scores() + self._train
+
+    def validation_scores(self) -> Array:
+        return self._run.validation_scores() + self._validation
+
+    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+        return self._run.leaves(trees, count)
+
+    def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
+        return self._run.leaf_orders(trees, count)
+
+    def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
+        return CorrectedModel(self._base, self._run.model(trees, changes))

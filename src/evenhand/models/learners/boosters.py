@@ -10,7 +10,7 @@ from sklearn.base import RegressorMixin
 from evenhand.data.tables import Table
 from evenhand.models.learners import lightgbm
 from evenhand.models.learners.base import BoosterRun, TrainingData
-from evenhand.models.learners.objectives import BY_QUANTILES, StockObjective
+from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
 from evenhand.utils.checks import check_count, check_number
 
 

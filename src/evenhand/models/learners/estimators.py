@@ -1,17 +1,18 @@
-"""Fitted scikit-learn classifiers as models."""
+"""Fitted scikit-learn classifiers and regressors as models."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, log_expit, logit, softmax
 
 from evenhand.data.features import Encoder
 from evenhand.data.tables import Table
 from evenhand.models.base import Model, Rows
 from evenhand.models.composite import SURE
-from evenhand.models.contributions import settled, with_base
+from evenhand.models.contributions import settled, through, through_log_softmax, with_base
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.explaining import by_link, input_means, margin_contributions
 from evenhand.models.learners.pipelines import innermost
@@ -19,6 +20,8 @@ from evenhand.utils.checks import Array
 
 NEAR = 1e-4
 """How near the sum of contributions must come to a probability, or relatively to a prediction."""
+LINKS = (np.asarray, np.exp, expit, lambda root: root * np.abs(root))
+"""From a margin to a prediction, under the objectives of the boosters and of linear models."""
 
 
 @dataclass(frozen=True)
@@ -142,3 +145,83 @@ class EncodedModel(Model):
 
     def trained(self, kind: str) -> Any:
         return self.last.trained(kind, self.encoder)
+
+
+@dataclass(frozen=True)
+class ClassesModel(SklearnModel):
+    """Its scores, rows x `width`, are the logs of the estimator's probabilities if it has any.
+
+    A `frozen` estimator knows all the classes, and its own `predict` counts where the scores differ.
+    Any other was fitted on the classes' positions, of which some may have had no weight.
+    """
+
+    width: int = field(kw_only=True)
+    frozen: bool = field(default=False, kw_only=True)
+
+    def scores(self, features: Table) -> Array:
+        estimator, X = self.estimator, features.native()
+        known = np.asarray(getattr(estimator, "classes_", range(self.width)))
+        own = None
+        if hasattr(estimator, "predict_proba"):
+            own = np.log(np.maximum(np.asarray(estimator.predict_proba(X), float), SURE))
+        elif hasattr(estimator, "decision_function") and len(known) > 2:
+            by_pairs = getattr(estimator, "decision_function_shape", None) == "ovo"
+            own = None if by_pairs else np.asarray(estimator.decision_function(X), float)
+        if own is None or self.frozen:
+            chosen = np.reshape(estimator.predict(X), (-1, 1)) == known
+            own = 1.0 * chosen if own is None else _led_by(chosen, own)
+        if self.frozen or len(known) == self.width:
+            return own
+        scores = np.tile(own.min(axis=1, keepdims=True) + np.log(SURE), self.width)
+        scores[:, known] = own
+        return scores
+
+    def _linked(self, margins: Array, features: Table) -> Array:
+        own = softmax(self.scores(features), axis=1)
+
+        def matches(sums: Array) -> bool:
+            return sums.shape == own.shape and np.allclose(softmax(sums, axis=1), own, 0, 10 * NEAR)
+
+        gives_logs = hasattr(self.estimator, "predict_proba")
+        links = [through_log_softmax, _one_against_rest] if gives_logs else [np.asarray]
+        return by_link(self.estimator, margins, links, matches)
+
+
+def _one_against_rest(margins: Array) -> Array:
+    return through_log_softmax(through(margins, log_expit))
+
+
+def _led_by(chosen: Array, scores: Array) -> Array:
+    """The scores, with each row's `chosen` class raised just above the others if it is not there."""
+    others = np.where(chosen, -np.inf, scores).max(axis=1, keepdims=True)
+    return np.where(chosen & (scores <= others), others + SURE, scores)
+
+
+@dataclass(frozen=True)
+class RegressorModel(SklearnModel):
+    """Its scores are the estimator's predictions or, if `logarithmic`, their logs."""
+
+    logarithmic: bool = False
+
+    def scores(self, features: Table) -> Array:
+        predictions = np.asarray(self.estimator.predict(features.native()), float).ravel()
+        if len(predictions) != len(features) or not np.isfinite(predictions).all():
+            raise ValueError(
+                f"{type(self.estimator).__name__} must predict one finite number a row."
+            )
+        return _log(predictions) if self.logarithmic else predictions
+
+    def _linked(self, margins: Array, features: Table) -> Array:
+        own = replace(self, logarithmic=False).scores(features)
+        slack = NEAR * np.abs(margins).sum(axis=(1, 2))
+
+        def matches(sums: Array) -> bool:
+            return sums.shape[1] == 1 and np.allclose(sums[:, 0], own, NEAR, slack)
+
+        links = [partial(through, function=link) for link in LINKS]
+        parts = by_link(self.estimator, margins, links, matches)
+        return through(parts, _log) if self.logarithmic else parts
+
+
+def _log(predictions: Array) -> Array:
+    return np.log(np.maximum(predictions, 1e-300))

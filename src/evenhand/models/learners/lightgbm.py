@@ -32,8 +32,8 @@ from evenhand.models.learners.base import (
     targets_of,
 )
 from evenhand.models.learners.lightgbm_text import Tree, booster_from, split_text
+from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
 from evenhand.models.learners.monotone import LeafOrder, signs_of
-from evenhand.models.learners.objectives import BY_QUANTILES, StockObjective
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.models.learners.threads import available_threads, training_threads
 from evenhand.utils.checks import Array, listing

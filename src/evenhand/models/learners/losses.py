@@ -1,7 +1,8 @@
-"""The losses that a model of scores minimises, each with its link from a score to a prediction."""
+"""The losses that learners minimise, with their gradients and their links from scores to predictions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit
@@ -13,8 +14,14 @@ from evenhand.utils.checks import Array
 Mean = Callable[[Array], float]
 """The weighted mean of a value of each row, over all workers."""
 
+PIECE = 1 << 16
+"""The rows that `log_loss` takes at a time, so that its arrays stay in the processor's cache."""
 CERTAIN = 10.0
 """Log-odds past which a row has no curvature left to speak of."""
+LOG_LINK = ("poisson", "gamma", "tweedie")
+"""The objectives whose prediction is the exponential of the score."""
+BY_QUANTILES = ("absolute", "quantile")
+"""The objectives under which a booster sets each leaf to a quantile of its rows' residuals."""
 
 
 class Loss(ABC):
@@ -115,3 +122,69 @@ class LogLoss(Loss):
         low, high = unsure.min(initial=-1.0), unsure.max(initial=1.0)
         knots, beyond = np.array([low, low, high, high]), np.array([-1, 0, 0, 1])
         return Calibration(knots + CERTAIN * beyond, knots + beyond)
+
+
+class StockObjective(NamedTuple):
+    """A regressor's objective, and its parameter if it has one.
+
+    The names are "squared", "absolute", "poisson" and "gamma"; "huber" (LightGBM's) and
+    "pseudo_huber" (XGBoost's), with the residual at which they turn linear; "quantile", with its
+    level; and "tweedie", with its variance power.
+    """
+
+    name: str
+    parameter: float | None = None
+
+
+def log_loss(signed: Array, scores: Array) -> tuple[Array, Array]:
+    """Gradient and hessian of the log loss with label [signed < 0] and weight |signed|.
+
+    With p = expit(score), they are |signed| p + min(signed, 0) and |signed| p (1 - p).
+    """
+    gradient, hessian = np.empty((2, len(scores)), np.float32)  # the boosters keep no more
+    for start in range(0, len(scores), PIECE):
+        rows = slice(start, start + PIECE)
+        _log_loss(signed[rows].astype(np.float32), scores[rows], gradient[rows], hessian[rows])
+    return gradient, hessian
+
+
+def _log_loss(signed: Array, scores: Array, gradient: Array, hessian: Array) -> None:
+    proba = np.negative(scores, out=hessian, casting="same_kind")
+    with np.errstate(over="ignore"):
+        np.exp(proba, out=proba)
+    proba += 1
+    np.reciprocal(proba, out=proba)
+    np.abs(signed, out=gradient)
+    gradient *= proba
+    np.subtract(1, proba, out=hessian)
+    hessian *= gradient
+    hessian += 1e-16
+    gradient += np.minimum(signed, 0, out=signed)
+
+
+def softmax(scores: Array, dtype: type = np.float64) -> Array:
+    """Rows x classes. The result is stored class by class, in which order it is fastest."""
+    proba: Array = np.array(scores, dtype, order="F")
+    proba -= proba.max(axis=1, keepdims=True)
+    np.exp(proba, out=proba)
+    proba /= proba.sum(axis=1, keepdims=True)
+    return proba
+
+
+def rewards_of(signed: Array) -> Array:
+    """Rows x classes: how far each class's loss in `signed` lies below the row's highest loss."""
+    return signed.max(axis=1, keepdims=True) - signed
+
+
+def cross_entropy(rewards: Array, totals: Array, scores: Array) -> tuple[Array, Array]:
+    """Gradient and diagonal hessian of -sum_c rewards_c log p_c, given each row's total reward.
+
+    They are totals p - rewards and totals p (1 - p).
+    """
+    proba = softmax(scores, np.float32)
+    gradient = totals * proba
+    hessian = np.subtract(1, proba, out=proba)
+    hessian *= gradient
+    hessian += 1e-16
+    gradient -= rewards
+    return gradient, hessian

@@ -19,8 +19,7 @@ from evenhand.models.base import MappedModel, Model
 from evenhand.models.calibration import Calibration
 from evenhand.models.composite import ExponentialModel
 from evenhand.models.learners.boosters import objective_of
-from evenhand.models.learners.losses import Loss, Mean
-from evenhand.models.learners.objectives import BY_QUANTILES, LOG_LINK, StockObjective
+from evenhand.models.learners.losses import BY_QUANTILES, LOG_LINK, Loss, Mean, StockObjective
 from evenhand.models.learners.pipelines import final_estimator, innermost
 from evenhand.utils.checks import Array
 

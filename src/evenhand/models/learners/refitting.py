@@ -24,14 +24,14 @@ from evenhand.models.base import Model
 from evenhand.models.composite import ConstantModel
 from evenhand.models.learners.base import NetworkLearner, TrainingData
 from evenhand.models.learners.boosters import adapter_of
-from evenhand.models.learners.class_models import ClassesModel
 from evenhand.models.learners.estimators import (
+    ClassesModel,
     EncodedModel,
+    RegressorModel,
     SklearnModel,
     with_own_threshold,
 )
-from evenhand.models.learners.regressors import RegressorModel
-from evenhand.models.learners.softmax import rewards_of
+from evenhand.models.learners.losses import rewards_of
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 

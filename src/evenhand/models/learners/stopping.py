@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 
-from evenhand.models.learners.objectives import StockObjective
+from evenhand.models.learners.losses import StockObjective
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import ModelWarning, warn
 

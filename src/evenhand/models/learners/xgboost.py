@@ -25,8 +25,8 @@ from evenhand.models.learners.base import (
     safe_names,
     targets_of,
 )
+from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
 from evenhand.models.learners.monotone import LeafOrder, signs_of
-from evenhand.models.learners.objectives import BY_QUANTILES, StockObjective
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.models.learners.threads import training_threads
 from evenhand.models.learners.xgboost_categories import note_types, with_categories

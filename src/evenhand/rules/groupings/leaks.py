@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.data.columns import Column, Numbers, normalize_text
-from evenhand.data.parsing import UnparseableCellError
 from evenhand.data.tables import Table
 from evenhand.rules.groupings.draws import SEED
 from evenhand.utils.checks import Array
@@ -94,10 +93,5 @@ def _columns(features: Table) -> Iterator[tuple[str, Column]]:
         for column in np.argsort(-np.diff(matrix.indptr))[:MAX_SPARSE_COLUMNS]:
             yield str(column), Numbers(matrix[:, [column]].toarray().ravel())
         return
-    for name in features.headings():
-        try:
-            yield name, features.typed(name)
-        except UnparseableCellError:
-            yield name, features.column(name)
-        except TypeError:  # cells that only the user's own pipeline can read
-            continue
+    for name in features.readable():
+        yield name, features.lenient(name)
