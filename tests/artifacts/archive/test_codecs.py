@@ -41,6 +41,12 @@ def test_only_a_field_with_a_default_may_be_missing():
         codec.decode({"upper": 2})
 
 
+def test_an_optional_field_is_none_only_where_it_is_missing():
+    codec = Codec("Range", Interval, "lower most:upper? closed?")
+    assert codec.decode({"lower": 1}) == Interval(1, None, None)
+    assert codec.decode(codec.encode(Interval(1, 2))) == Interval(1, 2)
+
+
 def test_stored_fields_can_be_computed_both_ways():
     codec = Codec(
         "Range",

@@ -1,5 +1,6 @@
 """How an object is stored: the tag and fields of the format, apart from any class's own layout."""
 
+import re
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ class Codec:
     """The stored form of one class.
 
     `fields` names the stored fields, each followed by ":attribute" where the attribute has another
-    name. An older archive may lack those that have `defaults`.
+    name. An older archive may lack a field that ends in "?", which is then None, and one that has an
+    entry in `defaults`.
 
     `write` gives further stored fields of an object, and `read` further attributes from all stored
     fields. With `constructed`, the fields are the arguments of the class's constructor. `kind` is
@@ -34,7 +36,8 @@ class Codec:
 
     @property
     def attributes(self) -> dict[str, str]:
-        return {entry.split(":")[0]: entry.split(":")[-1] for entry in self.fields.split()}
+        entries = (entry.split(":") for entry in self.fields.replace("?", "").split())
+        return {entry[0]: entry[-1] for entry in entries}
 
     def encode(self, value: Any) -> Values:
         """The stored fields."""
@@ -43,7 +46,8 @@ class Codec:
 
     def decode(self, stored: Values) -> Any:
         """Build the object. Unless it is `constructed`, its constructor is bypassed."""
-        stored = {name: v if v is ABSENT else copy(v) for name, v in self.defaults.items()} | stored
+        defaults = dict.fromkeys(re.findall(r"(\w+)\S*\?", self.fields)) | self.defaults
+        stored = {name: v if v is ABSENT else copy(v) for name, v in defaults.items()} | stored
         values = {attribute: stored[name] for name, attribute in self.attributes.items()}
         values = {name: v for name, v in (values | self.read(stored)).items() if v is not ABSENT}
         kind = self.kind if isinstance(self.kind, type) else self.kind()

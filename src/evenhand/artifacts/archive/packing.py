@@ -35,8 +35,8 @@ def _with_schema(stored: Values) -> Values:
 FITTED = Codec(
     "fitted",
     Fitted,
-    "decider:predictor result names width classes reading references",
-    defaults={"classes": None, "reading": {}, "references": []},
+    "decider:predictor result names width classes? reading references",
+    defaults={"reading": {}, "references": []},
     read=_with_schema,
 )
 FILE_FACTS = ("missing", "dates")

@@ -102,18 +102,8 @@ def _without_levels(predictor: Predictor) -> Values:
 
 
 # Rules
-register(
-    "Parity",
-    Parity,
-    "metric by gap ratio against side per_query given top classes",
-    defaults=dict.fromkeys(("given", "top", "classes")),
-)
-register(
-    "Bound",
-    Bound,
-    "metric by at_least at_most top classes",
-    defaults={"top": None, "classes": None},
-)
+register("Parity", Parity, "metric by gap ratio against side per_query given? top? classes?")
+register("Bound", Bound, "metric by at_least at_most top? classes?")
 register("Metric", Metric, "name numerator denominator coefficients")
 register("PairMetric", PairMetric, "name numerator denominator coefficients cross")
 register("ScoreMetric", ScoreMetric, "name", read=lambda stored: vars(as_metric(stored["name"])))
@@ -146,11 +136,15 @@ register(
 )
 
 # Estimators, solvers and multiplier models
-SETTINGS = "estimator rules solver holdout cv margin confidence pos_label random_state baseline"
-LATER = {"cv": None, "threshold": None, "top": None, "calibrate": "auto"}
-register("FairClassifier", FairClassifier, f"{SETTINGS} threshold top calibrate", defaults=LATER)
+SETTINGS = "estimator rules solver holdout cv? margin confidence pos_label random_state baseline"
+register(
+    "FairClassifier",
+    FairClassifier,
+    f"{SETTINGS} threshold? top? calibrate",
+    defaults={"calibrate": "auto"},
+)
 register("FairRegressor", FairRegressor, SETTINGS.replace(" pos_label", ""))
-register("FairRanker", FairRanker, SETTINGS, defaults={"cv": None})
+register("FairRanker", FairRanker, SETTINGS)
 register(
     "Classifier",
     _network,
@@ -177,8 +171,7 @@ register("Table", Table, "radius")
 register(
     "Decider",
     Predictor,
-    "model cutoffs coin:row_hash operating_point schema",
-    defaults={"operating_point": None, "schema": None},
+    "model cutoffs coin:row_hash operating_point? schema?",
     write=_without_levels,
 )
 register("Schema", Schema, "container labels types guessed")
@@ -189,35 +182,22 @@ register("CellCutoffs", CellCutoffs, "groupings cells cutoffs")
 register("Coin", RowHash, "seed names text version")
 register("Classes", Classes, "values positive")
 register("SeveralClasses", SeveralClasses, "values positive")
-MEANS = {"means": None}
-register(
-    "ClassesModel", ClassesModel, "estimator positive_first cut width frozen means", defaults=MEANS
-)
+register("ClassesModel", ClassesModel, "estimator positive_first cut width frozen means?")
 register("NudgedModel", NudgedModel, "base correction")
 register("BlendedModel", BlendedModel, "models weights")
 register("ConstantModel", ConstantModel, "decision")
 register("CorrectedModel", CorrectedModel, "base correction")
 register("EncodedModel", EncodedModel, "encoder last")
 register("ExponentialModel", ExponentialModel, "model")
-register(
-    "RegressorModel",
-    RegressorModel,
-    "estimator positive_first cut logarithmic means",
-    defaults=MEANS,
-)
-register("LayeredModel", LayeredModel, "encoder layers means", defaults=MEANS)
+register("RegressorModel", RegressorModel, "estimator positive_first cut logarithmic means?")
+register("LayeredModel", LayeredModel, "encoder layers means?")
 register("MappedModel", MappedModel, "model line")
 register("MixtureModel", MixtureModel, "models weights")
 register("PipedModel", PipedModel, "steps last")
 register("ShiftedModel", ShiftedModel, "model amount")
-register(
-    "SklearnModel",
-    SklearnModel,
-    "estimator positive_first cut means",
-    defaults={"cut": None, "means": None},
-)
+register("SklearnModel", SklearnModel, "estimator positive_first cut? means?")
 register("XGBoostModel", _xgboost_model, "booster encoder missing")
-register("LightGBMModel", LightGBMModel, "booster encoder n_jobs", defaults={"n_jobs": None})
+register("LightGBMModel", LightGBMModel, "booster encoder n_jobs?")
 register("Encoder", Encoder, "names categories named")
 register(
     "TableEncoder",
@@ -231,12 +211,11 @@ register(
 register(
     "Result",
     Result,
-    "audit n_fits history held_out prices provenance n_rows label_fingerprint plain certificate "
-    "sketch folds margin_missed fallback operating_point on_scores proxies:proxy_record "
+    "audit n_fits history held_out prices provenance n_rows? label_fingerprint? plain certificate "
+    "sketch? folds margin_missed fallback? operating_point? on_scores proxies:proxy_record? "
     "own_columns seen_by_frozen",
-    defaults=dict.fromkeys(("n_rows", "label_fingerprint", "sketch", "fallback"))
-    | {"folds": 0, "margin_missed": 0, "operating_point": None, "on_scores": False}
-    | {"proxies": None, "own_columns": {}, "seen_by_frozen": False},
+    defaults={"folds": 0, "margin_missed": 0, "own_columns": {}}
+    | {"on_scores": False, "seen_by_frozen": False},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},
     read=lambda stored: {
         **_data_of_result(stored),
@@ -254,11 +233,8 @@ register(
 register(
     "Evidence",
     Evidence,
-    "rule rows rates standing:status rest share blocks:strata share_variance selected spread curve "
-    "left_out weighted",
-    defaults=dict.fromkeys(
-        ("share_variance", "selected", "spread", "curve", "left_out", "weighted")
-    ),
+    "rule rows rates standing:status rest share blocks:strata share_variance? selected? spread? "
+    "curve? left_out? weighted?",
 )
 register("LeftOut", LeftOut, "names rows selected values")
 register("Curve", Curve, "cuts stack worst")
@@ -266,7 +242,6 @@ register("Cuts", Cuts, "shares places cutoffs selected")
 register("MeanEstimate", MeanEstimate, "values variance third inverse_effective_n lower upper")
 register("Standing", RuleStatus, "excess:violation flaw:undefined_reason")
 WITH_QUALITY: dict[str, Any] = {
-    "defaults": {"persons": None},
     "write": lambda totals: {"quality": totals.quality.stored()} if totals.quality else {},
     "read": lambda stored: {
         "quality": stored.get("quality") and Quality.restored(stored["quality"])
@@ -275,19 +250,19 @@ WITH_QUALITY: dict[str, Any] = {
 register(
     "Totals",
     DecisionTotals,
-    "rows selected accuracy constant_accuracy fingerprint persons",
+    "rows selected accuracy constant_accuracy fingerprint persons?",
     **WITH_QUALITY,
 )
 register(
     "ClassTotals",
     ClassTotals,
-    "rows classes decided labelled accuracy fingerprint persons",
+    "rows classes decided labelled accuracy fingerprint persons?",
     **WITH_QUALITY,
 )
 register(
     "NumberTotals",
     NumberTotals,
-    "rows mean_score deviation observed label_deviation rmse mae fingerprint persons",
+    "rows mean_score deviation observed label_deviation rmse mae fingerprint persons?",
     **WITH_QUALITY,
 )
 register("RankingTotals", RankingTotals, "rows queries pairwise_error ndcg constant fingerprint")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from evenhand.data.files.source import Chunk, Location, Source, chunk_of_cells, open_text
+from evenhand.data.files.source import Chunk, Location, OpenTable, chunk_of_cells, open_text
 from evenhand.data.parsing import NUMBER
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -34,7 +34,7 @@ def is_arff(lines: Sequence[str]) -> bool:
     return bool(re.match(r"(?i)@relation\s", first))
 
 
-def open_arff(path: Location, encoding: str) -> Source:
+def open_arff(path: Location, encoding: str) -> OpenTable:
     """Nominal attributes are categories, even if their values are numbers. Rows are numbered by line."""
     with open_text(path, encoding) as text:
         stripped = enumerate(map(str.strip, text), start=1)
@@ -53,7 +53,9 @@ def open_arff(path: Location, encoding: str) -> Source:
         for attribute, cells, plain in zip(attributes, columns, chunk.table.columns, strict=True)
     ]
     table = pa.table(arrays, chunk.table.column_names)
-    return Source([one.name for one in attributes], iter([Chunk(table, chunk.rows, chunk.typed)]))
+    return OpenTable(
+        [one.name for one in attributes], iter([Chunk(table, chunk.rows, chunk.typed)])
+    )
 
 
 def _attributes(path: Location, lines: Iterator[tuple[int, str]]) -> Iterator[_Attribute]:

@@ -18,8 +18,8 @@ from evenhand.data.files.source import (
     Chunk,
     Dialect,
     Location,
+    OpenTable,
     Skipped,
-    Source,
     open_bytes,
     open_text,
 )
@@ -33,7 +33,7 @@ BLOCK_BYTES = 8 << 20
 
 def open_csv(
     path: Location, lines: list[str], wanted: Sequence[str], dialect: Dialect, encoding: str
-) -> Source:
+) -> OpenTable:
     """Find the separator and the header in the file's first `lines`, and open the rows below it."""
     given = dialect.separator
     usual = (*dialect.trained.get("separator", "").strip(" "), *SEPARATORS)  # the first wins a tie
@@ -51,7 +51,7 @@ def open_csv(
         above = _reader(lines, mark)
         skipped = max((above.line_num for _ in islice(above, start)), default=0)
     names = _widened(names, rows[start:], lines[skipped:])
-    source = Source(names, iter(()), start - (header is not False), mark[0])
+    source = OpenTable(names, iter(()), start - (header is not False), mark[0])
     source.chunks = reader.chunks(source, start, start if mark == SPACES else skipped)
     return source
 
@@ -98,7 +98,7 @@ class _Reader:
         self._path, self._encoding, self._mark, self._width = path, encoding, mark, width
         self._quotes_checked = False
 
-    def chunks(self, source: Source, start: int, lines: int) -> Iterator[Chunk]:
+    def chunks(self, source: OpenTable, start: int, lines: int) -> Iterator[Chunk]:
         """The rows after the first `start`, which take up `lines` lines."""
         self._width, row = len(source.names), start + 1
         left_out: list[int] = []

@@ -16,7 +16,7 @@ from evenhand.data.files.delimited import open_csv
 from evenhand.data.files.layout import HEADER_WITHIN
 from evenhand.data.files.parquet import PARQUET, Piece, is_parquet, open_parquet, pieces_of
 from evenhand.data.files.records import JSON, open_json
-from evenhand.data.files.source import Dialect, Location, Source, open_text, suffix_of
+from evenhand.data.files.source import Dialect, Location, OpenTable, open_text, suffix_of
 from evenhand.data.files.statistical import STATISTICAL, open_statistical
 from evenhand.data.files.svmlight import is_svmlight, open_svmlight
 from evenhand.data.files.workbooks import WORKBOOKS, open_workbook
@@ -28,7 +28,7 @@ FORMATS = "CSV, TSV, Parquet, workbooks, JSON, Stata, SPSS, SAS, ARFF and svmlig
 DAMAGED = (pa.ArrowException, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError)
 
 
-def open_table(path: Location | Piece, dialect: Dialect, wanted: Sequence[str]) -> Source:
+def open_table(path: Location | Piece, dialect: Dialect, wanted: Sequence[str]) -> OpenTable:
     """Choose a reader by the file's name, or else by its first lines.
 
     The `wanted` column names help to find the sheet, the separator and the header.

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 from evenhand.data.arrow import is_number_type, is_text, plain
-from evenhand.data.files.source import Chunk, Location, Source, header_key
+from evenhand.data.files.source import Chunk, Location, OpenTable, header_key
 from evenhand.utils.checks import listing
 
 PARQUET = (".parquet", ".pq")
@@ -81,7 +81,7 @@ def _open(path: Location) -> parquet.ParquetFile:
         raise ValueError(f"{path} is not a Parquet file: {error}") from None
 
 
-def open_parquet(pieces: Sequence[Piece]) -> Source:
+def open_parquet(pieces: Sequence[Piece]) -> OpenTable:
     """All pieces under the columns of the first, in types that hold the values of every file."""
     schemas = [_open(path).schema_arrow for path, _ in groupby(piece.path for piece in pieces)]
     first = schemas[0]
@@ -93,7 +93,7 @@ def open_parquet(pieces: Sequence[Piece]) -> Source:
     fields += [(key, pa.string()) for key in pieces[0].values if key not in first.names]
     stored = (first.pandas_metadata or {}).get("index_columns", [])
     index, schema = [name for name in stored if isinstance(name, str)], pa.schema(fields)
-    return Source(schema.names, _chunks(pieces, schema, index), index=index)
+    return OpenTable(schema.names, _chunks(pieces, schema, index), index=index)
 
 
 def _common(fields: Iterable[pa.Field]) -> pa.DataType:

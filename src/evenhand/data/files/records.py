@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.data.files.layout import named
-from evenhand.data.files.source import Location, Source, chunk_of_cells, open_text
+from evenhand.data.files.source import Location, OpenTable, chunk_of_cells, open_text
 from evenhand.utils.checks import listing
 
 JSON = (".jsonl", ".ndjson", ".json")
@@ -17,7 +17,7 @@ _SHAPES = (
 )
 
 
-def open_json(path: Location, wanted: Sequence[str], encoding: str) -> Source:
+def open_json(path: Location, wanted: Sequence[str], encoding: str) -> OpenTable:
     """A key that a record leaves out is a missing value. A list or an object is kept as its text.
 
     A row's number is that of its line or, in an array, its position from 1.
@@ -46,7 +46,7 @@ def open_json(path: Location, wanted: Sequence[str], encoding: str) -> Source:
     if not names:
         raise ValueError(f"{path} is empty.")
     columns = [[_flat(record.get(name)) for record in values.values()] for name in names]
-    return Source(names, iter([chunk_of_cells(columns, np.array(list(values)))]), blank=blank)
+    return OpenTable(names, iter([chunk_of_cells(columns, np.array(list(values)))]), blank=blank)
 
 
 def _parsed(text: str) -> Any:

@@ -107,7 +107,7 @@ class Skipped:
 
 
 @dataclass
-class Source:
+class OpenTable:
     """An opened table.
 
     `above` counts the rows above the header. It is None for a format that cannot have titles

@@ -11,7 +11,7 @@ from evenhand.data.columns import normalize_text, text_array, to_text
 from evenhand.data.files.source import (
     Dialect,
     Location,
-    Source,
+    OpenTable,
     chunk_of_cells,
     read_bytes,
     renamed,
@@ -30,7 +30,7 @@ STATISTICAL = {
 """Per suffix, pyreadstat's name for the format."""
 
 
-def open_statistical(path: Location, wanted: Sequence[str], dialect: Dialect) -> Source:
+def open_statistical(path: Location, wanted: Sequence[str], dialect: Dialect) -> OpenTable:
     """Read the whole file. In a column that is read by its labels, a code without one stays."""
     library = import_extra("pyreadstat", "stats")
     read = getattr(library, f"read_{STATISTICAL[suffix_of(path)]}")
@@ -49,7 +49,7 @@ def open_statistical(path: Location, wanted: Sequence[str], dialect: Dialect) ->
             labelled[name] = _reads_labels(name, codes, labels, dialect)
         columns.append([labels.get(code, code) for code in codes] if labelled.get(name) else codes)
     rows = 1 + np.arange(max(map(len, columns), default=0))
-    return Source(list(table), iter([chunk_of_cells(columns, rows)]), labelled=labelled)
+    return OpenTable(list(table), iter([chunk_of_cells(columns, rows)]), labelled=labelled)
 
 
 def _missing_codes(labels: Mapping[Any, str], missing: Sequence[str]) -> list[Any]:

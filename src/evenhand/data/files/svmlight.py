@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.datasets import load_svmlight_file
 
-from evenhand.data.files.source import Chunk, Location, Source, header_key, open_text
+from evenhand.data.files.source import Chunk, Location, OpenTable, header_key, open_text
 
 MAX_FEATURES = 10_000
 
@@ -17,7 +17,7 @@ def is_svmlight(lines: Sequence[str]) -> bool:
     return any(re.match(r"\s*[-+.\d]+\s+qid:", line) for line in lines)
 
 
-def open_svmlight(path: Location, wanted: Sequence[str], encoding: str) -> Source:
+def open_svmlight(path: Location, wanted: Sequence[str], encoding: str) -> OpenTable:
     """A feature that a line leaves out is 0, and so is one that is wanted and on no line."""
     with open_text(path, encoding) as text:
         content = io.BytesIO(text.read().encode())
@@ -36,4 +36,4 @@ def open_svmlight(path: Location, wanted: Sequence[str], encoding: str) -> Sourc
     features = X[:, numbers].toarray(order="F").T
     columns = {"label": labels, "qid": queries}
     columns |= {f"f{number}": values for number, values in zip(numbers, features, strict=True)}
-    return Source(list(columns), iter([Chunk(pa.table(columns), 1 + np.arange(len(labels)))]))
+    return OpenTable(list(columns), iter([Chunk(pa.table(columns), 1 + np.arange(len(labels)))]))

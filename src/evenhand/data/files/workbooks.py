@@ -14,8 +14,8 @@ from evenhand.data.files.layout import HEADER_WITHIN, filled, find_header, has_h
 from evenhand.data.files.source import (
     Dialect,
     Location,
+    OpenTable,
     Skipped,
-    Source,
     chunk_of_cells,
     read_bytes,
     suffix_of,
@@ -55,7 +55,7 @@ class _Sheet:
                 self.top[tall[-1]][columns[0]] = to_text(value)
 
 
-def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> Source:
+def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> OpenTable:
     """The named worksheet, or the one whose header holds most of the wanted names."""
     sheets = _sheets(path, dialect.sheet)
     ranks = {
@@ -76,7 +76,7 @@ def open_workbook(path: Location, wanted: Sequence[str], dialect: Dialect) -> So
     columns = [[None if row[at] == "" else row[at] for row in body] for at in range(len(names))]
     chunks = iter([chunk_of_cells(columns, 1 + np.array(kept, int))])
     ragged = [across[at] for at in sorted(across)]
-    return Source(names, chunks, above=start - (header is not False), ragged=ragged)
+    return OpenTable(names, chunks, above=start - (header is not False), ragged=ragged)
 
 
 def _sheets(path: Location, chosen: str | None) -> dict[str, _Sheet]:
