@@ -9,8 +9,9 @@ from lightgbm import LGBMClassifier
 from scipy.stats import ks_2samp
 
 import evenhand as eh
-from evenhand.audits import outputs as of_scores
-from evenhand.audits.rows import AuditedRows
+from evenhand.audits import measuring
+from evenhand.audits.bound import audit_predictions
+from evenhand.audits.predictions import Predictions
 from evenhand.data.columns import Numbers
 from evenhand.data.tables import Table
 from evenhand.data.weights import RowWeights
@@ -150,10 +151,9 @@ def test_merged_rows_give_the_audit_of_the_rows():
     rules = [RULES[1].amended(top=(0.2, 0.4)), eh.Parity("mean_residual", "race", gap=0.1)]
     binner, keys = Binner(rules, {}), [Numbers(1.0 * y), Numbers(scores)]
     rows = AggregatedRows.of([*binner.of(Table(S, "S")), *keys], 1.0 * w, np.arange(600)).merged()
-    audited = AuditedRows(rows.row_weights(), rows.sensitive(binner))
     labels, ranked = (rows.key(at).to_numpy() for at in (-2, -1))
-    found = audited.read_labels(rules, labels, None, ranked, None)
-    merged = audited.audit(rules, found, 0.95).curve()
+    found = Predictions(rows.row_weights(), rows.sensitive(binner), labels > 0, scores=ranked)
+    merged = audit_predictions(rules, found, 0.95).curve()
     assert len(rows) < 70
     whole = audit(rules, y, scores, S, sample_weight=w).curve()
     pd.testing.assert_frame_equal(merged, whole, rtol=0.01, atol=1e-3)
@@ -342,7 +342,7 @@ def test_a_fit_is_compared_with_the_plain_model_at_the_same_cutoffs():
 
 
 def test_too_many_rates_are_refused(monkeypatch):
-    monkeypatch.setattr(of_scores, "MAX_RATES", 50)
+    monkeypatch.setattr(measuring, "MAX_RATES", 50)
     y, scores, S, _ = people()
     with pytest.raises(ValueError, match="Narrow the range of top"):
         audit(RULES[0].amended(top=(0, 1)), y, scores, S)

@@ -15,8 +15,8 @@ from helpers import GAP, booster, gap, loans, run
 from xgboost import XGBClassifier, XGBRegressor
 
 import evenhand as eh
-from evenhand.audits.sketch import Overlap, Sketch
 from evenhand.data.tables import Table
+from evenhand.fitting.sketch import Overlap, Sketch
 
 FEATURES, GROUPS = ["income", "debt", "hours", "trade"], ["sex", "region", "age"]
 pytestmark = pytest.mark.xdist_group("dask")

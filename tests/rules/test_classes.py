@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import accuracy_score, precision_score, recall_score
 
 import evenhand as eh
-from evenhand.audits.bound import audit_classes
+from evenhand.audits.bound import audit_decisions
 from evenhand.data.labels import SeveralClasses
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.weights import RowWeights
@@ -35,14 +35,14 @@ def by_sex(metric, **options):
     ("name", "metric"), [("recall", recall_score), ("precision", precision_score)]
 )
 def test_a_rule_stands_for_one_of_each_class_against_the_rest(name, metric):
-    audit = audit_classes(bound(eh.Parity(name, "sex", gap=0.1)), CLASSES, LABELS, DECISIONS)
+    audit = audit_decisions(bound(eh.Parity(name, "sex", gap=0.1)), LABELS, DECISIONS)
     assert [one.rule.classes for one in audit.evidence] == [(name,) for name in CLASSES.values]
     np.testing.assert_allclose(audit.columns()["value"], by_sex(metric, average=None).T.ravel())
 
 
 def test_accuracy_is_overall_unless_the_rule_names_classes():
     overall, one = (eh.Bound("accuracy", "sex", at_least=0.5, classes=c) for c in (None, "Refer"))
-    audit = audit_classes(bound(overall, one), CLASSES, LABELS, DECISIONS)
+    audit = audit_decisions(bound(overall, one), LABELS, DECISIONS)
     refer = by_sex(lambda y, d, **weights: accuracy_score(y == 2, d == 2, **weights))
     np.testing.assert_allclose(audit.columns()["value"], [*by_sex(accuracy_score), *refer])
     assert str(audit.evidence[1].rule) == "accuracy by sex: at least 0.5 for class refer"

@@ -1,20 +1,75 @@
-"""Audits of rules that are already bound to rows, one function for each task."""
+"""From predictions and their rules to an `Audit`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from evenhand.audits.evidence import gather
-from evenhand.audits.ndcg import ndcg
-from evenhand.audits.outputs import Outputs
-from evenhand.audits.quality import class_quality
+from evenhand.audits.evidence import Evidence, gather
+from evenhand.audits.measuring import measure
+from evenhand.audits.partly_labelled import measure_partly
+from evenhand.audits.predictions import Predictions
+from evenhand.audits.quality import ndcg
 from evenhand.audits.result import Audit, Role
-from evenhand.audits.totals import ClassTotals, RankingTotals, audit_fingerprint
-from evenhand.data.columns import to_text
-from evenhand.data.labels import Classes
-from evenhand.data.scores import are_probabilities
+from evenhand.audits.totals import RankingTotals, audit_fingerprint, totals_of
+from evenhand.audits.wording.selection import UNFAVOURABLE, is_impact_ratio
 from evenhand.rules.constraints.classes import ClassConstraints
+from evenhand.rules.constraints.comparison import RuleStatus
 from evenhand.rules.constraints.queries import Ranking
 from evenhand.rules.constraints.system import Constraints
+from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import Array
+
+
+def audit_predictions(rules: Sequence[Rule], rows: Predictions, confidence: float) -> Audit:
+    """Bind the rules to the rows, and audit them. With missing outcomes, the totals use no labels."""
+    if rows.known is None:
+        constraints = rows.bind(rules)
+        evidence = [
+            measure(bound, rows.view(bound.rule), confidence) for bound in constraints.rules
+        ]
+        totals = totals_of(constraints, rows)
+    else:
+        evidence = [measure_partly(rule, view, confidence) for rule, view in rows.by_rule(rules)]
+        totals = totals_of(rows.bind([]), replace(rows, labels=None))
+    if rows.classes is None and rows.selection.endswith(UNFAVOURABLE):
+        _check_other_outcome(evidence, rows, confidence)
+    evidence = [_unless_absent(one, rows.absent) for one in evidence]
+    return Audit(evidence, totals, confidence, Role.HELD_OUT, selection=rows.selection)
+
+
+def _check_other_outcome(
+    evidence: Sequence[Evidence], rows: Predictions, confidence: float
+) -> None:
+    """Refuse a ratio that is kept only because it compares the rates of a bad outcome.
+
+    Rejecting 90% and 80% is a ratio of 0.89, and hiring 10% and 20% is one of 0.5.
+    """
+    others = replace(
+        rows,
+        decisions=None if rows.decisions is None else ~rows.decisions,
+        scores=None if rows.scores is None else -rows.scores,
+    )
+    for rule in (one.rule for one in evidence if one.status.met and is_impact_ratio(one.rule)):
+        rest = None if rule.top is None else tuple(1 - np.resize(rule.top, 2)[::-1])
+        other = measure_partly(rule.amended(top=rest), others, confidence)
+        if (other.status.violation > 0).any():
+            raise ValueError(
+                f"Selected means {rows.selection}. The rule '{rule}' is kept for that, but broken "
+                f"for the other outcome, whose ratio is {other.attained:.4f}. Name the favourable "
+                "outcome in its place. To bound the ratio of the unfavourable one, list it under "
+                "the rule's classes."
+            )
+
+
+def _unless_absent(evidence: Evidence, absent: Sequence[Any]) -> Evidence:
+    """A class that no row has can break a rule, but keeps none, since its name may be a wrong one."""
+    named, violation = evidence.rule.classes, evidence.status.violation
+    if not named or named[0] not in absent or not evidence.judged or (violation > 0).any():
+        return evidence
+    status = RuleStatus(np.nan * violation, f"no row has the class {named[0]!r}")
+    return replace(evidence, status=status)
 
 
 def audit_decisions(
@@ -25,54 +80,15 @@ def audit_decisions(
     role: Role = Role.HELD_OUT,
     scores: Array | None = None,
 ) -> Audit:
-    """The audit of rules that are already bound to the rows. See `Outputs` for what they read.
+    """The audit of a model under the rules that training has bound. The arrays are as in `Predictions`.
 
-    A model's `scores` are its probabilities.
+    A classifier's `scores` are its probabilities.
     """
-    outputs = Outputs(constraints, labels, decisions, scores)
-    return Audit(outputs.evidence(confidence), outputs.totals(), confidence, role)
-
-
-def audit_classes(
-    constraints: ClassConstraints,
-    classes: Classes,
-    labels: Array | None,
-    decisions: Array,
-    confidence: float = 0.95,
-    role: Role = Role.HELD_OUT,
-    proba: Array | None = None,
-) -> Audit:
-    """The audit of rules that `bind_classes` has bound to the rows.
-
-    `labels` and `decisions` are positions among the `classes`, and `proba` is rows x classes.
-    """
-    of_rows, evidence = constraints.row_weights, []
-    for bound in constraints.rules:
-        if bound.position is None and bound.rule.top is not None:
-            raise ValueError(
-                f"The rule '{bound.rule}' selects by the score of one class. Name it under classes."
-            )
-        scores = None if proba is None else bound.picked(proba)
-        alone = Constraints([bound], of_rows), bound.rates.labels, bound.decided(decisions)
-        evidence += Outputs(*alone, scores).evidence(confidence)
-
-    def shares(positions: Array) -> list[float]:
-        totals = np.bincount(positions, of_rows.weights, len(classes.values))
-        return list(map(float, totals / totals.sum()))
-
-    labelled = accuracy = quality = None
-    if labels is not None:
-        right, labelled, likelihood = labels == decisions, shares(labels), None
-        if proba is not None and are_probabilities(proba):
-            likelihood = proba[np.arange(len(labels)), labels]
-        accuracy = float(np.average(right, weights=of_rows.weights))
-        quality = class_quality(constraints, right, likelihood)
-    read = proba if any(bound.rule.reads_scores for bound in constraints.rules) else None
-    digest = audit_fingerprint(constraints, labels, decisions, read)
-    rows, names = int(of_rows.row_counts.sum()), list(map(to_text, classes.values.tolist()))
-    figures = shares(decisions), labelled, accuracy
-    totals = ClassTotals(rows, names, *figures, digest, of_rows.persons, quality)
-    return Audit(evidence, totals, confidence, role)
+    classes = constraints.classes if isinstance(constraints, ClassConstraints) else None
+    numeric = classes is None and labels is not None and labels.dtype != bool
+    rows = Predictions(constraints.row_weights, None, labels, decisions, scores, classes, numeric)
+    evidence = [measure(bound, rows.view(bound.rule), confidence) for bound in constraints.rules]
+    return Audit(evidence, totals_of(constraints, rows), confidence, role)
 
 
 def audit_ranking(

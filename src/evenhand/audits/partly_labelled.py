@@ -1,25 +1,22 @@
 """The evidence of rows whose outcomes are known only in part, as a lender knows those it approved.
 
-A rule reads the rows for which it has all that it needs. If those are no fair sample of the rows that
-its rates are about, it cannot be judged: on approved loans alone, every group has a recall of 1.
-Otherwise its figures are those of the known outcomes, and its verdicts hold whatever the others are.
+A row is usable if the rule can count it without a missing outcome. If the usable rows are no fair sample
+of the rule's rows, the rule cannot be judged: on approved loans alone, every group has a recall of 1.
+Otherwise its figures come from the known outcomes, and its verdicts hold whatever the missing ones are.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.stats import hypergeom
 
 from evenhand.audits.evidence import NOT_JUDGED, Evidence
-from evenhand.audits.outputs import Outputs
-from evenhand.data.labels import Classes
-from evenhand.data.sensitive import Sensitive
-from evenhand.data.weights import RowWeights
-from evenhand.rules.constraints.classes import by_class
+from evenhand.audits.measuring import measure
+from evenhand.audits.predictions import Predictions
 from evenhand.rules.constraints.comparison import RuleStatus
-from evenhand.rules.constraints.system import Constraints, RuleConstraints, bind_rule
+from evenhand.rules.constraints.system import RuleConstraints, bind_rule
 from evenhand.rules.declarations import Rule, need_labels
 from evenhand.rules.rates.cutoffs import cutoffs_at
 from evenhand.rules.rates.layouts import Groups, Matrix
@@ -29,139 +26,92 @@ from evenhand.utils.numeric import divide
 EVEN, CHANCE = 0.9, 0.001
 """Two kinds of rows are covered unevenly if one's share of known outcomes is under `EVEN` times the
 other's, and luck would leave so few with a probability under `CHANCE`."""
+NO_OUTCOME = "no outcome is known"
 
 
-@dataclass(frozen=True)
-class PartlyLabelled:
-    """Rows as `Outputs` has them, but with `labels` only for those that are `known`.
+def bind_partly(rule: Rule, rows: Predictions) -> tuple[RuleConstraints, Predictions]:
+    """The rule bound to all rows of its `Predictions.view`, and those rows with a label for each.
 
-    With several classes, labels and decisions are positions among them, and scores have a column each.
+    Missing labels count as in the denominator, so that a group without outcomes is still found.
+    """
+    rows = rows.filled(any(rule.metric.denominator[2:]))
+    return bind_rule(rule, rows.positives, rows.row_weights, rows.sensitive, None), rows
+
+
+def measure_partly(rule: Rule, rows: Predictions, confidence: float) -> Evidence:
+    """The evidence of the usable rows or, if they are no fair sample, the groups without any figure."""
+    coverage = Coverage(*bind_partly(rule, rows))
+    found, _ = coverage.measure(confidence)
+    if coverage.obstacle:
+        return _blank(found, coverage.obstacle)
+    return replace(found, unlabelled=int(coverage.counts[~coverage.usable].sum()))
+
+
+class Coverage:
+    """How well the known outcomes cover one bound rule.
+
+    `counts` is the number of original rows that each row stands for, or 0 if the rule's rates are not
+    about it. `usable` is a mask. The `obstacle` says why the rule cannot be judged, if it cannot.
     """
 
-    known: Array
-    labels: Array
-    decisions: Array | None
-    scores: Array | None
-    row_weights: RowWeights
-    sensitive: Sensitive | None
-    decided: Array | None = None
-    """The decisions among several classes, where `decisions` only says whether they are right."""
+    def __init__(self, bound: RuleConstraints, rows: Predictions) -> None:
+        self.bound, self.rows = bound, rows
+        self._decided = rows.decisions if rows.class_decisions is None else rows.class_decisions
+        counted, self.usable = self._needs()
+        self.counts = 1.0 * rows.row_weights.row_counts * counted
+        self.obstacle = (obstacle := self._obstacle()) and f"{NOT_JUDGED}: {obstacle}"
 
-    def evidence(
-        self, rules: Sequence[Rule], classes: Classes | None, confidence: float
-    ) -> list[Evidence]:
-        return [rows.about(rule, confidence) for rule, rows in self.by_rule(rules, classes)]
-
-    def by_rule(
-        self, rules: Sequence[Rule], classes: Classes | None
-    ) -> Iterator[tuple[Rule, "PartlyLabelled"]]:
-        """Each rule with the rows as it reads them. Of several `classes`, it is each against the rest.
-
-        Under an overall rule, a row's own class is its positive one.
-        """
-        if classes is None:
-            yield from ((rule, self) for rule in rules)
-            return
-        assert self.decisions is not None
-        for rule in by_class(rules, classes):
-            if rule.classes is None:
-                if rule.top is not None:
-                    raise ValueError(
-                        f"The rule '{rule}' has top, and so needs one class under classes."
-                    )
-                positive, scores = self.filled(0), None
-            else:
-                at = classes.values.tolist().index(rule.classes[0])
-                positive = np.full(len(self.known), at)
-                scores = None if self.scores is None else self.scores[:, at]
-            labels, decisions = self.labels == positive[self.known], self.decisions == positive
-            two = replace(self, labels=labels, decisions=decisions, scores=scores)
-            yield rule, two if rule.classes else replace(two, decided=self.decisions)
-
-    def filled(self, filler: float) -> Array:
-        """A label for every row."""
-        labels = np.full(len(self.known), filler, self.labels.dtype)
-        labels[self.known] = self.labels
-        return labels
-
-    def bound(self, rule: Rule) -> tuple[RuleConstraints, Array]:
-        """The rule bound to all rows, and a label for each.
-
-        Unknown labels count as in the denominator, so that a group without outcomes is still found.
-        """
-        labels = self.filled(any(rule.metric.denominator[2:]))
-        classes = labels if labels.dtype == bool else np.zeros(len(labels), bool)
-        return bind_rule(rule, classes, self.row_weights, self.sensitive, None), labels
-
-    def coverage(self, bound: RuleConstraints) -> tuple[Array, Array, str]:
-        """The rows that a rule is about, those that it can use, and why they do not suffice, if so."""
-        decided = self.decisions if self.decided is None else self.decided
-        counted, usable = self._needs(bound.rule, decided)
-        obstacle = self._obstacle(bound, counted, usable, decided)
-        return counted, usable, obstacle and f"{NOT_JUDGED}: {obstacle}"
-
-    def evidence_of(
-        self, bound: RuleConstraints, labels: Array, usable: Array, confidence: float
-    ) -> tuple[Evidence, Array]:
-        """The evidence of the `usable` rows, and the sizes of their groups."""
-        unknown = None if usable.all() else ~usable
-        if unknown is not None:
-            rates = bound.rates.reweighted(np.arange(len(usable)), self.row_weights.only(usable))
+    def measure(self, confidence: float) -> tuple[Evidence, Array]:
+        """The evidence of the usable rows, or of all under an obstacle, and the sizes of the groups."""
+        bound, usable, unknown = self.bound, self.usable, None
+        if not (self.obstacle or usable.all()):
+            weights, unknown = self.rows.row_weights.only(usable), ~usable
+            rates = bound.rates.reweighted(np.arange(len(usable)), weights)
             bound = RuleConstraints(rates, bound.form)
-        rules = Constraints([bound], self.row_weights)
-        outputs = Outputs(rules, labels, self.decisions, self.scores, unknown=unknown)
-        return outputs.evidence(confidence)[0], bound.size
+        return measure(bound, self.rows, confidence, unknown), bound.size
 
-    def about(self, rule: Rule, confidence: float) -> Evidence:
-        bound, labels = self.bound(rule)
-        counted, usable, obstacle = self.coverage(bound)
-        found, _ = self.evidence_of(bound, labels, usable | bool(obstacle), confidence)
-        if obstacle:
-            return _blank(found, obstacle)
-        return replace(found, unlabelled=int(self.row_weights.row_counts[counted & ~usable].sum()))
-
-    def _needs(self, rule: Rule, decided: Array | None) -> tuple[Array, Array]:
-        """The rows that the rule's rates are about, and those for which it has all that it reads."""
-        metric, everyone = rule.metric, np.ones(len(self.known), bool)
+    def _needs(self) -> tuple[Array, Array]:
+        """The masks of the rows that the rule's rates are about, and of the usable rows."""
+        rule, scores, known = self.bound.rule, self.rows.scores, self.rows.labelled
+        metric, everyone = rule.metric, np.ones(len(known), bool)
         if not need_labels([rule]):
             return everyone, everyone
-        chosen = decided
-        if rule.top is not None and self.scores is not None:
+        chosen = self._decided
+        if rule.top is not None and scores is not None:
             widest = np.max(rule.top, keepdims=True).reshape(1)
-            chosen = self.scores > cutoffs_at(widest, self.scores, self.row_weights.weights)
+            chosen = scores > cutoffs_at(widest, scores, self.rows.weights)
         plain = not (metric.of_scores or metric.coefficients or rule.grouping.needs_labels)
         if not plain or chosen is None or chosen.dtype != bool:
-            return everyone, self.known
+            return everyone, known
         # The axes are the part of the fraction, the label and the decision.
         weights: Any = np.reshape([metric.numerator, metric.denominator], (2, 2, 2))
         counts, reads = weights.any(axis=(0, 1)), (weights[:, 0] != weights[:, 1]).any(axis=0)
         if rule.top is not None:  # a row changes sides from cutoff to cutoff
-            return everyone if counts[0] else chosen, self.known
-        return counts[1 * chosen], self.known | ~reads[1 * chosen]
+            return everyone if counts[0] else chosen, known
+        return counts[1 * chosen], known | ~reads[1 * chosen]
 
-    def _obstacle(
-        self, bound: RuleConstraints, counted: Array, usable: Array, decided: Array | None
-    ) -> str:
+    def _obstacle(self) -> str:
         """Why the usable rows do not stand for all that are counted, overall or in some group."""
-        rows, groups = self.row_weights.row_counts * counted, bound.rates.groups
+        bound, usable, labelled = self.bound, self.usable, self.rows.labelled
+        rows, groups = self.counts, bound.rates.groups
         if not rows[~usable].any():
-            return "" if self.row_weights.row_counts[usable].any() else "no outcome is known"
+            return "" if self.rows.row_weights.row_counts[usable].any() else NO_OUTCOME
         if not rows[usable].any():
-            return "no outcome is known" + " for the rows that it counts" * bool(self.known.any())
+            return NO_OUTCOME + " for the rows that it counts" * bool(labelled.any())
         if not bound.rule.grouping.observed:
             groups = Groups(Matrix(np.ones((0, 1))), np.zeros(len(rows), np.intp), 0)
         # Per rate, the chance below which a difference is no luck. The groups share theirs.
         chance = CHANCE / np.append(np.full(len(groups), len(groups)), 1)
-        total, covered = groups.sum(1.0 * rows), groups.sum(1.0 * rows * usable)
+        total, covered = groups.sum(rows), groups.sum(rows * usable)
 
         def where(found: Array) -> tuple[int, str]:
             at = -1 if found[-1] else int(found.argmax())
             return at, f" in {bound.form.comparison.groups.names(np.array([at]))[0]!r}" * (at >= 0)
 
-        for name, side in self._sides(bound.rule, rows, usable, decided):
+        for name, side in self._sides():
             sizes, used, known = (
-                np.array([groups.sum(1.0 * rows * part * kind) for kind in (~side, side)])
-                for part in (1, usable, self.known)
+                np.array([groups.sum(rows * part * kind) for kind in (~side, side)])
+                for part in (1, usable, labelled)
             )
             shares = divide(used, sizes)
             uneven = shares.min(axis=0) < EVEN * shares.max(axis=0)
@@ -172,22 +122,21 @@ class PartlyLabelled:
                 others, own = known[:, at] / sizes[:, at]
                 return f"the outcome is known for {own:.0%} of {name}{group} and {others:.0%} of the others"
         if (unseen := (covered == 0) & ((1 - covered[-1] / total[-1]) ** total < chance)).any():
-            return f"no outcome is known{where(unseen)[1]}"
+            return NO_OUTCOME + where(unseen)[1]
         return ""
 
-    def _sides(
-        self, rule: Rule, rows: Array, usable: Array, decided: Array | None
-    ) -> Iterator[tuple[str, Array]]:
+    def _sides(self) -> Iterator[tuple[str, Array]]:
         """The kinds of rows that may have outcomes more often than the rest, as names and masks."""
+        decided, scores, rows = self._decided, self.rows.scores, self.counts
         if decided is not None and decided.dtype == bool:
             yield "those selected", decided
         elif decided is not None:
             yield from (("those in one class", decided == one) for one in np.unique(decided))
-        if rule.reads_scores and self.scores is not None:
-            share = np.array([rows[usable].sum() / rows.sum()])
-            for name, scores in (("highest", self.scores), ("lowest", -self.scores)):
+        if self.bound.rule.reads_scores and scores is not None:
+            share = np.array([rows[self.usable].sum() / rows.sum()])
+            for name, signed in (("highest", scores), ("lowest", -scores)):
                 for part in (share, np.array([0.5])):
-                    yield f"the {name} scores", scores > cutoffs_at(part, scores, 1.0 * rows)
+                    yield f"the {name} scores", signed > cutoffs_at(part, signed, rows)
 
 
 def _fisher_test(used: Array, sizes: Array) -> Array:

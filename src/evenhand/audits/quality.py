@@ -12,6 +12,7 @@ import numpy as np
 
 from evenhand.data.scores import are_probabilities
 from evenhand.data.weights import RowWeights
+from evenhand.rules.constraints.queries import Documents
 from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.groupings.base import FixedGroups
 from evenhand.rules.rates.layouts import Groups
@@ -19,6 +20,9 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide, dot
 
 BINS = 10
+"""Calibration is shown by tenths of the rows, as is usual."""
+TOP = 10
+"""The places of a ranking that NDCG counts: the usual NDCG@10."""
 MIN_BINNED = 100
 """The fewest rows that are binned. The bins of fewer would show chance, and give single rows away."""
 MAX_MEASURED = 60
@@ -150,6 +154,28 @@ def class_quality(constraints: Constraints, right: Array, likelihood: Array | No
         return found if likelihood is None else found | {"log_loss": _log_loss(chances, weights)}
 
     return Quality(partial(rows.tables, groupings_in(constraints), measure, False))
+
+
+def ndcg(documents: Documents, scores: Array) -> float | None:
+    """The weighted mean NDCG at `TOP`, or None if no query has a relevant document.
+
+    As in scikit-learn's `ndcg_score`, the gain is the label, and tied documents share their places.
+    """
+    query, gains = documents.query, documents.labels - min(documents.labels.min(), 0)
+    found, best = (_discounted(query, gains, by) for by in (scores, gains))
+    weights = np.bincount(query, documents.weights) / np.maximum(np.bincount(query), 1) * (best > 0)
+    ratios = found / np.where(best > 0, best, 1)
+    return float(weights @ ratios / weights.sum()) if weights.any() else None
+
+
+def _discounted(query: Array, gains: Array, scores: Array) -> Array:
+    """Per query, the sum of gain / log2(place + 2) over its first `TOP` places, counted from 0."""
+    order = np.lexsort((-scores, query))
+    query, gains, scores = query[order], gains[order], scores[order]
+    place = np.arange(len(query)) - np.searchsorted(query, query)
+    tie = np.cumsum((place == 0) | (scores != np.roll(scores, 1))) - 1
+    shared = np.bincount(tie, (place < TOP) / np.log2(place + 2)) / np.bincount(tie)
+    return np.bincount(query, gains * shared[tie])
 
 
 def _log_loss(likelihood: Array, weights: Array) -> float:

@@ -7,7 +7,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from evenhand.audits.quality import Quality
+from evenhand.audits.predictions import Predictions
+from evenhand.audits.quality import (
+    Quality,
+    binary_quality,
+    class_quality,
+    deviation,
+    errors,
+    numeric_quality,
+)
+from evenhand.data.columns import to_text
 from evenhand.rules.constraints.system import Constraints
 from evenhand.utils.checks import Array
 
@@ -210,6 +219,54 @@ class RankingTotals:
         return {"pairwise_error": self.pairwise_error, "ndcg": self.ndcg}
 
     measures = figures
+
+
+def totals_of(constraints: Constraints, rows: Predictions) -> Totals:
+    """The totals of the rows to which the `constraints` are bound."""
+    labels, decisions, scores, weights = rows.labels, rows.decisions, rows.scores, rows.weights
+    read = scores if any(bound.rule.reads_scores for bound in constraints.rules) else None
+    digest = audit_fingerprint(constraints, labels, decisions, read)
+    count = int(rows.row_weights.row_counts.sum())
+    common = digest, rows.row_weights.persons, _quality(constraints, rows)
+
+    def mean(values: Array) -> float:
+        return float(np.average(values, weights=weights))
+
+    if rows.numeric and decisions is None:
+        assert scores is not None
+        own = count, mean(scores), deviation(scores, weights)
+        if labels is None:
+            return NumberTotals(*own, None, None, None, None, *common)
+        observed, found = mean(labels), errors(labels, scores, weights)
+        spread = deviation(labels, weights)
+        return NumberTotals(*own, observed, spread, found["rmse"], found["mae"], *common)
+    if decisions is None:
+        return DecisionTotals(count, None, None, None, *common)
+    labels = None if rows.numeric else labels
+    accuracy = None if labels is None else mean(labels == decisions)
+    if rows.classes is None:
+        constant = None if labels is None else 0.5 + abs(mean(labels) - 0.5)
+        return DecisionTotals(count, mean(decisions), accuracy, constant, *common)
+    names = list(map(to_text, rows.classes.values.tolist()))
+
+    def shares(positions: Array) -> list[float]:
+        totals = np.bincount(positions, weights, len(names))
+        return list(map(float, totals / totals.sum()))
+
+    labelled = None if labels is None else shares(labels)
+    return ClassTotals(count, names, shares(decisions), labelled, accuracy, *common)
+
+
+def _quality(constraints: Constraints, rows: Predictions) -> Quality | None:
+    labels, scores = rows.labels, rows.scores
+    if labels is not None and rows.classes is not None:
+        likelihood = None
+        if scores is not None and rows.has_probabilities:
+            likelihood = scores[np.arange(len(labels)), labels]
+        return class_quality(constraints, labels == rows.decisions, likelihood)
+    if labels is None or scores is None:
+        return None
+    return (numeric_quality if rows.numeric else binary_quality)(constraints, labels, scores)
 
 
 def audit_fingerprint(constraints: Constraints, *columns: Array | None) -> str:

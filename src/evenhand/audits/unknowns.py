@@ -7,10 +7,12 @@ outcomes are, which costs little where they are few.
 
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 
-from evenhand.data.weights import RowWeights
+from evenhand.audits.evidence import Evidence
+from evenhand.audits.predictions import Predictions
 from evenhand.rules.rates.base import Rates
 from evenhand.rules.rates.counts import CountRates
 from evenhand.rules.rates.estimates import BoundedEstimate, Estimate, NormalEstimate
@@ -23,7 +25,29 @@ from evenhand.utils.numeric import divide
 Extremes = tuple[Estimate, Estimate]
 
 
-def extreme_counts(
+def with_extremes(
+    found: Evidence,
+    rates: Rates,
+    rows: Predictions,
+    unknown: Array | None,
+    level: Array | None = None,
+    cutoffs: Any = 0,
+) -> Evidence:
+    """The evidence with the rates that the `unknown` rows allow. A metric of counts has a `level`."""
+    if unknown is None:
+        return found
+    if type(rates) is not CountRates:  # noisy groups and functions have no such simple extremes
+        values = found.rates.values
+        endless = NormalEstimate(values, np.full(values.shape, np.inf), 0 * values)
+        return replace(found, least=endless, most=endless)
+    if level is None:
+        least, most = _extreme_means(rates, rows)
+    else:
+        least, most = _extreme_counts(rates, found.rates, level, cutoffs, rows.weights * unknown)
+    return replace(found, least=least, most=most)
+
+
+def _extreme_counts(
     rates: Rates, known: Estimate, level: Array, cutoffs: Array | int, unknown: Array
 ) -> Extremes:
     """For a ratio of counts. `rates` has the known rows' weights, and `unknown` those of the others.
@@ -32,8 +56,6 @@ def extreme_counts(
     among the unknown rows of either decision, so it is extreme where each share is 0 or 1. The limits
     are those of a sample as large as the `known` one.
     """
-    if type(rates) is not CountRates:
-        return _unbounded(known)
     counts, missing = (tally_cutoffs(rates, level, cutoffs, w) for w in (rates.weights, unknown))
     rejected, selected = missing[:2] + missing[2:]
     fraction, found = np.array([rates.metric.numerator, rates.metric.denominator]), []
@@ -52,42 +74,23 @@ def _moved(known: Estimate, values: Array) -> Estimate:
     return replace(known, values=values, variance=0 * values, inverse_effective_n=known.inverse_n)
 
 
-def extreme_means(
-    rates: Rates,
-    known: Estimate,
-    labels: Array,
-    scores: Array,
-    everyone: RowWeights,
-    probabilities: bool,
-) -> Extremes:
-    """For a mean of errors. `rates` has the known rows' weights, and `everyone` those of all.
+def _extreme_means(rates: Rates, rows: Predictions) -> Extremes:
+    """For a mean of errors. `rates` gives no weight to the rows without an outcome.
 
     An unknown class may be either, and an unknown number anywhere in the range of the known ones.
     """
-    metric, unknown = rates.metric, rates.weights < everyone.weights
-    assert isinstance(metric, ScoreMetric)
-    if type(rates) is not CountRates:
-        return _unbounded(known)
-    low, high = (
-        (0.0, 1.0)
-        if labels.dtype == bool
-        else (f(labels[rates.weights > 0]) for f in (np.min, np.max))
-    )
+    metric, labels, scores = rates.metric, rows.labels, rows.scores
+    assert isinstance(metric, ScoreMetric) and labels is not None and scores is not None
+    unknown, known = rates.weights < rows.weights, labels[rates.weights > 0]
+    low, high = (known.min(), known.max()) if rows.numeric else (0.0, 1.0)
     options = np.array([np.full(len(scores), low), np.full(len(scores), high)])
-    if labels.dtype != bool:
+    if rows.numeric:
         options = np.vstack([options, scores.clip(low, high)])
-    values, rows = metric.values(options, scores), np.arange(len(scores))
-    whole = rates.reweighted(rows, everyone)
-    least, most = (
-        summarize_means(
-            whole, np.where(unknown, options[at, rows], labels), scores, probabilities, False
-        ).rates
-        for at in (values.argmin(axis=0), values.argmax(axis=0))
-    )
-    return least, most
+    values, everyone = metric.values(options, scores), np.arange(len(scores))
+    whole = rates.reweighted(everyone, rows.row_weights)
 
+    def estimate(chosen: Array) -> Estimate:
+        filled = np.where(unknown, options[chosen, everyone], labels)
+        return summarize_means(whole, filled, scores, rows.has_probabilities, False).rates
 
-def _unbounded(known: Estimate) -> Extremes:
-    """The rates of noisy groups, and a metric that is a function, have no such simple extremes."""
-    endless = NormalEstimate(known.values, np.full(known.values.shape, np.inf), 0 * known.values)
-    return endless, endless
+    return estimate(values.argmin(axis=0)), estimate(values.argmax(axis=0))

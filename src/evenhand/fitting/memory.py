@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from evenhand.audits.result import Audit, Role
-from evenhand.audits.sketch import sketch_of
 from evenhand.data.dataset import Arguments, Dataset, Part, persons_of
 from evenhand.data.labels import has_several, read_labels
 from evenhand.data.schema import Schema
@@ -20,6 +19,7 @@ from evenhand.fitting.learnt_types import in_one_form, known_gaps
 from evenhand.fitting.provenance import DataRecord, fingerprint, label_fingerprint
 from evenhand.fitting.proxies.measuring import Sample
 from evenhand.fitting.recognition import TrainingRows
+from evenhand.fitting.sketch import sketch_of
 from evenhand.models.learners.labels import positive_comes_first
 from evenhand.solvers.base import Problem, Progress, Solution, Solver
 from evenhand.solvers.data import ConstrainedData

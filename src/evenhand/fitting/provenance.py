@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import joblib
 import numpy as np
 
-from evenhand.audits.sketch import Sketch
 from evenhand.data.columns import Numbers, read_column
 from evenhand.data.dataset import Dataset
 from evenhand.data.labels import Classes
 from evenhand.data.schema import Schema
 from evenhand.data.tables import Table
+from evenhand.fitting.sketch import Sketch
 from evenhand.utils.checks import Array
 
 LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "torch")

@@ -11,9 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from evenhand.audits.sketch import MAX_UNNAMED, Overlap, Sketch
 from evenhand.data.tables import Table
 from evenhand.fitting.provenance import label_fingerprint
+from evenhand.fitting.sketch import MAX_UNNAMED, Overlap, Sketch
 from evenhand.models.base import Model
 from evenhand.models.composite import PipedModel
 from evenhand.utils.checks import Array

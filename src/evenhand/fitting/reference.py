@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
-from evenhand.audits.sketch import row_hashes
 from evenhand.data.columns import Numbers
 from evenhand.data.tables import Table
 from evenhand.fitting.proxies.measuring import Sample
+from evenhand.fitting.sketch import row_hashes
 from evenhand.models.predictor import Predictor
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.bound import audit_classes
+from evenhand.audits.bound import audit_decisions
 from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import Dataset, Part
 from evenhand.data.labels import Classes, find_several
@@ -112,9 +112,7 @@ class MulticlassTask(RowTask):
         confidence: float,
     ) -> Audit:
         bound, decisions = data.constraints, scores.argmax(axis=1)
-        return audit_classes(
-            bound, bound.classes, data.labels, decisions, confidence, role, softmax(scores)
-        )
+        return audit_decisions(bound, data.labels, decisions, confidence, role, softmax(scores))
 
     def outputs(self, scores: Array, exact: bool) -> Array:
         return scores.argmax(axis=1)
@@ -129,7 +127,7 @@ class MulticlassTask(RowTask):
         confidence: float,
     ) -> Audit:
         decisions = outputs.astype(np.intp)
-        return audit_classes(constraints, constraints.classes, labels, decisions, confidence, role)
+        return audit_decisions(constraints, labels, decisions, confidence, role)
 
     def output_columns(
         self, scores: Array, classes: Classes | None, point: OperatingPoint | None

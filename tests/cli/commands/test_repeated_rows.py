@@ -9,9 +9,9 @@ import pytest
 from helpers import booster, loans, run
 
 import evenhand as eh
-from evenhand.audits.sketch import Overlap, Sketch, row_hashes, sketch_of
 from evenhand.data import repeats
 from evenhand.data.tables import Table
+from evenhand.fitting.sketch import Overlap, Sketch, row_hashes, sketch_of
 
 RULE = '[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.9\n'
 HEAD = 'label = "repaid"\nlearner = { n_estimators = 5, num_leaves = 4, n_jobs = 1 }\n'

@@ -14,21 +14,15 @@ from evenhand.analyses.compare.contenders import (
     own_positive,
     regresses,
 )
-from evenhand.analyses.compare.contests import (
-    Contender,
-    Contest,
-    ManyClasses,
-    Quantities,
-    TwoClasses,
-)
 from evenhand.analyses.compare.judging import judge
 from evenhand.analyses.compare.result import Comparison
-from evenhand.audits.audit import weights_of
+from evenhand.analyses.compare.rows import ComparedRows
+from evenhand.audits.predictions import Predictions
+from evenhand.audits.reading import could_be_classes, weights_of
 from evenhand.audits.wording.selection import quoted, unfavourable
 from evenhand.data.class_scores import ClassScores
 from evenhand.data.dataset import Dataset
 from evenhand.data.labels import (
-    MANY_CLASSES,
     Classes,
     SeveralClasses,
     all_classes,
@@ -41,21 +35,17 @@ from evenhand.data.labels import (
 from evenhand.data.scores import read_quantities
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import Table, check_aligned
-from evenhand.data.weights import RowWeights
-from evenhand.rules.constraints.classes import bind_classes
-from evenhand.rules.constraints.system import bind
 from evenhand.rules.declarations import (
     Rule,
     as_rules,
     check_features,
-    check_for_numbers,
     check_task,
     columns_of,
     need_unrevealing_features,
 )
 from evenhand.rules.rates.metrics import Metric
 from evenhand.tasks.splitting import holds_copies
-from evenhand.utils.checks import Array, check_number
+from evenhand.utils.checks import check_number
 
 
 def compare(
@@ -138,30 +128,25 @@ def compare(
         raise ValueError("y is None. Models are compared by how well they predict the labels.")
     columns = {"sensitive_features": sensitive_features, "sample_weight": sample_weight}
     check_aligned(X=X, y=y, **columns, person=person)
-    reader, contenders = Reader(X, y, sensitive_features), []
     classes = _classes(named, rules, y, own_positive(named) if pos_label is None else pos_label)
-    for name, model in named.items():
-        if classes is None:
-            contenders.append(reader.of_numbers(name, model))
-        elif isinstance(classes, SeveralClasses):
-            contenders.append(reader.of_many_classes(name, model, classes))
-        else:
-            contenders.append(reader.of_two_classes(name, model, classes))
     labels = read_numbers(y, "y") if classes is None else classes.encode(read_labels(y, "y"), "y")
     of_rows, repeated = weights_of(sample_weight, person, len(labels)), False
     sensitive = Sensitive.of(sensitive_features, columns_of(rules))
-    contest = contest_of(rules, classes, labels, of_rows, sensitive, contenders, top)
+    several = classes if isinstance(classes, SeveralClasses) else None
+    truth = Predictions(of_rows, sensitive, labels, classes=several, numeric=classes is None)
+    reader = Reader(X, y, sensitive_features, truth)
+    rows = ComparedRows(rules, {n: reader.read(n, one, classes) for n, one in named.items()}, top)
     groups = None if sensitive_features is None else Table(sensitive_features, "sensitive_features")
     if X is not None and person is None:
         repeated = holds_copies(rules, Dataset(Table(X, "X"), labels, of_rows.weights, groups))
     if need_unrevealing_features(rules):
         for model in filter(is_estimator, named.values()):
             seen = Table(X, "X").in_order(list(getattr(model, "feature_names_in_", [])))
-            check_features(rules, seen, groups, contest.kinds)
+            check_features(rules, seen, groups, truth.positives)
     selects = None
     if classes and classes.selected is not None:
         selects = quoted(classes.selected) + unfavourable(rules, classes.selected, "as pos_label.")
-    return judge(contest, contenders, top, tolerance, confidence, selects, repeated)
+    return judge(rows, tolerance, confidence, selects, repeated)
 
 
 def checked_rules(rules: Any, top: Any, tolerance: Any, confidence: Any) -> tuple[Rule, ...]:
@@ -189,12 +174,11 @@ def _classes(
     if all(map(regresses, given)):
         return None
     if numbers is not None and pos_label is None:
-        few = not (numbers % 1).any() and len(np.unique(numbers)) <= MANY_CLASSES
         arrays = [np.asarray(model) for model in given if not is_estimator(model)]
         fractions = any(cells.dtype.kind == "f" and (cells % 1).any() for cells in arrays)
         counting = any(rule.classes or not rule.reads_scores for rule in rules)
         by_rules = counting and not fractions and not any(map(regresses, given))
-        if not (few and (by_rules or any(map(classifies, given)))):
+        if not (could_be_classes(numbers) and (by_rules or any(map(classifies, given)))):
             return None
     labels = read_labels(y, "y")
     if pos_label is None:
@@ -209,30 +193,3 @@ def _classes(
         if has_several(labels) or len(every) > 2 or any(rule.classes for rule in rules):
             return SeveralClasses(all_classes(np.array(list(every), object), "y"))
     return find_classes(labels, "y", pos_label, matters=True)
-
-
-def contest_of(
-    rules: Sequence[Rule],
-    classes: Classes | None,
-    labels: Array,
-    of_rows: RowWeights,
-    sensitive: Sensitive | None,
-    models: Sequence[Contender],
-    top: float | None,
-) -> Contest:
-    """The rules bound to the rows, once for all models. `labels` are encoded, if they are classes."""
-    if not np.ptp(1.0 * labels[of_rows.weights > 0]):
-        raise ValueError(
-            "All rows have the same label, so no model predicts it better than another."
-        )
-    if isinstance(classes, SeveralClasses):
-        scored = [rule for rule in rules if rule.reads_scores]
-        if scored and (bare := [model.name for model in models if model.scores is None]):
-            raise ValueError(
-                f"The rule '{scored[0]}' reads scores, and {bare[0]!r} has only decisions."
-            )
-        return ManyClasses(rules, bind_classes(rules, classes, labels, of_rows, sensitive), labels)
-    if classes is not None:
-        return TwoClasses(rules, bind(rules, labels, of_rows, sensitive), labels)
-    check_for_numbers([rule if rule.reads_scores else rule.amended(top=top) for rule in rules])
-    return Quantities(rules, bind(rules, np.zeros(len(labels), bool), of_rows, sensitive), labels)

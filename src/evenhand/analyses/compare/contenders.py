@@ -1,14 +1,14 @@
 """The scores and the decisions of whatever stands for a model: an estimator, or an array."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from evenhand.analyses.compare.contests import Contender
 from evenhand.analyses.frontier.result import Frontier
+from evenhand.audits.predictions import Predictions
 from evenhand.data.class_scores import ClassScores, note_other_class
 from evenhand.data.labels import Classes, read_labels
 from evenhand.data.scores import are_probabilities, read_scores
@@ -56,7 +56,7 @@ def regresses(model: Any) -> bool:
 
 
 def classifies(model: Any) -> bool:
-    """Whether it is a classifier, or an array with a column for each class."""
+    """Whether the model is a classifier, or an array with a column for each class."""
     if not is_estimator(model):
         return len(model) > 1 if isinstance(model, Mapping) else np.shape(model)[1:] > (1,)
     tagged = hasattr(model, "__sklearn_tags__") and is_classifier(model)
@@ -64,7 +64,7 @@ def classifies(model: Any) -> bool:
 
 
 def own_positive(models: Mapping[str, Any]) -> Any:
-    """The positive class that the first of Evenhand's models to have one was given."""
+    """The first `pos_label` that is set on one of Evenhand's models."""
     inner = (innermost(model) for model in models.values())
     given = (model.pos_label for model in inner if isinstance(model, FairEstimator))
     return next((label for label in given if label is not None), None)
@@ -72,13 +72,20 @@ def own_positive(models: Mapping[str, Any]) -> Any:
 
 @dataclass(frozen=True)
 class Reader:
-    """Asks models about the rows `X`, whose labels are `y`."""
+    """Asks models about the rows `X`, whose labels are `y`. `rows` has those labels encoded."""
 
     X: Any
     y: Any
     sensitive_features: Any
+    rows: Predictions
 
-    def of_two_classes(self, name: str, model: Any, classes: Classes) -> Contender:
+    def read(self, name: str, model: Any, classes: Classes | None) -> Predictions:
+        if classes is None:
+            return self._of_numbers(name, model)
+        read = self._of_two_classes if self.rows.binary else self._of_several_classes
+        return read(name, model, classes)
+
+    def _of_two_classes(self, name: str, model: Any, classes: Classes) -> Predictions:
         """Probabilities stand for the decisions above 0.5, unless the model makes its own."""
         if not is_estimator(model) or not hasattr(model, "classes_"):
             method = next((method for method in METHODS if hasattr(model, method)), None)
@@ -93,9 +100,9 @@ class Reader:
         elif hasattr(model, "decision_function"):
             scores = np.asarray(self._call(name, model, "decision_function")) * (1 if at else -1)
         scores = read_scores(1.0 * decisions if scores is None else scores, _argument(name))  # type: ignore[operator]
-        return Contender(name, scores, decisions, self._seen(model))
+        return replace(self.rows, decisions=decisions, scores=scores, seen=self._seen(model))
 
-    def _from_array(self, name: str, values: Any, classes: Classes) -> Contender:
+    def _from_array(self, name: str, values: Any, classes: Classes) -> Predictions:
         if by_class := ClassScores.read(values, _argument(name)):
             values = by_class.in_order(classes.values.tolist())[:, classes.positive]
         elif names := Table(values, _argument(name)).names:
@@ -104,17 +111,20 @@ class Reader:
         if cells.dtype.kind != "f" and set(cells.ravel().tolist()) <= set(classes.values.tolist()):
             values = 1.0 * classes.encode(cells.ravel(), _argument(name))
         scores = read_scores(values, _argument(name))
-        return Contender(name, scores, scores > 0.5 if are_probabilities(scores) else None)
+        decisions = scores > 0.5 if are_probabilities(scores) else None
+        return replace(self.rows, decisions=decisions, scores=scores)
 
-    def of_numbers(self, name: str, model: Any) -> Contender:
+    def _of_numbers(self, name: str, model: Any) -> Predictions:
         if classifies(model):
             raise ValueError(
                 f"{name!r} predicts classes, and y holds numbers. Compare like with like."
             )
-        predictions = self._call(name, model, "predict" if is_estimator(model) else None)
-        return Contender(name, read_scores(predictions, _argument(name)), None, self._seen(model))
+        output = self._call(name, model, "predict" if is_estimator(model) else None)
+        return replace(
+            self.rows, scores=read_scores(output, _argument(name)), seen=self._seen(model)
+        )
 
-    def of_many_classes(self, name: str, model: Any, classes: Classes) -> Contender:
+    def _of_several_classes(self, name: str, model: Any, classes: Classes) -> Predictions:
         """An array holds the decisions, or has a column of scores for each class."""
         argument, values = _argument(name), classes.values.tolist()
         if regresses(model):
@@ -125,13 +135,13 @@ class Reader:
         scores = None
         if by_class := ClassScores.read(found, argument):
             scores = by_class.in_order(values)
-            return Contender(name, scores, scores.argmax(axis=1))
+            return replace(self.rows, decisions=scores.argmax(axis=1), scores=scores)
         decisions = classes.encode(read_labels(found, argument), argument)
         if hasattr(model, "predict_proba") and hasattr(model, "classes_"):
             scores = np.zeros((len(decisions), len(values)))
             columns = _positions(name, values, np.asarray(model.classes_).tolist())
             scores[:, columns] = self._call(name, model, "predict_proba")
-        return Contender(name, scores, decisions, self._seen(model))
+        return replace(self.rows, decisions=decisions, scores=scores, seen=self._seen(model))
 
     def _call(self, name: str, model: Any, method: str | None) -> Any:
         """What a method gives for the rows or, without one, the array itself."""
@@ -181,7 +191,7 @@ def _argument(name: str) -> str:
 def _positions(
     name: str, among: Sequence[Any], wanted: Sequence[Any], exactly: bool = False
 ) -> Array:
-    """Where each of some classes is among others. With `exactly`, the two must be the same set."""
+    """The position of each `wanted` class `among` the others. With `exactly`, the sets must be equal."""
     if any(one not in among for one in wanted) or (exactly and len(among) != len(wanted)):
         raise ValueError(
             f"The model {name!r} has the classes {listing(among)}, and y has {listing(wanted)}. Code "

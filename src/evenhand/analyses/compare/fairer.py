@@ -5,26 +5,32 @@ are measured again without each of 20 blocks of persons in turn (the delete-a-gr
 sums of those deviations, the same for both models, have the joint law of the rates' errors. The claim
 is shown if it holds in nearly all such draws.
 
-The challenger answers for all its groups and cutoffs in every draw, so a group that is too small to
-measure keeps the claim from being shown. The champion answers for one comparison, which is picked
+The challenger is judged by all its groups and cutoffs in every draw, so a group that is too small to
+measure keeps the claim from being shown. The champion is judged by one comparison, which is picked
 from the same rows, and so is lowered as Bonferroni's inequality asks.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.outputs import Outputs
+from evenhand.audits.measuring import measure
+from evenhand.audits.predictions import Predictions
 from evenhand.data.weights import RowWeights
+from evenhand.rules.constraints.system import RuleConstraints
 from evenhand.rules.rates.metrics import span
 from evenhand.utils.checks import Array
 
-BLOCKS, DRAWS, CELLS_AT_ONCE = 20, 4000, 1_000_000
+BLOCKS = 20
+"""Each block costs an audit of the other rows, and adds a degree of freedom to the variance."""
+DRAWS = 4000
+"""At a confidence of 0.95, the test then turns on a count of 100 failed draws."""
+CELLS_AT_ONCE = 1_000_000
+"""The most drawn rates that are held together, which bounds the memory."""
 
 
 def blocks_of(row_weights: RowWeights) -> Array:
@@ -36,15 +42,16 @@ def blocks_of(row_weights: RowWeights) -> Array:
 
 @dataclass(frozen=True)
 class Rated:
-    """One model under one bound rule, which is the only one of `outputs`. Arrays are shares x rates."""
+    """One model under one bound rule. Arrays are shares x rates."""
 
-    outputs: Outputs
+    bound: RuleConstraints
+    rows: Predictions
     blocks: Array
     confidence: float
 
     @cached_property
     def evidence(self) -> Evidence:
-        return self.outputs.evidence(self.confidence)[0]
+        return measure(self.bound, self.rows, self.confidence)
 
     @cached_property
     def defined(self) -> Array:
@@ -63,10 +70,7 @@ class Rated:
         return (moved - moved.mean(axis=0)) * np.sqrt((BLOCKS - 1) / BLOCKS)
 
     def _on(self, rows: Array) -> Array:
-        whole = self.outputs
-        taken: Any = {k: v[rows] for k, v in vars(whole).items() if isinstance(v, np.ndarray)}
-        part = replace(whole, constraints=whole.constraints.take(rows), **taken)
-        return part.evidence(self.confidence)[0].all_values
+        return measure(self.bound.take(rows), self.rows.take(rows), self.confidence).all_values
 
     @cached_property
     def unseen(self) -> Array:

@@ -1,16 +1,15 @@
 """From the models' outputs to their standings against the champion."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from evenhand.analyses.compare import paired
-from evenhand.analyses.compare.contests import Contender, Contest, TwoClasses
 from evenhand.analyses.compare.fairer import BLOCKS, Rated, blocks_of, comparisons, is_shown_fairer
 from evenhand.analyses.compare.record import Doubt, Fairer, Standing, count_swaps, deciding_rules
 from evenhand.analyses.compare.result import Comparison
+from evenhand.analyses.compare.rows import ComparedRows, share_of
 from evenhand.analyses.compare.wording import doubt_sentence
 from evenhand.audits.evidence import Evidence
+from evenhand.audits.predictions import Predictions
 from evenhand.audits.quality import groupings_in
 from evenhand.audits.wording.quality import BACKWARDS
 from evenhand.utils.warnings import warn
@@ -20,60 +19,62 @@ ByRule = list[list[Rated]]
 
 
 def judge(
-    contest: Contest,
-    models: Sequence[Contender],
-    top: float | None,
+    rows: ComparedRows,
     tolerance: float | None,
     confidence: float,
     selects: str | None,
     repeated: bool,
 ) -> Comparison:
     """Compare every model with the first. `repeated` says that the rows are not independent."""
-    of_rows, aligned = contest.constraints.row_weights, contest.aligned(models, top)
-    blocks, champion = blocks_of(of_rows), aligned[0][0]
+    [champion], *challengers = rows.aligned()
+    (name, as_given), *others = rows.models.items()
+    of_rows = champion.row_weights
+    blocks = blocks_of(of_rows)
     # Any score has a higher AUC than its own decisions, so it would beat a champion that has only those.
-    of_decisions = isinstance(contest, TwoClasses) and _only_decides(champion)
+    of_decisions = champion.binary and _only_decides(champion)
 
-    def rated(model: Contender) -> ByRule:
-        return [[Rated(one, blocks, confidence) for one in rule] for rule in contest.by_rule(model)]
+    def rated(model: Predictions) -> ByRule:
+        bound = iter(rows.constraints.rules)
+        return [
+            [Rated(next(bound), view, blocks, confidence) for _, view in model.by_rule([rule])]
+            for rule in rows.rules
+        ]
 
-    def measured(model: Contender) -> paired.Measured:
+    def measured(model: Predictions) -> paired.Measured:
         if of_decisions and model.decisions is not None:
-            return paired.auc_of_decisions(contest.labels, model.decisions, of_rows.weights)
-        return contest.measured(model)
+            return paired.auc_of_decisions(rows.labels, model.decisions, of_rows.weights)
+        return rows.measured(model)
 
-    old, before, groupings = rated(champion), measured(champion), groupings_in(contest.constraints)
+    old, before, groupings = rated(champion), measured(champion), groupings_in(rows.constraints)
     first = _worst(old), before.value, 0.0, 0.0, 0.0, Fairer.NO
-    shares = contest.share(champion), contest.share(models[0])
-    standings, swapped = [Standing(champion.name, *first, *shares, champion.seen)], []
-    for given, (model, *tie_ends) in zip(models[1:], aligned[1:], strict=True):
+    shares = share_of(champion), share_of(as_given)
+    standings, swapped = [Standing(name, *first, *shares, champion.seen)], []
+    for (name, as_given), (model, *tie_ends) in zip(others, challengers, strict=True):
         new, after = rated(model), measured(model)
         change = paired.change(before, after, of_rows, confidence)
         fairer = _fairer(old, new)
         if fairer == Fairer.SHOWN and any(_fairer(old, rated(m)) != fairer for m in tie_ends):
             fairer = Fairer.UNSHOWN
-        figures = after.value, *change, fairer, contest.share(model), contest.share(given)
-        standings.append(Standing(model.name, _worst(new), *figures, model.seen, bool(tie_ends)))
-        pairs = zip(contest.outcomes(champion), contest.outcomes(model), strict=True)
+        figures = after.value, *change, fairer, share_of(model), share_of(as_given)
+        standings.append(Standing(name, _worst(new), *figures, model.seen, bool(tie_ends)))
+        pairs = zip(rows.outcomes(champion), rows.outcomes(model), strict=True)
         for (label, had, positive), (_, has, _) in pairs:
-            swapped += count_swaps(
-                model.name, label, had, has, positive, of_rows.weights, groupings
-            )
+            swapped += count_swaps(name, label, had, has, positive, of_rows.weights, groupings)
 
     doubts = {
-        Doubt.SEEN: any(model.seen for model in models),
+        Doubt.SEEN: any(model.seen for model in rows.models.values()),
         Doubt.REPEATED: repeated,
-        Doubt.BACKWARDS: isinstance(contest, TwoClasses) and before.value < BACKWARDS,
+        Doubt.BACKWARDS: champion.binary and before.value < BACKWARDS,
     }
     found = Comparison(
-        contest.rules,
+        rows.rules,
         standings,
-        contest.measure,
+        rows.measure,
         tolerance,
         confidence,
         int(of_rows.row_counts.sum()),
         of_rows.persons,
-        top,
+        rows.top,
         selects,
         of_decisions,
         next(filter(doubts.get, doubts), None),
@@ -84,7 +85,7 @@ def judge(
     return found
 
 
-def _only_decides(model: Contender) -> bool:
+def _only_decides(model: Predictions) -> bool:
     scores = model.scores
     if scores is None or model.decisions is None:
         return False
@@ -102,7 +103,7 @@ def _fairer(champion: ByRule, challenger: ByRule) -> Fairer:
     better = [at for at in deciding if new[at] < old[at]]
     if not better or (new > old)[deciding].any():
         return Fairer.NO
-    of_rows = champion[0][0].outputs.constraints.row_weights
+    of_rows = champion[0][0].rows.row_weights
     if (of_rows.persons or of_rows.row_counts.sum()) < 2 * BLOCKS:
         return Fairer.UNSHOWN
     choices = sum(comparisons(part) for at in deciding for part in champion[at])

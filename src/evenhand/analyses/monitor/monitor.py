@@ -6,7 +6,7 @@ from typing import Any
 from evenhand.analyses.monitor.periods import read_periods
 from evenhand.analyses.monitor.result import Monitor
 from evenhand.analyses.monitor.tracking import check_rules, watch
-from evenhand.audits.audit import read_rows
+from evenhand.audits.reading import read_predictions
 from evenhand.data.columns import arrow_of
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import check_aligned
@@ -92,6 +92,6 @@ def monitor(
     )
     sensitive = Sensitive.of(sensitive_features, names := columns_of(rules))
     given = y_true, y_pred, y_score, sensitive
-    rows, found = read_rows(rules, *given, sample_weight, person, pos_label, selected, awaited=True)
+    rows = read_predictions(rules, *given, sample_weight, person, pos_label, selected, awaited=True)
     groups = [arrow_of(sensitive.column(name)) for name in names] if sensitive and not every else []
-    return watch(rules, rows, found, read_periods(period, every, groups=groups), confidence)
+    return watch(rules, rows, read_periods(period, every, groups=groups), confidence)

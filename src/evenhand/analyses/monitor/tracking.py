@@ -11,12 +11,11 @@ from evenhand.analyses.monitor.periods import Periods
 from evenhand.analyses.monitor.record import WAITING, Blindness, Breach, Period, Reading, Track
 from evenhand.analyses.monitor.result import Monitor
 from evenhand.analyses.monitor.sequential import ByPeriod
-from evenhand.analyses.monitor.windows import Census, Windows
+from evenhand.analyses.monitor.windows import Census, RuleLog
 from evenhand.analyses.monitor.wording import blind_sentences
 from evenhand.audits.evidence import NOT_JUDGED, Evidence
-from evenhand.audits.rows import AuditedRows, Encoded
+from evenhand.audits.predictions import Predictions
 from evenhand.data.sensitive import MISSING
-from evenhand.rules.constraints.system import check_two_classes
 from evenhand.rules.declarations import Rule, need_labels
 from evenhand.rules.rates.inverted import NotInvertibleError
 from evenhand.utils.checks import Array
@@ -52,20 +51,16 @@ def check_rules(rules: Sequence[Rule], has_labels: bool) -> None:
         )
 
 
-def watch(
-    rules: Sequence[Rule], rows: AuditedRows, found: Encoded, periods: Periods, confidence: float
-) -> Monitor:
+def watch(rules: Sequence[Rule], rows: Predictions, periods: Periods, confidence: float) -> Monitor:
     """The rules, each once for every class that it counts, share the risk equally."""
-    if found.classes is None:
-        check_two_classes(rules)
     counts = np.bincount(periods.codes, rows.row_weights.row_counts, len(periods.periods))
     timeline = [replace(one, rows=int(n)) for one, n in zip(periods.periods, counts, strict=True)]
-    each, tracks = list(rows.partly_labelled(found).by_rule(rules, found.classes)), []
+    each, tracks = list(rows.by_rule(rules)), []
     for rule, own in each:
-        windows = Windows(rule, own, periods.codes, len(timeline), confidence)
-        track = _Tracker(windows, timeline, (1 - confidence) / len(each)).track()
+        log = RuleLog(rule, own, periods.codes, len(timeline), confidence)
+        track = _Tracker(log, timeline, (1 - confidence) / len(each)).track()
         tracks.append(replace(track, trained=rule.fixed.names() if rule.fixed else None))
-    monitor = Monitor(timeline, tracks, confidence, found.selection)
+    monitor = Monitor(timeline, tracks, confidence, rows.selection)
     for sentence in blind_sentences(monitor):
         warn(sentence)
     return monitor
@@ -74,9 +69,9 @@ def watch(
 class _Tracker:
     """One rule's tests. Time is counted in the periods that have rows, so that empty ones cost no risk."""
 
-    def __init__(self, windows: Windows, timeline: Sequence[Period], risk: float) -> None:
-        self._windows, self._timeline, self._risk = windows, timeline, risk
-        self._layout, self._obstacle = windows.layout(), ""
+    def __init__(self, log: RuleLog, timeline: Sequence[Period], risk: float) -> None:
+        self._log, self._timeline, self._risk = log, timeline, risk
+        self._layout, self._obstacle = log.layout(), ""
         self._times = [at for at, period in enumerate(timeline) if period.rows]
         self._readings, groups = [Reading()] * len(timeline), len(self._layout.groups)
         shares = len(self._layout.all_values)
@@ -128,7 +123,7 @@ class _Tracker:
         for at in np.flatnonzero(lacking).tolist():
             if breach := self._breach(at + 1, known_only=True):
                 return Blindness(self._times.index(breach.since), HELD_BACK)
-        if self._obstacle and (lasting := self._windows.of(self._times[:mature]).obstacle):
+        if self._obstacle and (lasting := self._log.of(self._times[:mature]).obstacle):
             return Blindness(0, lasting.removeprefix(f"{NOT_JUDGED}: "))
         return None
 
@@ -137,7 +132,7 @@ class _Tracker:
         members, rows = np.zeros(len(self._missing) + 1), np.array(self._timeline[at].rows)
         self._censuses.append(Census(rows, members[:-1], members, *np.array([1, np.nan, 0])))
         try:
-            window = self._windows.of([at])
+            window = self._log.of([at])
             rows, sizes = window.sizes()
             self._present[at], self._counted[at] = np.abs(rows) > 1e-9, window.counted
             self._censuses[-1] = window.census(self._missing)
@@ -145,7 +140,7 @@ class _Tracker:
             known = window.known / window.counted if window.counted else 1.0
             if window.obstacle:
                 return Reading(obstacle=window.obstacle, known=known)
-            small = self._windows.small(sizes, self._sizes[at] + sizes)
+            small = self._log.small(sizes, self._sizes[at] + sizes)
             evidence, compared = window.evidence(small)
         except NotInvertibleError:
             return Reading(obstacle=NOT_APART)
@@ -176,7 +171,7 @@ class _Tracker:
             run = [at for at in run if self._readings[at].evidence is not None]
             level, rates = sequential.risk_when(risk, known), self._rates.take(run)
             so_far = self._sizes[run[-1] + 1]
-            small = self._windows.small(so_far - self._sizes[run[0]], so_far)
+            small = self._log.small(so_far - self._sizes[run[0]], so_far)
             suspects = sequential.suspects(self._layout.comparison, rates, small, level)
             if not level or not (suspects & (starts < 0)).any():
                 continue
@@ -192,7 +187,7 @@ class _Tracker:
     def _together(self, run: Sequence[int], small: Array) -> Evidence | None:
         """Periods may each be too small to show an obstacle that their rows together do."""
         try:
-            if not (window := self._windows.of(run)).obstacle:
+            if not (window := self._log.of(run)).obstacle:
                 return window.evidence(small)[1]
             self._obstacle = window.obstacle
         except NotInvertibleError:

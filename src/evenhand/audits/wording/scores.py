@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.outputs import ALL_TIED, NO_CUTOFF
+from evenhand.audits.measuring import ALL_TIED, NO_CUTOFF
 from evenhand.audits.wording.quality import paired, style_in
 from evenhand.audits.wording.totals import wording
 from evenhand.render.tables import percent

@@ -5,7 +5,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from evenhand.audits.ndcg import TOP
+from evenhand.audits.quality import TOP
 from evenhand.audits.totals import (
     ClassTotals,
     DecisionTotals,

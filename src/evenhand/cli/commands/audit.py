@@ -14,19 +14,25 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from evenhand.audits.audit import audit, weights_of
+from evenhand.audits.audit import audit
+from evenhand.audits.bound import audit_predictions
+from evenhand.audits.predictions import Predictions
 from evenhand.audits.quality import Quality, binary_quality
+from evenhand.audits.reading import weights_of
 from evenhand.audits.result import Audit, Role
-from evenhand.audits.rows import AuditedRows, Encoded
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.cli.commands import labels, roles
-from evenhand.cli.commands.copies import CopyCheck
 from evenhand.cli.commands.features import FeatureCheck
 from evenhand.cli.commands.labels import DecisionColumn, LabelColumn
-from evenhand.cli.commands.persons import keys_of_persons, person_codes_in, taken_for_persons
-from evenhand.cli.commands.predict import dialect_for, features_of, several_classes
+from evenhand.cli.commands.persons import (
+    CopyCheck,
+    keys_of_persons,
+    person_codes_in,
+    taken_for_persons,
+)
+from evenhand.cli.commands.predict import dialect_for, features_of
 from evenhand.cli.commands.rule_file import RuleFile
-from evenhand.cli.commands.subjects import Outputs, Subject
+from evenhand.cli.commands.subjects import Subject
 from evenhand.data.columns import Column, Numbers, to_text
 from evenhand.data.files.reading import Batch, DataFile, RowCount
 from evenhand.data.sensitive import Sensitive
@@ -55,7 +61,7 @@ from evenhand.utils.sampling import EvenSample
 from evenhand.utils.warnings import warn
 
 MAX_SCORED = 250_000
-"""Of a file that is kept as totals, the quality of the scores is measured on at most so many rows."""
+"""The most rows on which the scores' quality is measured, so that a streamed file's memory is bounded."""
 MAX_APART = 200_000
 """In a longer file, persons whom the rule file does not name are pooled, so that memory stays bounded."""
 
@@ -88,14 +94,9 @@ class FileAudit:
 
     def __init__(self, declared: RuleFile, path: Path, subject: Subject, period: str = "") -> None:
         self._declared, self._subject, self._model = declared, subject, subject.model
-        self._rules, self._as_is, self._dialect = declared.rules, declared.as_is, declared.dialect
+        self._rules, self._as_is, self._dialect = subject.rules, declared.as_is, declared.dialect
         model, label = subject.model, declared.settings.label or ""
         if model is not None:
-            fixed = {rule.amended(by=rule.grouping.declared): rule for rule in model.rules_}
-            each = model.task_.each_rule(declared.rules, model.fitted_.classes)
-            if not all(rule.grouping.observed for rule in model.rules_):
-                each = [rule.amended(by=rule.grouping.after_training().declared) for rule in each]
-            self._rules = [fixed.get(rule, rule) for rule in each]
             self._features = FeatureCheck(model)
             own = [name for name in self._as_is if name not in features_of(model)]
             self._as_is = [*own, *model.fitted_.predictor.categorical()]
@@ -127,7 +128,7 @@ class FileAudit:
         self._overlap = None if model is None else TrainingRows(model)
 
     def counting_persons(self, judge: Callable[[], Found]) -> Found:
-        """What `judge` finds in a pass over the file or, if that shows persons, in one that counts them."""
+        """Call `judge`, which reads the file, and call it again by person if a column of ids is found."""
         found, declared = judge(), self._declared
         judged = [self._label, *([] if self._model else self._subject.inputs)]
         name = self._copies and self._copies.person(self.file.names, declared, judged, self._period)
@@ -162,90 +163,70 @@ class FileAudit:
             options["person"] = person_codes_in(self._unnamed_ids(batch))
         if declared.settings.query:
             truth, options["pos_label"] = self._relevance(batch)
-            self._subject.check()
             with batch.naming_rows():
                 return audit(self._rules, truth, scores, **options, confidence=self._confidence)
-        found = self._outputs(batch, scores, options["sample_weight"])
         weights = weights_of(options["sample_weight"], options.get("person"), len(scores))
         with batch.naming_rows():
             sensitive = Sensitive.of(options["sensitive_features"], declared.grouped)
-            rows, encoded = self._encoded(found, weights, sensitive)
-            return rows.audit(self._rules, encoded, self._confidence)
+            rows = Predictions(weights, sensitive, scores=scores)
+            rows = self._read(rows, batch, options["sample_weight"])
+            return audit_predictions(self._rules, rows, self._confidence)
 
     def streamed(self) -> Audit:
         """Audit the totals of each combination of groups, label and decision, where they suffice."""
-        binner, subject = self._binner(), self._subject
-        if self._needs_each_score:
-            return self._audit(AggregatedRows.stacked(list(self._parts(binner))), binner, True)
-        if not subject.has_scores:
-            return self._audit(aggregate(self._parts(binner), binner), binner, False)
-        scored = EvenSample(MAX_SCORED, AggregatedRows.stacked)
-        merged = aggregate(self._sampled(self._parts(binner), scored), binner)
-        found = self._audit(merged, binner, False)
-        if scored.rows is None:
-            return found
+        binner, scored = self._binner(), EvenSample(MAX_SCORED, AggregatedRows.stacked)
+        merged, rows = self._totals(binner, scored)
+        found = audit_predictions(self._rules, rows, self._confidence)
         totals: Any = found.totals
-        quality = self._quality([one.rule for one in found.evidence], merged, scored.rows, binner)
-        return replace(found, totals=replace(totals, quality=quality))
-
-    @property
-    def _needs_each_score(self) -> bool:
-        return self._subject.cutoff is None or any(rule.reads_scores for rule in self._rules)
+        if self._pooled:
+            totals = replace(totals, persons=None)
+        if scored.rows is not None:
+            rules = [one.rule for one in found.evidence]
+            totals = replace(totals, quality=self._quality(rules, merged, scored.rows, binner))
+        return replace(found, totals=totals)
 
     def _binner(self) -> Binner:
         samples = {name: subsample(self._numbers(name)) for name in quantile_columns(self._rules)}
         return Binner(self._rules, samples)
 
-    def _audit(self, rows: AggregatedRows, binner: Binner, exact: bool) -> Audit:
-        """The audit of merged rows or, if they are `exact`, of the file's own with their scores."""
-        audited, encoded = self._merged(rows, binner, exact)
-        found = audited.audit(self._rules, encoded, self._confidence)
-        totals: Any = found.totals
-        return replace(found, totals=replace(totals, persons=None)) if self._pooled else found
-
-    def _merged(
-        self, rows: AggregatedRows, binner: Binner, exact: bool
-    ) -> tuple[AuditedRows, Encoded]:
+    def _totals(
+        self, binner: Binner, scored: EvenSample | None = None
+    ) -> tuple[AggregatedRows, Predictions]:
+        """A pass over the file. Rows that are alike are merged, unless each row's score is needed."""
+        subject, parts = self._subject, self._parts(binner)
+        if exact := subject.cutoff is None or any(rule.reads_scores for rule in self._rules):
+            merged = AggregatedRows.stacked(list(parts))
+        else:
+            merged = aggregate(
+                self._by_side(parts, scored) if subject.has_scores else parts, binner
+            )
         roles.check_some_weight(self._declared, self._weight)
-        batch, found = self._read(rows)
-        ids = rows.key(len(binner.columns)) if self.by_person else None
-        weights = replace(rows.row_weights(ids), merged=None) if exact else rows.row_weights(ids)
-        with batch.naming_rows():
-            found = found if exact else found._replace(y_score=None)
-            return self._encoded(found, weights, rows.sensitive(binner))
-
-    def _encoded(
-        self, found: Outputs, weights: RowWeights, sensitive: Sensitive | None
-    ) -> tuple[AuditedRows, Encoded]:
-        self._subject.check()
-        rules, (y_true, y_pred, scores, positive, labelled) = self._rules, found
-        rows = AuditedRows(weights, sensitive, labelled)
-        if self._declared.regresses:
-            assert scores is not None
-            return rows, Encoded.of_numbers(rules, y_true, scores)
-        known = self._model and several_classes(self._model)
-        read = rows.read_labels(rules, y_true, y_pred, scores, positive, known)
-        return rows, replace(read, selection=self._subject.selection(found) or read.selection)
+        weights = merged.row_weights(merged.key(len(binner.columns)) if self.by_person else None)
+        weights = replace(weights, merged=None) if exact else weights
+        rows = self._read_totals(merged, weights, merged.sensitive(binner))
+        return merged, rows if exact else replace(rows, scores=None)
 
     def _quality(
         self, rules: list[Rule], merged: AggregatedRows, sample: AggregatedRows, binner: Binner
     ) -> Quality | None:
-        """The quality of a sample's scores. The merged rows show the classes that it may lack."""
-        y_true, _, y_score, positive, labelled = self._read(
-            AggregatedRows.stacked([merged, sample])
-        )[1]
-        if y_true is None or y_score is None or labelled is not None:
+        """The quality of a sample's scores. The merged rows show the classes that the sample may lack."""
+        both = AggregatedRows.stacked([merged, sample])
+        rows = self._read_totals(both, both.row_weights(), None)
+        if rows.labels is None or rows.scores is None or rows.known is not None:
             return None
-        truth = y_true[len(merged) :] == positive
+        truth = rows.labels[len(merged) :]
         constraints = bind(rules, truth, sample.row_weights(), sample.sensitive(binner))
-        return binary_quality(constraints, truth, y_score[len(merged) :])
+        return binary_quality(constraints, truth, rows.scores[len(merged) :])
 
-    def _read(self, rows: AggregatedRows) -> tuple[Batch, Outputs]:
-        """The last keys of these rows as a batch, and what is audited of them."""
+    def _read_totals(
+        self, totals: AggregatedRows, weights: RowWeights, sensitive: Sensitive | None
+    ) -> Predictions:
+        """The predictions in the last keys of the totals: any label, any decision, and the score."""
         names = list(filter(None, (self._label, self._subject.decision)))
-        table = pa.table({name: rows.key(k) for k, name in enumerate(names, -len(names) - 1)})
-        batch = Batch(table, table, rows.total("first"), rows.total("copies"))
-        return batch, self._outputs(batch, rows.key(-1).to_numpy(), rows.total("weights"))
+        table = pa.table({name: totals.key(k) for k, name in enumerate(names, -len(names) - 1)})
+        batch = Batch(table, table, totals.total("first"), totals.total("copies"))
+        rows = Predictions(weights, sensitive, scores=totals.key(-1).to_numpy())
+        return self._read(rows, batch, totals.total("weights"))
 
     def _numbers(self, name: str) -> Iterator[Array]:
         """A column of numbers, from a pass of its own over the file."""
@@ -279,7 +260,7 @@ class FileAudit:
     def _more_keys(self, batch: Batch) -> list[pa.Array]:
         return []
 
-    def _sampled(
+    def _by_side(
         self, parts: Iterator[AggregatedRows], sample: EvenSample | None
     ) -> Iterator[AggregatedRows]:
         """The parts with only the side of the cutoff for a score, so that their rows merge.
@@ -315,23 +296,24 @@ class FileAudit:
             return column.checked_positive(), True
         return (truth := column.two_classes()), labels.positive_of(self._declared, truth)
 
-    def _outputs(self, batch: Batch, scores: Array, weights: Any) -> Outputs:
-        """What is audited of all rows. Incomplete labels go unused unless a rule reads them."""
+    def _read(self, rows: Predictions, batch: Batch, weights: Array | None) -> Predictions:
+        """Complete `rows` that have only scores. Incomplete labels go unused unless a rule reads them."""
         declared, name, subject = self._declared, self._label, self._subject
-        if not name:
-            return subject.outputs(batch, None, scores, weights)
+        if not name:  # a monitor's file without the label's column has no outcomes yet
+            known = np.zeros(len(rows.weights), bool) if self._period else None
+            return subject.read(replace(rows, known=known), batch, None, weights)
         amounts = self._amounts(batch) if declared.regresses else None
         known = roles.filled(batch, name) if amounts is None else np.isfinite(amounts)
-        labelled = None if known.all() or not need_labels(self._rules) else known
-        usable = known.all() or (labelled is not None and known.any())
-        truth = (
-            LabelColumn(declared, batch.take(known), name) if usable and amounts is None else None
-        )
-        found = subject.outputs(batch, truth, scores, weights)._replace(labelled=labelled)
-        return found._replace(y_true=amounts[known]) if usable and amounts is not None else found
+        if not known.all() and need_labels(self._rules):
+            rows = replace(rows, known=known)
+        if not (known.all() if rows.known is None else known.any()):
+            return subject.read(rows, batch, None, weights)
+        if amounts is not None:
+            return subject.read(rows, batch, None, weights).with_labels(amounts[known])
+        return subject.read(rows, batch, LabelColumn(declared, batch.take(known), name), weights)
 
     def _remember(self, batch: Batch) -> Array:
-        """A batch's scores. What the checks of the whole file need of it is kept."""
+        """A batch's scores. The checks of the whole file also take what they need of the batch."""
         if self._model is not None and not self._unnamed:
             self._check_against_model(batch)
         scores = self._subject.scores(batch)
@@ -364,17 +346,11 @@ class FileAudit:
         """Refuse a model whose features reveal a noisy group, judging by evenly spaced rows."""
         if (table := self._sample.rows) is not None:
             batch = Batch(table, table, np.arange(len(table)))
-            found = self._outputs(batch, np.zeros(len(table)), None)
-            truth, decisions, _, positive, labelled = found
+            blank = Predictions(RowWeights(np.ones(len(table))), scores=np.zeros(len(table)))
+            rows = self._read(blank, batch, None)
+            seen = rows.decisions if rows.labels is None or rows.known is not None else rows.labels
+            kinds = rows.positives if seen is None else self._model.task_.kinds(seen)
             features = Table(table.select(features_of(self._model)), "X")
-            seen = decisions if truth is None or labelled is not None else truth
-            if positive is not None:
-                kinds = seen == positive
-            elif seen is None:
-                kinds = np.zeros(len(table), bool)
-            else:
-                classes = self._model.fitted_.classes
-                kinds = self._model.task_.kinds(classes.encode(seen, "y") if classes else seen)
             check_features(self._rules, features, Table(table, str(self.file.path)), kinds)
 
     def has_copies(self) -> bool:
@@ -396,7 +372,7 @@ class FileAudit:
         return shares_rows
 
     def _has_training_labels(self) -> bool:
-        """A model from a cluster has no fingerprint of them, so there the number of rows decides."""
+        """A model from a cluster has no fingerprint of its labels, so the number of rows decides."""
         if not self._like_first or self._rows > (result := self._model.result_).n_rows:
             return False
         if result.label_fingerprint is None:

@@ -2,25 +2,25 @@
 
 import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evenhand.analyses.compare.compare import checked_rules, contest_of
-from evenhand.analyses.compare.contests import Contender
+from evenhand.analyses.compare.compare import checked_rules
 from evenhand.analyses.compare.judging import judge
 from evenhand.analyses.compare.result import Comparison
+from evenhand.analyses.compare.rows import ComparedRows
 from evenhand.artifacts.archive.archive import load
-from evenhand.audits.audit import weights_of
+from evenhand.audits.predictions import Predictions
+from evenhand.audits.reading import weights_of
 from evenhand.audits.wording.selection import quoted
 from evenhand.cli.commands import labels, roles
-from evenhand.cli.commands.copies import CopyCheck, unnamed_persons
-from evenhand.cli.commands.favour import note_unfavourable
 from evenhand.cli.commands.features import FeatureCheck
 from evenhand.cli.commands.labels import DecisionColumn, LabelColumn
+from evenhand.cli.commands.persons import CopyCheck, unnamed_persons
 from evenhand.cli.commands.predict import (
     dialect_for,
     features_of,
@@ -29,18 +29,17 @@ from evenhand.cli.commands.predict import (
     several_classes,
 )
 from evenhand.cli.commands.rule_file import RuleFile
-from evenhand.cli.commands.subjects import subject_of
+from evenhand.cli.commands.subjects import decisions_of, subject_of
 from evenhand.data.files.reading import Batch, DataFile, RowCount
-from evenhand.data.labels import Classes, SeveralClasses
+from evenhand.data.labels import SeveralClasses
 from evenhand.data.parsing import NUMBER
 from evenhand.data.scores import are_probabilities
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import Table
+from evenhand.data.weights import RowWeights
 from evenhand.fitting.recognition import TrainingRows
 from evenhand.rules.declarations import category_columns, check_features, need_unrevealing_features
 from evenhand.utils.checks import Array, check_number, nearest
-
-BOOLEAN = Classes(np.array([False, True]), 1)
 
 
 def compare_file(
@@ -70,8 +69,8 @@ def compare_file(
     rules = checked_rules(declared.rules, top, tolerance, confidence)
 
     rows = _Rows(declared, path, names)
-    models = [rows.of_model(n) if n in rows.models else rows.of_column(n) for n in names]
-    models[0] = _with_decisions(models[0], rows, top, cutoff)
+    models = {n: rows.of_model(n) if n in rows.models else rows.of_column(n) for n in names}
+    models[names[0]] = _with_decisions(declared, names[0], models[names[0]], top, cutoff)
     options = roles.row_options(declared, rows.batch)
     if options["sample_weight"] is not None:
         roles.check_some_weight(declared, options["sample_weight"].sum())
@@ -79,30 +78,31 @@ def compare_file(
     of_rows = weights_of(options["sample_weight"], options.get("person", person), len(rows.labels))
     with rows.batch.naming_rows():
         sensitive = Sensitive.of(options["sensitive_features"], declared.grouped)
-        contest = contest_of(rules, rows.classes, rows.labels, of_rows, sensitive, models, top)
+        models = {
+            n: replace(m, row_weights=of_rows, sensitive=sensitive) for n, m in models.items()
+        }
+        compared = ComparedRows(rules, models, top)
     repeated = not unnamed and rows.have_copies()
-    found = judge(contest, models, top, tolerance, confidence, rows.selects(), repeated)
+    found = judge(compared, tolerance, confidence, rows.selects(), repeated)
     return found, rows.file.count
 
 
 def _with_decisions(
-    champion: Contender, rows: "_Rows", top: float | None, cutoff: float | None
-) -> Contender:
+    declared: RuleFile, name: str, champion: Predictions, top: float | None, cutoff: float | None
+) -> Predictions:
     """A champion that is a column of scores selects above `--cutoff`, or the rule file's threshold."""
-    scores, is_scores = champion.scores, champion.decisions is None and rows.classes is BOOLEAN
+    scores, is_scores = champion.scores, champion.decisions is None and champion.binary
     if cutoff is not None and not is_scores:
         raise ValueError("--cutoff is for a champion that is a column of scores. Give --top.")
     if not is_scores or top is not None or scores is None:
         return champion
-    cutoff = (
-        rows.declared.settings.threshold if cutoff is None else check_number("--cutoff", cutoff)
-    )
+    cutoff = declared.settings.threshold if cutoff is None else check_number("--cutoff", cutoff)
     cutoff = 0.5 if cutoff is None and are_probabilities(scores) else cutoff
-    if cutoff is None and all(rule.reads_scores for rule in rows.declared.rules):
+    if cutoff is None and all(rule.reads_scores for rule in declared.rules):
         return champion
     if cutoff is None or not scores.min() <= cutoff < scores.max():
         raise ValueError(
-            f"The scores in column {champion.name!r} run from {scores.min():g} to {scores.max():g}. "
+            f"The scores in column {name!r} run from {scores.min():g} to {scores.max():g}. "
             "Say how many rows are selected: with --top SHARE, or with a --cutoff between those."
         )
     return replace(champion, decisions=scores > cutoff)
@@ -130,13 +130,19 @@ class _Rows:
         used = list(dict.fromkeys([*required, *(name for name in names if name in header)]))
         self.file = DataFile(path, dialect, used, groups=self._groups)
         self.batch = self.file.whole(used, declared.as_is)
-        self._subjects = {
-            n: subject_of(declared, m, None, None, None) for n, m in self.models.items()
-        }
+        for model in self.models.values():
+            subject_of(
+                declared, model, None, None, None
+            )  # refuses one that cannot answer the rules
         self._truth = None if declared.regresses else LabelColumn(declared, self.batch, self._label)
-        self.classes, self.labels = self._read_labels()
+        classes, self.labels = self._read_labels()
+        weights = RowWeights(np.ones(len(self.labels)))  # until the persons are known
+        self._rows = Predictions(
+            weights, None, self.labels, classes=classes, numeric=not self._truth
+        )
 
-    def _read_labels(self) -> tuple[Classes | None, Array]:
+    def _read_labels(self) -> tuple[SeveralClasses | None, Array]:
+        """The classes, if there are several, and the encoded labels."""
         if (truth := self._truth) is None:
             return None, roles.filled_numbers(self.declared, self.batch, self._label)
         known = {name: several_classes(model) for name, model in self.models.items()}
@@ -144,7 +150,7 @@ class _Rows:
         naming = any(rule.classes for rule in self.declared.rules)
         labels.check_no_classes(self.declared, two_classes=False)
         if several is None and not (truth.several or naming):
-            return BOOLEAN, labels.against_scores(self.declared, truth)
+            return None, labels.against_scores(self.declared, truth)
         if two := [name for name, classes in known.items() if classes is None]:
             raise ValueError(
                 f"The model {two[0]} has two classes, and these rows or another model have more. To "
@@ -154,34 +160,31 @@ class _Rows:
         classes = SeveralClasses(np.unique(given) if several is None else several)
         return classes, classes.encode(given, f"Column {self._label!r}")
 
-    def of_column(self, name: str) -> Contender:
+    def of_column(self, name: str) -> Predictions:
         """Words, and one or two whole numbers, are decisions. Any other numbers are scores."""
-        declared, batch, classes = self.declared, self.batch, self.classes
-        if isinstance(classes, SeveralClasses):
-            decided = DecisionColumn(declared, batch, name).classes(classes.values)
-            return Contender(name, None, classes.encode(decided, f"Column {name!r}"))
-        if classes is None or _holds_scores(batch, name):
-            return Contender(name, roles.scores_in(batch, name))
+        declared, batch, rows = self.declared, self.batch, self._rows
+        if rows.classes is not None:
+            decided = DecisionColumn(declared, batch, name).classes(rows.classes.values)
+            return replace(rows, decisions=rows.classes.encode(decided, f"Column {name!r}"))
+        if rows.numeric or _holds_scores(batch, name):
+            return replace(rows, scores=roles.scores_in(batch, name))
         column = DecisionColumn(declared, batch, name)
         _, decided, positive = labels.against_decisions(declared, self._truth, column, True)
-        return Contender(name, 1.0 * (decided == positive), decided == positive)
+        return replace(rows, decisions=decided == positive, scores=1.0 * (decided == positive))
 
-    def of_model(self, name: str) -> Contender:
+    def of_model(self, name: str) -> Predictions:
         scores, seen = self._scored(model := self.models[name])
-        if self.classes is None:
-            return Contender(name, scores, None, seen)
-        if isinstance(self.classes, SeveralClasses):
-            decided = self.classes.encode(model.classes_, f"The model {name}")[
-                scores.argmax(axis=1)
-            ]
-            return Contender(name, None, decided, seen)
-        truth, decided, proba, positive, _ = self._subjects[name].outputs(
-            self.batch, self._truth, scores, None
-        )
-        assert truth is not None and decided is not None and proba is not None
+        rows = replace(self._rows, seen=seen)
+        if rows.numeric:
+            return replace(rows, scores=scores)
+        if rows.classes is not None:
+            positions = rows.classes.encode(model.classes_, f"The model {name}")
+            return replace(rows, decisions=positions[scores.argmax(axis=1)])
+        truth, positive = labels.against_model(self.declared, self._truth, model)
+        decided, proba = decisions_of(model, scores, positive)
         if np.array_equal(truth == positive, self.labels):
-            return Contender(name, proba, decided == positive, seen)
-        return Contender(name, 1 - proba, decided != positive, seen)
+            return replace(rows, decisions=decided == positive, scores=proba)
+        return replace(rows, decisions=decided != positive, scores=1 - proba)
 
     def _scored(self, model: Any) -> tuple[Array, bool | None]:
         """A model's scores, from a pass of its own, and whether it was fitted on many of these rows."""
@@ -196,11 +199,7 @@ class _Rows:
             check.check(batch)
             table = Table(batch.table, "X")
             if need_unrevealing_features(rules) and not scores:
-                kinds = (
-                    self.labels[: len(table)]
-                    if self.classes is BOOLEAN
-                    else np.zeros(len(table), bool)
-                )
+                kinds = self._rows.positives[: len(table)]
                 check_features(rules, Table(batch.table.select(features), "X"), table, kinds)
             scores.append(scores_of(model, batch))
             training.add(table)
@@ -208,16 +207,16 @@ class _Rows:
 
     def selects(self) -> str | None:
         """The label that is selected, in words. It warns of one that reads as a bad outcome."""
-        if self.classes is not BOOLEAN or self._truth is None:
+        if not self._rows.binary or self._truth is None:
             return None
         chosen = self._truth.levels_in(self.labels)
-        remark = note_unfavourable(self.declared.rules, self._label, chosen[0], "positive")
+        remark = labels.note_unfavourable(self.declared, self._label, chosen[0])
         return f"{' or '.join(map(quoted, chosen))} for {self._label!r}{remark}"
 
-    def unnamed_persons(self, models: Sequence[Contender]) -> tuple[str | None, Array | None]:
+    def unnamed_persons(self, models: Mapping[str, Predictions]) -> tuple[str | None, Array | None]:
         """Any column of persons' ids that the rule file does not name, and each row's person."""
-        judged = [self._label, *(one.name for one in models if one.name not in self.models)]
-        archived = (one for one in models if one.name in self.models)
+        judged = [self._label, *(name for name in models if name not in self.models)]
+        archived = (models[name] for name in self.models)
         scores = (one.decisions if one.scores is None else one.scores for one in archived)
         outputs = (values for values in scores if values is not None)
         return unnamed_persons(self.declared, self.file.names, self.batch.raw, judged, *outputs)
@@ -231,8 +230,6 @@ class _Rows:
 
 
 def _holds_scores(batch: Batch, name: str) -> bool:
-    keys = set(map(labels.label_key, batch.column(name).as_text().levels[: labels.MAX_VALUES])) - {
-        ""
-    }
+    keys = set(map(labels.label_key, batch.column(name).as_text().levels[: labels.MAX_VALUES]))
     numbers = [key for key in keys if re.fullmatch(NUMBER, key)]
     return len(numbers) > 2 or any("." in key for key in numbers)

@@ -12,11 +12,9 @@ import pyarrow as pa
 from evenhand.analyses.frontier.frontier import search_frontier
 from evenhand.analyses.frontier.result import Frontier
 from evenhand.audits.wording.selection import selection_of
-from evenhand.cli.commands.copies import unnamed_persons
-from evenhand.cli.commands.favour import note_unfavourable
 from evenhand.cli.commands.features import dates_among, note_full_stops
-from evenhand.cli.commands.labels import LabelColumn, positive_of
-from evenhand.cli.commands.persons import looks_like_ids
+from evenhand.cli.commands.labels import LabelColumn, note_unfavourable, positive_of
+from evenhand.cli.commands.persons import looks_like_ids, unnamed_persons
 from evenhand.cli.commands.protected import named_attribute
 from evenhand.cli.commands.roles import (
     check_some_weight,
@@ -183,7 +181,7 @@ def fit_with_baseline(
     fitted = fit_model(model, backend, progress)
     result, label = fitted.result, rules.settings.label or ""
     if fitted.classes and (positive := fitted.classes.selected) is not None:
-        note_unfavourable(rules.rules, label, positive, "positive")
+        note_unfavourable(rules, label, positive)
         selection = selection_of(rules.rules, positive, label)
         audits = {name: getattr(result, name) for name in ("audit", "plain", "certificate")}
         named = {name: one and replace(one, selection=selection) for name, one in audits.items()}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from evenhand.audits.wording.selection import unfavourable
 from evenhand.cli.commands.catalogue import REGRESS
 from evenhand.cli.commands.roles import check_filled
 from evenhand.cli.commands.rule_file import RuleFile
@@ -212,6 +213,11 @@ def positive_of(rules: RuleFile, labels: Array, matters: bool = False, column: s
     if len(found) > 1 and len(named) != 1:
         raise _not_one_side(rules, "the labels", classes, bool(named), column)
     return named[0] if named else _like(classes[0], rules.positive[0])
+
+
+def note_unfavourable(rules: RuleFile, column: str, value: Any, key: str = "positive") -> str:
+    """Warn if the selected `value` reads as a bad outcome, and return the remark. `key` would change it."""
+    return unfavourable(rules.rules, value, f"in the rule file: {key} = ...", column)
 
 
 def _like(example: Any, value: Any) -> Any:

@@ -1,9 +1,7 @@
 """The monitor of a file. Batches are aggregated to totals for each period, or for each day."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +16,10 @@ from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.cli.commands import roles
 from evenhand.cli.commands.audit import FileAudit
 from evenhand.cli.commands.rule_file import RuleFile
-from evenhand.cli.commands.subjects import OfScores, Outputs, Subject
+from evenhand.cli.commands.subjects import OfScores, Subject
 from evenhand.data.arrow import is_moment
 from evenhand.data.files.reading import Batch, RowCount
-from evenhand.rules.aggregation import AggregatedRows, Binner, aggregate
-from evenhand.utils.checks import Array, check_choice
+from evenhand.utils.checks import check_choice
 from evenhand.utils.warnings import warn
 
 
@@ -55,29 +52,17 @@ class _FileMonitor(FileAudit):
         self, declared: RuleFile, path: Path, subject: Subject, period: str, every: str | None
     ) -> None:
         super().__init__(declared, path, subject, period)
-        self._period, self._every, self._argument = period, every, f"--period {period!r}"
+        self._every, self._argument = every, f"--period {period!r}"
         self._labels: set[object] = set()
         self._overlap = None
         check_rules(self._rules, has_labels=bool(self._label))
 
     def monitored(self) -> Monitor:
         self._order = RowOrder()
-        binner, exact = self._binner(), self._needs_each_score
-        merged = self._all_rows(binner, self._parts(binner))
-        rows, found = self._merged(merged, binner, exact)
+        merged, rows = self._totals(binner := self._binner())
         key = merged.key(len(binner.columns) + self.by_person)
         periods = read_periods(key, self._every, self._argument, self._order)
-        return watch(self._rules, rows, found, periods, self._confidence)
-
-    def _all_rows(self, binner: Binner, parts: Iterator[AggregatedRows]) -> AggregatedRows:
-        if self._needs_each_score:
-            return AggregatedRows.stacked(list(parts))
-        return aggregate(self._sampled(parts, None) if self._subject.has_scores else parts, binner)
-
-    def _outputs(self, batch: Batch, scores: Array, weights: Any) -> Outputs:
-        """A file without the label's column has no outcomes yet."""
-        found = super()._outputs(batch, scores, weights)
-        return found if self._label else found._replace(labelled=np.zeros(len(scores), bool))
+        return watch(self._rules, rows, periods, self._confidence)
 
     def _more_keys(self, batch: Batch) -> list[pa.Array]:
         """Each row's label or, with `every`, its day, so that times of day keep no rows apart."""

@@ -1,252 +1,193 @@
 """What the audit of a file is about: a model's output, or columns of decisions and scores."""
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from evenhand.audits.predictions import Predictions
+from evenhand.audits.reading import encode
 from evenhand.audits.wording.selection import quoted, selection_of
 from evenhand.cli.commands import labels, roles
-from evenhand.cli.commands.favour import note_unfavourable
-from evenhand.cli.commands.labels import DecisionColumn, LabelColumn
+from evenhand.cli.commands.labels import DecisionColumn, LabelColumn, note_unfavourable
 from evenhand.cli.commands.predict import inputs_of, outputs_of, scores_of, several_classes
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.data.class_scores import note_other_class
 from evenhand.data.files.reading import Batch
 from evenhand.data.singles import both_forms
 from evenhand.fitting.wording import operating_sentence
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.cutoffs import chance_of_ties, cutoffs_at
 from evenhand.rules.rates.selections import NEAR
 from evenhand.utils.checks import Array, check_number, listing
 from evenhand.utils.warnings import warn
 
 
-class Outputs(NamedTuple):
-    """The arguments of `audit` that have these names. With `labelled`, `y_true` is of those rows."""
+@dataclass
+class Subject(ABC):
+    """A `model`, or the columns that hold a `decision`, a `score` or both.
 
-    y_true: Array | None
-    y_pred: Array | None
-    y_score: Array | None
-    pos_label: Any
-    labelled: Array | None = None
+    The decisions depend only on whether a score is above `cutoff`, so that rows can be merged. If it is
+    None, each row's score is needed.
+    """
 
+    declared: RuleFile
+    model: Any = None
+    decision: str | None = None
+    score: str | None = None
+    cutoff: float | None = None
 
-class Subject(Protocol):
-    """The scores of some rows, and the decisions that go with them."""
+    @cached_property
+    def rules(self) -> list[Rule]:
+        """The declared rules. Any that the model was trained under has the groups that it fixed."""
+        if (model := self.model) is None:
+            return self.declared.rules
+        fixed = {rule.amended(by=rule.grouping.declared): rule for rule in model.rules_}
+        each = model.task_.each_rule(self.declared.rules, model.fitted_.classes)
+        if not all(rule.grouping.observed for rule in model.rules_):
+            each = [rule.amended(by=rule.grouping.after_training().declared) for rule in each]
+        return [fixed.get(rule, rule) for rule in each]
 
     @property
-    def model(self) -> Any: ...
-
-    @property
-    def decision(self) -> str | None:
-        """The column that holds the decisions, if one does."""
-
-    @property
-    def has_scores(self) -> bool: ...
-
-    @property
-    def cutoff(self) -> float | None:
-        """The decisions depend only on whether a score is above this. If None, on all the scores."""
+    def has_scores(self) -> bool:
+        return several_classes(self.model) is None if self.model else self.score is not None
 
     @property
     def inputs(self) -> list[str]:
-        """The columns of the file that it needs."""
+        """The columns of the file that the subject needs."""
+        columns = filter(None, [self.decision, self.score])
+        return inputs_of(self.model) if self.model else list(columns)
 
     def scores(self, batch: Batch) -> Array:
-        """The scores of some rows of the file, or zeros if it has none."""
+        """A number for each row: its score, the position of its class among several, or else 0."""
+        if self.model:
+            scores = scores_of(self.model, batch)
+            return scores if self.has_scores else scores.argmax(axis=1)
+        return roles.scores_in(batch, self.score) if self.score else np.zeros(len(batch.rows))
 
-    def outputs(
-        self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
-    ) -> Outputs:
-        """What is audited, for all rows with those `scores`."""
+    @abstractmethod
+    def read(
+        self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
+    ) -> Predictions:
+        """The `rows`, which so far have only their `scores`, with labels, decisions and `selection`.
 
-    def check(self) -> None:
-        """Refuse or remark on the scores of the whole file, once they are read."""
+        The `batch` has their cells, and `weights` their weights as the file gives them.
+        """
 
+    @abstractmethod
     def described(self) -> str:
         """Where the scores come from, and how they become decisions, if there is anything to say."""
 
-    def selection(self, found: Outputs) -> str:
-        """What counts as selected, if it can say more than `audit` does. It warns of a bad outcome."""
 
+class OfModel(Subject):
+    """A classifier's own decisions and, of two classes, the probabilities that it reports."""
 
-@dataclass(frozen=True)
-class OfModel:
-    """A model's own decisions, and the probabilities that it reports."""
-
-    declared: RuleFile
-    model: Any
-
-    decision, has_scores, cutoff = None, True, 0.0
-
-    @property
-    def inputs(self) -> list[str]:
-        return inputs_of(self.model)
-
-    def scores(self, batch: Batch) -> Array:
-        return scores_of(self.model, batch)
-
-    def outputs(
-        self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
-    ) -> Outputs:
-        known, classes = self.model.classes_, self.model.fitted_.classes
-        y_true, positive = labels.against_model(self.declared, truth, self.model)
-        columns = outputs_of(self.model, scores)
-        own = positive == known[classes.positive]
-        y_score = columns["score"] if own else 1 - columns["score"]
-        return Outputs(y_true, columns["decision"], y_score, positive)
-
-    def check(self) -> None:
-        pass
+    def read(
+        self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
+    ) -> Predictions:
+        assert rows.scores is not None
+        declared, positive, proba = self.declared, None, None
+        if (classes := several_classes(self.model)) is None:
+            y_true, positive = labels.against_model(declared, truth, self.model)
+            decisions, proba = decisions_of(self.model, rows.scores, positive)
+        elif truth and (foreign := set(truth.keys) - labels.keys_of(classes.tolist())):
+            raise ValueError(
+                f"Column {truth.name!r} holds {listing(sorted(foreign))}, but the model's classes are "
+                f"{listing(classes.tolist())}. Spell the labels as they were in training."
+            )
+        else:
+            y_true, decisions = truth and truth.classes(classes), classes[rows.scores.astype(int)]
+        rows = encode(rows, self.rules, y_true, decisions, proba, positive, classes)
+        label = declared.settings.label
+        remark = note_unfavourable(declared, label or "", positive)
+        selection = selection_of(declared.rules, positive, label) + remark
+        return replace(rows, selection=selection or rows.selection)
 
     def described(self) -> str:
         return " ".join(operating_sentence(self.model.result_))
 
-    def selection(self, found: Outputs) -> str:
-        rules, label = self.declared.rules, self.declared.settings.label
-        remark = note_unfavourable(rules, label or "", found.pos_label, "positive")
-        return selection_of(rules, found.pos_label, label) + remark
+
+def decisions_of(model: Any, scores: Array, positive: Any) -> tuple[Array, Array]:
+    """A model's decisions between two classes, and its probabilities of the class `positive`."""
+    columns = outputs_of(model, scores)
+    own = positive == model.classes_[model.fitted_.classes.positive]
+    return columns["decision"], columns["score"] if own else 1 - columns["score"]
 
 
-class OfClassModel(OfModel):
-    """A model's decisions among three or more classes. A row's score is its class's position."""
+class OfNumbers(Subject):
+    """Predicted numbers: those of a regressor, or those in a column. The caller adds the labels."""
 
-    has_scores = False
-
-    def scores(self, batch: Batch) -> Array:
-        return scores_of(self.model, batch).argmax(axis=1)
-
-    def outputs(
-        self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
-    ) -> Outputs:
-        known = self.model.classes_
-        if truth and (foreign := set(truth.keys) - labels.keys_of(known.tolist())):
-            raise ValueError(
-                f"Column {truth.name!r} holds {listing(sorted(foreign))}, but the model's classes are "
-                f"{listing(known.tolist())}. Spell the labels as they were in training."
-            )
-        y_true = None if truth is None else truth.classes(known)
-        return Outputs(y_true, known[scores.astype(int)], None, None)
-
-
-@dataclass(frozen=True)
-class OfPredictions:
-    """Predicted numbers: those of a regressor, or those in a column."""
-
-    model: Any
-    column: str = ""
-
-    decision, has_scores, cutoff = None, True, None
-
-    @property
-    def inputs(self) -> list[str]:
-        return inputs_of(self.model) if self.model else [self.column]
-
-    def scores(self, batch: Batch) -> Array:
-        return scores_of(self.model, batch) if self.model else roles.scores_in(batch, self.column)
-
-    def outputs(
-        self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
-    ) -> Outputs:
-        return Outputs(None, None, scores, None)
-
-    def check(self) -> None:
-        pass
+    def read(
+        self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
+    ) -> Predictions:
+        return replace(rows, numeric=True, selection=selection_of(self.rules, None))
 
     def described(self) -> str:
-        return "" if self.model else f"The predictions are in column {self.column!r}."
-
-    def selection(self, found: Outputs) -> str:
-        return ""
+        return "" if self.model else f"The predictions are in column {self.score!r}."
 
 
-@dataclass
-class OfDecisions:
+class OfDecisions(Subject):
     """A column of decisions, and perhaps one of scores beside it."""
 
-    declared: RuleFile
-    decision: str
-    score: str | None
-
-    _chosen: list[Any] = field(default_factory=list)
-    """The column's own spellings of the decision that selects."""
-
-    model, cutoff = None, np.inf
-
-    @property
-    def has_scores(self) -> bool:
-        return self.score is not None
-
-    @property
-    def inputs(self) -> list[str]:
-        return list(filter(None, [self.decision, self.score]))
-
-    def scores(self, batch: Batch) -> Array:
-        return roles.scores_in(batch, self.score) if self.score else np.zeros(len(batch.rows))
-
-    def outputs(
-        self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
-    ) -> Outputs:
-        decided, scored = DecisionColumn(self.declared, batch, self.decision), self.has_scores
-        y_true, y_pred, positive = labels.against_decisions(self.declared, truth, decided, scored)
-        listed = decided.levels_in(y_pred == positive) if self.declared.merges else []
-        self._chosen = self.declared.selected or listed or [positive]
-        return Outputs(y_true, y_pred, scores if scored else None, positive)
-
-    def check(self) -> None:
-        pass
+    def read(
+        self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
+    ) -> Predictions:
+        declared, scored = self.declared, self.has_scores
+        decided = DecisionColumn(declared, batch, self.decision or "")
+        y_true, y_pred, positive = labels.against_decisions(declared, truth, decided, scored)
+        rows = encode(rows, self.rules, y_true, y_pred, rows.scores if scored else None, positive)
+        if positive is None or not selection_of(declared.rules, positive):
+            return rows
+        listed = decided.levels_in(y_pred == positive) if declared.merges else []
+        chosen = declared.selected or listed or [positive]
+        key = "selected" if declared.selected else "positive"
+        remark = note_unfavourable(declared, decided.name, chosen[0], key)
+        words = " or ".join(map(quoted, chosen))
+        return replace(rows, selection=f"{words} in column {self.decision!r}{remark}")
 
     def described(self) -> str:
         both = f"The decisions are those in column {self.decision!r}, and the scores those in"
         return f"{both} {self.score!r}." if self.score else ""
 
-    def selection(self, found: Outputs) -> str:
-        if found.pos_label is None or not selection_of(self.declared.rules, found.pos_label):
-            return ""
-        key = "selected" if self.declared.selected else "positive"
-        remark = note_unfavourable(self.declared.rules, self.decision, self._chosen[0], key)
-        return f"{' or '.join(map(quoted, self._chosen))} in column {self.decision!r}{remark}"
-
 
 @dataclass
-class OfScores:
+class OfScores(Subject):
     """A column of scores. Those above `cutoff` are selected, or the share `top`, if either is set."""
 
-    declared: RuleFile
-    score: str
-    cutoff: float | None = None
     top: float | None = None
     origin: str = ""
     """The option or the key that says where to select."""
 
-    model, decision, has_scores = None, None, True
     _low, _high, _at_cutoff = np.inf, -np.inf, 0
 
-    @property
-    def inputs(self) -> list[str]:
-        return [self.score]
-
     def scores(self, batch: Batch) -> Array:
-        scores = roles.scores_in(batch, self.score)
+        scores = super().scores(batch)
         if self.cutoff is not None:  # in single precision, a score of 0.3 lies above 0.3
             scores = np.where(np.isin(scores, both_forms([self.cutoff])), self.cutoff, scores)
         self._low, self._high = min(self._low, scores.min()), max(self._high, scores.max())
         self._at_cutoff += int((scores == self.cutoff).sum())
         return scores
 
-    def outputs(
-        self, batch: Batch, truth: LabelColumn | None, scores: Array, weights: Array | None
-    ) -> Outputs:
+    def read(
+        self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
+    ) -> Predictions:
+        scores = rows.scores
+        assert scores is not None and self.score is not None
         y_true = None if truth is None else labels.against_scores(self.declared, truth)
         if truth is not None and y_true is not None and self.declared.positive:
             note_other_class(self.score, self.declared.positive[0], truth.levels_in(~y_true))
         if self.top is not None:
             self.cutoff = float(cutoffs_at(np.array([self.top]), scores, weights)[0])
             self._check_reached(self.top, scores > self.cutoff, scores == self.cutoff, weights)
-        return Outputs(y_true, None if self.cutoff is None else scores > self.cutoff, scores, True)
+        self._check_cutoff()
+        decisions = None if self.cutoff is None else scores > self.cutoff
+        rows = encode(rows, self.rules, y_true, decisions, scores, True)
+        return replace(rows, selection=self._selection() or rows.selection)
 
     def _check_reached(self, top: float, above: Array, on: Array, weights: Array | None) -> None:
-        """Decisions that stop well short of the share would be audited in the place of other ones."""
+        """Refuse a share that falls within a large tie, since no cutoff would select about that share."""
         fewer, tied = (np.average(rows, weights=weights) for rows in (above, on))
         if fewer and chance_of_ties(top - fewer, tied, on.sum(), NEAR):
             raise ValueError(
@@ -255,7 +196,7 @@ class OfScores:
                 "in use as --cutoff X, or audit a column of decisions with --decision."
             )
 
-    def check(self) -> None:
+    def _check_cutoff(self) -> None:
         """A cutoff on another scale than the scores would meet every rule of parity."""
         if self.cutoff is not None and not self._low <= self.cutoff < self._high:
             found = f"{self.origin} selects {'all' if self.cutoff < self._low else 'no'} rows"
@@ -281,12 +222,12 @@ class OfScores:
         selected = f"Rows are selected where {self.score!r} is above {self.cutoff:.10g}"
         return f"{selected}, as set by {self.origin}."
 
-    def selection(self, found: Outputs) -> str:
+    def _selection(self) -> str:
         label, positive = self.declared.settings.label, self.declared.positive or [1]
         where = "among the highest" if self.cutoff is None else f"above {self.cutoff:.10g}"
         if not selection_of(self.declared.rules, None if self.cutoff is None else True):
             return ""
-        remark = note_unfavourable(self.declared.rules, label or "", positive[0], "positive")
+        remark = note_unfavourable(self.declared, label or "", positive[0])
         meant = f", which stands for {quoted(positive[0])} in {label!r}" if label else ""
         return f"a score in {self.score!r} {where}{meant}{remark}"
 
@@ -316,12 +257,12 @@ def subject_of(
             raise ValueError(
                 "A regression has one column of predictions. Name it with --score alone."
             )
-        return OfPredictions(None, score or decision or "")
+        return OfNumbers(declared, score=score or decision)
     if declared.settings.query or not decision:
         return _of_scores(declared, score or decision or "", cutoff)
     if not score and (rule := next((r for r in declared.rules if r.reads_scores), None)):
         raise ValueError(f"The rule '{rule}' reads scores. Name their column with --score.")
-    return OfDecisions(declared, decision, score)
+    return OfDecisions(declared, decision=decision, score=score, cutoff=np.inf)
 
 
 def _of_model(declared: RuleFile, model: Any) -> Subject:
@@ -329,9 +270,9 @@ def _of_model(declared: RuleFile, model: Any) -> Subject:
         only = "rankings." if "ranking" in tasks else 'regression, which takes task = "regression".'
         raise ValueError(f"The rule file and the model differ: only one is for {only}")
     if declared.regresses:
-        return OfPredictions(model)
+        return OfNumbers(declared, model)
     if (classes := several_classes(model)) is None:
-        return OfModel(declared, model)
+        return OfModel(declared, model, cutoff=0.0)
     if declared.positive:
         raise ValueError(
             f"The model has {len(classes)} classes, so take positive out. To check only some of "
@@ -342,21 +283,25 @@ def _of_model(declared: RuleFile, model: Any) -> Subject:
             f"The rule '{rule}' reads one score, and the model has one for each class. Write them "
             "with predict, list one class under positive, and audit its column with --score."
         )
-    return OfClassModel(declared, model)
+    return OfModel(declared, model, cutoff=0.0)
 
 
 def _of_scores(declared: RuleFile, name: str, cutoff: float | None) -> OfScores:
     """Scores become decisions at `--cutoff` or, failing that, where the rule file's model selects."""
     settings = declared.settings
     if cutoff is not None:
-        return OfScores(declared, name, check_number("--cutoff", cutoff), origin="--cutoff")
+        cutoff = check_number("--cutoff", cutoff)
+        return OfScores(declared, score=name, cutoff=cutoff, origin="--cutoff")
     counting = [rule for rule in declared.rules if not rule.reads_scores]
     if settings.query or not counting:
-        return OfScores(declared, name)
+        return OfScores(declared, score=name)
     if settings.threshold is None and settings.top is None:
         raise ValueError(
             f"The rule '{counting[0]}' counts decisions. Give --cutoff X to select the scores above "
             "X, or give the rule a top, as in top = [0.3, 0.7]."
         )
     key = f"threshold = {settings.threshold}" if settings.top is None else f"top = {settings.top}"
-    return OfScores(declared, name, settings.threshold, settings.top, f"{key} in the rule file")
+    origin = f"{key} in the rule file"
+    return OfScores(
+        declared, score=name, cutoff=settings.threshold, top=settings.top, origin=origin
+    )

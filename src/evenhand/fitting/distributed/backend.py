@@ -21,7 +21,6 @@ from sklearn.base import is_regressor
 from xgboost import XGBClassifier, XGBModel, XGBRegressor
 
 from evenhand.audits.result import Audit, Role
-from evenhand.audits.sketch import Sketch
 from evenhand.data.columns import Text
 from evenhand.data.dataset import Arguments, Part
 from evenhand.data.features import Encoder, kept_categories
@@ -33,6 +32,7 @@ from evenhand.fitting.distributed.lockstep import Plan, boost, start_tracker
 from evenhand.fitting.distributed.workers import WorkerGroup, current_client, from_any_worker
 from evenhand.fitting.provenance import DataRecord
 from evenhand.fitting.proxies.measuring import Sample
+from evenhand.fitting.sketch import Sketch
 from evenhand.rules.aggregation import AggregatedRows, Binner, quantile_columns, subsample
 from evenhand.rules.declarations import need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver

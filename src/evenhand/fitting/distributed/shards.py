@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.audits.sketch import row_hashes
 from evenhand.data.columns import Column, Numbers, arrow_of, stack
 from evenhand.data.dataset import Arguments, Dataset, Part, sensitive_of, sensitive_tables
 from evenhand.data.labels import Classes, all_classes, read_labels, unscaled_weights
 from evenhand.data.sensitive import required
 from evenhand.data.tables import Table
 from evenhand.fitting.provenance import fingerprint
+from evenhand.fitting.sketch import row_hashes
 from evenhand.models.predictor import Predictor
 from evenhand.rules.aggregation import AggregatedRows, Binner, subsample
 from evenhand.rules.declarations import Rule, checked_rows, columns_of

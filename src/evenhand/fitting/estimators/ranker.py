@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from evenhand.audits.ndcg import ndcg
+from evenhand.audits.quality import ndcg
 from evenhand.data.dataset import Arguments
 from evenhand.data.labels import read_weights
 from evenhand.data.rankings import read_grades, read_query_ids
