@@ -24,7 +24,7 @@ class DualAscent(Solver):
         multipliers, point = np.zeros(len(constraints)), constraints.linearize(validation.labels)
         models, history = [], []
         for step in range(self.rounds):
-            models.append(learner.fit(train.signed_weights(plain, multipliers, point)))
+            models.append(learner.fit(train.objective.signed_weights(plain, multipliers, point)))
             found = validation.evaluate(models[-1].scores(validation.features))
             error, violation = validation.loss(found.outcomes), constraints.worst(found.point)
             history.append({"step": step, "error": error, "violation": violation, "chosen": False})

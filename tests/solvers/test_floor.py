@@ -92,7 +92,7 @@ def test_the_aim_stops_where_the_margin_costs_its_worth():
 
 def test_the_key_puts_the_rules_first_and_then_trades_margin_for_loss():
     def key(loss, violation=0.0, constant=False, missed=0.0):
-        return Iterate(loss, loss, violation, constant, missed).key(worth=0.02)
+        return Iterate(loss, loss, violation, constant, missed).key(max_cost=0.02)
 
     assert key(0.4) < key(0.1, violation=0.001) < key(0.0, violation=0.002)
     assert key(0.21) < key(0.2, missed=1) < key(0.23)

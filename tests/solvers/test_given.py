@@ -16,7 +16,7 @@ import evenhand as eh
 from evenhand.multipliers import Network
 from evenhand.rules.constraints.features import column_codes, default_features
 from evenhand.solvers import BestResponse, Boosting, Cutoffs, Reweighting
-from evenhand.tasks.folds import is_scarce
+from evenhand.tasks.splitting import is_scarce
 
 PRODUCTS = ["car", "card", "home"]
 FORMS = {

@@ -30,7 +30,7 @@ from evenhand.data.tables import Table
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.refitting import refitter
 from evenhand.solvers import Reweighting
-from evenhand.solvers.reweighting.blending import blend
+from evenhand.solvers.reweighting.trials import blend
 
 
 @pytest.fixture(scope="module")

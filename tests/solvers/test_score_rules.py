@@ -14,12 +14,13 @@ from sklearn.metrics import roc_auc_score
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.models.calibration import ThresholdSettings
+from evenhand.models.learners.losses import LogLoss
 from evenhand.multipliers import Linear
 from evenhand.solvers import Boosting, Correction, Cutoffs, Reweighting
 from evenhand.solvers.data import RowMap
 from evenhand.tasks import scores
-from evenhand.tasks.binary import BinaryData, posed
+from evenhand.tasks.binary import BinaryScores
+from evenhand.tasks.rows import Rows
 
 TRAIN, NEW = loans(6000), loans(30_000, seed=1)
 RANGE = eh.Parity("selection_rate", "sex", gap=0.05, top=(0.2, 0.6))
@@ -99,8 +100,8 @@ def test_training_measures_a_rule_as_its_audit_does(rule, entries, monkeypatch):
     weights = np.random.default_rng(0).lognormal(size=500)
     weights, values = weights / weights.mean(), np.round(data.numbers[:, 0], 2)
     constraints, labels = bound([rule], data.y, data.S, weights), data.y > 0
-    rows = BinaryData(None, labels, weights, constraints, RowMap(labels, weights), None, None)
-    rows = posed(rows, ThresholdSettings(), scored=True)
+    rows = Rows(None, labels, weights, constraints, RowMap(labels, weights), None, None)
+    rows = BinaryScores.of(rows, loss_function=LogLoss())
     found = rows.constraints.worst(rows.evaluate(values).point)
     audit = eh.audit(rule, data.y, expit(values), sensitive_features=data.S, sample_weight=weights)
     expected = audit.to_frame().violation.max()

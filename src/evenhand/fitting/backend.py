@@ -40,7 +40,7 @@ class LoadedData(ABC):
         """Train without the rules."""
 
     def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
-        """The validation rows' audit of that model, if the solver has fitted it on its way."""
+        """The validation audit of the model without rules, if the solver happened to fit that model."""
         return None
 
     def kept_identifiers(self, solution: Solution) -> tuple[str, ...]:

@@ -23,21 +23,25 @@ from evenhand.fitting.sketch import sketch_of
 from evenhand.models.learners.labels import positive_comes_first
 from evenhand.solvers.base import Problem, Progress, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
-from evenhand.solvers.finishing import finished
 from evenhand.solvers.margins import NO_MARGIN, Margin
 from evenhand.solvers.wrappers import solve_wrapped
 from evenhand.tasks.base import Job, Split
+from evenhand.tasks.classes import TopTwo
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
-SPOT_CHECKS, MAX_CONSTANTS = 1024, 100
+SPOT_CHECKS, CLOSE = 1024, 1e-3
+"""A solver's scores are checked on this many rows, and on all whose decision rounding could change."""
+MAX_CONSTANTS = 100
+"""Out-of-fold scores with more distinct values than this are not one constant for each fold."""
 CENTRING_ROWS = 10_000
+"""A linear model's contributions are measured from the means of this many rows, to bound the time."""
 
 Solving = Callable[[Solver, Problem], Solution]
 
 
 class MemoryBackend(Backend):
-    """Its rows are read and split once: further jobs, of the same task, get the first one's split."""
+    """Rows are read and split once. Further jobs of the same task get the first job's split."""
 
     def __init__(self, training: Arguments, validation: Arguments) -> None:
         self._training, self._validation = training, validation
@@ -96,7 +100,7 @@ class _InMemory(LoadedData):
     def __init__(
         self, job: Job, split: Split, record: DataRecord, solving: Solving, given: list[Dataset]
     ) -> None:
-        self._given = given
+        self._job, self._given = job, given
         self._task, self._parts, self.record, self._solving = job.task, split.parts, record, solving
         train, validation = split.parts[Part.TRAIN], split.parts[Part.VALIDATION]
         first = bool(split.classes and positive_comes_first(job.estimator, split.classes))
@@ -106,9 +110,10 @@ class _InMemory(LoadedData):
             validation,
             NO_MARGIN,
             job.seed,
-            first,
-            split.constrained_on_train,
+            positive_first=first,
+            constrained_on_train=split.constrained_on_train,
             folds=split.folds,
+            corrector=job.task.corrector,
         )
         self.constraints, self.folds = self._problem.constrained.constraints, len(split.folds or ())
         self.held_out = validation is not train or bool(self.folds)
@@ -116,7 +121,8 @@ class _InMemory(LoadedData):
 
     def solve(self, solver: Solver, margin: Margin, progress: Progress) -> Solution:
         problem = replace(self._problem, margin=margin, progress=progress)
-        solution, raw = finished(problem, self._solving(solver, problem)), problem.train.raw
+        solution = self._task.finish(self._job, problem.validation, self._solving(solver, problem))
+        raw = problem.train.raw
         rows = cache(lambda: raw.copy_of(some_rows(len(raw), CENTRING_ROWS)))
         return replace(solution, model=solution.model.centred(rows))
 
@@ -128,13 +134,10 @@ class _InMemory(LoadedData):
         return self._task.audit(data, scores, solution.operating_point, role, confidence)
 
     def baseline(self, solver: Solver) -> Solution:
-        train, validation = (
-            replace(data, constraints=data.constraints.without_rules())
-            for data in (self._problem.train, self._problem.validation)
+        problem = self._problem.with_each(
+            lambda data: replace(data, constraints=data.constraints.without_rules())
         )
-        validation = train if self._problem.validation is self._problem.train else validation
-        problem = replace(self._problem, train=train, validation=validation)
-        return finished(problem, solve_wrapped(solver, problem))
+        return self._task.finish(self._job, problem.validation, solve_wrapped(solver, problem))
 
     def kept_identifiers(self, solution: Solution) -> tuple[str, ...]:
         return kept_identifiers(solution.model, self._problem.train.raw, self._problem.train.person)
@@ -147,7 +150,7 @@ class _InMemory(LoadedData):
     def sample(self) -> Sample:
         train = self._problem.train
         features, sensitive = train.raw, train.sensitive
-        if train.person is not None:  # so that a value which is named is that of many persons
+        if train.person is not None:  # one row a person, so that no single person's value is named
             rows = np.sort(np.unique(train.person, return_index=True)[1])
             features, sensitive = features.take(rows), sensitive and sensitive.take(rows)
         return Sample(features, sensitive, self._problem.validation.raw)
@@ -156,8 +159,9 @@ class _InMemory(LoadedData):
         plain, data = solution.plain, self._problem.validation
         if plain is None:
             return None
-        offset = solution.model.offset
-        point = data.operating_point(plain.scores, offset) if data.has_operating_point else None
+        job, point = self._job, None
+        if job.on_scores or job.thresholding.active:
+            point = self._task.operating_point(job, data, plain.scores, solution.model.offset)
         return self._task.audit(data, plain.scores - (point.cut if point else 0), point, role, 0.95)
 
 
@@ -177,10 +181,10 @@ def _repeats(solution: Solution, data: ConstrainedData, scores: Array) -> bool:
     This is checked on evenly spaced rows and on every row close to the threshold, which saves
     most of a prediction of the validation rows.
     """
-    checked = data.is_close(scores)
+    checked = (np.abs(scores) if scores.ndim == 1 else TopTwo.of(scores).lead) < CLOSE
     checked[:: 1 + len(scores) // SPOT_CHECKS] = True
     rows, kept = np.flatnonzero(checked), scores[checked]
     sensitive = data.sensitive.take(rows) if data.sensitive and solution.cutoffs else None
     found = solution.predictor.scores(data.features.take(rows), sensitive)
-    same = np.array_equal(data.decisions(found), data.decisions(kept))
-    return same and np.allclose(found, kept, atol=1e-5)
+    new, old = (one > 0 if one.ndim == 1 else one.argmax(axis=1) for one in (found, kept))
+    return np.array_equal(new, old) and np.allclose(found, kept, atol=1e-5)

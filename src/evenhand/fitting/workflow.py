@@ -13,9 +13,8 @@ from evenhand.data.dataset import Part
 from evenhand.data.labels import Classes, SeveralClasses
 from evenhand.data.tables import Table, check_aligned
 from evenhand.fitting.backend import Backend
-from evenhand.fitting.choice import choose_solver
+from evenhand.fitting.choice import choose_margin, choose_solver
 from evenhand.fitting.learnt_types import without_dropped
-from evenhand.fitting.margins import choose_margin
 from evenhand.fitting.provenance import provenance
 from evenhand.fitting.proxies.measuring import find_proxies, own_columns
 from evenhand.fitting.reference import references_of
@@ -30,12 +29,13 @@ from evenhand.models.predictor import Predictor
 from evenhand.rules.declarations import as_rules, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver, no_progress
 from evenhand.tasks.base import Job
-from evenhand.tasks.folds import check_cv
+from evenhand.tasks.splitting import check_cv
 from evenhand.utils.checks import Array, check_choice, check_number
 from evenhand.utils.warnings import warn
 
 AUTO_HOLDOUT = 0.25
 EXPLAINED_ROWS = 2048
+"""The rows that are explained at once, which bounds the memory of rows x features x scores."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Fitted:
         return np.concatenate([parts[:, :, score].copy() for parts in found])
 
     def reported_contributions(self, X: Any) -> Array:
-        """Those to what scikit-learn's methods report, for a model that is built on this one."""
+        """The contributions to the log-odds of `predict_proba`, for a model that is built on this one."""
         parts, point = self.contributions(X), self.predictor.operating_point
         if point is not None:
             parts = through(with_base(parts, -self.predictor.model.offset), point.calibration.logit)
@@ -198,7 +198,8 @@ def _checked_job(model: Any, backend: Backend) -> Job:
         backend.default_estimator(task) if model.estimator is None else model.estimator
     )
     thresholding = model.threshold_settings(rules, backend.has_validation or model.holdout != 0)
-    solver = choose_solver(model, task, final_estimator(estimator), rules, thresholding)
+    objective = task.objective(rules, thresholding)
+    solver = choose_solver(model, task, final_estimator(estimator), objective)
     settings = (
         *_validation(model, final_estimator(estimator), solver, backend),
         model.margin,

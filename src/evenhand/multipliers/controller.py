@@ -12,25 +12,26 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot, inverse
 
 INTEGRAL, PROPORTIONAL = 0.6, 3.0
-"""Shares of a Newton step, for a learner with the `USUAL_LEARNING_RATE`."""
+"""Shares of a Newton step, for a learner with the `USUAL_LEARNING_RATE`. The integral stays below a
+whole step so as not to overshoot. The proportional part is larger, to make up for the learner's lag."""
 USUAL_LEARNING_RATE = 0.1
-
+"""LightGBM's default, to which other learning rates are compared."""
 BAND = 0.3
-"""Rows within this many standard deviations of the threshold are about to change sides."""
-
+"""The half-width, in standard deviations, of the window that estimates the density at the threshold."""
 MIN_DENSITY = 0.5
-"""Assumed however few rows are near the threshold, since a large step would bring more there."""
-
+"""The least density assumed at the threshold, since a large step would bring more rows there."""
 STEP_GROWTH, MAX_STEP_MULTIPLIER = 1.15, 12.0
+"""A stalled step grows slowly, as the learner may only lag, and boundedly, as it may never respond."""
 SWING = 3
-"""Standard errors. A swing this wide is no noise: the step shrinks below the Newton step."""
+"""A swing of this many standard errors is no noise, and lets the step shrink below the Newton step."""
 ROUNDS_PER_GAIN = 4
+"""Gains change slowly and take a pass over the rows, so they are reused for this many rounds."""
 
 
 class Response(ABC):
-    """How strongly the constraints answer their multipliers, at some scores.
+    """How strongly the constraints respond to their multipliers, at some scores.
 
-    `level` is a number that changes about in proportion to the answers.
+    `level` is a number that changes about in proportion to the slopes.
     """
 
     level: float
@@ -47,7 +48,7 @@ class Response(ABC):
 class ThresholdDensity(Response):
     """The response of decisions, from how densely scores lie at the threshold: overall and by row.
 
-    A cost c_i moves row i's log-odds by about -2 n c_i, so constraint j answers at the rate
+    A cost c_i moves row i's log-odds by about -2 n c_i, so constraint j responds at the rate
     K_j = n sum_i (d h_j / d decision_i)^2 density_i.
     """
 
@@ -80,14 +81,14 @@ def threshold_density(scores: Array) -> ThresholdDensity:
 
 
 class Controller:
-    """Proportional-integral control, scaled by how strongly each constraint answers its multiplier.
+    """Proportional-integral control, scaled by how strongly each constraint responds to its multiplier.
 
     The update is that of Stooke, Achiam and Abbeel, "Responsive Safety in Reinforcement Learning by
     PID Lagrangian Methods" (2020), with a gain for each constraint.
 
-    If constraint j answers at the rate K_j, which a `Response` gives, its step is h_j / K_j. The
+    If constraint j responds at the rate K_j, which a `Response` gives, its step is h_j / K_j. The
     steps are shortened as a whole where groups overlap and act together.
-    A learner that cannot tell the groups apart answers less than K_j, so a constraint's step grows
+    A learner that cannot tell the groups apart responds less than K_j, so a constraint's step grows
     while its violation will not shrink, and halves when it overshoots.
     """
 
@@ -134,7 +135,7 @@ class Controller:
         if self._model.free:
             self.integral = constraints.netted(self.integral)
             proportional = self._proportional * quick * violations
-        else:  # a model can move only along its own moves
+        else:  # keep the proportional step within the multiplier model's span
             proportional = self._proportional / self._integral / 2 * (self.integral - before)
         return self._model.within_radius(constraints.project(self.integral + proportional, quick))
 

@@ -15,6 +15,7 @@ from evenhand.utils.numeric import inverse
 
 Index = Tensor | slice
 CHUNK = 1 << 16
+"""The rows that a network scores at once, which bounds the memory of its activations."""
 
 
 @contextmanager
@@ -144,6 +145,7 @@ class NetworkProjection:
     """
 
     STEPS, BATCH = 15, 4096
+    """Few steps suffice, because the target moves little from one call to the next."""
 
     def __init__(self, module: NetworkModule, seed: int) -> None:
         self._module, self._random = module, np.random.default_rng(seed)

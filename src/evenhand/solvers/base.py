@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum, StrEnum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -45,16 +45,19 @@ class Problem:
     validation: ConstrainedData
     margin: Margin
     seed: int
+    _: KW_ONLY
     positive_first: bool = False
     """Whether an estimator that is already trained has the positive class first."""
     constrained_on_train: bool = False
-    """Whether violations come from `train` after all, and `validation` only chooses the model."""
+    """Whether violations are measured on `train`, so that `validation` only chooses the model."""
     progress: Progress = no_progress
     folds: Folds | None = None
     start: "Start | None" = None
     """The trained learner, for a solver that leaves it as it is."""
     prepared: list[BoosterRun] | None = None
-    """Where problems with the same learner and rows keep a run, so that those are binned once."""
+    """A cache of the binned training data, shared by problems with the same learner and rows."""
+    corrector: "Corrector | None" = None
+    """The task's way to correct a trained learner."""
 
     @property
     def constrained(self) -> ConstrainedData:
@@ -87,17 +90,23 @@ class Problem:
         train = validation if self.train is self.validation else self.train
         return replace(self, train=train, validation=validation)
 
+    def with_each(self, change: Callable[[Any], ConstrainedData]) -> "Problem":
+        """The problem with the same change made to its training and its validation data."""
+        validation = change(self.validation)
+        train = validation if self.train is self.validation else change(self.train)
+        return replace(self, train=train, validation=validation)
+
     @cached_property
     def constant_loss(self) -> float:
         """The loss of the better constant that meets the rules, or 1 if neither does."""
         return self.validation.constant_loss(feasible=True)
 
-    def margin_worth(self, least_loss: float) -> float:
-        """The loss that the margin may cost, given the least that any model has had."""
-        return self.margin.worth(self.constant_loss - least_loss) if self.margin.size else 0.0
+    def max_margin_cost(self, least_loss: float) -> float:
+        """The loss that the margin may cost, given the least loss of any model so far."""
+        return self.margin.max_cost(self.constant_loss - least_loss) if self.margin.size else 0.0
 
     def record(self, evaluation: Evaluation, standard_errors: Array | None = None) -> Iterate:
-        """The record of a model. `standard_errors` may be those of a similar one, to save time."""
+        """The record of a model. `standard_errors` may be those of a similar model, to save time."""
         data, outcomes, point = evaluation.data, evaluation.outcomes, evaluation.point
         loss, worst = data.loss(outcomes), data.constraints.worst(point)
         missed = float(worst > 0)
@@ -121,21 +130,23 @@ class Start(NamedTuple):
 
     fit: Fit
     n_fits: int
-    stands: bool
-    """Whether it keeps the rules well enough to be returned unchanged."""
     learner: Any
     """The estimator at the end of any pipeline, with the parameters that any search chose."""
     train_scores: Array | None = None
-    """Its scores of the training rows, if boosting runs are to continue from it."""
+    """The learner's scores of the training rows, if boosting runs are to continue from them."""
+    may_stand: bool = True
+    """Whether the learner is returned unchanged if it already keeps the rules."""
 
 
 class Fallback(StrEnum):
-    """The model on which the floor has set a threshold, in the place of the solver's choice."""
+    """Which fallback replaced the solver's model."""
 
     OWN = "own"
+    """The solver's model with another threshold."""
     PLAIN = "plain"
+    """The model without rules, with another threshold."""
     SHRUNK = "shrunk"
-    """The solver's own, with its predictions drawn toward the best constant."""
+    """The solver's model, with its predictions drawn toward the best constant."""
 
 
 @dataclass(frozen=True)
@@ -144,6 +155,7 @@ class Solution:
     n_fits: int
     history: list[dict[str, Any]]
     multipliers: Array
+    _: KW_ONLY
     validation_scores: Array | None = None
     """The predictor's scores of the validation rows. Under cross-fitting a solver must give them."""
     plain: Fit | None = None
@@ -156,7 +168,7 @@ class Solution:
     fallback: Fallback | None = None
     operating_point: OperatingPoint | None = None
     prices: list[float] | None = None
-    """Per rule, the loss that a unit of its bound costs, where the multipliers alone do not tell."""
+    """Per rule, the loss that a unit of its bound costs, if the multipliers are in other units."""
     learner: Any = None
     """For a model without rules, the estimator that was trained."""
 
@@ -164,30 +176,60 @@ class Solution:
     def predictor(self) -> Predictor:
         return Predictor(self.model, self.cutoffs, self.row_hash, self.operating_point)
 
+    @property
+    def fit(self) -> Fit:
+        """The model with its validation scores, which `solve_with_floor` fills in if they are missing."""
+        assert self.validation_scores is not None
+        return Fit(self.validation_scores, lambda: self.model)
+
+
+class Corrector(ABC):
+    """A task's part of the `Correction` solver. The problem's `start` is the learner to correct."""
+
+    def following(self, problem: Problem, learner: Fit) -> Problem:
+        """The problem whose validation loss is that of the correction."""
+        return problem
+
+    @abstractmethod
+    def solve(
+        self, problem: Problem, params: dict[str, Any], boost: Callable[[Problem], Solution]
+    ) -> Solution:
+        """Pose the correction as a problem for LightGBM with these `params`, and `boost` it."""
+
+
+class ObjectiveKind(Enum):
+    """What training minimises under the rules. The task says which kind a fit needs."""
+
+    DECISIONS = auto()
+    """The weighted error of decisions between two classes."""
+    CLASSES = auto()
+    """The weighted error of decisions among three or more classes."""
+    PAIRS = auto()
+    """The weighted error in the order of pairs of documents."""
+    SCORES = auto()
+    """The learner's own loss, with scores displaced by the rules. It can also keep rules on decisions."""
+    ERRORS = auto()
+    """The learner's own loss, where all rules bound groups' errors and so only change sample weights."""
+
 
 class Solver(BaseEstimator, ABC):
     """A method that trains an estimator under constraints.
 
-    The attributes say what it needs. A task, backend or grouping that cannot give that refuses
-    the solver before training.
+    The attributes say what the solver needs. A task, backend or grouping that cannot give that
+    refuses the solver before training.
     """
 
-    needs_decisions = True
-    """Whether it needs a 0/1 decision for each row, to reweight, to cut or to mix."""
     needs_all_rows = True
-    """Whether it needs all rows in one process, as it does unless it sums only through `RowMap`."""
+    """False if the solver sums only through `RowMap`, so that the rows may lie on several workers."""
     needs_groups = False
-    """Whether its model reads each row's groups in order to decide."""
+    """Whether the trained model reads each row's groups in order to decide."""
     cross_fits = False
-    """Whether it can train on a problem's `folds`."""
-    trains_scores = False
-    """Whether it can keep rules on scores, and at an operating point: see `tasks.scores`."""
-    trains_classes = False
-    """Whether it can train a score for each of three or more classes."""
-    needs_scores = False
-    """Whether it trains in that way under any rules."""
-    weighs_errors = False
-    """Whether, if it trains no scores, it can still keep rules on the size of their errors."""
+    """Whether the solver can train on a problem's `folds`."""
+
+    @property
+    def objectives(self) -> set[ObjectiveKind]:
+        """The kinds of objective that the solver can train, as it is set."""
+        return {ObjectiveKind.DECISIONS}
 
     @abstractmethod
     def obstacle(self, estimator: Any) -> str | None:
@@ -203,12 +245,12 @@ class Solver(BaseEstimator, ABC):
 
     @property
     def chooses_best(self) -> bool:
-        """Whether it is to return the best model that it can, and so gets a floor under it."""
+        """Whether the solver is set to return its best model, which the floor may then replace."""
         return getattr(self, "iterate", "best") == "best"
 
     @property
     def multiplier_model(self) -> Multipliers:
-        """What the solver's `multipliers` parameter, if it has one, stands for."""
+        """The model that the solver's `multipliers` parameter names, and by default a `Table`."""
         return as_multipliers(getattr(self, "multipliers", None))
 
 

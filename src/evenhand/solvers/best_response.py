@@ -7,14 +7,15 @@ import numpy as np
 
 from evenhand.models.learners.refitting import refitting_obstacle
 from evenhand.multipliers.controller import Controller
-from evenhand.solvers.base import Fit, Problem, Solution, Solver
+from evenhand.solvers.base import Fit, ObjectiveKind, Problem, Solution, Solver
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate
-from evenhand.solvers.mixing import MixingLoop
+from evenhand.solvers.mixing import MIXTURES, MixingLoop
 from evenhand.solvers.refits import refits
 from evenhand.utils.checks import check_count, check_number
 
 LEARNING_RATE = 0.5
+"""A refit responds far more than one tree does, so `Controller` treats it as a fast learner."""
 
 
 class BestResponse(Solver):
@@ -61,8 +62,9 @@ class BestResponse(Solver):
         self.iterate = iterate
 
     @property
-    def trains_classes(self) -> bool:  # type: ignore[override]
-        return self.iterate not in ("mixture", "shrunk")
+    def objectives(self) -> set[ObjectiveKind]:
+        mixes = self.iterate in MIXTURES
+        return {ObjectiveKind.DECISIONS} | (set() if mixes else {ObjectiveKind.CLASSES})
 
     def obstacle(self, estimator: Any) -> str | None:
         return refitting_obstacle(estimator)
@@ -88,8 +90,7 @@ class _Refits(MixingLoop):
         self.plain: Fit | None = None
 
     def primal(self) -> Candidate:
-        train, learner = self.problem.train, self._learner
-        fit = learner.fit(train.signed_weights(learner.plain, self._multipliers, self._point))
+        fit = self._learner.fit_under(self._multipliers, self._point)
         self.plain = self.plain or fit
         return Candidate(fit.scores, lambda: fit)
 
@@ -100,7 +101,7 @@ class _Refits(MixingLoop):
             self._point = constraints.at_bounds(point)  # moving denominators are linearised once
         violations = constraints.violations(point, self.margins(constrained, controller.integral))
         if self._step is None:
-            response = constrained.data.response(constrained)
+            response = constrained.data.objective.response(constrained)
             self._multipliers = controller.update(
                 violations, constrained.standard_errors, response, self._point
             )

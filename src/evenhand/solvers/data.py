@@ -1,16 +1,14 @@
-"""Rows under rules, as a solver sees them. Each task says how their scores become outcomes."""
+"""What a task gives a solver: rows with their outcomes, an objective, and perhaps leaf steps."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from evenhand.data.tables import Table
-from evenhand.models.base import Model
-from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.base import Objective, TrainingData
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response, ThresholdDensity, threshold_density
@@ -20,20 +18,8 @@ from evenhand.solvers.smoothing import Smoother
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
-MAX_LABEL_COST = 1.5
-"""How much dearer a rule with a moving denominator may make it to select a positive than a negative.
-
-The loss makes it cheaper by 2. Past that, a model would level a group's precision or false omission
-rate by preferring the wrong rows, while below it the costs can still move a threshold anywhere.
-"""
-
 FAR_SCORE = 1e3
-"""Log-odds that no row has."""
-
-CLOSE = 1e-3
-
-FAR_WEIGHT = 0.02
-"""In leaf refitting, what a row counts that is far from the threshold."""
+"""Log-odds beyond any row's. A threshold that selects all rows or none lies here, to stay finite."""
 
 
 class RowMap:
@@ -42,9 +28,6 @@ class RowMap:
     A backend that shards the rows has constraints on the totals of all workers, and overrides
     each method with a sum across them. `labels` and `weights` are those of the constraints' rows.
     """
-
-    occupied: Array | slice = slice(None)
-    """The rows of the constraints that stand for any of the learner's."""
 
     def __init__(self, labels: Array, weights: Array) -> None:
         self.labels, self.weights = labels, weights
@@ -62,7 +45,7 @@ class RowMap:
         return per_row
 
     def shares(self, positions: Array, width: int) -> Array:
-        """For each row of the constraints, its class or, as rows x width, each class's share of it."""
+        """Each row's class. Where a row stands for many, rows x `width` shares of each class."""
         return positions
 
     def distribute(self, amounts: Array) -> Array:
@@ -81,7 +64,7 @@ class RowMap:
         return cutoffs_at(shares, scores, self.weights)
 
     def cut(self, share: float, scores: Array) -> float:
-        """A cutoff for that share which is no row's score, so that rounding cannot move a row."""
+        """A cutoff for this share that lies between two scores, so that rounding cannot move a row."""
         low = self.cutoffs(np.array([share]), scores)[0]
         high = scores[scores > low].min(initial=np.inf)
         return float(np.clip((low + high) / 2, -FAR_SCORE, FAR_SCORE))
@@ -108,7 +91,7 @@ class RowMap:
 
 
 class Shifts(NamedTuple):
-    """Amounts to take from all rows' scores, the loss under each, and whether it gives a constant."""
+    """Amounts to subtract from all scores, the loss under each, and whether each gives a constant."""
 
     amounts: Array
     losses: Array
@@ -117,7 +100,7 @@ class Shifts(NamedTuple):
 
 @dataclass(frozen=True)
 class ConstrainedData(TrainingData, ABC):
-    """Training or validation rows with the rules bound to them: a task's side of a `Problem`.
+    """Training or validation rows with the rules bound to them, which judge a model by its outcomes.
 
     Scores have an entry for each of the learner's rows. Outcomes and signed weights have one for
     each row of the constraints, which may stand for many.
@@ -128,189 +111,76 @@ class ConstrainedData(TrainingData, ABC):
     sensitive: Table | None
     raw: Table
     """The features as the user gave them, before any step of a pipeline."""
-    thresholding: ThresholdSettings = field(default=ThresholdSettings(), kw_only=True)
 
-    has_threshold: ClassVar[bool]
-    """Whether an outcome depends only on its own row's scores: their sign, or which is highest."""
-    shrinks: ClassVar = False
-    """Whether drawing the scores toward a constant makes another model, as it does of a regressor."""
+    has_threshold: ClassVar = False
+    """Whether the outcomes are decisions, by the sign of a row's score or by its highest score."""
     pointwise: ClassVar = True
     """Whether the loss is a sum over the learner's rows, and not over pairs of them."""
+
+    @property
+    @abstractmethod
+    def objective(self) -> "TrainingObjective": ...
+
+    @property
+    def leaf_steps(self) -> "LeafSteps | None":
+        """None if the leaves of a trained booster cannot be refitted."""
+        return None
+
+    def for_learner(self, estimator: Any, trained_on: Array) -> Self:
+        """These rows under a learner's own loss. `trained_on` has the labels of the training rows."""
+        return self
 
     @abstractmethod
     def outcomes(self, scores: Array) -> Outcomes:
         """What the rules count."""
 
+    def evaluate(self, scores: Array) -> "Evaluation":
+        outcomes = self.outcomes(scores)
+        return Evaluation(self, scores, outcomes, self.constraints.linearize(outcomes))
+
     @abstractmethod
-    def response(self, evaluation: "Evaluation") -> Response:
-        """How readily the outcomes follow a change of the multipliers."""
+    def is_nearly_constant(self, outcomes: Outcomes) -> bool:
+        """Whether the model tells hardly any rows apart."""
 
-    def decisions(self, scores: Array) -> Array:
-        """What the scores of any rows decide."""
-        return scores > 0
-
-    def is_close(self, scores: Array) -> Array:
-        """For each row, whether rounding could change that."""
-        return np.abs(scores) < CLOSE
-
-    def spread(self, outcomes: Outcomes) -> float:
-        """A variance with which those of the rules' rates grow."""
+    def variance(self, outcomes: Outcomes) -> float:
+        """The variance of the outcomes, with which the variances of the rules' rates grow."""
         selected = float(outcomes.mean())
         return selected * (1 - selected)
-
-    def prices(self, multipliers: Array, evaluation: "Evaluation") -> Array:
-        """The multipliers in units of the `loss`."""
-        return multipliers
 
     @abstractmethod
     def loss(self, outcomes: Outcomes) -> float:
         """The weighted share of outcomes that are wrong, under the learner's class weights."""
 
     def error(self, outcomes: Outcomes, loss: float) -> float:
-        """The same without class weights, given the `loss`."""
+        """The loss without class weights, given the `loss` with them."""
         return loss
-
-    def losses_at(self, scores: Array, cuts: Array) -> Array:
-        """The loss of the scores less each of the increasing `cuts`."""
-        return np.array([self.loss(self.outcomes(scores - cut)) for cut in cuts])
-
-    def thresholds(self, scores: Array, count: int) -> Array:
-        """Evenly spaced quantiles of one score a row, between two thresholds that no row passes."""
-        inner = self.rows.quantiles(scores, np.arange(1, count) / count)
-        # A cut lies just above its quantile, so that rounding cannot move the rows that are on it.
-        inner = np.unique(inner + 1e-5 * (1 + np.abs(inner)))
-        far = 1 + 2 * self.rows.allreduce(np.abs(scores).max(initial=0, keepdims=True))[0]
-        return np.r_[-far, inner, far]
-
-    def cuts(self, scores: Array, count: int) -> Shifts:
-        """About `count` simple changes of a model with these scores, among which are the constants."""
-        cuts = self.thresholds(scores, count)
-        return Shifts(cuts, self.losses_at(scores, cuts), np.isin(cuts, cuts[[0, -1]]))
-
-    def constant_loss(self, feasible: bool) -> float:
-        """The loss of the better constant. With `feasible`, of one that meets the rules, or else 1."""
-        if not feasible:
-            return float(min(self.losses_at(np.zeros(len(self.labels)), np.array([-1.0, 1.0]))))
-        constants = (self.evaluate(np.full(len(self.labels), score)) for score in (-1.0, 1.0))
-        kept = (one for one in constants if self.constraints.worst(one.point) <= 0)
-        return min((self.loss(one.outcomes) for one in kept), default=1.0)
-
-    def following(self, scores: Array, offset: float) -> Self:
-        """These rows for a correction, which is to stay close to a trained model's `scores`."""
-        return self
-
-    def for_learner(self, estimator: Any, trained_on: Array) -> Self:
-        """These rows under a learner's own loss. `trained_on` has the labels of the training rows."""
-        return self
-
-    def predicting(self, model: Model) -> Model:
-        """A trained model as users get it. A regressor's scores become its predictions."""
-        return model
-
-    def predicted(self, scores: Array) -> Array:
-        """The scores of that model, given those of the trained one."""
-        return scores
-
-    @property
-    def has_operating_point(self) -> bool:
-        """Whether anything is left to settle on these rows once a model is trained."""
-        return self.thresholding.active
-
-    def operating_point(self, scores: Array, offset: float) -> OperatingPoint | None:
-        """Where a model with these scores and this `Model.offset` selects, if not simply above 0."""
-        return None
-
-    @abstractmethod
-    def is_nearly_constant(self, outcomes: Outcomes) -> bool:
-        """Whether the model tells hardly any rows apart."""
 
     @abstractmethod
     def plain_weights(self, weights: Array) -> Array:
         """The signed weights without rules, from the weights of the learner's rows in its loss."""
 
-    @abstractmethod
-    def objective(self, signed: Array) -> Objective:
-        """The smooth loss of these signed weights, for a booster."""
-
-    @abstractmethod
-    def descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
-        """The same, as the numbered steps of a network's training loop."""
+    def constant_loss(self, feasible: bool) -> float:
+        """The loss of the best constant. With `feasible`, of one that meets the rules, or else 1."""
+        constants = (self.evaluate(np.full(len(self.labels), score)) for score in (-1.0, 1.0))
+        kept = (one for one in constants if not feasible or self.constraints.worst(one.point) <= 0)
+        return min((self.loss(one.outcomes) for one in kept), default=1.0)
 
     def stopping_loss(self, stopping: EarlyStopping, evaluation: "Evaluation") -> float:
-        """What early stopping watches."""
+        """The loss that early stopping watches."""
         return self.loss(evaluation.outcomes)
 
     def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
-        """What ranks the models that miss the rules, if their worst violation should not."""
+        """A key that ranks the models which miss the rules, or None to rank by the worst violation."""
         return None
 
-    def evaluate(self, scores: Array) -> "Evaluation":
-        outcomes = self.outcomes(scores)
-        return Evaluation(self, scores, outcomes, self.constraints.linearize(outcomes))
+    def shifts(self, scores: Array, count: int) -> Shifts:
+        """With `has_threshold`, about `count` other thresholds, including those of the constants."""
+        raise NotImplementedError
 
-    def signed_weights(self, plain: Array, multipliers: Array, point: Linearizations) -> Array:
-        """The Lagrangian as a weighted classification, with label [d < 0] and weight |d|.
-
-        Outcome 1 in row i adds d_i = plain_i + n cost_i to n times the Lagrangian, where
-        plain_i = w_i (1 - 2 y_i). These are the weights of OmniFair (Zhang et al. 2021).
-        """
-        signed = self.constraints.costs(
-            self.constraints.row_weights.rows * multipliers, point, None, MAX_LABEL_COST
-        )
-        signed += plain
-        return signed
-
-    def lagrangian(
-        self,
-        plain: Array,
-        rows: Array | slice,
-        multipliers: Array,
-        latest: "Evaluation | None",
-        smoother: Smoother | None = None,
-    ) -> Objective:
-        """A booster's objective on these `rows`. `latest` is what the multipliers have answered."""
-        signed = plain if latest is None else self.signed_weights(plain, multipliers, latest.point)
-        if smoother:
-            signed = plain + smoother.costs(signed - plain)
-        return self.objective(signed[rows])
-
-    def steered(
-        self, loop: Any, plain: Array, multipliers: Array, latest: "Evaluation | None"
-    ) -> Callable[[int], None]:
-        """The same, as the numbered steps of a network's training loop."""
-        signed = plain if latest is None else self.signed_weights(plain, multipliers, latest.point)
-        return self.descent(loop, signed)
-
-    def leaf_targets(
-        self, weights: Array, now: "Evaluation", scores: Array, rows: Array | slice, band: float
-    ) -> tuple[Array, Array]:
-        """For leaf refitting: each row's weight, and that times the move that lowers weights . h.
-
-        The `scores` are those of these `rows`. Rows within `band` of the threshold count most.
-        """
-        near = 1 / (1 + (scores / band) ** 2) + FAR_WEIGHT
-        costs = self.rows.distribute(self.constraints.costs(weights, now.point))
-        return near * self.weights[rows], -near * costs[rows]
-
-    def effects(self, weights: Array, now: "Evaluation", moves: Array, shares: Array) -> Array:
-        """What each of the rising `shares` of the scores' `moves` adds to weights . h.
-
-        Each row adds its cost at the share where its score crosses 0.
-        """
-        costs = self.rows.distribute(self.constraints.costs(weights, now.point))
-        flips = (now.scores > 0) != (now.scores + moves > 0)
-        crossing = np.searchsorted(shares[:-1], -now.scores[flips] / moves[flips])
-        added = np.bincount(crossing, costs[flips] * np.sign(moves[flips]), len(shares))
-        return self.rows.allreduce(added).cumsum()
-
-    def sensitivities(self, now: "Evaluation") -> Array:
-        """Per constraint, the squared length of its gradient in the rows' outcomes."""
-        ratio = self.constraints.row_weights.squared_weight_ratio
-        return self.constraints.squared_slopes(ratio, now.point)
-
-    def unit(self, scores: Array) -> float:
-        """The scale on which scores are changed."""
-        return float(np.clip(self.rows.std(scores), 1e-3, 1))
+    @property
+    def shrink_centre(self) -> float | None:
+        """The score toward which the floor may shrink a model, or None if shrinking changes no outcome."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -325,3 +195,72 @@ class Evaluation:
     @cached_property
     def standard_errors(self) -> Array:
         return self.data.constraints.standard_errors(self.outcomes)
+
+
+class TrainingObjective(ABC):
+    """The Lagrangian of some rows, in the form that each kind of learner minimises.
+
+    `plain` has the signed weights without rules. `latest` is the evaluation from which the
+    multipliers were last updated, or None for the loss of `plain` alone.
+    """
+
+    def __init__(self, data: ConstrainedData) -> None:
+        self.data = data
+
+    @abstractmethod
+    def signed_weights(self, plain: Array, multipliers: Array, point: Linearizations) -> Array:
+        """The signed sample weights of a learner that is fitted afresh."""
+
+    @abstractmethod
+    def for_booster(
+        self,
+        plain: Array,
+        rows: Array | slice,
+        multipliers: Array,
+        latest: Evaluation | None,
+        smoother: Smoother | None = None,
+    ) -> Objective:
+        """A booster's objective on these training `rows`."""
+
+    @abstractmethod
+    def for_network(
+        self, loop: Any, plain: Array, multipliers: Array, latest: Evaluation | None
+    ) -> Callable[[int], None]:
+        """A function that takes the step with a given number in a network's training `loop`."""
+
+    @abstractmethod
+    def response(self, evaluation: Evaluation) -> Response:
+        """How strongly the violations respond to a change of the multipliers."""
+
+    def prices(self, multipliers: Array, evaluation: Evaluation) -> Array:
+        """The multipliers in the units of `ConstrainedData.loss`."""
+        return multipliers
+
+
+class LeafSteps(ABC):
+    """What leaf refitting needs of some rows, to lower a weighted sum of violations, weights . h."""
+
+    def __init__(self, data: ConstrainedData) -> None:
+        self.data = data
+
+    @abstractmethod
+    def targets(
+        self, weights: Array, now: Evaluation, scores: Array, rows: Array | slice, band: float
+    ) -> tuple[Array, Array]:
+        """Each row's weight in the regression on the leaves, and its wanted move times that weight.
+
+        The `scores` are those of these `rows`. Rows within `band` of the threshold count most.
+        """
+
+    @abstractmethod
+    def effects(self, weights: Array, now: Evaluation, moves: Array, shares: Array) -> Array:
+        """What each of the rising `shares` of the scores' `moves` adds to weights . h."""
+
+    def sensitivities(self, now: Evaluation) -> Array:
+        """Per constraint, the squared length of its gradient in the rows' outcomes."""
+        constraints = self.data.constraints
+        return constraints.squared_slopes(constraints.row_weights.squared_weight_ratio, now.point)
+
+    def unit(self, scores: Array) -> float:
+        """The scale on which scores are changed."""
+        return float(np.clip(self.data.rows.std(scores), 1e-3, 1))

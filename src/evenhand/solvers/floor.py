@@ -2,6 +2,7 @@
 
 The simple models are a single threshold on the solver's own model or on the plain model. The two
 outermost thresholds give the constants. With several classes, a threshold is on one class's lead.
+A regressor's simple models are its own predictions, shrunk toward the best constant.
 """
 
 from dataclasses import replace
@@ -9,20 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evenhand.models.base import Model
 from evenhand.solvers.base import Fallback, Fit, Problem, Solution, Solver
 from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.unconstrained import plain_fit
-from evenhand.tasks.scores.shrinking import shrunk
 from evenhand.utils.checks import Array
 
 PLAINLY = 0.005
-"""The loss by which a simple model must be better in order to replace the solver's."""
-
+"""The loss by which a simple model must be better to replace the solver's, which is the model asked for."""
 MAX_LUCK = 0.01
-"""A threshold must also lead by the standard error of a loss, up to this much."""
-
-TINY_GROUPS_WORTH = 0.01
-"""The loss that everyone may bear so that the rules hold in groups too small to measure."""
+"""A threshold must also lead by the standard error of a loss. The cap keeps the floor on few rows."""
+TINY_GROUPS_COST = 0.01
+"""The loss that everyone may bear for rules in groups so small that their rates are mostly noise."""
+SHRINK_SHARES = np.r_[np.arange(19, 0, -1) / 20, 0.02, 0.01, 0.001]
+"""The factors by which scores are shrunk. None is 0, which would tie all rows."""
 
 
 def solve_with_floor(solver: Solver, problem: Problem) -> Solution:
@@ -32,31 +33,37 @@ def solve_with_floor(solver: Solver, problem: Problem) -> Solution:
     them, it is trained again with them, and that model is taken if it costs little more.
     """
     if not solver.chooses_best or not problem.validation.pointwise:
-        return solver.solve(problem)
+        return _scored(solver, problem)
     relaxed = problem.without_tiny_groups()
     first, record = _above_floor(solver, relaxed)
-    if relaxed is problem or not record.met or _record(problem, first).met:
+    if relaxed is problem or not record.met or _record(problem, first.fit.scores).met:
         return first
     second, full = _above_floor(solver, problem)
-    cheap = full.met and not full.constant and full.loss <= record.loss + TINY_GROUPS_WORTH
+    cheap = full.met and not full.constant and full.loss <= record.loss + TINY_GROUPS_COST
     return replace(second if cheap else first, n_fits=first.n_fits + second.n_fits)
 
 
-def _record(problem: Problem, solution: Solution) -> Iterate:
-    assert solution.validation_scores is not None
-    return problem.record(problem.validation.evaluate(solution.validation_scores))
+def _scored(solver: Solver, problem: Problem) -> Solution:
+    """The solver's solution, with validation scores even if the solver gave none."""
+    solution, data = solver.solve(problem), problem.validation
+    if solution.validation_scores is not None:
+        return solution
+    scores = solution.predictor.scores(data.features, data.sensitive)
+    return replace(solution, validation_scores=scores)
+
+
+def _record(problem: Problem, scores: Array) -> Iterate:
+    return problem.record(problem.validation.evaluate(scores))
 
 
 def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
-    solution, validation = solver.solve(problem), problem.validation
-    if (scores := solution.validation_scores) is None:
-        scores = solution.predictor.scores(validation.features, validation.sensitive)
-    own = _record(problem, solution := replace(solution, validation_scores=scores))
+    solution, validation = _scored(solver, problem), problem.validation
+    own = _record(problem, solution.fit.scores)
     solution = replace(solution, margin_missed=own.missed)
     if own.met and not solution.multipliers.any():
         return solution, own  # the rules do not bind, so the learner's own decisions stand
-    if validation.shrinks:
-        return shrunk(problem, solution, own, PLAINLY)
+    if (centre := validation.shrink_centre) is not None:
+        return _shrunk(problem, solution, own, centre)
     if not validation.has_threshold:
         return solution, own
     if own.met and solution.model.offset and solution.cutoffs is None:
@@ -64,32 +71,73 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
 
     scans, plain = {}, solution.plain
     if solution.cutoffs is None and solution.row_hash is None:
-        scans[Fallback.OWN] = _Scan(problem, Fit(scores, lambda: solution.model))
+        scans[Fallback.OWN] = _Scan(problem, solution.fit)
     if plain is None and _plain_may_win(problem, solution, own):
         plain = plain_fit(problem)
         solution = replace(solution, plain=plain, n_fits=solution.n_fits + 1)
     if plain is not None:
         scans[Fallback.PLAIN] = _Scan(problem, plain)
 
-    worth = problem.margin_worth(min([own.loss, *(scan.losses.min() for scan in scans.values())]))
-    bar, best = own.key(worth)[1] - PLAINLY if own.met else np.inf, None
+    max_cost = problem.max_margin_cost(
+        min([own.loss, *(scan.losses.min() for scan in scans.values())])
+    )
+    bar, best = own.key(max_cost)[1] - PLAINLY if own.met else np.inf, None
     for kind, scan in scans.items():
-        found = scan.best(worth, bar)
+        found = scan.best(max_cost, bar)
         if found and (own.met or _may_stand_in(found.record, own, solver)):
             bar, best = found.cost, (kind, scan.fit, found)
     if best is None:
         return solution, own
     kind, fit, (cut, record, _) = best
+    return _replaced(solution, fit.model().shifted(-cut), fit.scores - cut, record, kind), record
+
+
+def _shrunk(
+    problem: Problem, solution: Solution, own: Iterate, centre: float
+) -> tuple[Solution, Iterate]:
+    """The best shrunk model that meets the rules, if the solver's misses them or is plainly worse.
+
+    Shrinking narrows every gap between means, and keeps all ranks. So a rule on mean scores can
+    always be met, and a model under rules on ranks is never much worse than a constant.
+    """
+    data, max_cost, best = problem.validation, problem.max_margin_cost(own.loss), None
+    bar = own.key(max_cost)[1] - PLAINLY if own.met else np.inf
+    for share in SHRINK_SHARES:
+        moved = centre + share * (solution.fit.scores - centre)
+        if data.loss(data.outcomes(moved)) >= max(bar, own.loss):
+            break  # the loss is convex in the share
+        record = _record(problem, moved)
+        if record.met and record.key(max_cost)[1] < bar:
+            bar, best = record.key(max_cost)[1], (share, moved, record)
+    if best is None:
+        return solution, own
+    share, moved, record = best
+    model = solution.model.scaled(float(share), centre)
+    return _replaced(solution, model, moved, record, Fallback.SHRUNK), record
+
+
+def _replaced(
+    solution: Solution, model: Model, scores: Array, record: Iterate, kind: Fallback
+) -> Solution:
+    """The solution with a fallback as its model, and as the last step of its history."""
     history = [step | {"chosen": False} for step in solution.history]
     history.append(history_of([record], 0)[0] | {"step": len(history) + 1})
-    parts = fit.model().shifted(-cut), solution.n_fits, history, solution.multipliers
-    return Solution(*parts, fit.scores - cut, plain, None, None, None, record.missed, kind), record
+    return Solution(
+        model,
+        solution.n_fits,
+        history,
+        solution.multipliers,
+        validation_scores=scores,
+        plain=solution.plain,
+        margin_missed=record.missed,
+        fallback=kind,
+    )
 
 
 def _may_stand_in(simple: Iterate, unmet: Iterate, solver: Solver) -> bool:
     """Whether a simple model that meets the rules replaces one that misses them.
 
-    A worse one does not if it is useless, being nearly constant or worse than the toss of a coin, or
+    A simple model with more loss does not if it is nearly constant or worse than a coin toss, or
     if a multiplier model keeps the rules only approximately by design.
     """
     useless = simple.constant or (simple.loss > 0.5 > unmet.loss)
@@ -99,8 +147,8 @@ def _may_stand_in(simple: Iterate, unmet: Iterate, solver: Solver) -> bool:
 def _plain_may_win(problem: Problem, solution: Solution, own: Iterate) -> bool:
     """Whether it is worth fitting the plain model to try its thresholds.
 
-    A solver's `preview` of that model shows what the rules cost a threshold on it, which is added
-    to the least loss seen. Without one, the plain model is tried if the solution is of little use.
+    The plain model's loss under the rules is estimated as the least loss seen, plus what the rules
+    cost on the solver's `preview`. Without a preview, it is fitted if the solution is of little use.
     """
     if not own.met:
         return True
@@ -108,8 +156,8 @@ def _plain_may_win(problem: Problem, solution: Solution, own: Iterate) -> bool:
         return own.constant or own.loss > problem.constant_loss - 2 * PLAINLY
     scan = _Scan(problem, Fit(solution.preview, lambda: solution.model), 25)
     least = min(own.loss, *(step["error"] for step in solution.history))
-    lag, worth = max(scan.losses.min() - least, 0), problem.margin_worth(least)
-    found = scan.best(worth, own.key(worth)[1] - 2 * PLAINLY + lag)
+    lag, max_cost = max(scan.losses.min() - least, 0), problem.max_margin_cost(least)
+    found = scan.best(max_cost, own.key(max_cost)[1] - 2 * PLAINLY + lag)
     return found is not None and not found.record.constant
 
 
@@ -124,9 +172,9 @@ class _Scan:
 
     def __init__(self, problem: Problem, fit: Fit, count: int = 100) -> None:
         self._problem, self.fit = problem, fit
-        self.cuts, self.losses, self._constant = problem.validation.cuts(fit.scores, count)
+        self.cuts, self.losses, self._constant = problem.validation.shifts(fit.scores, count)
 
-    def best(self, worth: float, bar: float) -> _Cut | None:
+    def best(self, max_cost: float, bar: float) -> _Cut | None:
         """The best threshold that meets the rules at a cost below `bar`."""
         problem, found = self._problem, None
         # The best of many thresholds owes part of its lead to chance. The constants do not.
@@ -135,8 +183,8 @@ class _Scan:
         for at in np.argsort(self.losses + luck, kind="stable"):
             if self.losses[at] + luck[at] >= bar:
                 break
-            record = problem.record(problem.validation.evaluate(self.fit.scores - self.cuts[at]))
-            cost = record.key(worth)[1] + luck[at]
+            record = _record(problem, self.fit.scores - self.cuts[at])
+            cost = record.key(max_cost)[1] + luck[at]
             # Among the few rows that a far threshold selects, a rule is too easily met by chance.
             if record.met and cost < bar and not (record.constant and luck[at]):
                 bar, found = cost, _Cut(self.cuts[at], record, cost)

@@ -17,17 +17,17 @@ class Candidate(NamedTuple):
     """The model of one round. The functions are called only if their results are needed."""
 
     scores: Array
-    """Of the validation rows."""
+    """The scores of the validation rows."""
     keep: Callable[[], Any]
-    """Returns what it takes to have this model again."""
+    """Returns the state from which this model can be rebuilt."""
     train_scores: Callable[[], Array] | None = None
 
 
 class SolverLoop(ABC):
-    """Rounds of a primal step, which gives a model, and a dual step, which answers its violations.
+    """Rounds of a primal step, which gives a model, and a dual step, which moves the multipliers.
 
-    `iterates` has the record of every round. `kept` has, by round, what it takes to have those
-    models again that may still be chosen.
+    `iterates` has the record of every round. `kept` has, by round, the state of each model
+    that may still be chosen.
     """
 
     overshoot = OVERSHOOT
@@ -44,27 +44,27 @@ class SolverLoop(ABC):
 
     @abstractmethod
     def dual(self, constrained: Evaluation) -> None:
-        """Answer the model's violations on the constraint set."""
+        """Update the multipliers from the model's violations on the constraint set."""
 
     def standard_errors(self, evaluation: Evaluation) -> Array:
         return evaluation.standard_errors
 
     @property
-    def worth(self) -> float:
+    def max_margin_cost(self) -> float:
         """The loss that the margin may cost."""
-        return self.problem.margin_worth(self._least_loss)
+        return self.problem.max_margin_cost(self._least_loss)
 
     def margins(self, evaluation: Evaluation, multipliers: Array) -> Array:
         """How far inside each bound to aim. See `evenhand.solvers.margins`."""
         wanted = (self.problem.margin.size + self.overshoot) * self.standard_errors(evaluation)
         usable = evaluation.data.constraints.capped(evaluation.point, wanted)
-        prices = evaluation.data.prices(multipliers, evaluation)
-        return self.problem.margin.aim(usable, prices, self.worth) * usable
+        prices = evaluation.data.objective.prices(multipliers, evaluation)
+        return self.problem.margin.aim(usable, prices, self.max_margin_cost) * usable
 
     def best(self, rounds: Iterable[int]) -> int:
         """The best of these rounds, and the latest among equals."""
-        worth = self.worth
-        return min(rounds, key=lambda at: (self.iterates[at].key(worth), -at))
+        max_cost = self.max_margin_cost
+        return min(rounds, key=lambda at: (self.iterates[at].key(max_cost), -at))
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
         """Of the rounds whose models are at hand, those that may still be chosen."""

@@ -1,12 +1,12 @@
-"""The margin: how far inside its bounds a model aims, and how much loss that is worth.
+"""The margin: how far inside its bounds a model aims, and how much loss that may cost.
 
 Every solver minimises
 
-    loss + worth * (1 - s)    subject to    h_j + s * margin * se_j <= 0,   0 <= s <= 1,
+    loss + max_margin_cost * (1 - s)    subject to    h_j + s * margin * se_j <= 0,   0 <= s <= 1,
 
 where se_j is constraint j's standard error and s is the share of the margin that is kept. At the
 optimum s = 1, unless the margin's price at the Lagrange multipliers, sum_j lambda_j * margin * se_j,
-passes `worth`. So a model gives up margin before it gives up more loss than that.
+passes `max_margin_cost`. So a model gives up margin before it gives up more loss than that.
 """
 
 from dataclasses import dataclass
@@ -17,25 +17,28 @@ from evenhand.utils.numeric import dot
 OVERSHOOT = 0.1
 """Standard errors that solvers aim further inside, since a search lands on either side of its aim."""
 
-LIFT_SHARE, MIN_WORTH = 0.3, 0.002
-"""Of a weak model's lead over a constant that meets the rules, the margin may cost only this share."""
+LIFT_SHARE, MIN_COST = 0.3, 0.002
+"""The margin may cost this share of a model's lead over a constant, so that it cannot make a weak model
+useless. It may always cost `MIN_COST`, so that a model with no lead keeps a margin that is nearly free."""
 
 
 @dataclass(frozen=True)
 class Margin:
-    """`size` is in standard errors, and `max_worth` is the most loss that it may cost."""
+    """`size` is in standard errors, and `cost_cap` is the most loss that the margin may ever cost."""
 
     size: float = 0.0
-    max_worth: float = 1.0
+    cost_cap: float = 1.0
+    automatic: bool = False
+    """Whether this is the task's default, which neither the user nor a certificate asked for."""
 
-    def worth(self, lift: float) -> float:
+    def max_cost(self, lift: float) -> float:
         """The loss that the margin may cost a model which leads a constant by `lift`."""
-        return min(max(LIFT_SHARE * lift, MIN_WORTH), self.max_worth)
+        return min(max(LIFT_SHARE * lift, MIN_COST), self.cost_cap)
 
-    def aim(self, usable: Array, multipliers: Array, worth: float) -> float:
+    def aim(self, usable: Array, multipliers: Array, max_cost: float) -> float:
         """The share of the `usable` margins to aim at, under these multipliers."""
         price = dot(multipliers, usable)
-        return 1.0 if price <= worth or not self.size else worth / price
+        return 1.0 if price <= max_cost or not self.size else max_cost / price
 
 
 NO_MARGIN = Margin()

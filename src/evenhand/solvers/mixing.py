@@ -13,10 +13,12 @@ from evenhand.solvers.margins import OVERSHOOT
 from evenhand.solvers.selection import balanced, history_of
 from evenhand.utils.checks import Array, check_choice
 
-KINDS = ("best", "balanced", "last", "mixture", "shrunk")
+MIXTURES = ("mixture", "shrunk")
+KINDS = ("best", "balanced", "last", *MIXTURES)
 MAX_ROWS = 5_000
-"""The most constraints that enter the linear program: the most violated ones."""
+"""Only this many of the most violated constraints enter the linear program, to bound its time."""
 ATTEMPTS = 8
+"""Hashed decisions differ from their expectation by chance, so the program may be tightened this often."""
 
 
 class MixingLoop(SolverLoop):
@@ -53,13 +55,16 @@ class MixingLoop(SolverLoop):
         used = np.flatnonzero(weights)
         history = history_of(self.iterates, *rounds[used].tolist())
         if len(used) == 1:
-            return Solution(fits[used[0]].model(), n_fits, history, multipliers, scores[used[0]])
+            fit = fits[used[0]]
+            return Solution(fit.model(), n_fits, history, multipliers, validation_scores=fit.scores)
         model = MixtureModel([fits[position].model() for position in used], weights[used])
         hashed = mixed(weights[used], scores[used] > 0) - thresholds
-        return Solution(model, n_fits, history, multipliers, hashed, row_hash=row_hash)
+        return Solution(
+            model, n_fits, history, multipliers, validation_scores=hashed, row_hash=row_hash
+        )
 
     def _shrink(self, decisions: Array, thresholds: Array) -> Array:
-        """The best mixture in expectation, drawn in where its hashed decisions break a rule."""
+        """The best mixture in expectation, with tighter bounds where its hashed decisions break a rule."""
         validation, constraints = self.problem.validation, self.problem.validation.constraints
         alone, size = self.best(self.kept), self.problem.margin.size + OVERSHOOT
         margins = size * constraints.standard_errors(decisions[alone])
@@ -78,7 +83,9 @@ class MixingLoop(SolverLoop):
             violations = (
                 violations + np.maximum(constraints.violations(hashed.point, margins), 0)[:, None]
             )
-        return options[min(range(len(records)), key=lambda at: records[at].key(self.worth))]
+        return options[
+            min(range(len(records)), key=lambda at: records[at].key(self.max_margin_cost))
+        ]
 
 
 def shrink(losses: Array, violations: Array, centres: Array) -> Array:

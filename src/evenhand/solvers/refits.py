@@ -1,25 +1,38 @@
 """Whole fits of a problem's learner under signed weights, on its training rows or on each fold."""
 
+from abc import ABC, abstractmethod
 from functools import cache, partial
 
 import numpy as np
 
 from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.models.learners.refitting import refitter
+from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.base import Fit, Problem
+from evenhand.solvers.data import ConstrainedData
 from evenhand.utils.checks import Array
 
 
-def refits(problem: Problem) -> "BoosterRefits | EstimatorRefits":
-    """An object whose `fit(signed)` fits the labels [signed < 0] with the weights |signed|.
+class Refits(ABC):
+    plain: Array
+    """The signed weights without rules."""
+    _train: ConstrainedData
 
-    Its `plain` has the signed weights without rules.
-    """
+    @abstractmethod
+    def fit(self, signed: Array) -> Fit:
+        """Fit the labels [signed < 0] with the weights |signed|."""
+
+    def fit_under(self, multipliers: Array, point: Linearizations) -> Fit:
+        """Fit the Lagrangian of these multipliers, with moving denominators linearised at `point`."""
+        return self.fit(self._train.objective.signed_weights(self.plain, multipliers, point))
+
+
+def refits(problem: Problem) -> Refits:
     is_booster = boosting_obstacle(problem.estimator) is None
     return BoosterRefits(problem) if is_booster else EstimatorRefits(problem)
 
 
-class BoosterRefits:
+class BoosterRefits(Refits):
     """Encodes and bins the rows once. Under cross-fitting the model is the mean of the folds' boosters."""
 
     def __init__(self, problem: Problem) -> None:
@@ -29,18 +42,19 @@ class BoosterRefits:
     def fit(self, signed: Array) -> Fit:
         run, scale = self._run, np.abs(self.plain).sum() / np.abs(signed).sum()
         run.restart()
-        objective = self._train.lagrangian(scale * signed, run.rows, np.zeros(0), None)
+        objective = self._train.objective.for_booster(scale * signed, run.rows, np.zeros(0), None)
         for _ in range(run.rounds):
             run.grow(objective)
         model = run.model(run.trees)
         return Fit(run.validation_scores(), lambda: model)
 
 
-class EstimatorRefits:
+class EstimatorRefits(Refits):
     """Under cross-fitting the model is one more fit, on all rows, made only if it is asked for."""
 
     def __init__(self, problem: Problem) -> None:
-        train, self._folds, self._validation = problem.train, problem.folds, problem.validation
+        self._train = train = problem.train
+        self._folds, self._validation = problem.folds, problem.validation
         start = partial(refitter, problem.estimator, seed=problem.seed, logs=train.logarithmic)
         self._whole, self.plain = start(train), train.plain_weights(train.weights)
         self._by_fold = [

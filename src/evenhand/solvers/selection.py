@@ -8,7 +8,7 @@ from typing import Any
 from scipy.stats import rankdata
 
 CONSTANT_PENALTY = 0.005
-"""A model that tells rows apart is kept unless a nearly constant one has this much less loss."""
+"""A nearly constant model is of no use, so it is chosen only if it has this much less loss."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,14 @@ class Iterate:
     def met(self) -> bool:
         return self.violation <= 0
 
-    def key(self, worth: float) -> tuple[float, float]:
-        """Models that meet the rules come first, by their loss plus `worth` for a whole margin missed.
+    def key(self, max_cost: float) -> tuple[float, float]:
+        """Models that meet the rules come first, by their loss plus `max_cost` for a whole margin missed.
 
         A nearly constant model gets no credit for its margin, which it has by deciding nothing.
         """
-        cost = self.loss + (worth + CONSTANT_PENALTY if self.constant else worth * self.missed)
+        cost = self.loss + (
+            max_cost + CONSTANT_PENALTY if self.constant else max_cost * self.missed
+        )
         return self.penalized_loss or max(self.violation, 0), cost
 
 

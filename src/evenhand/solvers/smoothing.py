@@ -26,11 +26,12 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 SMALL_ROWS, SMALL_SHARE = 1000, 0.25
-"""A cell is small if it has less than both."""
+"""A cell is small if it is below both: few rows can be memorised, and a low share has high costs."""
 MAX_SMALL_CELLS = 8
-"""Each takes about a fifth of a plain fit. Where there are more, costs are left as they are."""
+"""Each small cell takes about a fifth of a plain fit. Where there are more, costs are left as they are."""
 ROUNDS = 15
 PARAMS = {"objective": "binary", "learning_rate": 0.3, "num_leaves": 15, "lambda_l2": 10}
+"""A short and regularised booster, since the probabilities must be smooth rather than exact."""
 REPEATABLE = {"deterministic": True, "force_row_wise": True, "verbosity": -1}
 
 

@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from evenhand.models.base import Model
 from evenhand.models.learners.estimators import ClassesModel, RegressorModel, with_own_threshold
 from evenhand.models.learners.refitting import refitting_obstacle
-from evenhand.solvers.base import Fit, Problem, Solution, Solver
+from evenhand.solvers.base import Fit, ObjectiveKind, Problem, Solution, Solver
 from evenhand.solvers.refits import refits
 from evenhand.utils.checks import Array
 
@@ -16,8 +16,12 @@ from evenhand.utils.checks import Array
 class Unconstrained(Solver):
     """Fits the estimator once, as it is."""
 
-    cross_fits = trains_scores = trains_classes = True
+    cross_fits = True
     chooses_best = False
+
+    @property
+    def objectives(self) -> set[ObjectiveKind]:
+        return set(ObjectiveKind) - {ObjectiveKind.PAIRS}
 
     def obstacle(self, estimator: Any) -> str | None:
         return None if isinstance(estimator, FrozenEstimator) else refitting_obstacle(estimator)
@@ -25,7 +29,9 @@ class Unconstrained(Solver):
     def solve(self, problem: Problem) -> Solution:
         fit, zeros = plain_fit(problem), np.zeros(len(problem.validation.constraints))
         n_fits = 0 if isinstance(problem.estimator, FrozenEstimator) else 1
-        return Solution(fit.model(), n_fits, [], zeros, fit.scores, learner=problem.estimator)
+        return Solution(
+            fit.model(), n_fits, [], zeros, validation_scores=fit.scores, learner=problem.estimator
+        )
 
 
 def plain_fit(problem: Problem) -> Fit:

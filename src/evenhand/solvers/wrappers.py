@@ -14,41 +14,39 @@ from evenhand.models.learners.refitting import seeded
 from evenhand.models.learners.searches import searched
 from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
 from evenhand.solvers.floor import solve_with_floor
-from evenhand.solvers.selection import history_of
+from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.unconstrained import Unconstrained
 
 
 def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
     """A search runs once, without the rules, and transformers are fitted once."""
     problem = solver.pose(problem)
-    if (start := problem.start) is None:
+    if problem.start is None:
         return _solve_inside(solver, problem)
-    return unchanged(problem) if start.stands else solve_with_floor(solver, problem)
+    if problem.start.may_stand:
+        solution, record = unchanged(problem)
+        # A frozen model gives way only to a margin that was asked for, or that a certificate needs.
+        excused = is_frozen(problem.estimator) and problem.margin.automatic
+        if record.met and (excused or not record.missed):
+            return solution
+    return solve_with_floor(solver, problem)
 
 
-def unchanged(problem: Problem) -> Solution:
-    """The learner as it was trained without the rules."""
-    start = problem.start
-    assert start is not None
-    fit, zeros = start.fit, np.zeros(len(problem.validation.constraints))
+def unchanged(problem: Problem) -> tuple[Solution, Iterate]:
+    """The learner as it was trained without the rules, and its record."""
+    assert problem.start is not None
+    fit, zeros = problem.start.fit, np.zeros(len(problem.validation.constraints))
     record = problem.record(problem.validation.evaluate(fit.scores))
-    parts = start.n_fits, history_of([record], 0), zeros, fit.scores, fit
-    return Solution(fit.model(), *parts, margin_missed=record.missed)
+    solution = Solution(fit.model(), problem.start.n_fits, history_of([record], 0), zeros)
+    return replace(
+        solution, validation_scores=fit.scores, plain=fit, margin_missed=record.missed
+    ), record
 
 
-def started(problem: Problem) -> Problem:
-    """The problem with its learner trained, once and without the rules.
-
-    A frozen model that meets the rules stands. It gives way only to a margin that was asked for, or
-    that a certificate needs.
-    """
-    plain, frozen = solve_wrapped(Unconstrained(), problem), is_frozen(problem.estimator)
-    assert plain.validation_scores is not None
-    fit = Fit(plain.validation_scores, lambda: plain.model)
-    problem = problem.with_validation(problem.validation.following(fit.scores, plain.model.offset))
-    record = problem.record(problem.validation.evaluate(fit.scores))
-    stands = record.met and (not record.missed or (frozen and problem.margin.max_worth < 1))
-    return replace(problem, start=Start(fit, plain.n_fits, stands, plain.learner))
+def trained_once(problem: Problem) -> Start:
+    """The problem's learner, trained without the rules unless it is frozen."""
+    plain = solve_wrapped(Unconstrained(), problem)
+    return Start(plain.fit, plain.n_fits, plain.learner)
 
 
 def _solve_inside(solver: Solver, problem: Problem) -> Solution:
@@ -58,9 +56,7 @@ def _solve_inside(solver: Solver, problem: Problem) -> Solution:
     if is_search(last):
         learner = searched(last, problem.train, problem.seed)
         chosen = final_estimator(learner), problem.train.labels
-        problem = problem.with_validation(problem.validation.for_learner(*chosen))
-        if problem.train is not problem.validation:
-            problem = replace(problem, train=problem.train.for_learner(*chosen))
+        problem = problem.with_each(lambda data: data.for_learner(*chosen))
         return _solve_inside(solver, replace(problem, estimator=learner))
     return solve_with_floor(solver, replace(problem, estimator=last))
 

@@ -11,9 +11,11 @@ from evenhand.data.labels import Classes
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.folds import Folds
 from evenhand.rules.declarations import Rule, check_task
-from evenhand.solvers.base import Solver
+from evenhand.rules.rates.metrics import is_error
+from evenhand.solvers.base import Corrector, ObjectiveKind, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
 from evenhand.solvers.margins import Margin
+from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.utils.checks import Array
 
 
@@ -36,11 +38,16 @@ class Job:
     thresholding: ThresholdSettings
 
     @property
+    def objective(self) -> ObjectiveKind:
+        """The objective that the task asks for. A solver that lacks `DECISIONS` trains `SCORES` instead."""
+        kind = self.task.objective(self.rules, self.thresholding)
+        lacks = kind is ObjectiveKind.DECISIONS and kind not in self.solver.objectives
+        return ObjectiveKind.SCORES if lacks else kind
+
+    @property
     def on_scores(self) -> bool:
-        """Whether training is that of `tasks.scores`."""
-        moved = self.thresholding.moves_the_cut or any(rule.reads_scores for rule in self.rules)
-        by_solver = self.solver.needs_scores and not self.task.several_scores
-        return self.task.needs_scores or by_solver or (moved and bool(self.rules))
+        """Whether training keeps the learner's own loss: see `tasks.scores`."""
+        return self.objective in (ObjectiveKind.SCORES, ObjectiveKind.ERRORS)
 
     @property
     def validates(self) -> bool:
@@ -66,26 +73,26 @@ class Split:
     constrained_on_train: bool = False
     folds: Folds | None = None
     copies: bool = False
-    """Whether rows repeat well beyond chance, with no ids by which to keep them together. It
-    need be looked for only in the first split of some rows."""
+    """Whether rows repeat well beyond chance, and have no ids. Only the first split checks this."""
 
 
 class Task(ABC):
     """What is predicted. A task reads the labels, splits the rows and audits scores.
 
-    Its subclass of `ConstrainedData` gives solvers the outcomes and the loss.
+    Its subclass of `ConstrainedData` gives solvers the outcomes, the objective and any leaf steps.
     """
 
     name: str
     """The `task` of the metrics that count its outcomes."""
     remedy: str
     """What to do about a rule of another task."""
-    needs_scores = False
-    """Whether it has no decisions, and so is trained as `tasks.scores` does under any rules."""
-    auto_margin = Margin(1.6)
+    auto_margin = Margin(1.6, automatic=True)
     """A rate that is this many standard errors inside a bound is truly inside about 19 times in 20."""
-    several_scores = False
-    """Whether a row has a score for each class, which only a solver that `trains_classes` can give."""
+    corrector: Corrector | None = None
+
+    @abstractmethod
+    def objective(self, rules: Sequence[Rule], thresholding: ThresholdSettings) -> ObjectiveKind:
+        """The kind of objective that these settings need."""
 
     @abstractmethod
     def prepare(self, estimator: Any) -> Any:
@@ -95,8 +102,9 @@ class Task(ABC):
         """Refuse rules on the outcomes of another task."""
         check_task(rules, self.name, self.remedy)
 
-    def check(self, job: Job) -> None:  # noqa: B027
-        """Refuse settings that cannot work for this task."""
+    @abstractmethod
+    def check(self, job: Job) -> None:
+        """Refuse settings that cannot work for this task, and a solver that lacks the job's objective."""
 
     @abstractmethod
     def read(self, arguments: Arguments, suffix: str, pos_label: Any) -> Dataset:
@@ -110,9 +118,19 @@ class Task(ABC):
         """The rules as they are bound, with one for each piece of evidence in an audit."""
         return rules
 
-    @abstractmethod
     def baseline_solver(self, solver: Solver) -> Solver:
-        """What trains the plain model that a model from `solver` is compared with."""
+        """The solver of the plain model that a model from `solver` is compared with."""
+        return Unconstrained()
+
+    def operating_point(
+        self, job: Job, data: Any, scores: Array, offset: float
+    ) -> OperatingPoint | None:
+        """Where a model with these scores and this `Model.offset` selects, if not simply above 0."""
+        return None
+
+    def finish(self, job: Job, data: Any, solution: Solution) -> Solution:
+        """Apply any threshold, calibration or link to a solution. `data` has the validation rows."""
+        return solution
 
     @abstractmethod
     def audit(
@@ -125,3 +143,17 @@ class Task(ABC):
         self, scores: Array, classes: Classes | None, point: OperatingPoint | None
     ) -> dict[str, Array]:
         """The columns that the command line adds to a table."""
+
+
+def score_objective(rules: Sequence[Rule]) -> ObjectiveKind:
+    """The objective of a model of scores under these rules."""
+    on_errors = all(is_error(rule.metric) for rule in rules)
+    return ObjectiveKind.ERRORS if on_errors else ObjectiveKind.SCORES
+
+
+def check_trains_scores(job: Job, purpose: str) -> None:
+    if job.objective not in job.solver.objectives:
+        raise ValueError(
+            f"The {type(job.solver).__name__} solver cannot {purpose}: it trains decisions alone. Leave "
+            "solver unset, or choose Boosting, Correction, or Gradient without a mixture."
+        )

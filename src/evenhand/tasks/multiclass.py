@@ -11,18 +11,18 @@ from evenhand.data.dataset import Dataset, Part
 from evenhand.data.labels import Classes, find_several
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.weights import RowWeights
-from evenhand.models.calibration import OperatingPoint
+from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.boosters import adapter_of
-from evenhand.models.learners.labels import adapt_to_labels, class_weights
+from evenhand.models.learners.labels import adapt_to_labels
 from evenhand.models.learners.losses import softmax
 from evenhand.models.learners.pipelines import final_estimator
 from evenhand.rules.constraints.classes import ClassConstraints, bind_classes, by_class
 from evenhand.rules.declarations import Rule
-from evenhand.solvers.base import Solver
-from evenhand.solvers.unconstrained import Unconstrained
+from evenhand.solvers.base import ObjectiveKind
 from evenhand.tasks.base import Job, Split
 from evenhand.tasks.binary import BinaryTask
-from evenhand.tasks.choices import MulticlassData
+from evenhand.tasks.classes import MulticlassData
+from evenhand.tasks.corrections import ClassCorrector
 from evenhand.tasks.rows import Rows, RowTask
 from evenhand.utils.checks import Array
 
@@ -31,7 +31,10 @@ TWO_CLASSES = "or train on one class against the rest, as in y == 'approve'"
 
 class MulticlassTask(RowTask):
     name, remedy, auto_margin = BinaryTask.name, BinaryTask.remedy, BinaryTask.auto_margin
-    several_scores = True
+    corrector = ClassCorrector()
+
+    def objective(self, rules: Sequence[Rule], thresholding: ThresholdSettings) -> ObjectiveKind:
+        return ObjectiveKind.CLASSES
 
     def prepare(self, estimator: Any) -> Any:
         estimator = BinaryTask().prepare(estimator)
@@ -40,6 +43,12 @@ class MulticlassTask(RowTask):
         return estimator
 
     def check(self, job: Job) -> None:
+        if job.objective not in job.solver.objectives:
+            raise ValueError(
+                f"Only binary classification is supported by the {type(job.solver).__name__} solver as "
+                "it is set, and y has more than two classes. Leave solver unset, or choose Boosting, "
+                "Correction, or BestResponse or Gradient without a mixture."
+            )
         for rule in job.rules:
             if rule.reads_scores:
                 raise ValueError(
@@ -64,7 +73,7 @@ class MulticlassTask(RowTask):
     def check_features(
         self, rules: Sequence[Rule], classes: Classes | None, data: Dataset, kinds: Array
     ) -> None:
-        """Once for each grouping. One that reads the labels is about its rule's one class."""
+        """Check each grouping once. A grouping that reads the labels gets those of its rule's class."""
         assert classes is not None
         for rule in {rule.grouping: rule for rule in by_class(rules, classes)}.values():
             positive = classes.values.tolist().index(rule.classes[0]) if rule.classes else 0
@@ -89,8 +98,9 @@ class MulticlassTask(RowTask):
         assert isinstance(constraints, ClassConstraints)
         if job.rules:
             _check_present(constraints.classes, rows.rows.labels, rows.rows.weights)
-        weights = class_weights(job.estimator, trained_on, constraints.width)
-        return MulticlassData(*rows[:3], constraints, *rows[4:], weights)
+        return MulticlassData(*rows[:3], constraints, *rows[4:]).for_learner(
+            job.estimator, trained_on
+        )
 
     def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:
         split = super().split(job, datasets, assignment)
@@ -99,9 +109,6 @@ class MulticlassTask(RowTask):
             assert split.classes is not None
             _check_present(split.classes, train.labels[rows], train.weights[rows])
         return split
-
-    def baseline_solver(self, solver: Solver) -> Solver:
-        return Unconstrained()
 
     def audit(
         self,

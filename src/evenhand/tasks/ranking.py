@@ -5,7 +5,7 @@ Rules on pairwise errors within each query follow Narasimhan, Cotter, Zhou, Wang
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -22,18 +22,20 @@ from evenhand.data.dataset import Arguments, Dataset, Part, sensitive_of
 from evenhand.data.features import TableEncoder
 from evenhand.data.labels import Classes
 from evenhand.data.rankings import read_grades, read_query_ids
+from evenhand.models.calibration import ThresholdSettings
 from evenhand.models.learners.base import NetworkLearner, Objective
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
 from evenhand.multipliers.controller import ThresholdDensity
 from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, QueryRules, Ranking
 from evenhand.rules.constraints.system import Linearizations
-from evenhand.rules.declarations import columns_of
+from evenhand.rules.declarations import Rule, columns_of
 from evenhand.rules.rates.metrics import PairMetric
 from evenhand.rules.rates.pairs import BATCH
-from evenhand.solvers.base import Solver
+from evenhand.solvers.base import ObjectiveKind, Solver
 from evenhand.solvers.data import ConstrainedData, Evaluation, RowMap
 from evenhand.tasks.base import Job, Split, Task
+from evenhand.tasks.decisions import CostSensitive
 from evenhand.tasks.splitting import assign_queries
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
@@ -45,7 +47,11 @@ class RankingData(ConstrainedData):
 
     ranking: Ranking
 
-    has_threshold = pointwise = False
+    pointwise = False
+
+    @property
+    def objective(self) -> CostSensitive:
+        return _PairObjective(self)
 
     @property
     def class_labels(self) -> Array:
@@ -53,12 +59,6 @@ class RankingData(ConstrainedData):
 
     def outcomes(self, scores: Array) -> Array:
         return self.ranking.pairs.in_order(scores)
-
-    def response(self, evaluation: Evaluation) -> ThresholdDensity:
-        """The density of the pairs' score differences at 0, taking the scores to be normal."""
-        scores = evaluation.scores
-        level = 1 / (np.sqrt(np.pi) * max(float(scores[:: 1 + len(scores) // 1024].std()), 1e-3))
-        return ThresholdDensity(level, lambda: np.full(self.constraints.rows, level))
 
     def loss(self, outcomes: Array) -> float:
         return dot(self.rows.weights, 1 - outcomes) / float(self.rows.weights.sum())
@@ -83,11 +83,21 @@ class RankingData(ConstrainedData):
     def plain_weights(self, weights: Array) -> Array:
         return -self.rows.weights
 
-    def objective(self, signed: Array) -> Objective:
-        return partial(self.ranking.pairs.slopes, signed)
 
-    def descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
-        pairs, squared = self.ranking.pairs, loop.loss != "hinge"
+class _PairObjective(CostSensitive):
+    data: RankingData
+
+    def response(self, evaluation: Evaluation) -> ThresholdDensity:
+        """The density of the pairs' score differences at 0, taking the scores to be normal."""
+        scores = evaluation.scores
+        level = 1 / (np.sqrt(np.pi) * max(float(scores[:: 1 + len(scores) // 1024].std()), 1e-3))
+        return ThresholdDensity(level, lambda: np.full(self.data.constraints.rows, level))
+
+    def _surrogate(self, signed: Array) -> Objective:
+        return partial(self.data.ranking.pairs.slopes, signed)
+
+    def _descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
+        pairs, squared = self.data.ranking.pairs, loop.loss != "hinge"
 
         def step(number: int) -> None:
             if loop.batch_size == pairs.documents:
@@ -104,6 +114,9 @@ class RankingTask(Task):
     """Scores that order the documents of each query. Whole queries are held out."""
 
     name, remedy = PairMetric.task, "Use pairwise_error, or train a FairClassifier."
+
+    def objective(self, rules: Sequence[Rule], thresholding: ThresholdSettings) -> ObjectiveKind:
+        return ObjectiveKind.PAIRS
 
     def prepare(self, estimator: Any) -> Any:
         """Whatever a booster's own objective and metric, it is trained on pairs."""
@@ -135,7 +148,7 @@ class RankingTask(Task):
                 "No sample of queries can certify a rule for each query. Leave confidence unset; an "
                 "audit of new queries bounds the share of them that break it."
             )
-        if job.solver.needs_decisions:
+        if job.objective not in job.solver.objectives:
             raise ValueError(
                 f"The {type(job.solver).__name__} solver cannot train a ranker: as it is set, it "
                 "reweights, cuts or mixes decisions, and a ranker makes none. Use Boosting with "

@@ -1,6 +1,6 @@
 """Predicting a number. Training is that of `tasks.scores`, under the learner's own loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,34 +14,34 @@ from evenhand.audits.result import Audit, Role
 from evenhand.data.labels import Classes, read_numbers
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.weights import RowWeights
-from evenhand.models.base import Model
-from evenhand.models.calibration import OperatingPoint
-from evenhand.models.learners.base import NetworkLearner, Objective
+from evenhand.models.calibration import OperatingPoint, ThresholdSettings
+from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of, boosting_obstacle
 from evenhand.models.learners.losses import Loss
-from evenhand.models.learners.numeric_losses import Pinball, Squared, loss_of
+from evenhand.models.learners.numeric_losses import Squared, loss_of
 from evenhand.models.learners.pipelines import final_estimator, with_plain_columns
 from evenhand.rules.constraints.system import Constraints, bind
 from evenhand.rules.declarations import Rule, check_for_numbers
-from evenhand.solvers.base import Solver
+from evenhand.solvers.base import Fit, ObjectiveKind, Solution
 from evenhand.solvers.margins import Margin
-from evenhand.solvers.unconstrained import Unconstrained
-from evenhand.tasks.base import Job
+from evenhand.tasks.base import Job, check_trains_scores, score_objective
+from evenhand.tasks.corrections import NumberCorrector
 from evenhand.tasks.rows import Rows, RowTask
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.scores.outcomes import Scored
-from evenhand.tasks.scores.rules import on_scores
 from evenhand.utils.checks import Array
 
 BANDS = 5
-"""A split shares out evenly the labels of each of so many bands of equal size."""
+"""A split is stratified by this many quantile bands of the labels, so that both sides have the tails."""
 
 
 @dataclass(frozen=True)
 class NumericData(ScoreData):
     """Rows with a number each. The rules' own 0/1 labels are all 0, and no rule reads them."""
 
-    shrinks = True
+    @property
+    def shrink_centre(self) -> float:
+        return self.constant_score
 
     @property
     def class_labels(self) -> Array:
@@ -72,65 +72,30 @@ class NumericData(ScoreData):
         loss.check(self.labels, "y")
         return replace(self, loss_function=loss)
 
-    def corrector(self, **settings: Any) -> Any:
-        loss = self.loss_function
-        if isinstance(loss, Pinball):
-            return LGBMRegressor(**settings, objective="quantile", alpha=loss.level)
-        return LGBMRegressor(**settings)
-
-    @property
-    def prediction_limits(self) -> tuple[float, float] | None:
-        """If no label is negative, predictions stay at or above half the least label, and so are
-        positive if the labels are. If no label is above 1 either, no prediction is.
-        """
-        least, most = self.labels.min(), self.labels.max()
-        if self.logarithmic or least < 0:
-            return None
-        return float(least / 2), 1.0 if most <= 1 else np.inf
-
-    def limited(self, limits: tuple[float, float] | None) -> Self:
-        loss = self.loss_function
-        return (
-            replace(self, loss_function=replace(loss, limits=limits))
-            if isinstance(loss, Squared)
-            else self
-        )
-
-    def predicting(self, model: Model) -> Model:
-        return self.loss_function.predicting(model)
-
-    def predicted(self, scores: Array) -> Array:
-        return self.loss_function.mean(scores)
-
     def is_nearly_constant(self, outcomes: Scored) -> bool:
         return outcomes.ranks.std <= 1e-6 * abs(self.constant_score) + 1e-12
 
     @cached_property
     def scales(self) -> tuple[float, float]:
-        spread, slope = (
-            self.rows.std(self.labels) or 1.0,
-            self.loss_function.mean_slope(np.zeros(1)),
-        )
+        spread = self.rows.std(self.labels) or 1.0
+        slope = self.loss_function.mean_slope(np.zeros(1))
         return spread, 1.0 if self.logarithmic else float(spread / slope[0])
-
-    def unit(self, scores: Array) -> float:
-        return self.rows.std(scores) or 1.0
 
     def plain_weights(self, weights: Array) -> Array:
         return self.rows.total(weights)
 
-    def objective(self, signed: Array) -> Objective:
-        return self.lagrangian(signed, slice(None), np.zeros(0), None)
-
-    def descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
-        return self.steered(loop, signed, np.zeros(0), None)
-
 
 class RegressionTask(RowTask):
     name, remedy = "regression", "Train rankings with FairRanker."
-    needs_scores = True
-    auto_margin = Margin(3.0, max_worth=0.03)
+    auto_margin = Margin(3.0, cost_cap=0.03, automatic=True)
     """As for two classes, at a cost of at most 0.03 of R^2."""
+    corrector = NumberCorrector()
+
+    def objective(self, rules: Sequence[Rule], thresholding: ThresholdSettings) -> ObjectiveKind:
+        return score_objective(rules)
+
+    def check(self, job: Job) -> None:
+        check_trains_scores(job, "predict numbers")
 
     def prepare(self, estimator: Any) -> Any:
         if estimator is None:
@@ -181,11 +146,16 @@ class RegressionTask(RowTask):
         loss.check(rows.labels, "y_val")
         if isinstance(final_estimator(job.estimator), NetworkLearner):
             loss = Squared(float(trained_on.mean()), float(trained_on.std()) or 1.0)
-        scored = rows._replace(constraints=on_scores(rows.constraints, rows.rows))
-        return NumericData(*scored, audited=rows.constraints, loss_function=loss)
+        return NumericData.of(rows, loss_function=loss)
 
-    def baseline_solver(self, solver: Solver) -> Solver:
-        return Unconstrained()
+    def finish(self, job: Job, data: Any, solution: Solution) -> Solution:
+        """Apply the loss's link, so that the scores of the model and of the plain model are predictions."""
+        solution, loss = data.priced(solution), data.loss_function
+        if (plain := solution.plain) is not None:
+            linked = Fit(loss.mean(plain.scores), lambda: loss.predicting(plain.model()))
+            solution = replace(solution, plain=linked)
+        model, scores = loss.predicting(solution.model), loss.mean(solution.fit.scores)
+        return replace(solution, model=model, validation_scores=scores)
 
     def audit(
         self,

@@ -29,11 +29,16 @@ from evenhand.rules.constraints.system import Constraints, bind
 from evenhand.rules.declarations import Rule, check_features, columns_of
 from evenhand.solvers.data import ConstrainedData, RowMap
 from evenhand.tasks.base import Job, Split, Task
-from evenhand.tasks.folds import AUTO_FOLDS, MAX_AUTO_ROWS, Splits, dealt, from_splitter, is_scarce
 from evenhand.tasks.splitting import (
+    AUTO_FOLDS,
+    MAX_AUTO_ROWS,
+    Splits,
     counted,
+    dealt,
+    from_splitter,
     hold_out,
     holds_copies,
+    is_scarce,
     set_aside,
     strata_of,
     strata_of_persons,
@@ -64,11 +69,11 @@ class RowTask(Task):
         return Dataset.read(arguments, suffix, self.read_labels)
 
     def examples(self, labels: Array) -> Array:
-        """A few of the labels, which tell `classes` as much as all do."""
+        """The distinct labels, or for numbers their extremes. Workers send these for `classes` to read."""
         return all_classes(labels, "y")
 
     def merging(self, labels: Array) -> Array:
-        """What the rules of training read of the encoded labels. Rows that agree in it can merge."""
+        """The labels as the rules read them. Rows that agree in these and in their groups can merge."""
         return labels
 
     def outputs(self, scores: Array, exact: bool) -> Array:
@@ -98,7 +103,7 @@ class RowTask(Task):
         """Some rows as solvers see them. `trained_on` has the labels of the training rows."""
 
     def kinds(self, labels: Array) -> Array:
-        """A code for each label, whose values a split shares out evenly."""
+        """A code for each label, by which a split is stratified."""
         return labels
 
     def check_features(

@@ -28,11 +28,11 @@ from evenhand.utils.numeric import dot
 PLAIN = int | float | str | None
 
 NEWTON_STEPS = 1.5
-"""The length of a scaled step. A learner answers less than a Newton step assumes."""
+"""The length of a scaled step. A learner responds less than a Newton step assumes."""
 LOOK_AHEAD = 5
 """The network trains on the multipliers that this many more such steps would give."""
 MAX_RATE_GROWTH, MAX_RATE_FACTOR = 1.2, 100
-"""How far the learning rate may grow in one step, and in all."""
+"""How far the learning rate may grow in one step and in all, so that a noisy response cannot run away."""
 
 
 class Ascent:

@@ -63,7 +63,7 @@ class Loop:
         scores = self.network(self.rows[rows])
         if self._width == 1:
             surrogate_loss(signed[rows], scores.reshape(-1), self.loss).backward()
-        else:  # see `tasks.choices`
+        else:  # see `tasks.classes`
             rewards = signed[rows].amax(dim=1, keepdim=True) - signed[rows]
             nn.functional.cross_entropy(scores, rewards).backward()
         self.optimizer.step()

@@ -24,6 +24,7 @@ from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.utils.checks import check_count
 
 MAX_STRICTNESS = 1.8
+"""The strictest point stops short of 2, which is perfect parity and can seldom be met."""
 
 
 def frontier(
@@ -102,9 +103,7 @@ def search_frontier(
     base = clone(model).set_params(random_state=seed, confidence=None, baseline=False)
     series = Series(backend, base, n_jobs)
     first = series.plain(clone(base).set_params(solver=Unconstrained()))
-    plain = replace(
-        first.model.result_.audit, role=Role.HELD_OUT
-    )  # no rule was tuned on these rows
+    plain = replace(first.model.result_.audit, role=Role.HELD_OUT)  # no rule was tuned on its rows
     task, classes = first.model.task_, first.model.fitted_.classes
     counts = [len(task.each_rule([rule], classes)) for rule in rules]
     parity = any(isinstance(rule, Parity) for rule in rules)

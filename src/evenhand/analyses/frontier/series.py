@@ -1,24 +1,32 @@
 """Fits of one learner on one split, under several sets of bounds, which share what work they can."""
 
 import warnings
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 
 from evenhand.fitting.estimators.rows import RowEstimator
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.fitting.workflow import fit_model
-from evenhand.models.learners.base import BoosterRun
+from evenhand.models.base import Model
+from evenhand.models.composite import PipedModel
+from evenhand.models.learners.base import BoosterModel, BoosterRun
 from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.models.learners.pipelines import split_pipeline
 from evenhand.solvers import Boosting
 from evenhand.solvers.base import Problem, Solution, Solver
-from evenhand.solvers.between import between
+from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.wrappers import solve_wrapped
 from evenhand.utils.warnings import DataWarning
+
+STEPS = 32
+"""The weights that bisection tries for a mean: enough to land near a bound, in about five evaluations."""
 
 
 class Member(NamedTuple):
@@ -33,7 +41,11 @@ class _NoMeanError(Exception):
 
 
 class Series:
-    """Boosters bin the rows once, and most of their models are means of others: see `solvers.between`."""
+    """Boosters bin the rows once, and most of their models are weighted means of two others.
+
+    The best score under a set of multipliers is close to linear in them. So a mean of two models'
+    scores is close to the model that the same mean of their multipliers would train.
+    """
 
     def __init__(self, backend: MemoryBackend, model: RowEstimator, n_jobs: int | None) -> None:
         self._backend, self._n_jobs = backend, n_jobs
@@ -63,7 +75,7 @@ class Series:
     ) -> list[RowEstimator]:
         """The model of `start`, followed by these, fitted. `levels` has the strictness of them all.
 
-        The last, and that of strictness 1, are always trained by themselves.
+        The last model and the model of strictness 1 are always trained, and are never means.
         """
         done, declared, last = {0: start}, levels.index(1.0), len(models)
 
@@ -88,13 +100,9 @@ class Series:
         self, model: RowEstimator, ends: tuple[int, int], share: float, done: dict[int, Member]
     ) -> Member:
         loose, strict = (done[at].solution for at in ends)
-
-        def solve(_: Solver, problem: Problem) -> Solution:
-            if (found := between(problem, loose, strict, share)) is None:
-                raise _NoMeanError
-            return found
-
-        member = _fitted(model, self._backend, solve)
+        member = _fitted(
+            model, self._backend, lambda _, problem: _between(problem, loose, strict, share)
+        )
         source = f"a weighted mean of the frontier's points {ends[0]} and {ends[1]}, from Boosting"
         model.result_.provenance["solver"] = source
         return member
@@ -125,3 +133,38 @@ def _quietly(fit: Callable[..., Member], *arguments: Any) -> Member:
     """Fit without the warnings about the data, which the first fit has already given."""
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         return fit(*arguments)
+
+
+def _between(problem: Problem, loose: Solution, strict: Solution, share: float) -> Solution:
+    """A weighted mean of two solutions of the same rows. Raises `_NoMeanError` if none will do.
+
+    `strict` has the weight `share`, or as much more as it takes to meet the problem's rules.
+    """
+    first, last = loose.fit.scores, strict.fit.scores
+
+    @cache
+    def record(weight: float) -> Iterate:
+        return problem.record(problem.validation.evaluate(first + weight * (last - first)))
+
+    if not record(share).met:
+        weights = np.linspace(share, 1, STEPS, endpoint=False).tolist()
+        step = bisect_left(weights, True, key=lambda weight: record(weight).met)
+        share = weights[min(step, STEPS - 1)]
+    if not (found := record(share)).met or found.constant:
+        raise _NoMeanError
+    return Solution(
+        _blended(loose.model, strict.model, share),
+        0,
+        history_of([found], 0),
+        (1 - share) * loose.multipliers + share * strict.multipliers,
+        validation_scores=first + share * (last - first),
+        margin_missed=found.missed,
+    )
+
+
+def _blended(loose: Model, strict: Model, share: float) -> Model:
+    """A pipeline's steps were fitted on the same rows with the same seed, so either's will do."""
+    if isinstance(loose, PipedModel) and isinstance(strict, PipedModel):
+        return replace(strict, last=_blended(loose.last, strict.last, share))
+    assert isinstance(loose, BoosterModel) and isinstance(strict, BoosterModel)
+    return loose.blended(strict, share)

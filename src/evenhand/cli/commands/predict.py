@@ -13,6 +13,7 @@ from evenhand.cli.commands.reasons import Reasons
 from evenhand.data.columns import normalize_text
 from evenhand.data.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.data.files.writing import write_table
+from evenhand.data.labels import SeveralClasses
 from evenhand.rules.declarations import category_columns, columns_of
 from evenhand.utils.checks import Array, listing
 
@@ -48,7 +49,7 @@ def dialect_for(model: Any, dialect: Dialect) -> Dialect:
 
 def several_classes(model: Any) -> Array | None:
     """The model's classes, if it has three or more."""
-    return model.classes_ if model.task_.several_scores else None
+    return model.classes_ if isinstance(model.fitted_.classes, SeveralClasses) else None
 
 
 def scores_of(model: Any, batch: Batch) -> Array:

@@ -249,9 +249,7 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
     if foreign := sorted(options.keys() - inspect.signature(kind).parameters.keys()):
         raise ValueError(f"{kind.__name__} has no {foreign[0]}. Take that key out.")
     model = kind(learner, rules=rules, solver=solver, **options)
-    model.threshold_settings(
-        rules, holds_out=True
-    )  # an audit reads these keys too, and fits nothing
+    model.threshold_settings(rules, holds_out=True)  # an audit reads these keys, and fits nothing
     declared = RuleFile(settings, rules, model, flags.with_missing(map(to_text, settings.missing)))
     return replace(declared, dialect=_with_uses(declared))
 

@@ -24,18 +24,18 @@ from evenhand.multipliers.controller import ThresholdDensity, bandwidth
 from evenhand.rules.constraints.system import Constraints
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.data import FAR_SCORE, ConstrainedData, RowMap
-from evenhand.solvers.finishing import finished
 from evenhand.solvers.floor import solve_with_floor
 from evenhand.solvers.margins import NO_MARGIN, Margin
 from evenhand.tasks.base import Job
 from evenhand.tasks.rows import Rows, RowTask
-from evenhand.tasks.scores.ranks import Ranks
+from evenhand.tasks.scores.outcomes import Ranks
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 TIMEOUT = 600
 """Seconds that a worker waits for a silent peer. The client notices a dead one much sooner."""
 SLOTS = 1 << 16
+"""Workers cannot sort all scores, so cutoffs come from a summed histogram with this many slots."""
 
 
 def start_tracker(workers: int, host: str) -> dict[str, Any]:
@@ -64,7 +64,6 @@ class ShardRows(RowMap):
     def __init__(self, labels: Array, position: Array, weights: Array) -> None:
         self.labels, self._position, self._local_weights = labels, position, weights
         self.weights = self.total(weights)
-        self.occupied = self.weights > 0
 
     def allreduce(self, totals: Array) -> Array:
         own = np.ravel(totals).astype(np.float64)
@@ -147,5 +146,5 @@ def boost(
             codes = train.rows.labels ^ train.positive_first
             estimator.base_score = start_score(estimator, codes, train.rows.weights)
         problem = Problem(estimator, train, validation, plan.margin, plan.job.seed)
-        solution = finished(problem, solve_with_floor(solver, problem))
+        solution = plan.job.task.finish(plan.job, validation, solve_with_floor(solver, problem))
     return None if start else replace(solution, validation_scores=None, plain=None, preview=None)

@@ -8,7 +8,7 @@ from typing import Any
 import distributed
 
 MAX_SECONDS_WITHOUT_WORKERS = 30.0
-
+"""Time for a cluster to restart its workers, before a fit gives up."""
 GRACE_SECONDS = 2.0
 """Seconds that a failure waits for the scheduler to tell what caused it."""
 
@@ -84,6 +84,7 @@ class WorkerGroup:
         if not any(future.status in ("error", "cancelled") for future in futures):
             return
         # When one worker fails or dies, its peers fail on the closed socket. Report the cause.
+        # XGBoost has one class for all its errors, so only the text tells a peer's error from the cause.
         with suppress(TimeoutError, distributed.client.FuturesCancelledError):
             distributed.wait(futures, GRACE_SECONDS)
         failed = [future for future in futures if future.status == "error"]

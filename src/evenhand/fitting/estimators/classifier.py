@@ -18,7 +18,7 @@ from evenhand.fitting.backend import Backend
 from evenhand.fitting.estimators.rows import RowEstimator
 from evenhand.models.calibration import ThresholdSettings
 from evenhand.rules.declarations import Rule
-from evenhand.solvers.base import Solver
+from evenhand.solvers.base import ObjectiveKind, Solver
 from evenhand.tasks.base import Task
 from evenhand.tasks.binary import BinaryTask
 from evenhand.tasks.multiclass import MulticlassTask
@@ -269,8 +269,8 @@ class FairClassifier(ClassifierMixin, RowEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         unset = all(setting is None for setting in (self.pos_label, self.threshold, self.top))
-        able = getattr(self.solver, "trains_classes", True) and self.calibrate is not True
-        tags.classifier_tags.multi_class = unset and able
+        able = ObjectiveKind.CLASSES in getattr(self.solver, "objectives", ObjectiveKind)
+        tags.classifier_tags.multi_class = unset and able and self.calibrate is not True
         return tags
 
     def score(

@@ -14,31 +14,27 @@ import numpy as np
 from evenhand.models.learners.base import Run
 from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.base import Problem
-from evenhand.solvers.data import Evaluation
+from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps
 from evenhand.solvers.selection import Iterate
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot, inverse
 
-MIN_TREES, MAX_TREES = 5, 30
-MAX_ENTRIES = 10_000_000
-"""A limit on rows x trees, which bounds the memory and the time of a step."""
-
+MIN_TREES, MAX_TREES, MAX_ENTRIES = 5, 30, 10_000_000
+"""How many of the last trees are refitted. More trees can single out finer sets of rows, and the
+limit on rows x trees bounds the memory and the time of a step."""
 MAX_STEPS, PATIENCE = 100, 30
+"""Limits on all steps and on steps without improvement, which end a search for rules that cannot be met."""
 MANY_CONSTRAINTS = 100_000
 """Past this, steps are slow, and the search ends with the first model that meets the rules. It aims
 at half of the margins, since chasing the rest in so many groups keeps pushing others out."""
-
 AMPLE_ROWS = 100_000
-"""So many validation rows are too many for the leaves to memorise, and serve for the regression too."""
-
+"""The leaves cannot memorise this many validation rows, which then serve for the regression too."""
 MOMENTUM = 0.8
 """The share of a surrogate that stays in the next, so that a step does not undo those before."""
-
 BAND = 0.25
-"""Rows within this many standard deviations of the threshold are near it."""
-
+"""Rows within this many standard deviations of the threshold count most, as they are cheapest to flip."""
 LENGTHS = np.geomspace(2e-4, 2, 200)
-"""The step lengths to choose from, in bands. A direction is scaled to the last."""
+"""The step lengths to choose from, in bands. They are geometric, as one row or many may need to flip."""
 
 
 @dataclass(frozen=True)
@@ -64,19 +60,19 @@ def infeasibility(problem: Problem, point: Linearizations, margins: Array) -> fl
 
 
 def refit_leaves(
-    problem: Problem, run: Run, start: Scores, margins: Array, worth: float
+    problem: Problem, run: Run, start: Scores, margins: Array, max_cost: float
 ) -> Refitted:
     """The best model on the way to meeting the rules with half of the `margins`.
 
-    The search ends early if nothing has improved for a while, or if the loss rules out what follows:
-    it is past the cost of a model that meets the rules, or past that of a constant.
+    The search ends early if nothing has improved for a while, or if the loss has passed the cost
+    of a constant or of a model that meets the rules.
     """
     data, leaves = problem.validation, _Leaves(problem, run, start)
     constraints, now = data.constraints, data.evaluate(start.validation)
     standard_errors, weights = now.standard_errors, np.zeros(len(constraints))
-    gain = inverse(data.sensitivities(now))
+    gain = inverse(_steps(data).sensitivities(now))
     best, since = Refitted(leaves.changes, now.scores, problem.record(now, standard_errors)), 0
-    max_loss = max(data.constant_loss(feasible=False), best.iterate.loss + worth)
+    max_loss = max(data.constant_loss(feasible=False), best.iterate.loss + max_cost)
     many = len(constraints) > MANY_CONSTRAINTS
     aim = margins / 2 if many else margins
     for _ in range(MAX_STEPS):
@@ -86,15 +82,20 @@ def refit_leaves(
         iterate, since = problem.record(now, standard_errors), since + 1
         if iterate.loss > max_loss:
             break
-        if iterate.key(worth) < best.iterate.key(worth):
+        if iterate.key(max_cost) < best.iterate.key(max_cost):
             best, since = Refitted(leaves.changes, now.scores, iterate), 0
         if iterate.met:
-            max_loss = min(max_loss, iterate.key(worth)[1])
+            max_loss = min(max_loss, iterate.key(max_cost)[1])
             if many or not infeasibility(problem, now.point, margins):
                 break
         if since >= PATIENCE:
             break
     return best
+
+
+def _steps(data: ConstrainedData) -> LeafSteps:
+    assert data.leaf_steps is not None
+    return data.leaf_steps
 
 
 class _Leaves:
@@ -107,11 +108,7 @@ class _Leaves:
         self._train, self._validation, self._rows = problem.train, problem.validation, run.rows
         self._scores, self._width = start.train, run.width
         if ample := problem.validation.constraints.row_weights.rows >= AMPLE_ROWS:
-            self._train, self._scores, self._rows = (
-                problem.validation,
-                start.validation,
-                slice(None),
-            )
+            self._train, self._scores, self._rows = self._validation, start.validation, slice(None)
         rows = int(self._train.constraints.row_weights.rows)
         count = min(start.trees, MAX_TREES, max(MAX_ENTRIES // (rows * run.width), MIN_TREES))
         parts = run.leaves(start.trees, count)[1 if ample else 0 :]
@@ -119,7 +116,7 @@ class _Leaves:
         self._train_leaves, self._validation_leaves = found[0], found[-1]
         self._orders = run.leaf_orders(start.trees, len(found[0]) // run.width)
         self.changes = [np.zeros(len(order.values)) for order in self._orders]
-        self._band = BAND * self._train.unit(self._scores)
+        self._band = BAND * _steps(self._train).unit(self._scores)
 
     def step(self, now: Evaluation, weights: Array, excess: float) -> Evaluation:
         """Move so as to lower weights . violations, which is `excess`, to 0."""
@@ -133,10 +130,10 @@ class _Leaves:
     def _direction(self, weights: Array, now: Evaluation) -> list[Array]:
         """The longest step: one pass of backfitting, in which each tree fits what the others left.
 
-        It keeps the order of the leaves, and so does any share of it.
+        The step, and any share of it, keeps the order that monotone constraints set among the leaves.
         """
-        train, total = self._train, self._train.rows.allreduce
-        found = train.leaf_targets(weights, now, self._scores, self._rows, self._band)
+        steps, total = _steps(self._train), self._train.rows.allreduce
+        found = steps.targets(weights, now, self._scores, self._rows, self._band)
         mass, target = (np.ascontiguousarray(part.T).reshape(self._width, -1) for part in found)
         moves, fitted = np.zeros(mass.shape), []
         for tree, (leaf, change) in enumerate(zip(self._train_leaves, self.changes, strict=True)):
@@ -151,9 +148,9 @@ class _Leaves:
         return [order.kept(change + scale * part) - change for order, change, part in trees]
 
     def _share(self, now: Evaluation, moves: Array, weights: Array, excess: float) -> float:
-        """The least share of the `moves` that removes the `excess`, or else as much of it as any."""
+        """The least share of the `moves` that leaves as little of the `excess` as possible."""
         shares = LENGTHS / LENGTHS[-1]
-        left = np.maximum(excess + self._validation.effects(weights, now, moves, shares), 0)
+        left = np.maximum(excess + _steps(self._validation).effects(weights, now, moves, shares), 0)
         return float(shares[left.argmin()])
 
     def _moves(self, changes: list[Array], leaves: Array) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Multipliers
-from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.base import ObjectiveKind, Problem, Solution, Solver
 from evenhand.solvers.boosting.leaves import Scores, infeasibility, refit_leaves
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
@@ -18,12 +18,12 @@ from evenhand.solvers.smoothing import Smoother, cost_smoother
 from evenhand.utils.checks import Array, check_choice
 
 STEP_RATE, MIN_STEPS = 0.3, 20
-"""The multipliers move once in as many trees as add up to this learning rate, but this often at least."""
-
+"""Update every 0.3 / learning_rate trees, and at least 20 times. An update scores all validation
+rows, and one tree of a slow learner hardly moves the rates."""
 LATE = 0.75
-"""The share of the steps after which a model counts as fully trained."""
-
+"""Leaf refitting starts from a step past this share of the run, since earlier models are undertrained."""
 STEPS_PER_ERROR = 8
+"""Standard errors change slowly and are costly to compute, so they are reused for this many steps."""
 
 
 class Boosting(Solver):
@@ -44,12 +44,15 @@ class Boosting(Solver):
     FairClassifier(solver=Boosting(iterate='last'))
     """
 
-    needs_decisions = needs_all_rows = False
-    cross_fits = trains_scores = trains_classes = True
+    needs_all_rows, cross_fits = False, True
 
     def __init__(self, *, multipliers: Any = None, iterate: str = "best") -> None:
         self.multipliers = multipliers
         self.iterate = iterate
+
+    @property
+    def objectives(self) -> set[ObjectiveKind]:
+        return set(ObjectiveKind)
 
     def obstacle(self, estimator: Any) -> str | None:
         return boosting_obstacle(estimator)
@@ -74,7 +77,8 @@ class _Rounds(SolverLoop):
         """The number of boosting rounds at the end of each step."""
         super().__init__(problem, len(self._ends))
         self._controller = Controller(constraints, model, stride * run.learning_rate, problem.seed)
-        self._as_it_is, leaves_move = as_it_is, run.leaves_are_free and train.pointwise
+        self._as_it_is = as_it_is
+        leaves_move = run.leaves_are_free and train.leaf_steps is not None
         # Leaf refitting moves each multiplier freely, which a narrower model or a radius rules out.
         self._refits = leaves_move and model.free and model.radius is None and not as_it_is
         self._plain, self._multipliers = train.plain_weights(run.weights), self._controller.integral
@@ -90,7 +94,7 @@ class _Rounds(SolverLoop):
 
     @cached_property
     def _smoother(self) -> Smoother | None:
-        """Made once a rule binds. Only folds use it, since there rows are scarce."""
+        """Built when a rule first binds, and only under cross-fitting, which means that rows are scarce."""
         problem, train = self.problem, self.problem.train
         if problem.folds is None:
             return None
@@ -98,8 +102,9 @@ class _Rounds(SolverLoop):
 
     def primal(self) -> Candidate:
         run, multipliers = self._run, self._multipliers
-        answered = (self._latest, self._smoother) if multipliers.any() else (None, None)
-        objective = self.problem.train.lagrangian(self._plain, run.rows, multipliers, *answered)
+        state = (self._latest, self._smoother) if multipliers.any() else (None, None)
+        train = self.problem.train
+        objective = train.objective.for_booster(self._plain, run.rows, multipliers, *state)
         done = len(self.iterates)
         for _ in range(self._ends[done - 1] if done else 0, self._ends[done]):
             run.grow(objective)
@@ -109,7 +114,7 @@ class _Rounds(SolverLoop):
     def standard_errors(self, evaluation: Evaluation) -> Array:
         """Measured afresh every few steps, and whenever the outcomes' variance has grown."""
         (then, before), now = self._measured, len(self.iterates)
-        variance = evaluation.data.spread(evaluation.outcomes)
+        variance = evaluation.data.variance(evaluation.outcomes)
         if now >= then + STEPS_PER_ERROR or variance > 1.3 * before:
             self._standard_errors, self._measured = evaluation.standard_errors, (now, variance)
         return self._standard_errors
@@ -121,9 +126,8 @@ class _Rounds(SolverLoop):
         self._preview = constrained.scores if self._preview is None else self._preview
         self._margins = self.margins(constrained, controller.integral)
         violations = data.constraints.violations(constrained.point, self._margins)
-        self._multipliers = controller.update(
-            violations, self._standard_errors, data.response(constrained), constrained.point
-        )
+        response, errors = data.objective.response(constrained), self._standard_errors
+        self._multipliers = controller.update(violations, errors, response, constrained.point)
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
         stopping = self._run.stopping
@@ -148,7 +152,9 @@ class _Rounds(SolverLoop):
         run, iterates, multipliers = self._run, self.iterates, self._controller.integral
         chosen, changes = len(iterates) - 1, {}
         if self._start is not None:
-            refitted = refit_leaves(self.problem, run, self._start, self._margins, self.worth)
+            refitted = refit_leaves(
+                self.problem, run, self._start, self._margins, self.max_margin_cost
+            )
             iterates.append(refitted.iterate)
             self.kept[chosen + 1] = self._start.trees, refitted.scores
             changes[chosen + 1] = refitted.changes
@@ -158,4 +164,6 @@ class _Rounds(SolverLoop):
             chosen = run.stopping.best_round  # the rules do not bind, so this is the stock choice
         (trees, scores), history = self.kept[chosen], history_of(iterates, chosen)
         model = run.model(trees, changes.get(chosen, ()))
-        return Solution(model, 1, history, multipliers, scores, preview=self._preview)
+        return Solution(
+            model, 1, history, multipliers, validation_scores=scores, preview=self._preview
+        )

@@ -23,13 +23,15 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 MAX_CANDIDATES, CANDIDATES_IN_ALL = 400, 40_000
+"""Limits on the candidate cutoffs of one cell and of all cells. Each is a variable of the program."""
 MAX_INTEGER = 4_000
-"""Up to this many candidates, the choice can be solved for in integers."""
+"""Branch and bound is far slower than the simplex method, and is tried only up to this many candidates."""
 MAX_ENTRIES = 50_000_000
+"""A limit on cells x constraints, which bounds the memory of the program's matrix."""
 PENALTY = 100.0
-"""The error that a unit of violation counts as, where the rules cannot all be kept."""
+"""The error that a unit of violation counts as. An error is at most 1, so the rules come first."""
 SMALLEST_RATE = 1e-3
-"""What a ratio's rates are held above, since 0/0 would keep its linear form and meet nothing."""
+"""The least rate under a ratio rule. Rates of 0 would satisfy its linear form, but 0/0 meets no rule."""
 
 
 class CutoffProgram:

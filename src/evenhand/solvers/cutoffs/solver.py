@@ -15,11 +15,13 @@ from evenhand.solvers.data import Evaluation, RowMap
 from evenhand.solvers.loop import Candidate, SolverLoop
 from evenhand.solvers.selection import history_of
 from evenhand.solvers.unconstrained import Unconstrained
-from evenhand.solvers.wrappers import started
+from evenhand.solvers.wrappers import trained_once
 from evenhand.utils.checks import Array
 
 MAX_ATTEMPTS = 12
+"""Tightening need not converge where a group's rate moves in large steps, so the attempts are limited."""
 ROUNDING_LOSS = 0.001
+"""The error that rounding may add before the slower integer program is tried."""
 
 
 class Cutoffs(Solver):
@@ -55,15 +57,16 @@ class Cutoffs(Solver):
         Its decisions take the place of the labels in the loss. With q = expit(score), each weighs
         |2 q - 1|, which is what reversing it costs if q is the chance that it is right to select.
         """
-        problem, data = started(problem), problem.validation
-        assert problem.start is not None
-        fit, frozen = problem.start.fit, is_frozen(problem.estimator)
+        start, data, frozen = (
+            trained_once(problem),
+            problem.validation,
+            is_frozen(problem.estimator),
+        )
         by_class = class_weights(innermost(final_estimator(problem.estimator)), data.labels)
-        if not (fit.model().offset or (frozen and np.ptp(by_class))):
-            stands = problem.start.stands and frozen
-            return replace(problem, start=problem.start._replace(stands=stands))
-        rows = RowMap(fit.scores > 0, data.weights * np.abs(np.tanh(fit.scores / 2)))
-        return replace(problem, validation=replace(data, rows=rows))
+        if not (start.fit.model().offset or (frozen and np.ptp(by_class))):
+            return replace(problem, start=start._replace(may_stand=frozen))
+        rows = RowMap(start.fit.scores > 0, data.weights * np.abs(np.tanh(start.fit.scores / 2)))
+        return replace(problem, start=start, validation=replace(data, rows=rows))
 
     def solve(self, problem: Problem) -> Solution:
         assert problem.start is not None
@@ -75,12 +78,15 @@ class Cutoffs(Solver):
         loop = _Attempts(problem, scores, cell)
         loop.run()
         chosen = loop.best(loop.kept)
-        parts = plain.model(), n_fits, history_of(loop.iterates, chosen), loop.multipliers
-        cutoffs, decided = (
-            CellCutoffs(groupings, cells, loop.kept[chosen]),
-            scores - loop.kept[chosen][cell],
+        return Solution(
+            plain.model(),
+            n_fits,
+            history_of(loop.iterates, chosen),
+            loop.multipliers,
+            validation_scores=scores - loop.kept[chosen][cell],
+            plain=plain,
+            cutoffs=CellCutoffs(groupings, cells, loop.kept[chosen]),
         )
-        return Solution(*parts, decided, plain, cutoffs)
 
 
 class _Attempts(SolverLoop):
@@ -114,7 +120,7 @@ class _Attempts(SolverLoop):
     def finished(self, validation: Evaluation, constrained: Evaluation) -> bool:
         iterate, attempts = self.iterates[-1], len(self.iterates)
         usable = self.margins(validation, 0 * self.multipliers)
-        affordable = self.problem.margin.aim(usable, self.multipliers, self.worth) == 1
+        affordable = self.problem.margin.aim(usable, self.multipliers, self.max_margin_cost) == 1
         if iterate.met and (
             attempts > 1 or (affordable and iterate.error <= self._unrounded + ROUNDING_LOSS)
         ):

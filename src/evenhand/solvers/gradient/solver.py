@@ -3,7 +3,8 @@
 from typing import Any
 
 from evenhand.models.learners.base import NetworkLearner
-from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.base import ObjectiveKind, Problem, Solution, Solver
+from evenhand.solvers.mixing import MIXTURES
 from evenhand.utils.checks import check_count
 
 
@@ -59,14 +60,8 @@ class Gradient(Solver):
         self.checkpoint = checkpoint
 
     @property
-    def needs_decisions(self) -> bool:  # type: ignore[override]
-        return self.iterate in ("mixture", "shrunk")
-
-    @property
-    def trains_scores(self) -> bool:  # type: ignore[override]
-        return not self.needs_decisions
-
-    trains_classes = trains_scores
+    def objectives(self) -> set[ObjectiveKind]:
+        return {ObjectiveKind.DECISIONS} if self.iterate in MIXTURES else set(ObjectiveKind)
 
     def obstacle(self, estimator: Any) -> str | None:
         if isinstance(estimator, NetworkLearner):

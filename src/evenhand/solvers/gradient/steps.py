@@ -20,10 +20,12 @@ from evenhand.torch.loop import Loop
 from evenhand.utils.checks import Array
 
 SNAPSHOTS, CHECKPOINTS = 200, 20
+"""How often a run scores its network, and saves itself. Both are too slow to do at every step."""
 MOVABLE = ("device", "checkpoint")
-
+"""The parameters that may differ when a run resumes, since they do not define it."""
 SETTLING, TIGHTENING = 0.25, 0.1
-"""After the first share of the rounds, each one adds the second share of its violation to the margins."""
+"""Early violations shrink unaided, so margins are left alone for the `SETTLING` share of the rounds.
+Each later round adds only the `TIGHTENING` share of its violation, because the network lags."""
 
 
 def train_network(settings: Any, problem: Problem) -> Solution:
@@ -37,8 +39,8 @@ def train_network(settings: Any, problem: Problem) -> Solution:
 
 
 def _response(now: Evaluation, change: Array) -> float:
-    """How far a change of the multipliers will lower change . violations, as `Controller` has it."""
-    return now.data.response(now).along(now.data.constraints, change, now.point)
+    """How far a change of the multipliers will lower change . violations."""
+    return now.data.objective.response(now).along(now.data.constraints, change, now.point)
 
 
 class _Steps(MixingLoop):
@@ -76,7 +78,7 @@ class _Steps(MixingLoop):
         problem, network, train = self.problem, self.network, self.problem.train
         constrained, constraints = problem.constrained, problem.constrained.constraints
         rows = network.rows if constrained is train else self._validation
-        descend = train.steered(network, self._plain, self.multipliers, None)
+        descend = train.objective.for_network(network, self._plain, self.multipliers, None)
         steps = self._steps[len(self.iterates) * self._stretch :][: self._stretch]
         for step in steps:
             if len(constraints) and step % self._settings.every == 0:
@@ -86,7 +88,7 @@ class _Steps(MixingLoop):
                 sample = sampled(len(constraints), self._settings.sample, self._seed, step)
                 violations = constraints.violations(now.point, self._margins)
                 self.multipliers = self._ascent.step(violations, sample, partial(_response, now))
-                descend = train.steered(network, self._plain, self.multipliers, now)
+                descend = train.objective.for_network(network, self._plain, self.multipliers, now)
             descend(step)
         scores = network.scores(self._validation)
         return Candidate(

@@ -15,10 +15,12 @@ from evenhand.solvers.reweighting.trials import Trial, Trials
 from evenhand.utils.checks import Array
 
 TOLERANCE = 1e-4
+"""Bisection stops at a bracket this narrow, since each halving takes another fit."""
 LINEAR_STEP, RELATIVE_STEP = 1e-3, 0.03
-"""The linear search adds the first or, once that is more, this share of the multiplier."""
-MAX_DOUBLINGS, MAX_LINEAR_STEPS = 10, 200
-ROUNDS_PER_CONSTRAINT = 5
+"""Weights that depend on the model hold only near the last fit, so the multiplier then grows in small
+steps: by `LINEAR_STEP`, or by the share `RELATIVE_STEP` of itself once that is more."""
+MAX_DOUBLINGS, MAX_LINEAR_STEPS, ROUNDS_PER_CONSTRAINT = 10, 200, 5
+"""Caps that end the bracketing and the hill climbing if the rules cannot be met."""
 
 
 @dataclass(frozen=True)

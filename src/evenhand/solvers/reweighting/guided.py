@@ -2,8 +2,8 @@
 
 The best decision for a row is 1 where 2p - 1 exceeds its expected cost, so a fitted model's scores
 foretell how the validation rows would be decided under other multipliers. The rules are solved on that
-forecast, for all multipliers at once and without fitting. A real learner answers less or otherwise
-(it may not even see the groups); each refit shows how, and the forecast takes that in.
+forecast, for all multipliers at once and without fitting. A real learner responds differently
+(it may not even see the groups), so the forecast is corrected after each refit.
 """
 
 import numpy as np
@@ -16,15 +16,17 @@ from evenhand.solvers.reweighting.trials import Trial, Trials
 from evenhand.utils.checks import Array
 
 TOLERANCE = 0.001
-"""The accuracy that a model may give away by keeping the rules more strictly than asked."""
-
+"""The accuracy that a model may lose by keeping the rules too strictly. Less is not worth another fit."""
 FORECAST_STEPS = 80
+"""Steps of the multipliers on one forecast. They need no fit, so there can be enough to settle."""
 MAX_SECANTS = 8
+"""The latest fits that a forecast reads. Older ones lie at distant multipliers, and say little."""
 FITS_PER_BLEND = 10
+"""A blend is several models to store and score, so it is tried only after this many fits have missed."""
 
 
 def guide(trials: Trials) -> Array:
-    """Search until a model meets the rules with little to duality_gap. Returns the last multipliers."""
+    """Search until a model meets the rules with a small duality gap. Returns the last multipliers."""
     constraints, plain = trials.problem.validation.constraints, trials.made[0]
     proba = expit(plain.evaluation.scores)
     costs = [np.zeros(len(proba))]
@@ -51,7 +53,7 @@ def guide(trials: Trials) -> Array:
 
 
 def _tolerance(trials: Trials) -> float:
-    """It grows with the fits, since a noisy learner may never land in a narrow band."""
+    """The tolerance grows with the fits, since a noisy learner may never land in a narrow band."""
     return TOLERANCE * 1.4 ** max(len(trials.made) - 2, 0)
 
 
@@ -71,7 +73,7 @@ class _Forecast:
     """The validation rows' signed probabilities s = 2p - 1 as a linear function of their costs.
 
     Along the changes of cost already tried it follows what the learner did. In other directions it
-    assumes the ideal answer, scaled by how strongly the learner has answered so far. With the
+    assumes the ideal response, scaled by how strongly the learner has responded so far. With the
     earlier fits' cost steps C and responses R (both fits x rows), and W = diag(1.05 - s^2), which
     weighs the rows near the threshold, a change c of the costs is forecast to give
 
@@ -104,7 +106,7 @@ class _Forecast:
         self._residuals = responses + self._strength * steps
 
     def costs(self, multipliers: Array) -> Array:
-        """Per row and unit of weight, averaged over the label that the row may have."""
+        """The costs per row and unit of weight, averaged over the label that the row may have."""
         validation = self._validation
         costs = validation.constraints.costs(multipliers, self._point, self._proba)
         return validation.weights.sum() * costs / np.maximum(validation.weights, 1e-12)

@@ -1,6 +1,6 @@
 """Whole fits of the learner at chosen multipliers, and the choice among them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,11 +10,13 @@ from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
 from evenhand.solvers.refits import refits
-from evenhand.solvers.reweighting.blending import blend
 from evenhand.solvers.selection import Iterate, history_of
 from evenhand.utils.checks import Array
 
-MAX_BLENDED = 8
+MAX_BLENDED, MAX_PASSES = 8, 12
+"""Limits on the latest fits that are kept in memory for a blend, and on the passes of its search."""
+SHARES = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+"""The steps of a blend toward another model. It starts from the best one, so most steps are short."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,7 @@ class Trials(SolverLoop):
         return self.made[-1]
 
     def primal(self) -> Candidate:
-        train, learner = self.problem.train, self._learner
-        fit = learner.fit(train.signed_weights(learner.plain, self._multipliers, self._point))
+        fit = self._learner.fit_under(self._multipliers, self._point)
         return Candidate(fit.scores, lambda: fit)
 
     def dual(self, constrained: Evaluation) -> None:
@@ -95,4 +96,29 @@ class Trials(SolverLoop):
         elif iterates[chosen].met:
             multipliers = self.made[chosen].multipliers
         history = history_of(iterates, chosen)
-        return Solution(fit.model(), len(self.made), history, multipliers, fit.scores, self.kept[0])
+        solution = Solution(fit.model(), len(self.made), history, multipliers)
+        return replace(solution, validation_scores=fit.scores, plain=self.kept[0])
+
+
+def blend(problem: Problem, scores: Array) -> tuple[Array, Iterate]:
+    """Weights for a mean of models (the rows of `scores`) that each miss the rules, and its record.
+
+    A refit can jump over the whole band that a rule allows, and the mean of the scores on either side
+    moves through that band. The search starts at the best model and steps toward the others.
+    """
+    corners = np.eye(len(scores))
+    options = list(corners)
+    previous = None
+    for done in range(MAX_PASSES):
+        records = [
+            problem.record(problem.validation.evaluate(weights @ scores)) for weights in options
+        ]
+        chosen = min(range(len(records)), key=lambda at: (records[at].constant, records[at].key(0)))
+        weights, found = options[chosen], records[chosen]
+        if found.met and not found.constant:
+            break
+        shares = np.array(SHARES) if found != previous else np.linspace(0.01, 0.99, 15 + 7 * done)
+        options = [weights + share * (corner - weights) for corner in corners for share in shares]
+        options.append(weights)
+        previous = found
+    return weights, found

@@ -27,8 +27,7 @@ from evenhand.rules.rates.cutoffs import shares_of
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_error, span
 from evenhand.solvers.data import RowMap
 from evenhand.solvers.smoothing import Smoother
-from evenhand.tasks.scores.outcomes import Scored
-from evenhand.tasks.scores.ranks import CutoffWindows
+from evenhand.tasks.scores.outcomes import CutoffWindows, Scored
 from evenhand.tasks.scores.tallies import BinnedGroups
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY, divide, dot
@@ -36,14 +35,14 @@ from evenhand.utils.numeric import TINY, divide, dot
 MAX_ENTRIES, MIN_CUTOFFS = 200_000, 5
 """A limit on cutoffs x groups. Past it, evenly spaced ones of a rule's cutoffs get multipliers."""
 MEASURED_CUTOFFS = 5
-"""Variances are measured at so many cutoffs, and interpolated between."""
+"""A variance takes a pass over the rows, so it is measured at this many cutoffs and interpolated."""
 ERROR_RESPONSE = 0.1
 """The share of its error that a group is taken to lose when its weight doubles."""
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Some `rows` of the learner's, with their `scores`, among the validation scores `now`."""
+    """Some of the learner's `rows` and their `scores`, to be ranked among the validation scores `now`."""
 
     now: Scored
     rows: Array | slice
@@ -61,7 +60,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class ScoreLinearization(Linearization):
-    """A linearisation with the cutoffs at which it was taken, of the scores `now`."""
+    """A rule's linearisation, with the scores `now` and the `cutoffs` at which it was taken."""
 
     now: Scored
     cutoffs: Array
@@ -90,7 +89,7 @@ class ScoreRule(RuleConstraints, ABC):
 
     @property
     def power(self) -> int:
-        """The power of the labels' unit in which its rates are."""
+        """The unit of the rule's rates, as a power of the labels' unit: 2 for a squared error."""
         return 0
 
     def follows_ranks(self, now: Scored) -> bool:
@@ -201,9 +200,8 @@ class OverRange(ScoreRule):
     def linearize(self, outcomes: Scored) -> ScoreLinearization:
         metric, count = self.rates.metric, len(self.shares)
         cutoffs = self.rows.cutoffs(self.shares, outcomes.scores)
-        cutoffs[-1] = np.nextafter(
-            cutoffs[-1], -np.inf
-        )  # an audit may split a tie at the last share
+        # An audit may split a tie at the last share.
+        cutoffs[-1] = np.nextafter(cutoffs[-1], -np.inf)
         missed = count - np.searchsorted(cutoffs[::-1], outcomes.scores)
         tally = self.groups.sum(2 * missed + self._labels, 2 * count + 2, outcomes.data.weights)
         tally = tally.reshape(count + 1, 2, -1)
@@ -268,7 +266,7 @@ class OnMeans(ScoreRule):
         return now.thresholding.calibrate
 
     def _divisor(self, now: Scored) -> float:
-        """What the means are divided by."""
+        """The standard deviation of the predictions for a standardised metric, and otherwise 1."""
         if not self._metric.standardized:
             return 1.0
         return self.rows.moments(now.predictions, now.data.weights)[1] or np.nan

@@ -9,6 +9,7 @@ from evenhand.solvers.data import RowMap
 from evenhand.utils.checks import Array
 
 FEW_GROUPS = 32
+"""Below this many groups, a dense table of rates x cells is small enough to replace the layout."""
 
 
 class BinnedGroups:
