@@ -1,1 +1,1 @@
-"""Benchmarks. Run one as `python -m benchmarks.NAME DATA_FOLDER`; see docs/benchmarks.md."""
+"""Benchmarks. Run one as `python -m benchmarks.NAME DATA_FOLDER`; see benchmarks/README.md."""

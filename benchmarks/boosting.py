@@ -4,10 +4,11 @@ LightGBM has 100 trees. The rule is a selection-rate gap of 0.03 by sex (Adult),
 Caucasian (COMPAS), white or black (LSAC), and under 25 or not (Bank). `met` is the share of splits that
 meet it on the validation rows.
 
-`speed` has the default margin, and sex is no feature there. Elsewhere the splits are 60/20/20,
-`margin=0`, and the group is a feature. With `holdout` both fits get the same table; with `X_val` Evenhand
-gets a third more rows, which it scores after every tree. `process` is the peak memory of the whole
-process, and `added` the part that the fit adds.
+`speed` has the default margin, and sex is no feature there. Elsewhere the splits are 60/20/20, and the
+group is a feature. `defaults` has Evenhand's default settings, and the other parts have `margin=0` and no
+cross-fitting. With `holdout` both fits get the same table; with `X_val` Evenhand gets a third more
+rows, which it scores after every tree. `process` is the peak memory of the whole process, and
+`added` the part that the fit adds.
 
 Fairlearn's `ExponentiatedGradient` has the same learner, training rows and pairwise gap. It decides at
 random, and is scored on its expected decisions.
@@ -63,6 +64,28 @@ def against_fairlearn(bench):
     """Selection-rate gap 0.03: means over the splits, on test rows"""
     names = ["compas"] if bench.quick else ["adult", "compas", "lsac", "bank"]
     runs = bench.grid(one_rule, data=names, split=bench.splits(10))
+    show(runs.drop(columns="split").groupby("data", sort=False).mean(), digits=4)
+
+
+def one_default(folder, data, split):
+    train, _, test = two_groups(folder, data).split(split)
+    model = eh.FairClassifier(booster(), rules=PARITY)
+    ours, our_time = timed(lambda: model.fit(train.X, train.y, sensitive_features=train.S))
+    theirs, their_time = timed(lambda: exponentiated_gradient(booster(), train, GAP))
+    decisions, chances = ours.predict(test.X), expected_decisions(theirs, test.X)
+    return {
+        "Evenhand": accuracy(decisions, test.y),
+        "Fairlearn": accuracy(chances, test.y),
+        "absolute gap": abs(signed_gap(decisions, test)),
+        "Fairlearn's absolute gap": abs(signed_gap(chances, test)),
+        "Fairlearn's time / ours": their_time / our_time,
+    }
+
+
+def at_defaults(bench):
+    """Default settings against Fairlearn: test accuracy, test gap and time, as means of two splits"""
+    names = ["compas"] if bench.quick else ["adult", "compas", "lsac", "bank"]
+    runs = bench.grid(one_default, data=names, split=bench.splits(2))
     show(runs.drop(columns="split").groupby("data", sort=False).mean(), digits=4)
 
 
@@ -165,6 +188,7 @@ if __name__ == "__main__":
             "speed": speed,
             "cost": cost,
             "compas": compas,
+            "defaults": at_defaults,
             "fairlearn": against_fairlearn,
             "splits": more_splits,
         },

@@ -7,7 +7,7 @@ import evenhand
 project, release = "Evenhand", evenhand.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
-include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "benchmarks/results/*.md"]
+include_patterns = ["*.md", "docs/*.md", "benchmarks/**.md", "src/**.md"]
 myst_heading_anchors = 3
 default_role = "literal"
 autodoc_typehints = "none"
@@ -16,10 +16,11 @@ html_theme, html_show_copyright, html_show_sourcelink = "furo", False, False
 
 
 def add_contents(_, name, source):
-    """The sidebar follows the README's table of pages."""
+    """The sidebar follows the README's table, which has a row for each part of the manual."""
     if name == root_doc:
-        pages = "\n".join(re.findall(r"^\| \[.*?\]\((docs/.*?)\.md\)", source[0], re.MULTILINE))
-        source[0] += f"\n```{{toctree}}\n:hidden:\n{pages}\nCHANGELOG\n```\n"
+        for part, links in re.findall(r"^\| (\w+) \| (\[.*)", source[0], re.MULTILINE):
+            pages = "\n".join(re.findall(r"\]\((.*?)\.md\)", links))
+            source[0] += f"\n```{{toctree}}\n:hidden:\n:caption: {part}\n{pages}\n```\n"
     elif name == "docs/benchmarks":
         source[0] += "\n```{toctree}\n:hidden:\n:glob:\n/benchmarks/results/*\n```\n"
 

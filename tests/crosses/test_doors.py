@@ -227,7 +227,7 @@ def fitted(name, X, S, merit, setting):
 
 
 def onnx_feed(session, table):
-    """As docs/production.md describes the inputs."""
+    """As docs/model-files.md describes the inputs."""
     feed = {}
     for given in session.get_inputs():
         cells = table[given.name]

@@ -15,6 +15,7 @@ from evenhand.cli.commands.rule_file import read_rule_file
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LINKING = [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("benchmarks/*.md"), *ROOT.glob("src/**/*.md")]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -42,7 +43,6 @@ def folder(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore:Port 8787 is already in use")  # by another Dask cluster
 @each_page
-@pytest.mark.slow("scale")
 def test_a_pages_code_prints_what_it_shows_and_its_rule_files_load(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     refreshed(page)
@@ -51,12 +51,31 @@ def test_a_pages_code_prints_what_it_shows_and_its_rule_files_load(page, folder,
         assert read_rule_file(Path("rules.toml")).rules
 
 
-@each_page
+@pytest.mark.parametrize("page", LINKING, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_a_pages_links_lead_to_files_and_headings(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([^)]+))?\)", prose(page)):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES[1:]) <= 18_000
+
+
+def test_the_readme_lists_every_page_once():
+    """The site's sidebar is made from that table."""
+    table = "".join(re.findall(r"^\|.*", prose(ROOT / "README.md"), re.MULTILINE))
+    assert sorted(re.findall(r"\(docs/(.*?)\)", table)) == [page.name for page in PAGES[1:]]
+
+
+def test_the_readmes_example_needs_no_file_and_no_pandas(tmp_path):
+    """pandas is no dependency, so a new user may not have it."""
+    code = "import sys; sys.modules['pandas'] = None\n" + blocks(ROOT / "README.md", "python")[0]
+    command = [sys.executable, "-c", code]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines()[0].endswith(": confirmed.")
 
 
 def test_the_lenders_page_shows_its_rule_file():

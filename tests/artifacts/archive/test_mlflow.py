@@ -1,4 +1,4 @@
-"""An archive is logged to MLflow and loaded back, as docs/production.md shows."""
+"""An archive is logged to MLflow and loaded back, as docs/deploy.md shows."""
 
 import json
 
