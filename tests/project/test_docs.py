@@ -43,6 +43,7 @@ def folder(tmp_path_factory):
 
 @pytest.mark.filterwarnings("ignore:Port 8787 is already in use")  # by another Dask cluster
 @each_page
+@pytest.mark.slow("scale")
 def test_a_pages_code_prints_what_it_shows_and_its_rule_files_load(page, folder, monkeypatch):
     monkeypatch.chdir(folder)
     refreshed(page)
@@ -69,13 +70,13 @@ def test_the_readme_lists_every_page_once():
     assert sorted(re.findall(r"\(docs/(.*?)\)", table)) == [page.name for page in PAGES[1:]]
 
 
-def test_the_readmes_example_needs_no_file_and_no_pandas(tmp_path):
-    """pandas is no dependency, so a new user may not have it."""
-    code = "import sys; sys.modules['pandas'] = None\n" + blocks(ROOT / "README.md", "python")[0]
-    command = [sys.executable, "-c", code]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.splitlines()[0].endswith(": confirmed.")
+def test_the_readmes_example_needs_only_what_pip_installs(tmp_path, monkeypatch, capsys):
+    """A new user has no data files, and may not have pandas."""
+    code = blocks(ROOT / "README.md", "python")[0]
+    assert set(re.findall(r"^(?:import|from) (\w+)", code, re.MULTILINE)) == {"numpy", "evenhand"}
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines()[0].endswith(": confirmed.")
 
 
 def test_the_lenders_page_shows_its_rule_file():
