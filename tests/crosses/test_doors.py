@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from exporting.runtime import answers, session_of
+from artifacts.onnx.runtime import answers, session_of
 from helpers import booster, run
 from lightgbm import LGBMRegressor
 from sklearn import ensemble, preprocessing

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from artifacts.archive.test_stored import written_under
 from helpers import GAP, booster, fit, loans, run
 from lightgbm import LGBMRegressor
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
-from persistence.test_stored import written_under
 from runtime import assert_exports, run_file, session_of
 from sklearn.exceptions import NotFittedError
 from stored.add import FEATURES, HERE
