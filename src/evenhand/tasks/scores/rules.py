@@ -23,7 +23,7 @@ import numpy as np
 from evenhand.rules.constraints.range_form import RangeForm
 from evenhand.rules.constraints.system import TINY_GROUP, Constraints, RuleConstraints
 from evenhand.rules.rates.base import Linearization
-from evenhand.rules.rates.cutoffs import shares_of
+from evenhand.rules.rates.cutoffs import chance_of_ties, shares_of, slack_at
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_error, span
 from evenhand.solvers.data import RowMap
 from evenhand.solvers.smoothing import Smoother
@@ -197,11 +197,18 @@ class OverRange(ScoreRule):
     def _labels(self) -> Array:
         return self.rows.repeat(self.rates.labels).astype(np.intp)
 
+    def _splits_tie(self, share: float, cutoff: float, outcomes: Scored) -> bool:
+        """Whether an audit selects some of the rows on this cutoff, which training must then see."""
+        weights, on = outcomes.data.weights, outcomes.scores == cutoff
+        sums = weights.sum(), weights[outcomes.scores > cutoff].sum(), weights[on].sum(), on.sum()
+        total, above, tied, rows = self.rows.allreduce(np.array(sums))
+        return bool(chance_of_ties(share - above / total, tied / total, rows, slack_at(share)))
+
     def linearize(self, outcomes: Scored) -> ScoreLinearization:
         metric, count = self.rates.metric, len(self.shares)
         cutoffs = self.rows.cutoffs(self.shares, outcomes.scores)
-        # An audit may split a tie at the last share.
-        cutoffs[-1] = np.nextafter(cutoffs[-1], -np.inf)
+        if self._splits_tie(self.shares[-1], cutoffs[-1], outcomes):
+            cutoffs[-1] = np.nextafter(cutoffs[-1], -np.inf)
         missed = count - np.searchsorted(cutoffs[::-1], outcomes.scores)
         tally = self.groups.sum(2 * missed + self._labels, 2 * count + 2, outcomes.data.weights)
         tally = tally.reshape(count + 1, 2, -1)
