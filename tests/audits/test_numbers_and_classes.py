@@ -11,7 +11,7 @@ from scipy import stats
 from sklearn import metrics as sk
 
 import evenhand as eh
-from evenhand.render.tables import Style
+from evenhand.render.numbers import Style
 
 RANDOM = np.random.default_rng(0)
 S = pd.DataFrame({"g": RANDOM.choice(["a", "b"], 1500)})

@@ -12,9 +12,8 @@ ROOT = Path(__file__).parents[2]
 DATA_FILES = {
     "py.typed",
     "__init__.pyi",
-    "artifacts/report/page.html",
-    "artifacts/report/parts.html",
-    "artifacts/report/style.css",
+    "render/page.html",
+    "render/style.css",
 }
 """Beside the modules. The public names are loaded from the stub, so nothing works without it."""
 

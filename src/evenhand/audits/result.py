@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.artifacts.report.notebook import audit_html
+from evenhand.audits.document import evidence_sections
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import (
     COLUMNS,
@@ -21,14 +21,17 @@ from evenhand.audits.plots import has_range, plot_audit
 from evenhand.audits.totals import Totals
 from evenhand.audits.verdicts import CONFIRMED, VERDICTS, VIOLATED, judge_all
 from evenhand.audits.wording.quality import quality_notes
-from evenhand.audits.wording.rules import audit_sentences, audit_text, outlook, remarks
-from evenhand.audits.wording.scores import calibration_notes
+from evenhand.audits.wording.rules import audit_sentences, rule_notes
+from evenhand.audits.wording.summary import summary_blocks
 from evenhand.data.sensitive import UNKNOWN
-from evenhand.render.frames import as_frame, as_records, quality_columns
+from evenhand.render.blocks import Document, Section
+from evenhand.render.document import Documented
+from evenhand.render.frames import as_frame, as_records
 from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import Array
 
 MAX_CURVE_ROWS = 100_000
+"""A longer curve would add tens of megabytes to the JSON, so `as_dict` leaves it out."""
 
 
 class Role(StrEnum):
@@ -43,7 +46,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
+class Audit(Documented):
     """Whether decisions keep rules, group by group.
 
     `evenhand.audit` returns one, and a fitted model's `result_` holds up to three. Print it for a
@@ -225,7 +228,15 @@ class Audit:
             for the first two, and `observed` is the mean label. Several classes have only `accuracy`
             and, given their probabilities, `log_loss`.
         """
-        return as_frame(quality_columns(self.totals, bins), backend)
+        return as_frame(self.quality_columns(bins), backend)
+
+    def quality_columns(self, bins: bool) -> dict[str, Array]:
+        if self.totals.quality is None:
+            raise ValueError(
+                "The quality of the scores was not measured. That takes labels and scores: give y_true "
+                "and y_score to evenhand.audit."
+            )
+        return self.totals.quality.columns(bins)
 
     def plot(self, figure: Any = None) -> Any:
         """Draw each rule with its allowed band and, for probabilities, a reliability chart by group.
@@ -281,11 +292,9 @@ class Audit:
         found |= {k: np.nan if v is None else v for k, v in self.totals.measures().items()}
         return {name: float(value) for name, value in found.items()}
 
-    def __repr__(self) -> str:
-        return audit_text(self)
-
-    def _repr_html_(self) -> str:
-        return audit_html(self)
+    def document(self, page: bool = False) -> Document:
+        yield Section("", [*(summary_blocks(self) if page else []), *audit_sentences(self)])
+        yield from evidence_sections(self, page)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the audit as the object that `evenhand audit --json` prints.
@@ -307,7 +316,7 @@ class Audit:
         found |= {"confidence": self.confidence, "summary": audit_sentences(self)}
         found |= {"in_sample": self.in_sample, "repeated": self.repeated}
         found |= {"rules": as_records(self._summary()), "rows": as_records(self.columns())}
-        found["notes"] = [note for evidence in self.evidence for note in self._notes(evidence)]
+        found["notes"] = [n for e in self.evidence for n in as_notes(rule_notes(e, self), e.rule)]
         found["notes"] += as_notes(quality_notes(self) if self.totals.quality else [])
         wide = self.columns(rows_needed=True)
         open_groups, keys = wide["verdict"] == "inconclusive", ("rule", "group", "given", "class")
@@ -321,12 +330,6 @@ class Audit:
             found["curve"] = as_records(_joined([one.curve() for one in ranges], CURVE_COLUMNS))
         quality = self.totals.quality
         return found | ({"quality": as_records(quality.columns())} if quality else {})
-
-    def _notes(self, evidence: Evidence) -> list[dict[str, Any]]:
-        if not evidence.judged:
-            return []
-        said = [*remarks(evidence), *outlook(evidence, self), *calibration_notes(evidence, self)]
-        return as_notes(said, evidence.rule)
 
     def columns(self, rows_needed: bool = False) -> dict[str, Array]:
         """Return the columns of `to_frame()` without building a frame.

@@ -6,11 +6,11 @@ from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.compare.wording import comparison_notes, comparison_sentences
 from evenhand.analyses.frontier.result import Frontier
 from evenhand.audits.result import as_notes
-from evenhand.audits.wording.scores import calibration_notes
+from evenhand.audits.wording.rules import rule_notes
 from evenhand.cli.commands.fit import result_object, summary
 from evenhand.fitting.proxies.wording import proxy_sentences
 from evenhand.fitting.result import Result
-from evenhand.fitting.wording import notes, result_sentences
+from evenhand.fitting.wording import cost_notes, result_sentences
 from evenhand.render.frames import as_records
 
 
@@ -18,8 +18,8 @@ def of_fit(model: Any) -> dict[str, Any]:
     result: Result = model.result_
     found, plain = result_object(model), result.plain
     for at, evidence in enumerate(result.audit.evidence):
-        said = as_notes(notes(plain.evidence[at] if plain else None, result, at), evidence.rule)
-        said += as_notes(calibration_notes(evidence, result.audit, plain), evidence.rule)
+        sentences = [*cost_notes(result, at), *rule_notes(evidence, result.audit, plain)]
+        said = as_notes(sentences, evidence.rule)
         found["notes"] += [note for note in said if note not in found["notes"]]
     found["prices"] = as_records(result.to_frame(backend="pyarrow").to_pydict())
     found["summary"] = [*result_sentences(result), *summary(model).splitlines()]

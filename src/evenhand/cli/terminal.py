@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from hashlib import sha256
-from math import isfinite
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +41,7 @@ class Commands(TyperGroup):
 
 
 def say(text: str, error: bool = False) -> None:
-    """Print as it is: no markup, and no failure on a terminal that lacks a character."""
+    """Print the text without markup, and escape any character that the terminal lacks."""
     stream = sys.stderr if error else sys.stdout
     encoding = stream.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
@@ -78,16 +77,9 @@ def reporting(as_json: bool = False) -> Iterator[list[str]]:
 
 
 def _say_object(fields: dict[str, Any], code: int, notes: list[str]) -> None:
-    say(json.dumps(_finite(fields | {"warnings": notes, "exit_code": code}), allow_nan=False))
+    from evenhand.render.frames import finite
 
-
-def _finite(value: Any) -> Any:
-    """With None for NaN and infinity, which JSON lacks."""
-    if isinstance(value, dict):
-        return {key: _finite(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not isfinite(value) else value
+    say(json.dumps(finite(fields | {"warnings": notes, "exit_code": code}), allow_nan=False))
 
 
 def _in_words(error: Exception) -> str:

@@ -5,17 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.artifacts.report.notebook import result_html
+from evenhand.audits.document import evidence_sections
 from evenhand.audits.result import Audit
-from evenhand.fitting.proxies.plots import chart_size, proxies_chart, shown_effects
+from evenhand.audits.wording.summary import summary_blocks
+from evenhand.fitting.proxies.plots import effects_chart
 from evenhand.fitting.proxies.record import Proxies
-from evenhand.fitting.wording import result_text
+from evenhand.fitting.proxies.wording import proxy_sections
+from evenhand.fitting.wording import cost_notes, result_sentences
 from evenhand.models.calibration import OperatingPoint
-from evenhand.render.frames import as_frame, quality_columns
+from evenhand.render.blocks import Document, Section
+from evenhand.render.charts import figure_or_new
+from evenhand.render.document import Documented
+from evenhand.render.frames import as_frame
 
 
 @dataclass(frozen=True, repr=False)
-class Result:
+class Result(Documented):
     """The outcome of a fit, which a fitted model holds as `result_`. Print it for a summary.
 
     Attributes
@@ -150,10 +155,8 @@ class Result:
         """
         if self.plain is None:
             raise ValueError("No plain model was trained to compare with. Fit with baseline=True.")
-        pairs, after = (
-            zip(self.plain.evidence, self.audit.evidence, strict=True),
-            self.audit.columns(),
-        )
+        pairs = zip(self.plain.evidence, self.audit.evidence, strict=True)
+        after = self.audit.columns()
         before = np.concatenate(
             [[], *(plain.values_beside(fair)[fair.listed] for plain, fair in pairs)]
         )
@@ -184,7 +187,7 @@ class Result:
             a plain model, "plain".
         """
         audits = {"plain": self.plain, "fair": self.audit}
-        parts = {name: quality_columns(one.totals, bins) for name, one in audits.items() if one}
+        parts = {name: one.quality_columns(bins) for name, one in audits.items() if one}
         models = [name for name, part in parts.items() for _ in part["group"]]
         joined = {key: np.concatenate([p[key] for p in parts.values()]) for key in parts["fair"]}
         return as_frame({"model": models} | joined, backend)
@@ -222,14 +225,10 @@ class Result:
         -------
         matplotlib.figure.Figure
         """
-        self._measured_proxies()
-        if not shown_effects(self):
+        if (chart := effects_chart(self._measured_proxies())) is None:
             raise ValueError("No feature's effect changed enough to be drawn. See proxies().")
-        if figure is None:
-            from matplotlib import pyplot
-
-            figure = pyplot.figure(figsize=chart_size(self), layout="constrained")
-        return proxies_chart(self, figure)
+        chart.draw(figure := figure_or_new(figure, chart.size))
+        return figure
 
     def _measured_proxies(self) -> Proxies:
         if self.proxy_record is not None:
@@ -241,8 +240,9 @@ class Result:
             "some rules, and a learner that can score a row in which one value is another row's."
         )
 
-    def __repr__(self) -> str:
-        return result_text(self)
-
-    def _repr_html_(self) -> str:
-        return result_html(self)
+    def document(self, page: bool = False) -> Document:
+        summary = summary_blocks(self.audit, self.plain) if page else []
+        yield Section("", [*summary, *result_sentences(self)])
+        costs = [cost_notes(self, at) for at in range(len(self.audit.evidence))]
+        yield from evidence_sections(self.audit, page, self.plain, costs)
+        yield from proxy_sections(self, page)

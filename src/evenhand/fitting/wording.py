@@ -11,7 +11,7 @@ from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
 from evenhand.audits.totals import NumberTotals, Totals
 from evenhand.audits.verdicts import CONFIRMED, UNDEFINED
-from evenhand.audits.wording.quality import quality_sentence, quality_text
+from evenhand.audits.wording.quality import quality_sentence
 from evenhand.audits.wording.rules import (
     IN_A_FIT,
     MAX_SHOWN,
@@ -19,18 +19,12 @@ from evenhand.audits.wording.rules import (
     REPEATED,
     bound_style,
     headline,
-    reached,
-    remarks,
     selection_sentence,
     shown_columns,
     status_text,
-    style_of,
-    worst_groups,
 )
-from evenhand.audits.wording.scores import calibration_notes, top_column
 from evenhand.audits.wording.totals import wording
-from evenhand.fitting.proxies.wording import own_column_warning, proxy_text, proxy_warning
-from evenhand.render.tables import aligned
+from evenhand.fitting.proxies.wording import own_column_warning, proxy_warning
 from evenhand.rules.constraints.system import TINY_GROUP
 from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.noisy import UNCONFIRMED
@@ -41,9 +35,11 @@ if TYPE_CHECKING:
     from evenhand.fitting.result import Result
 
 FEW = 5
+"""The most groups that one sentence names."""
 SMALL_GROUP = 100
 """A rate of fewer rows can have a standard error past 0.05, the usual size of a whole gap."""
 NOTABLE_SHORTFALL = 0.5
+"""A model that lacks more than this share of its margin has lost most of that protection."""
 FROZEN_ROWS = (
     "The frozen model was itself trained on these rows, or on many of them, so they flatter it."
 )
@@ -53,18 +49,6 @@ FALLBACKS = {
     "plain": "This is the plain model with another threshold, which did better than training.",
     "shrunk": "The predictions were drawn toward their mean after training, which met the rules.",
 }
-
-
-def result_text(result: Result) -> str:
-    lines, evidence = result_sentences(result), result.audit.evidence
-    plain = [None] * len(evidence) if result.plain is None else result.plain.evidence
-    for position, (before, after) in enumerate(zip(plain, evidence, strict=True)):
-        heading = f"{after.rule}  ->  {status_text(after)}"
-        lines += ["", heading if before is None else f"{heading}; plain model: {reached(before)}"]
-        said = [*_table(before, after), *notes(before, result, position)]
-        said += calibration_notes(after, result.audit, result.plain)
-        lines += [f"  {line}" for line in said]
-    return "\n".join([*lines, *quality_text(result.audit, result.plain), *proxy_text(result)])
 
 
 def result_sentences(result: Result) -> list[str]:
@@ -97,7 +81,7 @@ def result_sentences(result: Result) -> list[str]:
 
 
 def operating_sentence(result: Result) -> list[str]:
-    """Where the model selects, unless that is simply above 0.5 of probabilities as they come."""
+    """The model's threshold, unless it is the default: 0.5 of the uncalibrated probability."""
     if (point := result.operating_point) is None:
         return []
     kind = "calibrated probability" if point.calibrated else "probability"
@@ -209,30 +193,8 @@ def _failures(finding: Finding) -> list[str]:
     return [f"Under {evidence.rule}: {'; '.join(reasons)}{more}."]
 
 
-def change_table(before: Evidence | None, after: Evidence) -> dict[str, list[str]]:
-    """The cells of a rule's worst groups, beside the plain model's rates."""
-    shown, style = worst_groups(after), style_of(after)
-    table = {"group": after.groups.names(shown), **top_column(after, after.tops[shown])}
-    table["n"], now = [f"{count:,}" for count in after.rows[shown]], after.rates.values[shown]
-    plain = None if before is None else before.values_beside(after)[shown]
-    if plain is not None:
-        table["plain"] = [style(value) for value in plain]
-    table["fair"] = [style(value) for value in now]
-    if plain is not None:
-        table["change"] = [style(change, "+") for change in now - plain]
-    return table
-
-
-def _table(before: Evidence | None, after: Evidence) -> list[str]:
-    table = change_table(before, after)
-    lines = aligned(table, right=list(table)[1:])
-    if len(after.listed) > MAX_SHOWN:
-        lines.append(f"The worst {MAX_SHOWN} of {len(after.listed):,} groups.")
-    return lines
-
-
 def _step(evidence: Evidence, totals: Totals) -> float:
-    """The loosening at which a price is quoted. In the labels' unit, it is a small part of the bound."""
+    """The loosening at which a price is quoted: 0.01 or, in the labels' unit, a power of ten."""
     rule, metric = evidence.rule, evidence.rule.metric
     in_units = isinstance(metric, ScoreMetric) and not metric.standardized
     if not (in_units and isinstance(totals, NumberTotals)) or getattr(rule, "ratio", None):
@@ -254,12 +216,13 @@ def _price(price: float, evidence: Evidence, result: Result) -> str:
     return f"Price: a bound looser by {step:,.15g} would {gain}."
 
 
-def notes(before: Evidence | None, result: Result, position: int) -> list[str]:
-    """A rule's price, which way its groups moved, and the groups that it says nothing about."""
-    lines, after, price = [], result.audit.evidence[position], result.prices[position]
+def cost_notes(result: Result, at: int) -> list[str]:
+    """The price of the rule at position `at`, and which way its groups moved from the plain model."""
+    lines, after, price = [], result.audit.evidence[at], result.prices[at]
     if price > 0 and after.status.met:
         lines.append(_price(price, after, result))
-    if before is not None:
+    if result.plain is not None:
+        before = result.plain.evidence[at]
         change = (after.rates.values[:-1] - before.values_beside(after))[after.listed]
         rose, fell = int((change > 0).sum()), int((change < 0).sum())
         rule = after.rule  # no class among several is known to be the favourable one
@@ -274,4 +237,4 @@ def notes(before: Evidence | None, result: Result, position: int) -> list[str]:
             lines.append(
                 f"Against the plain model the rate rose in {rose:,} groups and fell in {fell:,}.{levelled}"
             )
-    return lines + remarks(after)
+    return lines

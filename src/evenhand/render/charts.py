@@ -1,74 +1,80 @@
-"""Charts as inline SVG, with a picture for each panel, so that a narrow screen can stack them."""
+"""What all charts share: colours, sizes and helpers. matplotlib is imported only to draw."""
 
-import io
-import re
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
-from markupsafe import Markup
-from matplotlib import rc_context
-from matplotlib.figure import Figure
 
-from evenhand.audits.plots import BROKEN, COLOURS, HEIGHT, WIDTH, Legend
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b")
+"""For groups. The first six stay apart under the common kinds of colour blindness."""
+FAIR, PLAIN, ALLOWED, BROKEN = "#1c1c1c", "#8a8a8a", "#dcefe1", "#b3261e"
+WIDTH, HEIGHT = 8.0, 2.7
+"""In inches: two panels side by side fit the width of the page."""
+COMPACT = {"frameon": False, "fontsize": 8, "borderaxespad": 0, "columnspacing": 1}
 
-STYLE: Any = {
-    "svg.hashsalt": "evenhand",
-    "font.size": 9,
-    "svg.fonttype": "none",
-    "text.parse_math": False,
-}
-STYLE |= {"axes.spines.top": False, "axes.spines.right": False}
+Legend = list[tuple[str, str]]
+"""Names of groups, with their colours."""
 
 
 class Chart(NamedTuple):
+    """`draw` draws on an empty figure, and returns the legend.
+
+    The page sets the legend as HTML, where the names of groups need no font of matplotlib's.
+    """
+
     title: str
-    panels: list[Markup]
-    legend: Legend
+    draw: Callable[[Any], Legend]
+    size: tuple[float, float] = (WIDTH, HEIGHT)
+    caption: str = ""
 
 
-@rc_context(STYLE)
-def chart(
-    title: str,
-    draw: Callable[..., Any],
-    *subjects: Any,
-    size: tuple[float, float] = (WIDTH, HEIGHT),
-) -> Chart:
-    """`draw` takes the subjects and then a figure. If it returns a list, that is the legend."""
-    figure = Figure(figsize=size, layout="constrained")
-    legend = draw(*subjects, figure)
-    panels = [axes for axes in figure.axes if axes.get_visible() and axes.axison]
-    figure.legends.clear()
-    for axes in panels:
-        axes.tick_params(labelleft=True, labelbottom=True)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text
-        figure.draw_without_rendering()
-        figure.set_layout_engine("none")
-        pictures = [_inline(figure, axes) for axes in panels]
-    return Chart(title, pictures, legend if isinstance(legend, list) else [])
+def figure_or_new(figure: Any, size: tuple[float, float]) -> Any:
+    if figure is not None:
+        return figure
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained")
 
 
-def training_curves(history: list[dict[str, Any]], figure: Figure) -> None:
-    """The error and the worst violation at each step, with a dot on the chosen step."""
-    steps, chosen = (np.array([entry[key] for entry in history]) for key in ("step", "chosen"))
-    titles = {"error": "error", "violation": "worst violation (met at 0 and below)"}
-    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        values = np.array([entry[key] for entry in history], dtype=float)
-        axes.plot(steps, values, color=COLOURS[0], linewidth=1.2)
-        axes.plot(steps[chosen], values[chosen], "o", color=BROKEN, markersize=4)
-        axes.set(xlabel="step", ylabel=title)
-        axes.xaxis.get_major_locator().set_params(integer=True)
-    axes.axhline(0, color="black", linewidth=0.8, linestyle="--")
+def stacked_charts(charts: Sequence[Chart], figure: Any) -> Any:
+    """Draw each chart under its title, on a new figure unless one is given."""
+    figure = figure_or_new(figure, (WIDTH + 1, (HEIGHT + 0.4) * len(charts)))
+    rows = figure.subfigures(len(charts), squeeze=False)[:, 0]
+    for row, chart in zip(rows, charts, strict=True):
+        row.suptitle(fill(chart.title, 100), fontsize=10, fontweight="bold", parse_math=False)
+        if legend := chart.draw(row):
+            _add_legend(row.axes[-1], legend)
+    return figure
 
 
-def _inline(figure: Figure, panel: Any) -> Markup:
-    """Matplotlib escapes the text of its labels."""
-    for axes in figure.axes:
-        axes.set_visible(axes is panel)
-    text, no_metadata = io.StringIO(), dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    figure.savefig(text, format="svg", metadata=no_metadata, bbox_inches="tight", pad_inches=0.05)
-    svg = text.getvalue()
-    # HTML needs no namespaces, and without them the page holds no URL at all.
-    return Markup(re.sub(r' xmlns(:\w+)?="[^"]*"', "", svg[svg.index("<svg") :]))
+def _add_legend(axes: Any, legend: Legend) -> None:
+    from matplotlib.lines import Line2D
+
+    lines, names = [Line2D([], [], color=c) for _, c in legend], [shortened(n) for n, _ in legend]
+    box = axes.legend(lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text in box.get_texts():
+        text.set(parse_math=False, fontsize=8)
+
+
+def shortened(name: str, length: int = 40) -> str:
+    """The name without its middle, if it is too long."""
+    return name if len(name) <= length else f"{name[: length // 2 - 1]}…{name[-(length // 2) :]}"
+
+
+def shade(span: Any, view: Any, limits: tuple[Any, Any]) -> None:
+    """Shade what is allowed along one axis, given that axis' `span` and `view` methods."""
+    ends = [*view(), *(end for end in limits if end is not None)]
+    room = 0.08 * np.ptp(ends)
+    shown = min(ends) - room, max(ends) + room
+    band = (edge if end is None else end for end, edge in zip(limits, shown, strict=True))
+    span(*band, color=ALLOWED, zorder=0)
+    view(shown)
+
+
+def short_ticks(axis: Any) -> None:
+    """Write large ticks as 40k or 1.2M, since those of dollars would run into one another."""
+    from matplotlib.ticker import EngFormatter
+
+    if np.abs(axis.get_view_interval()).max() >= 10_000:
+        axis.set_major_formatter(EngFormatter(sep=""))

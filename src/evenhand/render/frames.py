@@ -7,8 +7,7 @@ from typing import Any
 import narwhals as nw
 import pyarrow as pa
 
-from evenhand.audits.totals import Totals
-from evenhand.utils.checks import Array, check_choice
+from evenhand.utils.checks import check_choice
 
 BACKENDS = ("pandas", "polars", "pyarrow")
 
@@ -24,20 +23,15 @@ def as_frame(columns: dict[str, Any], backend: str | None = None) -> Any:
     return nw.from_arrow(table.cast(pa.schema(texts)), backend=chosen).to_native()
 
 
-def quality_columns(totals: Totals, bins: bool) -> dict[str, Array]:
-    if totals.quality is None:
-        raise ValueError(
-            "The quality of the scores was not measured. That takes labels and scores: give y_true "
-            "and y_score to evenhand.audit."
-        )
-    return totals.quality.columns(bins)
-
-
 def as_records(columns: dict[str, Any]) -> list[dict[str, Any]]:
-    """Rows for JSON, with None for NaN and infinity, which JSON lacks."""
-    rows = pa.table(columns).to_pylist()
-    return [{name: _finite(cell) for name, cell in row.items()} for row in rows]
+    """Rows for JSON."""
+    return finite(pa.table(columns).to_pylist())
 
 
-def _finite(cell: Any) -> Any:
-    return None if isinstance(cell, float) and not isfinite(cell) else cell
+def finite(value: Any) -> Any:
+    """The value with None for each NaN and infinity within it, since JSON has neither."""
+    if isinstance(value, dict):
+        return {key: finite(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(finite, value))
+    return None if isinstance(value, float) and not isfinite(value) else value

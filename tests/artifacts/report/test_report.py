@@ -53,8 +53,8 @@ def chromium(page, *arguments):
 def test_the_page_has_its_parts_in_order_and_needs_no_network(page):
     parts = [
         *("<h1>Loans", str(date.today()), "model fingerprint", "selected means", "3,000 rows"),
-        *(">Rules ", "95% interval", "<h2>Quality", "<h2>Groups", "The worst 20 of 40"),
-        *("<h2>Cutoffs", "<h2>Proxies", "<h2>Alternatives", "champion", "Strictness"),
+        *(">Rules ", "95% interval", "<h2>Groups", "The worst 20 of 40", "<h2>Cutoffs"),
+        *("<h2>Quality", "<h2>Proxies", "<h2>Alternatives", "champion", "Strictness"),
         *("<h2>Features", "<h2>Method", "data fingerprint", "lightgbm", "Signature"),
         *("<h2>Tuning evidence", "Price:"),
     ]
@@ -95,7 +95,7 @@ def test_the_verdict_comes_first(rates, size, title, words, tmp_path):
     decisions = np.concatenate([np.arange(size) < rate * size for rate in rates])
     audit = eh.audit(GAP, None, decisions, sensitive_features=np.repeat(["f", "m"], size))
     html = eh.write_report(audit, tmp_path / "page.html").html
-    assert re.search(f">{title}</h2>.*?<strong>(.*?)</strong>", html, re.DOTALL)[1] == words
+    assert re.search(f'>{title}</h2>.*?"verdict">(.*?)<', html, re.DOTALL)[1] == words
 
 
 def test_a_phone_needs_no_sideways_scrolling(page):

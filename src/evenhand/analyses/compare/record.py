@@ -19,7 +19,7 @@ class Fairer(StrEnum):
 
     SHOWN = "yes"
     UNSHOWN = "not shown"
-    """It is fairer on these rows, by no more than chance may give."""
+    """The challenger is fairer on these rows, but chance may explain the difference."""
     NO = "no"
 
 
@@ -61,7 +61,8 @@ class Standing:
 def deciding_rules(champion: Sequence[Evidence]) -> list[int]:
     """The positions of the rules that say what is fairer.
 
-    They are those about groups that the champion breaks or, if it breaks none, all those about groups.
+    These are the rules with groups that the champion does not meet, or all rules with groups if it
+    meets them all.
     """
     every = range(len(champion))
     grouped = [at for at in every if champion[at].rule.grouping.declared is not None] or list(every)

@@ -2,25 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from evenhand.analyses.compare import wording
 from evenhand.analyses.compare.record import Doubt, Fairer, Standing, Swaps, deciding_rules
-from evenhand.analyses.compare.wording import comparison_text
-from evenhand.artifacts.report.notebook import comparison_html
-from evenhand.audits.plots import ALLOWED, COLOURS, FAIR, HEIGHT, PLAIN, WIDTH, Legend
+from evenhand.audits.plots import allowed_range
 from evenhand.audits.wording.quality import title_of
+from evenhand.render.blocks import Document, Section
+from evenhand.render.charts import (
+    COLOURS,
+    FAIR,
+    HEIGHT,
+    PLAIN,
+    WIDTH,
+    Chart,
+    Legend,
+    figure_or_new,
+    shade,
+    shortened,
+)
+from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame, as_records
-from evenhand.rules.declarations import Bound, Parity, Rule
+from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import Array
 
 MAX_PANELS = 3
-"""The most rules that a chart shows."""
+"""The most rules that a chart shows. More panels side by side would be too narrow to read."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class Comparison(Documented):
     """Challengers against a champion, from `evenhand.compare`. Print it for a summary.
 
     Attributes
@@ -178,29 +192,30 @@ class Comparison:
         -------
         matplotlib.figure.Figure
         """
-        if figure is None:
-            from matplotlib import pyplot
-
-            figure = pyplot.figure(figsize=(WIDTH, chart_height(self)), layout="constrained")
         from matplotlib.lines import Line2D
 
-        names, colours = zip(*comparison_chart(self, figure), strict=True)
+        figure = figure_or_new(figure, (WIDTH, _height(self)))
+        names, colours = zip(*_draw(self, figure), strict=True)
         dots = [Line2D([], [], color=colour, marker="o", ls="") for colour in colours]
         figure.legend(dots, names, loc="outside upper right", ncols=3, frameon=False, fontsize=8)
         return figure
 
-    def __repr__(self) -> str:
-        return comparison_text(self)
+    def document(self, page: bool = False) -> Document:
+        yield Section("", wording.comparison_sentences(self))
+        yield Section("", [wording.comparison_table(self)])
+        yield Section("", wording.rule_legend(self.rules))
+        yield Section("", wording.comparison_notes(self))
+        if page:
+            size = WIDTH / 2 * (1 + min(len(self.rules), MAX_PANELS)), _height(self)
+            yield Section("", [Chart("Against the champion", partial(_draw, self), size)])
+        yield from wording.swap_sections(self)
 
-    def _repr_html_(self) -> str:
-        return comparison_html(self)
 
-
-def chart_height(record: Comparison) -> float:
+def _height(record: Comparison) -> float:
     return max(HEIGHT, 1.1 + 0.22 * len(record.standings))
 
 
-def comparison_chart(record: Comparison, figure: Any) -> Legend:
+def _draw(record: Comparison, figure: Any) -> Legend:
     """A panel for the changes, and one for each of a few rules."""
     models, rows = record.standings, np.arange(len(record.standings))
     first = [*deciding_rules(record.champion.worst), *range(len(record.rules))]
@@ -211,32 +226,20 @@ def comparison_chart(record: Comparison, figure: Any) -> Legend:
     left.hlines(rows, [one.low for one in models], [one.high for one in models], colours)
     title = f"change in {title_of(record.measure)}\n(tolerated where shaded)"
     _panel(left, [one.change for one in models], colours, (-(record.tolerance or 0), None), title)
-    names = [
-        one.name if len(one.name) <= 28 else f"{one.name[:13]}…{one.name[-14:]}" for one in models
-    ]
+    names = [shortened(one.name, 28) for one in models]
     left.set_yticks(rows, names, parse_math=False, fontsize=8)
     left.set_ylim(len(rows) - 0.5, -0.5)
     for axes, at in zip(others, shown, strict=True):
-        name, limits = _allowed(record.rules[at])
+        name, limits = allowed_range(record.rules[at])
         title = f"rule {at + 1}: worst {name}\n(allowed where shaded)"
         _panel(axes, [one.worst[at].attained for one in models], colours, limits, title)
     return [(name, colour) for name, colour in kinds.items() if colour in colours]
-
-
-def _allowed(rule: Rule) -> tuple[str, tuple[float | None, float | None]]:
-    if isinstance(rule, Bound):
-        return "value", (rule.at_least, rule.at_most)
-    assert isinstance(rule, Parity)
-    return ("gap", (None, rule.gap)) if rule.ratio is None else ("ratio", (rule.ratio, None))
 
 
 def _panel(axes: Any, values: list[float], colours: list[str], limits: Any, title: str) -> None:
     """Each model's dot, a line through the champion's, and a band between the `limits`."""
     axes.scatter(values, np.arange(len(values)), 22, colours, zorder=3)
     axes.axvline(np.nan_to_num(values[0]), color=FAIR, lw=0.6, ls=":")
-    ends = [*axes.get_xlim(), *(end for end in limits if end is not None)]
-    view = min(ends) - 0.08 * np.ptp(ends), max(ends) + 0.08 * np.ptp(ends)
-    band = (edge if end is None else end for end, edge in zip(limits, view, strict=True))
-    axes.axvspan(*band, color=ALLOWED, zorder=0)
-    axes.set(xlim=view, xlabel=title)
+    shade(axes.axvspan, axes.set_xlim, limits)
+    axes.set_xlabel(title)
     axes.locator_params("x", nbins=3)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,27 +15,18 @@ from evenhand.analyses.compare.record import (
 )
 from evenhand.audits.wording.quality import title_of
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
-from evenhand.render.tables import Style, aligned, number, percent
+from evenhand.render.blocks import Document, Section, TableBlock
+from evenhand.render.numbers import Style, number, percent
+from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import listing
 
 if TYPE_CHECKING:
     from evenhand.analyses.compare.result import Comparison
 
 MAX_SWAPS = 12
+"""As many groups as the table of an audit has."""
 OTHER_SHARE = 0.02
-"""A difference between two shares selected that is worth a remark."""
-
-Cells = dict[str, list[str]]
-
-
-def comparison_text(record: Comparison) -> str:
-    table, swaps = comparison_table(record), swaps_table(record)
-    lines = [*comparison_sentences(record), "", *aligned(table), "", *rule_legend(record)]
-    lines += ["", *comparison_notes(record)]
-    if swaps:
-        counts = [title for title in swaps if title not in ("model", "by", "group", "class")]
-        lines += ["", swaps_title(record), *aligned(swaps, right=counts)]
-    return "\n".join(lines)
+"""A model whose own share of selected rows is further than this from the compared one gets a remark."""
 
 
 def comparison_sentences(record: Comparison) -> list[str]:
@@ -85,29 +77,35 @@ def doubt_sentence(record: Comparison) -> str:
     )
 
 
-def comparison_table(record: Comparison) -> Cells:
-    """The cells of the table of models, by column. `rule_legend` names the rules."""
+def comparison_table(record: Comparison) -> TableBlock:
+    """A row for each model. `rule_legend` names the rules."""
     models, challengers = record.standings, record.standings[1:]
     table = {"model": [one.name for one in models]}
     table[title_of(record.measure)] = [number(one.quality) for one in models]
     table["change"] = ["", *(number(one.change, "+") for one in challengers)]
     limits = (f"{number(one.low, '+')} to {number(one.high, '+')}" for one in challengers)
     table[f"{percent(record.confidence)} interval"] = ["", *limits]
-    for at, rule in enumerate(record.rules):
-        figures = np.array([one.worst[at].attained for one in models])
-        style = Style.of(figures) if rule.metric.of_scores else number
-        table[f"rule {at + 1}"] = list(map(style, figures))
+    table |= rule_columns(record.rules, [[e.attained for e in one.worst] for one in models])
     table["rules"] = ["met" if one.met else "not met" for one in models]
     table["fairer"] = ["", *(one.fairer.value for one in challengers)]
     table["viable"] = [
         "champion",
         *("yes" if record.is_viable(one) else "no" for one in challengers),
     ]
-    return table
+    return TableBlock(table)
 
 
-def rule_legend(record: Comparison) -> list[str]:
-    return [f"rule {position}: {rule}" for position, rule in enumerate(record.rules, 1)]
+def rule_columns(rules: Sequence[Rule], figures: list[list[float]]) -> dict[str, list[str]]:
+    """A numbered column for each rule, from `figures` of shape models x rules."""
+    columns = {}
+    for position, (rule, column) in enumerate(zip(rules, np.transpose(figures), strict=True), 1):
+        style = Style.of(column) if rule.metric.of_scores else number
+        columns[f"rule {position}"] = list(map(style, column))
+    return columns
+
+
+def rule_legend(rules: Sequence[Rule]) -> list[str]:
+    return [f"rule {position}: {rule}" for position, rule in enumerate(rules, 1)]
 
 
 def comparison_notes(record: Comparison) -> list[str]:
@@ -176,31 +174,25 @@ def _faults(record: Comparison, one: Standing) -> list[str]:
     return faults
 
 
-def shown_challenger(record: Comparison) -> Standing:
-    """The one whose swaps are printed: the best predictor among the viable, or else among the fairer."""
+def swap_sections(record: Comparison) -> Document:
+    """If models select, the swaps in the largest groups under one challenger.
+
+    That challenger is the best predictor among the viable ones, or else among the fairer ones.
+    """
 
     def rank(one: Standing) -> tuple[bool, bool, bool, float]:
         return record.is_viable(one), one.met, one.fairer == Fairer.SHOWN, one.quality
 
-    return max(record.standings[1:], key=rank)
-
-
-def swaps_title(record: Comparison) -> str:
-    name, predicts = shown_challenger(record).name, record.champion.selected is None
-    what = "a higher or a lower prediction" if predicts and record.measure == "r2" else ""
-    return f"Who {f'gets {what}' if what else 'gains and loses'} if {name!r} replaces the champion"
-
-
-def swaps_table(record: Comparison) -> Cells:
-    """The cells of the `shown_challenger`'s swaps in the largest groups. There may be none."""
-    name = shown_challenger(record).name
-    parts = [part.columns() for part in record.swapped if part.model == name]
-    if not parts:
-        return {}
+    name = max(record.standings[1:], key=rank).name
+    if not (parts := [part.columns() for part in record.swapped if part.model == name]):
+        return
     found = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
     rows = np.sort(np.argsort(-found["n"], kind="stable")[:MAX_SWAPS])
-    texts = [key for key in ("by", "group", "class") if found[key][0]]
-    table = {key: list(found[key][rows]) for key in texts}
-    table |= {key: [f"{count:,}" for count in found[key][rows]] for key in ("n", "gained", "lost")}
+    names = {key: list(found[key][rows]) for key in ("by", "group", "class") if found[key][0]}
+    figures = {key: [f"{count:,}" for count in found[key][rows]] for key in ("n", "gained", "lost")}
     style = Style.of(np.r_[found["before"], found["after"]])
-    return table | {key: list(map(style, found[key][rows])) for key in ("before", "after")}
+    figures |= {key: list(map(style, found[key][rows])) for key in ("before", "after")}
+    predicts = record.champion.selected is None and record.measure == "r2"
+    change = "gets a higher or a lower prediction" if predicts else "gains and loses"
+    title = f"Who {change} if {name!r} replaces the champion"
+    yield Section("", [title, TableBlock(names | figures, right=figures)])

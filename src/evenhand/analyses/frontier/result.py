@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from evenhand.analyses.compare.wording import rule_columns, rule_legend
 from evenhand.analyses.frontier.record import Point
-from evenhand.analyses.frontier.wording import frontier_text
 from evenhand.audits.wording.quality import title_of
+from evenhand.render.blocks import Document, Section, TableBlock
+from evenhand.render.charts import HEIGHT, Chart, Legend
+from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame
+from evenhand.render.numbers import Style, number
 from evenhand.rules.declarations import Rule
 
 
-class Frontier:
+class Frontier(Documented):
     """Models that range from no rules to stricter ones than declared, from `evenhand.frontier`.
 
     `evenhand.compare` takes it in the place of its models.
@@ -116,6 +120,37 @@ class Frontier:
         ax.set_ylabel(" and ".join(titles))
         return ax
 
-    def __repr__(self) -> str:
+    def document(self, page: bool = False) -> Document:
         first = self.models[0].result_
-        return frontier_text(self.points, self.rules, first.audit.totals.rows, first.plain is None)
+        start = "is the plain model" if first.plain is None else "has no parity rules"
+        rows = f"On the {first.audit.totals.rows:,} validation rows."
+        yield Section("", [f"{rows} Strictness 0 {start}, 1 the declared rules."])
+        if page:
+            caption = (
+                "These models were trained under looser and stricter bounds. Strictness 2 is perfect "
+                "parity."
+            )
+            yield Section("", [Chart("What strictness costs", self._draw, (5, HEIGHT), caption)])
+        yield Section("", [self._table()])
+        yield Section("", rule_legend(self.rules))
+
+    def _draw(self, figure: Any) -> Legend:
+        self.plot(figure.subplots())
+        return []
+
+    def _table(self) -> TableBlock:
+        points = self.points
+        table = {
+            "point": [str(position) for position in range(len(points))],
+            "strictness": [f"{point.strictness:.2f}" for point in points],
+        }
+        for name in filter(points[0].figures.__contains__, ("accuracy", "auc", "r2", "rmse")):
+            figures = np.array([point.figures.get(name) for point in points], float)
+            style = Style.of(figures) if name == "rmse" else number
+            table[title_of(name)] = list(map(style, figures))
+        if points[0].selected is not None:
+            table["selected"] = [f"{point.selected:.1%}" for point in points]
+        table["declared rules"] = [
+            ("met" if p.met else "not met") + (", constant" if p.constant else "") for p in points
+        ]
+        return TableBlock(table | rule_columns(self.rules, [point.attained for point in points]))

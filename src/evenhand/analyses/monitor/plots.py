@@ -2,39 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from evenhand.analyses.monitor.record import Track
-from evenhand.analyses.monitor.wording import status
-from evenhand.audits.plots import (
-    BROKEN,
-    COLOURS,
-    COMPACT,
-    FAIR,
-    PLAIN,
-    Legend,
-    allowed_range,
-    shade,
-    short_ticks,
-    stacked_charts,
-)
-from evenhand.render.tables import percent
+from evenhand.audits.plots import allowed_range
+from evenhand.render.charts import BROKEN, COLOURS, COMPACT, FAIR, PLAIN, Legend, shade, short_ticks
+from evenhand.render.numbers import percent
 from evenhand.utils.checks import Array
 
 if TYPE_CHECKING:
     from evenhand.analyses.monitor.result import Monitor
-
-
-def plot_monitor(monitor: Monitor, figure: Any) -> Any:
-    """A row of panels for each rule."""
-    charts = [
-        (f"{one.layout.rule}: {status(one, monitor)}", partial(time_chart, one, monitor))
-        for one in monitor.tracks
-    ]
-    return stacked_charts(charts, figure)
 
 
 def time_chart(track: Track, monitor: Monitor, figure: Any) -> Legend:

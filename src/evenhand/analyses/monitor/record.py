@@ -10,6 +10,7 @@ import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
+from evenhand.audits.verdicts import INCONCLUSIVE
 from evenhand.data.columns import to_text
 from evenhand.rules.rates.metrics import is_selection_rate
 from evenhand.utils.checks import Array
@@ -77,7 +78,7 @@ class Reading:
 
     @property
     def constant(self) -> bool:
-        """Whether a rule on selection has a figure only of decisions that are all the same."""
+        """Whether the rule is on selection rates, and this period selects everyone or no one."""
         if self.evidence is None or self.reason or self.evidence.curve:
             return False
         everyone = self.evidence.rates.values[-1]
@@ -85,12 +86,14 @@ class Reading:
 
     @cached_property
     def finding(self) -> Finding | None:
-        """For its intervals alone: one period's rows give no verdict by themselves."""
+        """The period's intervals. Its verdicts are all inconclusive, since alarms come from `breach`."""
         if self.compared is None:
             return None
         count = len(self.compared.groups)
         risks = self.risk / (2 * len(self.compared.listed)), self.risk / 2
-        return Finding(self.compared, np.full(count, 2), np.full(count, np.nan), None, *risks)
+        return Finding(
+            self.compared, np.full(count, INCONCLUSIVE), np.full(count, np.nan), None, *risks
+        )
 
     @property
     def figures(self) -> tuple[float, float, float]:
@@ -144,7 +147,7 @@ class Track:
 
     @property
     def missed_overall(self) -> bool:
-        """Whether all rows together are past the bound, unless some are unfit to be compared."""
+        """Whether all rows together are past the bound, if no period omits groups or outcomes."""
         fit = (r.compared is r.evidence and (r.evidence or not r.known % 1) for r in self.readings)
         return all(fit) and not self.obstacle and 0 < self.layout.status.worst < np.inf
 
@@ -181,4 +184,6 @@ class Track:
     @cached_property
     def _unread(self) -> Finding:
         count = len(self.layout.groups)
-        return Finding(self.layout, np.full(count, 2), np.full(count, np.nan), None, None)
+        return Finding(
+            self.layout, np.full(count, INCONCLUSIVE), np.full(count, np.nan), None, None
+        )

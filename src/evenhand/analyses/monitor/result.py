@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from evenhand.analyses.monitor import wording as monitors
-from evenhand.analyses.monitor.plots import plot_monitor
+from evenhand.analyses.monitor.plots import time_chart
 from evenhand.analyses.monitor.record import Period, Track
-from evenhand.artifacts.report.notebook import as_html
 from evenhand.audits.findings import COLUMNS
+from evenhand.render.blocks import Block, Document, Section
+from evenhand.render.charts import Chart, stacked_charts
+from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame, as_records
 from evenhand.utils.checks import Array
 
 FRAME_COLUMNS = ("period", *COLUMNS[:8], "since", *COLUMNS[8:])
+MAX_PERIODS, MAX_PERIODS_ON_PAGE = 12, 36
+"""Of monthly periods, a year and three years."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Monitor:
+class Monitor(Documented):
     """Rules over time. `evenhand.monitor` returns one.
 
     Print it for a summary, or call `to_frame` for the figures.
@@ -123,7 +128,9 @@ class Monitor:
         -------
         matplotlib.figure.Figure
         """
-        return plot_monitor(self, figure)
+        titles = (f"{one.layout.rule}: {monitors.status(one, self)}" for one in self.tracks)
+        drawings = (partial(time_chart, one, self) for one in self.tracks)
+        return stacked_charts(list(map(Chart, titles, drawings)), figure)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the object that `evenhand monitor --json` prints.
@@ -182,19 +189,23 @@ class Monitor:
         own = frame.assign(period=labels[columns["period"]], since=labels[columns["since"]])
         return own.astype({"period": kind, "since": kind})
 
-    def __repr__(self) -> str:
-        return monitors.monitor_text(self)
-
-    def _repr_html_(self) -> str:
-        blocks: list[Any] = [" ".join(monitors.monitor_sentences(self))]
+    def document(self, page: bool = False) -> Document:
+        summary = [monitors.state_table(self)] if page else []
+        yield Section("", [*summary, *monitors.monitor_sentences(self)])
+        limit = MAX_PERIODS_ON_PAGE if page else MAX_PERIODS
         for track in self.tracks:
-            blocks += [monitors.title(track, self), monitors.period_table(track, self)]
-            blocks += monitors.track_notes(track, self)
-        return as_html(blocks)
+            blocks: list[Block] = []
+            if page:
+                chart = Chart("", partial(time_chart, track, self))
+                blocks.append(chart if track.has_figures else "No period has a figure.")
+            if track.has_figures:
+                blocks.append(monitors.period_table(track, self, limit))
+            blocks += monitors.track_notes(track, self, limit)
+            yield Section(str(track.layout.rule), blocks, monitors.status(track, self))
 
 
 def _labelled(columns: dict[str, Array], labels: Sequence[Any]) -> dict[str, Any]:
-    """With the periods' labels in the place of their positions."""
+    """The columns, with the periods' labels in the place of their positions."""
     own = pa.array(labels)
     named = ("period", "since")
     return columns | {k: own.take(pa.array(columns[k], mask=columns[k] < 0)) for k in named}

@@ -11,26 +11,16 @@ import numpy as np
 from evenhand.analyses.monitor.record import NO_ALARM, WAITING, Reading, Track
 from evenhand.audits.evidence import NOT_JUDGED
 from evenhand.audits.wording.rules import bound_style, reached, style_of
-from evenhand.audits.wording.summary import BAD, GOOD
 from evenhand.data.sensitive import UNKNOWN
-from evenhand.render.tables import aligned, percent
+from evenhand.render.blocks import BAD, GOOD, Styled, TableBlock
+from evenhand.render.numbers import percent
 from evenhand.utils.checks import Array, listing
 
 if TYPE_CHECKING:
     from evenhand.analyses.monitor.result import Monitor
 
-MAX_PERIODS_SHOWN, MAX_NAMED = 12, 5
-
-
-def monitor_text(monitor: Monitor) -> str:
-    rules = []
-    for track in monitor.tracks:
-        table = period_table(track, monitor) if track.has_figures else {}
-        lines = aligned(table, right=("rows", "known", track.layout.measure))
-        rules.append(
-            "\n  ".join([f"\n{title(track, monitor)}", *lines, *track_notes(track, monitor)])
-        )
-    return "\n".join([*monitor_sentences(monitor), *rules])
+MAX_NAMED = 5
+"""The most groups, or runs of periods, that one sentence names."""
 
 
 def outcome(monitor: Monitor) -> tuple[str, str]:
@@ -76,12 +66,12 @@ def extent(monitor: Monitor) -> str:
 def monitor_sentences(monitor: Monitor) -> list[str]:
     """The outcome in words, the alarm first."""
     said = [f"{outcome(monitor)[0]}. Watched {extent(monitor)}."]
-    said += [*blind_sentences(monitor), meaning(monitor)]
+    said += [*blind_sentences(monitor), _meaning(monitor)]
     said += [f"Selected means {monitor.selection}."] if monitor.selection else []
     return [*said, *filter(None, [monitor.source]), *timeline_notes(monitor)]
 
 
-def meaning(monitor: Monitor) -> str:
+def _meaning(monitor: Monitor) -> str:
     level = percent(1 - monitor.confidence)
     text = f"While the rules hold, the chance of ever getting an alarm is at most {level}."
     if monitor.first_alarm is None:
@@ -107,8 +97,14 @@ def status(track: Track, monitor: Monitor) -> str:
     return NO_ALARM if end is None else f"{NO_ALARM} up to {monitor.timeline[end].name}"
 
 
-def title(track: Track, monitor: Monitor) -> str:
-    return f"{track.layout.rule}  ->  {status(track, monitor)}"
+def state_table(monitor: Monitor) -> TableBlock:
+    """A row for each rule, for the top of the page."""
+    table: dict[str, list[str]] = {"rule": [], "state": []}
+    for track in monitor.tracks:
+        tone = GOOD if track.alarm is None and not track.blindness else BAD
+        table["rule"].append(str(track.layout.rule))
+        table["state"].append(Styled(status(track, monitor), tone))
+    return TableBlock(table, style="summary", column_styles={"state": "wraps"})
 
 
 def _shown(track: Track, limit: int) -> list[int]:
@@ -117,10 +113,8 @@ def _shown(track: Track, limit: int) -> list[int]:
     return [*last] if track.alarm is None or track.alarm in last else [track.alarm, *last]
 
 
-def period_table(
-    track: Track, monitor: Monitor, limit: int = MAX_PERIODS_SHOWN
-) -> dict[str, list[str]]:
-    """The cells of a rule's last periods, by column."""
+def period_table(track: Track, monitor: Monitor, limit: int) -> TableBlock:
+    """A row for each of a rule's last `limit` periods."""
     shown, style = _shown(track, limit), bound_style(track.layout)
     periods, readings = [monitor.timeline[at] for at in shown], [track.readings[at] for at in shown]
     table = {"period": [one.name for one in periods], "rows": [f"{p.rows:,}" for p in periods]}
@@ -129,10 +123,12 @@ def period_table(
         table["known"] = [f"{int(100 * one.known)}%" if p.rows else "-" for p, one in pairs]
     figures = [one.figures for one in readings]
     table[track.layout.measure] = [style(value) for value, *_ in figures]
-    table["interval"] = [
-        "-" if np.isnan(low) else f"{style(low)} to {style(high)}" for _, low, high in figures
-    ]
-    return table | {"verdict": [_verdict(track.readings[at], at, monitor) for at in shown]}
+    table["interval"] = [style.interval(*limits) for _, *limits in figures]
+    table["verdict"] = [_verdict(track.readings[at], at, monitor) for at in shown]
+    for at in np.flatnonzero([one.breach is not None for one in readings]):
+        for cells in table.values():
+            cells[at] = Styled(cells[at], BAD)
+    return TableBlock(table, right=("rows", "known", track.layout.measure))
 
 
 def _verdict(reading: Reading, at: int, monitor: Monitor) -> str:
@@ -143,9 +139,9 @@ def _verdict(reading: Reading, at: int, monitor: Monitor) -> str:
     return f"{reading.verdict} since {monitor.timeline[reading.breach.since].name}"
 
 
-def track_notes(track: Track, monitor: Monitor, limit: int = MAX_PERIODS_SHOWN) -> list[str]:
+def track_notes(track: Track, monitor: Monitor, limit: int) -> list[str]:
     """The evidence for the alarm, and the periods and groups that need a reader's eye."""
-    notes = [*alarm_sentences(track, monitor), *_group_notes(track, monitor)]
+    notes = [*_alarm_sentences(track, monitor), *_group_notes(track, monitor)]
     if (end := track.judged_until) is not None:
         notes.append(
             f"The rule is judged up to {monitor.timeline[end].name}. The outcomes of later periods are "
@@ -178,7 +174,7 @@ def track_notes(track: Track, monitor: Monitor, limit: int = MAX_PERIODS_SHOWN) 
     return [*notes, *track.layout.rule.grouping.assumptions(track.layout.rule.metric)]
 
 
-def alarm_sentences(track: Track, monitor: Monitor) -> list[str]:
+def _alarm_sentences(track: Track, monitor: Monitor) -> list[str]:
     """What raised the first alarm, and whether it still stands."""
     if (first := track.alarm) is None:
         return []

@@ -1,17 +1,22 @@
-"""The parts of a page that describe the model: its fingerprint, its features, and how it was made."""
+"""What a report says of the model itself: its fingerprint, its features, and how it was trained."""
 
 import json
+from functools import partial
 from hashlib import sha256
 from typing import Any
+
+import numpy as np
 
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.proxies.wording import proxy_warning
 from evenhand.fitting.result import Result
-from evenhand.fitting.wording import result_sentences
-from evenhand.render.charts import chart, training_curves
+from evenhand.fitting.wording import weakness
+from evenhand.render.blocks import Section
+from evenhand.render.charts import BROKEN, COLOURS, Chart, Legend
 from evenhand.utils.checks import listing
 
 MAX_FEATURES = 200
+"""The names of more features would fill a printed page."""
 
 
 def fingerprint(result: Result) -> str:
@@ -25,9 +30,10 @@ def fingerprint(result: Result) -> str:
     return digest.hexdigest()[:16]
 
 
-def use_of_groups(model: FairEstimator) -> list[str]:
-    """A sentence for each way in which a person's group enters the decision directly."""
-    said = []
+def model_notices(model: FairEstimator) -> list[str]:
+    """A weak model, and each way in which a person's group enters the decision."""
+    result = model.result_
+    said = list(filter(None, [weakness(result)]))
     if cutoffs := model.fitted_.predictor.cutoffs:
         by = " and by ".join(fixed.grouping.describe() for fixed in cutoffs.groupings)
         said.append(
@@ -39,22 +45,16 @@ def use_of_groups(model: FairEstimator) -> list[str]:
         said.append(
             f"The model reads {listing(read)} as a feature, and groups are defined by it too."
         )
+    if (found := result.proxy_record) and proxy_warning(result):
+        names = listing([found.features[at] for at in found.suspects])
+        said.append(
+            f"The rules act through features that nearly give the group away: {names}. See Proxies."
+        )
     return said
 
 
-def use_of_proxies(result: Result) -> list[str]:
-    """The gist of a `ProxyWarning`, if the fit gave one."""
-    if not (found := result.proxy_record) or not proxy_warning(result):
-        return []
-    names = listing([found.features[at] for at in found.suspects])
-    return [
-        f"The rules act through features that nearly give the group away: {names}. See Proxies."
-    ]
-
-
-def model_parts(model: FairEstimator) -> dict[str, Any]:
-    """The template's variables for the features, the method and the training."""
-    result, fitted = model.result_, model.fitted_
+def features_section(model: FairEstimator) -> Section:
+    fitted = model.fitted_
     names, text = fitted.names or [], set(fitted.predictor.categorical())
     kinds = {"features": names}
     if fitted.predictor.model.input_encoder:
@@ -62,12 +62,25 @@ def model_parts(model: FairEstimator) -> dict[str, Any]:
             "numbers": [name for name in names if name not in text],
             "categories": [name for name in names if name in text],
         }
-    steps = len(result.history) > 1
-    return {
-        "width": fitted.width,
-        "features": {kind: listing(some, MAX_FEATURES) for kind, some in kinds.items() if some},
-        "provenance": result.provenance,
-        "sentences": result_sentences(result),
-        "has_plain": result.plain is not None,
-        "curves": steps and chart("The steps of training", training_curves, result.history),
-    }
+    count = f"The model reads {fitted.width:,} {'feature' if fitted.width == 1 else 'features'}"
+    facts = {kind: listing(some, MAX_FEATURES) for kind, some in kinds.items()}
+    return Section("Features", [f"{count}." if names else f"{count}, which have no names.", facts])
+
+
+def training_chart(result: Result) -> Chart:
+    caption = "On the validation rows. The dot marks the model that was chosen."
+    return Chart("The steps of training", partial(_draw_steps, result.history), caption=caption)
+
+
+def _draw_steps(history: list[dict[str, Any]], figure: Any) -> Legend:
+    """The error and the worst violation at each step, with a dot on the chosen step."""
+    steps, chosen = (np.array([entry[key] for entry in history]) for key in ("step", "chosen"))
+    titles = {"error": "error", "violation": "worst violation (met at 0 and below)"}
+    for axes, (key, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        values = np.array([entry[key] for entry in history], dtype=float)
+        axes.plot(steps, values, color=COLOURS[0], linewidth=1.2)
+        axes.plot(steps[chosen], values[chosen], "o", color=BROKEN, markersize=4)
+        axes.set(xlabel="step", ylabel=title)
+        axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.axhline(0, color="black", linewidth=0.8, linestyle="--")
+    return []

@@ -1,33 +1,37 @@
-"""One self-contained page: what it is about, the verdicts, and then the evidence for them."""
+"""The report: the documents of some results, under their verdict and with lines to sign on."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
+from html import escape
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import escape
 from sklearn.utils.validation import check_is_fitted
 
 from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.frontier.result import Frontier
-from evenhand.analyses.frontier.wording import point_sentence
+from evenhand.analyses.monitor import wording as monitors
 from evenhand.analyses.monitor.result import Monitor
-from evenhand.artifacts.report.audits import audit_parts
-from evenhand.artifacts.report.model import fingerprint, model_parts, use_of_groups, use_of_proxies
-from evenhand.artifacts.report.monitors import monitor_facts, monitor_method, monitor_parts
-from evenhand.artifacts.report.sections import alternatives, proxies
+from evenhand.artifacts.report.model import (
+    features_section,
+    fingerprint,
+    model_notices,
+    training_chart,
+)
 from evenhand.audits.result import Audit, Role
-from evenhand.audits.wording.summary import BAD, caveats, overall
+from evenhand.audits.wording.rules import caveats
+from evenhand.audits.wording.summary import overall
 from evenhand.audits.wording.totals import wording
 from evenhand.fitting.estimators.base import FairEstimator
+from evenhand.fitting.proxies.wording import PROXIES_TITLE
 from evenhand.fitting.result import Result
-from evenhand.fitting.wording import operating_sentence, weakness
-from evenhand.render.tables import number
+from evenhand.fitting.wording import operating_sentence
+from evenhand.render.blocks import BAD, NOTICE, Blanks, Block, Document, Section, Styled, quiet
+from evenhand.render.charts import Chart
+from evenhand.render.page import as_page
 from evenhand.utils.atomic import replacing
 
 ROWS = {
@@ -35,20 +39,21 @@ ROWS = {
     Role.IN_SAMPLE: "{}, to which the model was tuned",
     Role.CERTIFICATION: "{}, set aside for certification",
 }
-
-
-def _place(value: float, axis: tuple[float, float]) -> float:
-    """Where a value lies along a table's drawing, in percent of its width."""
-    return round(float(np.clip(4 + 92 * (value - axis[0]) / (axis[1] - axis[0] or 1), 0, 100)), 1)
-
-
-TEMPLATES = Environment(
-    loader=PackageLoader(__package__, "."),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
+AUDIT_METHOD = (
+    "A rule is confirmed or violated only where the rows show it at the stated confidence, which "
+    "allows for all the rules, groups and cutoffs that are tested. That speaks for people drawn like "
+    "these rows, and not for a population that has changed."
 )
-TEMPLATES.globals.update(isnan=np.isnan, zip=zip, number=number, place=_place)
+MONITOR_METHOD = (
+    "After each period, every rule is tested at its own bound on the last 1, 2, 3, 5, 8 and more "
+    "periods. Short runs find a sudden break, and long ones a slight one. The chance of a false alarm "
+    "is shared among all periods, rules and groups, so this page may be read after every period. A "
+    "figure and its interval are those of one period alone, and the intervals hold together."
+)
+NO_PLAIN = (
+    "Fit with baseline=True to see the plain model beside this one, and the features that the change "
+    "rests on."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -114,9 +119,9 @@ def write_report(
     if isinstance(watched := model_or_audit, Monitor):
         if audit or frontier or comparison:
             raise ValueError("A monitor has a page of its own. Give it no audit or alternatives.")
-        facts = _about(None, None, about or {}) | monitor_facts(watched)
-        heading = {"title": title, "about": facts, "method": monitor_method(watched) | _method()}
-        return _written("monitor.html", heading | monitor_parts(watched), Path(path))
+        facts = _about(None, None, about or {})
+        facts |= {"selected means": watched.selection, "evidence": monitors.extent(watched)}
+        return _written(as_page(title, facts, _monitor_report(watched)), Path(path))
     subject, model = model_or_audit, None
     if isinstance(subject, Frontier):
         frontier, subject = subject, subject.models[subject.declared]
@@ -133,20 +138,11 @@ def write_report(
         )
     result: Result | None = model and model.result_
     main = audit or (_own_evidence(result) if result else None)
-    content = {
-        "title": title,
-        "about": _about(main, result, about or {}),
-        "main": main and audit_parts(main, result) | _verdict(main, model, frontier),
-        "sections": list(filter(None, [proxies(model), alternatives(comparison, frontier)])),
-        "model": model and model_parts(model),
-        "method": _method(main, result),
-        "tuning": _tuning(main, result),
-    }
-    return _written("page.html", content, Path(path))
+    document = _report(main, model, comparison, frontier)
+    return _written(as_page(title, _about(main, result, about or {}), document), Path(path))
 
 
-def _written(template: str, content: dict[str, Any], path: Path) -> Page:
-    html = TEMPLATES.get_template(template).render(content)
+def _written(html: str, path: Path) -> Page:
     with replacing(path) as draft:
         draft.write_text(html, encoding="utf-8")
     return Page(path, html)
@@ -171,36 +167,104 @@ def _about(main: Audit | None, result: Result | None, given: Mapping[str, Any]) 
     return facts
 
 
-def _verdict(main: Audit, model: Any, frontier: Frontier | None) -> dict[str, Any]:
-    """The outcome of all rules, and what a reader must know beside it."""
-    (verdict, tone), notices = overall(main), caveats(main)
+def _monitor_report(monitor: Monitor) -> Document:
+    opening, *sections = monitor.document(page=True)
+    verdict, tone = monitors.outcome(monitor)
+    notices = [*monitors.blind_sentences(monitor), *monitors.timeline_notes(monitor)]
+    yield Section(verdict, _with_notices(opening.blocks, notices), tone=tone)
+    yield from sections
+    yield _method(MONITOR_METHOD, {"confidence": f"{100 * monitor.confidence:g}%"})
+
+
+def _report(
+    main: Audit | None, model: Any, comparison: Comparison | None, frontier: Frontier | None
+) -> Document:
+    """The verdicts rest on `main`. Unless that is the fit's own audit, the fit's document comes last."""
+    result = model and model.result_
+    fit = list(result.document(page=True)) if result else []
+    proxies = [one for one in fit if one.title == PROXIES_TITLE]
+    fit = [one for one in fit if one.title != PROXIES_TITLE]
+    if main is not None:
+        opening, *sections = fit if result and main is result.audit else main.document(page=True)
+        yield _verdict(opening, main, model, frontier)
+        yield from sections
+    yield from (replace(one, title=f"Proxies: {one.title.lower()}") for one in proxies)
+    if alternatives := list(filter(None, [comparison, frontier])):
+        yield Section("Alternatives")
+        for alternative in alternatives:
+            yield from alternative.document(page=True)
     if model is not None:
-        notices += [*filter(None, [weakness(model.result_)]), *use_of_groups(model)]
-        notices += use_of_proxies(model.result_)
+        yield features_section(model)
+    yield _method(AUDIT_METHOD, _method_facts(main, result))
+    if result and (tuning := list(_tuning(result, fit, main))):
+        yield from [Section("Tuning evidence"), *tuning]
+
+
+def _verdict(opening: Section, main: Audit, model: Any, frontier: Frontier | None) -> Section:
+    """The opening section under the outcome of all rules, with what a reader must know beside it."""
+    verdict, tone = overall(main)
+    notices = [*caveats(main), *(model_notices(model) if model is not None else [])]
+    blocks = _with_notices(opening.blocks, notices)
     if frontier and model in frontier.models and model is not frontier.models[frontier.declared]:
         position = frontier.models.index(model)
-        notices.insert(0, point_sentence(position, frontier.points[position]))
-        if not frontier.points[position].met:
+        met = frontier.points[position].met
+        notice = (
+            f"This is point {position} of the frontier. It {'meets' if met else 'does NOT meet'} the "
+            "declared rules. What follows is about the bounds that it was trained under."
+        )
+        blocks.insert(0, Styled(notice, NOTICE))
+        if not met:
             verdict, tone = "Declared rules not met", BAD
-    return {"verdict": verdict, "tone": tone, "notices": notices}
+    return Section(verdict, blocks, tone=tone)
 
 
-def _method(main: Audit | None = None, result: Result | None = None) -> dict[str, str]:
+def _with_notices(blocks: Sequence[Block], notices: list[str]) -> list[Block]:
+    """Highlight the paragraph that states each notice, or else add the notice as a paragraph."""
+    found = list(blocks)
+    for notice in notices:
+        stating = (at for at, one in enumerate(found) if isinstance(one, str) and notice in one)
+        if (at := next(stating, None)) is None:
+            found.append(Styled(notice, NOTICE))
+        else:
+            found[at] = Styled(str(found[at]), NOTICE)
+    return found
+
+
+def _method(text: str, facts: dict[str, str]) -> Section:
+    text += " Keeping a statistical rule is not the same as being fair or lawful."
+    facts = facts | {"written by": f"Evenhand {version('evenhand')}"}
+    return Section("Method", [text, facts, Blanks(["Reviewed by", "Date", "Signature"])])
+
+
+def _method_facts(main: Audit | None, result: Result | None) -> dict[str, str]:
     facts = {}
     if main is not None:
-        facts = {"confidence": f"{100 * main.confidence:g}%", "audited": main.source}
+        facts["confidence"] = f"{100 * main.confidence:g}%"
         facts["fingerprint of the evidence"] = main.totals.fingerprint
     if result is not None:
-        facts |= dict(zip(["operating point"], operating_sentence(result), strict=False))
-        facts |= result.provenance | {"label": ""}
-    return facts | {"written by": f"Evenhand {version('evenhand')}"}
+        facts["operating point"] = "".join(operating_sentence(result))
+        facts |= result.provenance | {"label": ""}  # the label stands at the top of the page
+    return facts
 
 
-def _tuning(main: Audit | None, result: Result | None) -> dict[str, Any]:
-    """The fit's own audits, but for the one that the page rests on."""
-    own = {"certification": result.certificate, "validation": result.audit} if result else {}
-    return {
-        f"On the {kind} {wording(audit.totals).unit}": audit_parts(audit, result, charts=False)
-        for kind, audit in own.items()
-        if audit is not None and audit is not main and audit.evidence
-    }
+def _tuning(result: Result, fit: list[Section], main: Audit | None) -> Document:
+    """The fit's own audits, but for the one that the verdicts rest on, and the steps of training."""
+    unit = wording(result.audit.totals).unit
+    if result.plain is None:
+        yield Section("", quiet([NO_PLAIN]))
+    if main is not result.audit:
+        yield from _as_appendix(f"On the validation {unit}", fit)
+    if result.certificate is not None and result.certificate is not main:
+        yield from _as_appendix(
+            f"On the certification {unit}", result.certificate.document(page=True)
+        )
+    if len(result.history) > 1:
+        yield Section("", [training_chart(result)])
+
+
+def _as_appendix(title: str, document: Iterable[Section]) -> Document:
+    """A document under a title of its own, with smaller headings and without its charts."""
+    yield Section(title, level=3)
+    for section in document:
+        if blocks := [block for block in section.blocks if not isinstance(block, Chart)]:
+            yield replace(section, blocks=blocks, level=4)

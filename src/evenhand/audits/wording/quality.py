@@ -9,20 +9,19 @@ import numpy as np
 
 from evenhand.audits.quality import MIN_BINNED, QualityTable, notable
 from evenhand.audits.wording.totals import wording
-from evenhand.render.tables import Style, aligned, number
+from evenhand.render.blocks import TableBlock
+from evenhand.render.numbers import Style, number
 from evenhand.utils.checks import Array
 
 if TYPE_CHECKING:
     from evenhand.audits.result import Audit
 
 MAX_SHOWN = 12
+"""The groups of each grouping in the table: as many as a rule's own table has."""
 BACKWARDS = 0.45
 """An AUC below this suggests a score of risk beside a positive label that is favourable."""
 TITLES = {"auc": "AUC", "r2": "R2", "rmse": "RMSE", "mae": "MAE"}
 MEANS = ("mean_score", "observed")
-
-
-Cells = dict[str, list[str]]
 
 
 def quality_sentence(audit: Audit, plain: Audit | None = None) -> list[str]:
@@ -37,28 +36,9 @@ def quality_sentence(audit: Audit, plain: Audit | None = None) -> list[str]:
     return [f"The scores have {', '.join(parts)}."] if parts else []
 
 
-def quality_text(audit: Audit, plain: Audit | None = None) -> list[str]:
-    """The lines of the table with its remarks, after an empty one. There are none without scores."""
-    if audit.totals.quality is None:
-        return []
-    cells, headings = quality_table(audit, plain)
-    header, *rows = aligned(cells, right=list(cells)[1:])
-    lines = [f"  {header}"]
-    for at, row in enumerate(rows):
-        lines += [f" {headings[at]}", f"  {row}"] if at in headings else [f"  {row}"]
-    compared = " (plain model -> fair model)" if plain and plain.totals.quality else ""
-    notes = (f"  {note}" for note in quality_notes(audit))
-    return ["", f"Quality of the {wording(audit.totals).measured}{compared}", *lines, *notes]
-
-
-def quality_table(
-    audit: Audit, plain: Audit | None = None, arrow: str = " -> "
-) -> tuple[Cells, dict[int, str]]:
-    """The cells by column, and the heading of each row that starts a grouping.
-
-    `plain` is an audit of the same rows, whose figures come before the arrow.
-    """
-    cells: Cells = {"group": []}
+def quality_table(audit: Audit, plain: Audit | None, arrow: str) -> TableBlock:
+    """`plain` is an audit of the same rows, whose figures come before the `arrow`."""
+    cells: dict[str, list[str]] = {"group": []}
     headings, score = {}, wording(audit.totals).score
     for table, before in paired(audit, plain):
         if table.by:
@@ -77,7 +57,7 @@ def quality_table(
                 row[title_of(measure).replace("score", score)] = cell
             for title, cell in row.items():
                 cells.setdefault(title, []).append(cell)
-    return cells, headings
+    return TableBlock(cells, list(cells)[1:], headings)
 
 
 def of_numbers(table: QualityTable) -> bool:
@@ -85,7 +65,7 @@ def of_numbers(table: QualityTable) -> bool:
 
 
 def style_in(audit: Audit, measure: str) -> Style:
-    """How to write a measure. Those in the labels' unit may have any size."""
+    """How to write a measure. Measures in the labels' unit may have any size."""
     tables = [table for table, _ in paired(audit, None)]
     if measure == "r2" or not of_numbers(tables[0]):
         return number

@@ -1,4 +1,4 @@
-"""An audit in words: its headline, and each rule's table and remarks."""
+"""An audit in words: its headline, and each rule's status and remarks."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from scipy.special import betaincinv
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
-from evenhand.audits.wording.quality import quality_sentence, quality_text
-from evenhand.audits.wording.scores import calibration_notes, cutoff_notes, strata_notes, top_column
+from evenhand.audits.wording.quality import quality_sentence
+from evenhand.audits.wording.scores import calibration_notes, cutoff_notes, strata_notes
 from evenhand.audits.wording.totals import wording
 from evenhand.data.sensitive import UNKNOWN
-from evenhand.render.tables import Style, aligned, number, percent
+from evenhand.render.numbers import Style, number, percent
 from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.intersections import Intersections
-from evenhand.rules.rates.metrics import is_selection_rate
 from evenhand.utils.checks import Array, listing
 
 if TYPE_CHECKING:
     from evenhand.audits.result import Audit
 
-MAX_SHOWN, MAX_IN_FULL = 12, 100
+MAX_SHOWN = 12
+"""With its heading and remarks, a table of so many groups fits a terminal of 24 lines."""
 REPEATED = "Rows repeat far more often than chance explains, as after oversampling or a bad join."
 IN_A_FIT = (
     "Copies fall on both sides of every split and flatter the model, so no certificate is given."
@@ -32,11 +32,6 @@ NAME_PERSONS = (
     "in a rule file. If all rows are different people, give each an id of its own, or write "
     "independent = true in the rule file."
 )
-
-
-def audit_text(audit: Audit) -> str:
-    rules = (_rule_text(finding, audit) for finding in audit.findings)
-    return "\n".join([*audit_sentences(audit), *rules, *quality_text(audit)])
 
 
 def audit_sentences(audit: Audit) -> list[str]:
@@ -68,14 +63,21 @@ def headline(audit: Audit, kind: str = "training or validation") -> str:
         f"{state} on these {words.extent}. For new {words.population} like them, at "
         f"{audit.confidence * 100:g}% confidence: {audit.verdict}."
     )
+    return " ".join([text, *caveats(audit)[:1]])
+
+
+def caveats(audit: Audit) -> list[str]:
+    """What the verdicts do not cover, the gravest first."""
+    said = []
     if audit.repeated:
-        return f"{text} {REPEATED} They are not independent, so they settle nothing. {NAME_PERSONS}"
-    left_out = any(evidence.fixed.undersized for evidence in audit.evidence)
-    return f"{text} Groups that were left out as too small are not covered." if left_out else text
+        said.append(f"{REPEATED} They are not independent, so they settle nothing. {NAME_PERSONS}")
+    if any(evidence.fixed.undersized for evidence in audit.evidence):
+        said.append("Groups that were left out as too small are not covered.")
+    return said
 
 
 def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
-    """The columns of a few groups, with what would settle each in words."""
+    """The columns of a few groups, and `to_settle`: in words, the rows that each lacks for a verdict."""
     needed, rows, rule = finding.rows_needed, finding.evidence.rows, finding.evidence.rule
     smallest, unit = rows[~np.isnan(needed)].min(initial=rows.max()), rule.metric.unit
     waits = (rule.against not in (None, "overall")) & (rows > 5 * smallest) & (needed > 10 * rows)
@@ -95,7 +97,7 @@ def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
 def worst_groups(evidence: Evidence, limit: int = MAX_SHOWN) -> Array:
     """All groups in their own order if they are few, otherwise the worst ones first.
 
-    Those that set the rule's figure lead, since many others can be as far past the bound.
+    The groups that set the rule's figure lead, since many others can be as far past the bound.
     """
     if len(listed := evidence.listed) <= limit:
         return listed
@@ -150,10 +152,16 @@ def interval_text(finding: Finding) -> list[str]:
     return [f"The {measure} has the interval {style(low)} to {style(high)}: {finding.verdict}."]
 
 
-def remarks(evidence: Evidence) -> list[str]:
-    """What the rule assumes, and the groups that it says nothing about."""
+def rule_notes(evidence: Evidence, audit: Audit, plain: Audit | None = None) -> list[str]:
+    """All remarks on a rule. `plain` is the plain model's audit of the same rows."""
     if not evidence.judged:
         return []
+    calibration = calibration_notes(evidence, audit, plain)
+    return [*_remarks(evidence), *_outlook(evidence, audit), *calibration]
+
+
+def _remarks(evidence: Evidence) -> list[str]:
+    """What the rule assumes, and the groups that it says nothing about."""
     groups, notes = evidence.groups, evidence.rule.grouping.assumptions(evidence.rule.metric)
     notes += [*_impact_notes(evidence), *_range_notes(evidence), *_left_out_notes(evidence)]
     if evidence.rule.per_query and (past := evidence.worst_by_stratum()).size:
@@ -179,7 +187,7 @@ def remarks(evidence: Evidence) -> list[str]:
 
 
 def _impact_notes(evidence: Evidence) -> list[str]:
-    """Which groups break a ratio among many, since all that they are compared with are past it too."""
+    """Name the low groups under a ratio between all pairs, where the high ones are past the bound too."""
     rule, listed = evidence.rule, evidence.listed
     if not isinstance(rule, Parity) or rule.ratio is None or rule.against != "each":
         return []
@@ -197,7 +205,7 @@ def _impact_notes(evidence: Evidence) -> list[str]:
 
 
 def _range_notes(evidence: Evidence) -> list[str]:
-    """The two estimates from probabilities of the groups. See Elzayn et al. (2023) on their range."""
+    """The range between the two estimates from group probabilities (Elzayn et al. 2023)."""
     if (
         evidence.weighted is None
         or np.isnan(both := [evidence.weighted[-1], evidence.attained]).any()
@@ -213,10 +221,8 @@ def _range_notes(evidence: Evidence) -> list[str]:
 
 def _left_out_notes(evidence: Evidence) -> list[str]:
     notes, out, grouping = [], evidence.left_out, evidence.rule.grouping
-    sizes, rows = (
-        dict(zip(out.names, out.rows, strict=True)) if out else {},
-        evidence.rule.metric.unit,
-    )
+    sizes = dict(zip(out.names, out.rows, strict=True)) if out else {}
+    rows = evidence.rule.metric.unit
     if (unknown := sizes.pop(UNKNOWN, None)) is not None:
         columns = " or ".join(grouping.column_names) if grouping.observed else "group"
         partly = " of the groups by that column" if isinstance(grouping, Intersections) else ""
@@ -234,7 +240,7 @@ def _left_out_notes(evidence: Evidence) -> list[str]:
     return notes
 
 
-def outlook(evidence: Evidence, audit: Audit) -> list[str]:
+def _outlook(evidence: Evidence, audit: Audit) -> list[str]:
     """For a rule in each query, the share of new queries that would break it (Clopper-Pearson)."""
     confidence, applies = audit.confidence, evidence.rule.per_query and not audit.in_sample
     if not applies or not (past := evidence.worst_by_stratum()).size:
@@ -249,71 +255,3 @@ def _rows_wanted(needed: float, unit: str) -> str:
     if np.isnan(needed):
         return ""
     return "too close to call" if needed > 1e8 else f"about {float(f'{needed:.2g}'):,.0f} {unit}"
-
-
-def shown_limit(evidence: Evidence) -> int:
-    return MAX_IN_FULL if evidence.rule.grouping.listed_in_full else MAX_SHOWN
-
-
-def group_table(finding: Finding) -> dict[str, list[str]]:
-    """The cells of a rule's worst groups, and then of those that are left out, by column."""
-    evidence = finding.evidence
-    groups = worst_groups(evidence, shown_limit(evidence))
-    shown, style = shown_columns(finding, groups), style_of(evidence)
-    table = {"group": shown["group"].tolist(), **top_column(evidence, shown["top"])}
-    table["n"] = [f"{count:,}" for count in shown["n"]]
-    impact = evidence.measure == "ratio" and is_selection_rate(evidence.rule.metric)
-    if impact := impact and evidence.selected is not None and evidence.rule.grouping.observed:
-        table["selected"] = [f"{count:,.0f}" for count in shown["selected"]]
-    table["value"] = list(map(style, shown["value"]))
-    if evidence.weighted is not None:
-        table["weighted"] = list(map(style, evidence.weighted[groups]))
-    if impact:
-        table["ratio"] = list(map(number, shown["ratio"]))
-    if finding.interval is not None:
-        limits = zip(shown["low"], shown["high"], strict=True)
-        table["interval"] = [
-            "-" if np.isnan(low) else f"{style(low)} to {style(high)}" for low, high in limits
-        ]
-        table["verdict"] = shown["verdict"].tolist()
-        if not np.isnan(shown["rows_needed"]).all():
-            table["to settle"] = shown["to_settle"]
-    for cells in left_out_rows(finding):
-        for title, column in table.items():
-            column.append(cells.get(title, ""))
-    return table
-
-
-def left_out_rows(finding: Finding) -> list[dict[str, str]]:
-    """The cells of the unknown and the small groups, which are counted but not compared."""
-    out, style = finding.left_out(), style_of(finding.evidence)
-    return [
-        {
-            "group": out["group"][at],
-            "n": f"{out['n'][at]:,}",
-            "selected": f"{out['selected'][at]:,.0f}",
-            "value": style(out["value"][at]),
-            "verdict": "left out",
-        }
-        for at in np.flatnonzero(out["reason"] != "no outcome")[-MAX_IN_FULL:]
-    ]
-
-
-def _rule_text(finding: Finding, audit: Audit) -> str:
-    evidence = finding.evidence
-    heading = f"\n{evidence.rule}  ->  {status_text(evidence)}"
-    if not evidence.judged:
-        return heading
-    limit, figures = shown_limit(evidence), ("top", "n", "selected", "value", "weighted", "ratio")
-    lines = aligned(group_table(finding), right=figures)
-    violation = evidence.status.violation[evidence.listed]
-    if len(violation) > limit and not np.isnan(violation).all():
-        broken = (violation > 0).sum()
-        middle, high = map(bound_style(evidence), np.nanpercentile(violation, [50, 95]))
-        lines.append(
-            f"The worst {limit} of {len(violation):,} groups; {broken:,} are past the bound. "
-            f"Violations: median {middle}, 95th percentile {high}."
-        )
-    lines += interval_text(finding)
-    lines += [*remarks(evidence), *outlook(evidence, audit), *calibration_notes(evidence, audit)]
-    return "\n  ".join([heading, *lines])

@@ -10,16 +10,11 @@ from evenhand.audits.evidence import Evidence
 from evenhand.audits.measuring import ALL_TIED, NO_CUTOFF
 from evenhand.audits.wording.quality import paired, style_in
 from evenhand.audits.wording.totals import wording
-from evenhand.render.tables import percent
+from evenhand.render.numbers import percent
 from evenhand.utils.checks import Array, listing
 
 if TYPE_CHECKING:
     from evenhand.audits.result import Audit
-
-
-def top_column(evidence: Evidence, tops: Array) -> dict[str, list[str]]:
-    """For a rule over a range, a table's column of the groups' worst cutoffs."""
-    return {"top": list(map(percent, tops))} if isinstance(evidence.rule.top, tuple) else {}
 
 
 def cutoff_notes(evidence: Evidence) -> list[str]:

@@ -29,7 +29,7 @@ def selection_of(rules: Sequence[Rule], positive: Any, column: str | None = None
 
 
 def is_impact_ratio(rule: Rule) -> bool:
-    """Whether it bounds a ratio of selection rates, and does not itself say of which class."""
+    """Whether the rule bounds a ratio of selection rates, and names no class of its own."""
     ratio = getattr(rule, "ratio", None)
     return is_selection_rate(rule.metric) and ratio is not None and not rule.classes
 
@@ -37,7 +37,7 @@ def is_impact_ratio(rule: Rule) -> bool:
 def unfavourable(rules: Sequence[Rule], value: Any, where: str, column: str = "") -> str:
     """`UNFAVOURABLE`, with a warning, if a ratio of selection rates would compare a bad outcome.
 
-    That ends the phrase of `Audit.selection`. `where` says where another value is named.
+    The result is the end of `Audit.selection`. `where` tells the user where to name another value.
     """
     if favour(column, value) >= 0 or not any(map(is_impact_ratio, rules)):
         return ""

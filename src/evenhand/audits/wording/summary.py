@@ -2,46 +2,39 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evenhand.audits.findings import Finding
-from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED, bound_style, reached
+from evenhand.audits.wording.rules import bound_style, reached
 from evenhand.audits.wording.totals import wording
+from evenhand.render.blocks import BAD, GOOD, OPEN, Block, Styled, TableBlock
 
 if TYPE_CHECKING:
     from evenhand.audits.result import Audit
 
-GOOD, OPEN, BAD = "good", "open", "bad"
 
-
-class Verdict(NamedTuple):
-    words: str
-    tone: str
-    meaning: str
-
-
-def verdict_of(finding: Finding, audit: Audit) -> Verdict:
-    """Whether the observed rates meet a rule, and the verdict about new rows, in the JSON's words."""
+def _verdict(finding: Finding, audit: Audit) -> tuple[str, str, str]:
+    """A rule's `met` and `verdict` in the words of the JSON, with their tone and their meaning."""
     status, people = finding.evidence.status, wording(audit.totals).population
     if status.undefined_reason:
-        return Verdict("not met, undefined", BAD, "These rows cannot judge the rule.")
+        return "not met, undefined", BAD, "These rows cannot judge the rule."
     words = (
         f"{'met' if status.met else 'not met'}{' in tuning' * audit.in_sample}, {finding.verdict}"
     )
     if finding.verdict == "violated":
-        return Verdict(words, BAD, "The bound is missed by more than chance explains.")
+        return words, BAD, "The bound is missed by more than chance explains."
     if finding.verdict == "confirmed":
-        return Verdict(words, GOOD, f"The rule is confirmed for new {people} like these.")
+        return words, GOOD, f"The rule is confirmed for new {people} like these."
     if audit.in_sample:
         tuned = "The model was tuned to these rows"
         if status.met:
-            return Verdict(words, OPEN, f"{tuned}, so only other rows can confirm the rule.")
-        return Verdict(words, BAD, f"{tuned}, and still misses the bound on them.")
+            return words, OPEN, f"{tuned}, so only other rows can confirm the rule."
+        return words, BAD, f"{tuned}, and still misses the bound on them."
     if status.met:
-        return Verdict(words, OPEN, f"These rows cannot rule out a violation for new {people}.")
-    return Verdict(words, BAD, "These rows miss the bound, and chance may explain it.")
+        return words, OPEN, f"These rows cannot rule out a violation for new {people}."
+    return words, BAD, "These rows miss the bound, and chance may explain it."
 
 
 def overall(audit: Audit) -> tuple[str, str]:
@@ -60,27 +53,23 @@ def overall(audit: Audit) -> tuple[str, str]:
     return f"Rules met and {'certified' if audit.certifying else 'confirmed'}", GOOD
 
 
-def caveats(audit: Audit) -> list[str]:
-    """What the verdicts do not cover."""
-    said = []
-    if audit.repeated:
-        said.append(f"{REPEATED} They are not independent, so they settle nothing. {NAME_PERSONS}")
-    if any(evidence.fixed.undersized for evidence in audit.evidence):
-        said.append("Groups that were left out as too small are not covered.")
-    return said
-
-
-def summary_table(audit: Audit, plain: Audit | None = None) -> dict[str, list[str]]:
-    """A row for each rule. `plain` is an audit of the same rows."""
+def summary_blocks(audit: Audit, plain: Audit | None = None) -> list[Block]:
+    """A table with a row for each rule, and what its verdicts mean. `plain` audits the same rows."""
     table = {"rule": [str(evidence.rule) for evidence in audit.evidence]}
     if plain is not None:
         table["plain model"] = list(map(reached, plain.evidence))
     table["value"] = [one.status.undefined_reason or reached(one) for one in audit.evidence]
     if any(limits := list(map(_limits, audit.findings))):
         table[f"{100 * audit.confidence:g}% interval"] = limits
-    return table | {"verdict": [verdict_of(finding, audit).words for finding in audit.findings]}
+    verdicts = [_verdict(finding, audit) for finding in audit.findings]
+    table["verdict"] = [Styled(words, tone) for words, tone, _ in verdicts]
+    wrapping = dict.fromkeys(("plain model", "value"), "wraps")
+    meanings = {words: meaning for words, _, meaning in verdicts}
+    return (
+        [TableBlock(table, style="summary", column_styles=wrapping), meanings] if verdicts else []
+    )
 
 
 def _limits(finding: Finding) -> str:
     ends = finding.limits
-    return "" if np.isnan(ends).any() else " to ".join(map(bound_style(finding.evidence), ends))
+    return "" if np.isnan(ends).any() else bound_style(finding.evidence).interval(*ends)

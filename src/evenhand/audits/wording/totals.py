@@ -13,10 +13,11 @@ from evenhand.audits.totals import (
     RankingTotals,
     Totals,
 )
-from evenhand.render.tables import Style, amount
+from evenhand.render.numbers import Style, amount
 from evenhand.utils.checks import listing
 
 MAX_CLASSES = 12
+"""The shares of more classes would not read as one sentence."""
 
 
 @dataclass(frozen=True)

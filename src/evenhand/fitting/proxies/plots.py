@@ -1,45 +1,29 @@
 """The chart of how the rules changed each leading feature's effect."""
 
-from __future__ import annotations
-
+from functools import partial
 from math import ceil
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from evenhand.audits.plots import BROKEN, FAIR, PLAIN, WIDTH
-from evenhand.fitting.proxies.record import NAMED, Effect
-
-if TYPE_CHECKING:
-    from evenhand.fitting.result import Result
+from evenhand.fitting.proxies.record import NAMED, Effect, Proxies
+from evenhand.render.charts import BROKEN, FAIR, PLAIN, WIDTH, Chart, Legend
 
 MAX_PANELS = 4
+"""Two rows of two panels fill half of a printed page."""
 
 
-def shown_effects(result: Result) -> list[Effect]:
-    """The effects that the chart has a panel for. With none, there is no chart."""
-    if (found := result.proxy_record) is None:
-        return []
+def effects_chart(found: Proxies) -> Chart | None:
+    """A panel for each leading feature, or None if no feature's effect changed enough."""
     shares = dict(zip(found.features, found.shares, strict=True))
-    return [e for e in found.effects if e.values and shares[e.feature] >= NAMED][:MAX_PANELS]
+    effects = [e for e in found.effects if e.values and shares[e.feature] >= NAMED][:MAX_PANELS]
+    title = "Each value's effect on the score, from the plain model (hollow) to this one (solid)"
+    size = WIDTH, 0.3 + 2.6 * ceil(len(effects) / 2)
+    return Chart(title, partial(_draw_effects, found, effects), size) if effects else None
 
 
-def chart_size(result: Result) -> tuple[float, float]:
-    """The width and the height that suit the chart, in inches."""
-    return WIDTH, 0.3 + 2.6 * ceil(len(shown_effects(result)) / 2)
-
-
-def proxies_chart(result: Result, figure: Any = None) -> Any:
-    """Draw a panel for each of `shown_effects` on a figure, by default a new one, and return it.
-
-    A line runs from a value's effect in the plain model to its effect in the fair one.
-    """
-    from matplotlib.figure import Figure
-
-    found, effects = result.proxy_record, shown_effects(result)
-    assert found is not None
-    if figure is None:
-        figure = Figure(chart_size(result), layout="constrained")
+def _draw_effects(found: Proxies, effects: list[Effect], figure: Any) -> Legend:
+    """A line runs from a value's effect in the plain model to its effect in the fair one."""
     across = min(len(effects), 2)
     panels = figure.subplots(ceil(len(effects) / 2), across, sharex=True, squeeze=False).ravel()
     for axes in panels[len(effects) :]:
@@ -54,7 +38,7 @@ def proxies_chart(result: Result, figure: Any = None) -> Any:
             axes.tick_params(labelbottom=True)
     handles = panels[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper center", ncols=2, frameon=False, fontsize=9)
-    return figure
+    return []
 
 
 def _draw(axes: Any, effect: Effect) -> None:

@@ -1,4 +1,4 @@
-"""The record of which features the rules acted through, and whether those give the groups away."""
+"""The record of which features the rules acted through, and whether those features give the groups away."""
 
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -19,8 +19,8 @@ SLIGHT = 0.05
 class Effect:
     """What each value, or range of values, of one feature adds to the two models' scores.
 
-    `groups` has, for a value that nearly gives a group away, how much of it that group is, in
-    words. `examples` names the feature's commonest such values, however finely they are split.
+    For each value that nearly gives a group away, `groups` has the group's share of the value's rows,
+    such as "97% f". `examples` names the commonest of those values, even if `values` pools them.
     """
 
     feature: str
@@ -51,7 +51,7 @@ class Proxies:
 
     @property
     def exposed(self) -> Array:
-        """Per feature, the share of the change that rests on it as a proxy."""
+        """For each feature, the share of the change that rests on the feature as a proxy."""
         return np.where(self.signals >= STRONG_SIGNAL, self.shares, self.revealed)
 
     @property

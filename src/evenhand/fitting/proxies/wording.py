@@ -6,38 +6,37 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evenhand.fitting.proxies.plots import effects_chart
 from evenhand.fitting.proxies.record import NAMED, STRONG_SIGNAL, Proxies
-from evenhand.render.tables import aligned
+from evenhand.render.blocks import Block, Document, Section, TableBlock
 
 if TYPE_CHECKING:
     from evenhand.fitting.result import Result
 
 SHOWN = 5
+"""The most features that the table or one warning names."""
+PROXIES_TITLE = "What the rules changed"
 LEGEND = (
     "A feature's share is its part of the difference from the plain model's scores. Its group "
     "signal, from 0 to 1, is how well it alone tells the groups apart."
 )
 
 
-def proxy_text(result: Result) -> list[str]:
-    """The section of a printed result, if it has one."""
-    if not (sentences := proxy_sentences(result)):
-        return []
-    table = proxy_table(result)
-    lines = aligned(table, ["share", "group signal"]) if table["feature"] else []
-    return ["", "What the rules changed", *(f"  {line}" for line in [*lines, *sentences])]
-
-
-def proxy_table(result: Result) -> dict[str, list[str]]:
-    """The columns "feature", "share" and "group signal" as text, for the leading features."""
+def proxy_sections(result: Result, page: bool) -> Document:
+    """One section on the leading features, if the fit measured them."""
     if (found := result.proxy_record) is None:
-        return {"feature": [], "share": [], "group signal": []}
-    shown = np.flatnonzero(found.shares >= 0.005)[:SHOWN]
-    return {
+        return
+    shown = np.flatnonzero(found.shares >= 0.005)[:SHOWN]  # smaller shares would print as 0%
+    table = {
         "feature": [found.features[at] for at in shown],
         "share": [f"{share:.0%}" for share in found.shares[shown]],
         "group signal": [f"{signal:.2f}" for signal in found.signals[shown]],
     }
+    blocks: list[Block] = [TableBlock(table, ["share", "group signal"])] if shown.size else []
+    blocks += proxy_sentences(result)
+    if page and (chart := effects_chart(found)):
+        blocks.append(chart)
+    yield Section(PROXIES_TITLE, blocks)
 
 
 def proxy_sentences(result: Result) -> list[str]:

@@ -1,6 +1,5 @@
-"""Numbers and tables as plain text."""
+"""Numbers as text."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,7 @@ class Style:
 
     @classmethod
     def of(cls, values: Any) -> "Style":
-        """Four places, but fewer for large values unless those are close, and more for small ones."""
+        """Four places, but more for small values, and fewer for large values that lie far apart."""
         values = np.asarray(values, float)
         values = values[np.isfinite(values)]
         if not (size := np.abs(values).max(initial=0)):
@@ -33,6 +32,9 @@ class Style:
         form = f".{3 - fewer}e" if self.places is None else f",.{max(self.places - fewer, 0)}f"
         return f"{value:{sign}{form}}"
 
+    def interval(self, low: float, high: float) -> str:
+        return "-" if np.isnan(low) else f"{self(low)} to {self(high)}"
+
 
 def _exponent(size: float) -> int:
     return int(np.floor(np.log10(size)))
@@ -49,13 +51,3 @@ def amount(value: float) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.4g}%"
-
-
-def aligned(table: dict[str, list[str]], right: Sequence[str] = ()) -> list[str]:
-    """The lines of a plain-text table."""
-    columns = []
-    for title, cells in table.items():
-        texts = [title, *("".join(c if c.isprintable() else " " for c in cell) for cell in cells)]
-        width = max(map(len, texts))
-        columns.append([t.rjust(width) if title in right else t.ljust(width) for t in texts])
-    return ["  ".join(row).rstrip() for row in zip(*columns, strict=True)]
