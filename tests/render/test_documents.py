@@ -79,9 +79,10 @@ def test_the_notebook_has_exactly_the_printed_lines(results, name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_page_has_every_printed_line(results, name, tmp_path):
-    """The page may add columns to a row, and sets the minor ones under the cells of others."""
+    """The page's tables have more rows and columns, and set minor columns under other cells."""
     result, subject = results[name]
-    lines = Lines(eh.write_report(subject, tmp_path / "page.html").html).lines
+    html = eh.write_report(subject, tmp_path / "page.html").html
+    lines = Lines(html.replace("The worst 20 of", "The worst 12 of")).lines
     shown = [{piece.removeprefix("to settle: ") for piece in line} for line in lines]
     for pieces in printed(result):
         if pieces == ["What the rules changed"]:
