@@ -434,3 +434,24 @@ def test_parquet_with_the_intervals_and_periods_of_pandas():
     batch, _ = read("a.parquet", ["band", "quarter"])
     assert batch.table["band"].to_pylist() == ["(17, 40]", "(40, 90]"]
     assert batch.numbers("quarter").tolist() == days("2021-01-01", "2021-07-01")
+
+
+@pytest.mark.parametrize(
+    "text", [LINES[0], LINES[0] + "\n", "Loans\n" + LINES[0].replace(",", "  ")]
+)
+def test_a_header_without_rows_is_named(text):
+    Path("a.csv").write_text(text)
+    assert "a.csv has a header but no rows" in refusal("a.csv")
+
+
+def test_a_late_byte_of_another_encoding_is_named():
+    Path("a.csv").write_text("\n".join([*LINES, *LINES[1:] * 20, "f,1,Zürich,0"]), "cp1252")
+    assert "a.csv is not utf-8 text" in refusal("a.csv")
+
+
+def test_iso_times_with_and_without_zones_are_days_in_utc():
+    cells = ["2021-03-15T23:30:00.25-02:30", "1965-03-15 00:05", "2021-03-15T01:00:00.123456789Z"]
+    utc = days("2021-03-16 02:00:00.25", "1965-03-15 00:05", "2021-03-15 01:00:00.123456")
+    np.testing.assert_allclose(values(*cells), utc, rtol=0, atol=1e-11)
+    with pytest.raises(ValueError, match="row 5 holds '2021-02-30"):
+        values(*cells, "2021-02-30")

@@ -2,6 +2,7 @@
 
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from helpers import GAP, fit, gap
@@ -79,3 +80,13 @@ def test_cutoffs_are_cross_validated_under_metadata_routing(table):
         (score,) = cross_val_score(model, X, y, **options)
     model.fit(X[:2000], y[:2000], sensitive_features=S[:2000])
     assert score == np.mean(model.predict(X[2000:], sensitive_features=S[2000:]) == y[2000:])
+
+
+def test_a_learner_that_fails_on_text_is_told_which_columns_hold_it(table):
+    X = {"income": table.numbers[:, 0], "town": np.resize(["Ayr", "Bath"], len(table.y))}
+    with pytest.raises(ValueError, match="hold text in 'town', and LogisticRegression .* Pipeline"):
+        fit(table, estimator=LogisticRegression(), X=pd.DataFrame(X))
+    with pytest.raises(ValueError, match="^The 'C' parameter"):
+        fit(table, estimator=LogisticRegression(C=-1), X=pd.DataFrame(X))
+    with pytest.raises(ValueError, match="^Input X contains NaN"):
+        fit(table, estimator=LogisticRegression(), X=table.numbers * np.nan)

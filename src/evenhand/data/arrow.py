@@ -24,6 +24,11 @@ def is_number_type(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
+def decoded(cells: pa.Array) -> pa.Array:
+    """The values of a column, whether or not it is categorical."""
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+
 def plain(cells: pa.Array, field: pa.Field | None = None, as_names: bool = False) -> pa.Array:
     """The same values without views, run lengths and extension types.
 
@@ -33,8 +38,7 @@ def plain(cells: pa.Array, field: pa.Field | None = None, as_names: bool = False
     """
     kind = cells.type
     if pa.types.is_dictionary(kind):
-        levels = plain(cells.dictionary, as_names=True)
-        levels = levels.dictionary_decode() if pa.types.is_dictionary(levels.type) else levels
+        levels = decoded(plain(cells.dictionary, as_names=True))
         return pa.DictionaryArray.from_arrays(cells.indices, levels, ordered=kind.ordered)
     stored = (field and field.metadata) or {}
     name = stored.get(b"ARROW:extension:name", b"").decode()

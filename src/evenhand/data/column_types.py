@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from narwhals.dependencies import is_polars_series
 
-from evenhand.data.arrow import is_moment, is_number_type, is_text, matches
+from evenhand.data.arrow import decoded, is_moment, is_number_type, is_text, matches
 from evenhand.data.columns import MICROSECONDS_A_DAY, read_column, text_array, to_arrow, to_text
 from evenhand.data.parsing import NUMBER, UnparseableCellError, as_numbers
 from evenhand.data.singles import as_written
@@ -111,18 +111,17 @@ class ColumnType:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether these are small integers of NumPy, which it computes with in singles or halves."""
+        """Whether the type is a small integer, with which NumPy computes in float32 or float16."""
         return self.limits is not None and self.limits[1] < 2**16 and not self.takes_gaps
 
     @property
     def takes_gaps(self) -> bool:
-        """NumPy's integers and booleans have no missing value."""
+        """Whether the type can hold a missing value, as NumPy's integers and booleans cannot."""
         return self.dtype != self.values
 
     def cast(self, name: str, cells: Any) -> pa.Array:
-        """The cells in the type of the `values`. Numbers that it cannot hold stay doubles."""
-        array, kind = to_arrow(cells, as_names=self.is_text), self.arrow
-        array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+        """The cells in the type of the `values`. Numbers that do not fit the type stay doubles."""
+        array, kind = decoded(to_arrow(cells, as_names=self.is_text)), self.arrow
         if self.values == PERHAPS_NUMBERS and is_text(array.type):
             with suppress(UnparseableCellError):
                 return _numbers(name, array, pa.int64())
@@ -185,10 +184,8 @@ class ColumnType:
         if not self.is_text:
             return self.dtype != "object" or self.arrow is None
         if self.dtype != "object":
-            cells = pc.unique(to_arrow(cells)).to_pylist()
-            cells = [
-                self.gaps[0] if cell is None and self.gaps[0] != "" else cell for cell in cells
-            ]
+            null = None if self.gaps[0] == "" else self.gaps[0]
+            cells = [null if c is None else c for c in pc.unique(to_arrow(cells)).to_pylist()]
         return all(map(self._is_fitted_form, set(cells)))
 
     def _is_fitted_form(self, cell: Any) -> bool:
@@ -287,7 +284,7 @@ def _numbers(name: str, array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _notation(texts: pa.Array) -> str | None:
-    """The format that spells each number among the texts as it is; None if `to_text` does."""
+    """The format that gives back each numeric text from its number; None if `to_text` does."""
     numeric = texts.filter(matches(texts, NUMBER)).to_pylist()
     if _spell(numeric, None):
         return None

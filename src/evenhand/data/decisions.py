@@ -97,6 +97,5 @@ def classes_in(
             )
         warn(f"The decisions hold {listing(extra)}, and no true label does.")
     absent = [] if columns else absent
-    return SeveralClasses(
-        all_classes(np.array(columns or found + absent, object), "y_true")
-    ), absent
+    values = all_classes(np.array(columns or found + absent, object), "y_true")
+    return SeveralClasses(values), absent

@@ -46,7 +46,7 @@ class Encoder:
             return cls([str(position) for position in range(width)], [None] * width, named=False)
         names = table.headings()
         columns = list(map(table.typed, names))
-        dtypes = column_types(table) or [None] * len(names)
+        dtypes = pandas_dtypes(table) or [None] * len(names)
         text = {at: column for at, column in enumerate(columns) if isinstance(column, Text)}
         kept = {
             at: kept_categories(c.levels, persons_by_level(c, person), limit)
@@ -120,7 +120,7 @@ def _as_matrix(table: Table) -> Any:
     return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
 
 
-def column_types(table: Table) -> list[Any] | None:
+def pandas_dtypes(table: Table) -> list[Any] | None:
     """The dtypes of a pandas DataFrame; None for any other container."""
     no_rows = table.take(np.arange(0)).native()
     return list(no_rows.dtypes) if is_pandas_dataframe(no_rows) else None

@@ -14,7 +14,7 @@ from evenhand.utils.warnings import warn
 CONVENTIONAL_PAIRS = ((0, 1), (-1, 1), (False, True))
 """The negative and the positive class of labels that need no `pos_label`, in Python and in files."""
 MANY_CLASSES, MAX_CLASSES = 30, 200
-"""Labels with more distinct numbers than the first are quantities, and with more texts are ids."""
+"""Labels with over 30 distinct numbers are taken for quantities, and with over 200 texts for ids."""
 REGRESS = "To predict a number, use FairRegressor."
 
 
@@ -28,10 +28,7 @@ def check_complete(missing: Array, argument: str) -> None:
 
 
 def known_outcomes(values: Any) -> tuple[Any, Array | None]:
-    """The labels as they are or, if some are missing, the others with a mask of their rows.
-
-    They are None if all are missing.
-    """
+    """The known labels, or None if all are missing; and a mask of their rows, or None if none is."""
     if values is None or (labels := np.asarray(values)).dtype.kind in "biuc":
         return values, None
     if labels.shape[1:] not in ((), (1,)) or not labels.ndim or not labels.size:
@@ -180,7 +177,7 @@ def distinct(labels: Array, argument: str) -> Array:
             f"Only binary classification is supported. {argument} holds {len(found):,} classes: "
             f"{listing(found)}. Merge them into two."
         )
-    return all_classes(labels[[0, np.argmax(labels != labels[0])]], argument)
+    return all_classes(labels[[0, int(np.argmax(labels != labels[0]))]], argument)
 
 
 def find_classes(labels: Array, argument: str, pos_label: Any, matters: bool) -> Classes:

@@ -1,4 +1,4 @@
-"""Whether one column says what another does, going by their cells alone."""
+"""Whether one column is a copy or a recoding of another, going by their cells alone."""
 
 from collections.abc import Mapping
 
@@ -11,8 +11,8 @@ from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
 MAX_MIXED, MAX_MISCODED = 0.1, 0.02
-"""How often, against chance, the rows of one value may differ in a trait that they keep, and in a
-column that is computed from that value."""
+"""Among rows with one value, the disagreement that is allowed, as a share of that by chance: in an
+attribute that the value implies, and in a column that is computed from the value."""
 MIN_EXPECTED = 15
 """Where chance would make fewer pairs differ than this, their agreement shows nothing."""
 MAX_CODES = 50
@@ -20,6 +20,7 @@ MAX_CODES = 50
 SAME_ORDER = 0.995
 """The rank correlation from which two columns of numbers are one, as age and year of birth are."""
 MAX_ROWS = 5_000
+"""A copy shows in a sample, so longer columns are not compared whole."""
 
 
 def comparable(column: Column) -> Column:
@@ -57,8 +58,9 @@ def keeps(codes: Array, trait: Array, mixed: float = MAX_MIXED) -> bool | None:
 def is_copy(codes: Array, original: Array, numeric: bool) -> bool:
     """Whether a column is a copy or a recoding of another. Both are given by their `codes_of`.
 
-    It is if the original settles it, as age settles an age band; if it has few values, which settle the
-    original, as titles do sex; or if both are `numeric` and put the rows in the same or the reverse order.
+    Either the original determines the column, as age does an age band; or the column has few values,
+    which determine the original, as titles do sex; or both are `numeric`, and rank the rows alike or in
+    reverse.
     """
     codes = codes + (codes.max() == 0)  # a tick or a blank
     if keeps(original, codes, MAX_MISCODED) or (codes.max() < MAX_CODES and keeps(codes, original)):

@@ -1,8 +1,6 @@
 """Numbers and dates that arrive as text."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import compress
 
 import numpy as np
@@ -11,26 +9,18 @@ import pyarrow.compute as pc
 
 from evenhand.data.arrow import is_number_type, is_text, matches
 from evenhand.data.columns import MISSING_WORDS, Column, Numbers, Text, read_column
+from evenhand.data.dates import DATE, ISO_DATE, iso_timestamps
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-ISO_DATE = r"^\d{4}-\d\d-\d\d([t ]\d\d:\d\d(:\d\d(\.\d+)?)?(z|[+-]\d\d:?\d\d)?)?$"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
-DATE = (
-    r"^(\d{1,4}[./-]\d\d?[./-]\d{2,4}|\d{4}[./-]\d\d?[./-]\d"
-    rf"|\d\d?[ ./-]*{_MONTH}[ ,./-]*(\d\d|\d{{4}})|\d{{4}}[ ./-]?{_MONTH}[ ./-]?\d\d?"
-    r"|\d\d?[ /-][a-z]{3,9}[ /-]\d{2,4}|[a-z]{3,9}\.? \d\d?,? \d{4}"
-    rf"|{_MONTH}[ ./-]+\d\d?[ ,./-]+(\d\d|\d{{4}}))($|[ ,:t])"
-)
-"""The start of a date in any usual spelling, in lower case."""
 MISSING_NUMBER_WORDS = MISSING_WORDS | {"none", "nil", "missing", "unknown", ".", "–", "—"}
 """In a column of numbers, these too plainly mean that there is no value."""
 
 MAJORITY = 0.75
 """The share of cells that must be numbers for the others to count as unparseable."""
 FEW_WORDS, MANY_NUMBERS = 2, 20
-"""So few distinct words among so many distinct numbers may be missing values, however frequent."""
+"""Up to 2 distinct words among 20 or more distinct numbers may mean missing, however frequent."""
 
 
 class UnparseableCellError(ValueError):
@@ -137,23 +127,6 @@ def _parse(column: Text) -> tuple[Array, Array]:
     dated = matches(cells, ISO_DATE)
     if dated.any() and (counts := column.counts())[dated].sum() >= counts[~np.isnan(values)].sum():
         values[:] = np.nan
-        values[dated] = _all_days(pc.ascii_upper(cells.filter(dated)))
+        values[dated] = as_numbers("", read_column(iso_timestamps(cells.filter(dated))))
     missing = np.asarray(pc.is_in(cells, pa.array(sorted(MISSING_NUMBER_WORDS))))
     return values, np.isnan(values) & ~missing
-
-
-def _all_days(cells: pa.Array) -> Array:
-    """Days since 1970. Arrow converts a column only if all is valid and all or none has a zone."""
-    for kind in (pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")):
-        with suppress(pa.ArrowInvalid):
-            cells[:1].cast(kind)  # a failure on every cell is slow
-            return as_numbers("", read_column(cells.cast(kind)))
-    return np.array([_days(cell) for cell in cells.to_pylist()])
-
-
-def _days(cell: str) -> float:
-    try:
-        moment = datetime.fromisoformat(cell)
-    except ValueError:
-        return np.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400

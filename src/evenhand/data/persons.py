@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evenhand.data.arrow import is_text
+from evenhand.data.arrow import decoded, is_text
 from evenhand.data.columns import text_array, to_arrow
 from evenhand.data.labels import check_complete
 from evenhand.data.tables import Table
@@ -32,8 +32,7 @@ def read_ids(values: Any, argument: str) -> pa.Array:
 
 def as_ids(cells: Any) -> pa.Array:
     """Cells as ids that Arrow can compare exactly. NaN and blank text become null."""
-    ids = to_arrow(cells, as_names=True)
-    ids = ids.dictionary_decode() if pa.types.is_dictionary(ids.type) else ids
+    ids = decoded(to_arrow(cells, as_names=True))
     if pa.types.is_nested(ids.type):
         return text_array(ids.to_pylist())
     if pa.types.is_floating(ids.type):

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.data.columns import Numbers, Text, to_text
+from evenhand.data.columns import Text, to_text
 from evenhand.data.labels import check_complete, find_classes, read_labels
+from evenhand.data.scores import read_scores
 from evenhand.data.tables import Table, check_aligned
-from evenhand.utils.checks import Array, listing
+from evenhand.utils.checks import Array
 
 
 def _one_column(values: Any, argument: str, each: str) -> tuple[Table, str]:
@@ -32,15 +33,9 @@ def read_queries(values: Any, argument: str) -> Text:
 
 def read_numbers(values: Any, argument: str) -> Array:
     """A finite number for each document."""
-    table, name = _one_column(values, argument, "a number")
-    column = table.typed(name)
-    if not isinstance(column, Numbers):
-        raise ValueError(
-            f"{argument} must hold numbers, higher for better, but holds {listing(column.levels)}. "
-            "For labels of two classes, name the better one as pos_label."
-        )
-    check_complete(~np.isfinite(column.values), argument)
-    return column.values
+    _one_column(values, argument, "a number")
+    advice = "For labels of two classes, name the better one as pos_label."
+    return read_scores(values, argument, advice)
 
 
 def read_grades(values: Any, argument: str, pos_label: Any) -> Array:

@@ -30,6 +30,7 @@ in 0, 1, 2, ... columns. One or two may be just a lopsided label and group. Foun
 MIN_JOINED, MAX_MIXED = 0.3, 0.02
 """The share of rows whose fine columns must repeat, and how often, against chance, they may mix groups."""
 SPARSE_BLOCKS, POSITION_BITS = 32, 16
+"""The dense columns into which a sparse matrix is summed, and the bits that can number `MAX_ROWS`."""
 
 
 def sample_size(width: int) -> int:

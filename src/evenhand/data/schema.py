@@ -116,11 +116,14 @@ class Schema:
         if not groups.any() or not np.ptp(groups):
             return function(self._built(table, types, cast))
         parts = [np.flatnonzero(groups == group) for group in np.unique(groups)]
-        tables = (self._built(table.take(rows), types, _taken(cast, rows)) for rows in parts)
+        tables = (
+            self._built(table.take(rows), types, {n: cells.take(rows) for n, cells in cast.items()})
+            for rows in parts
+        )
         return np.concatenate(list(map(function, tables)))[np.argsort(np.concatenate(parts))]
 
     def _cast(self, table: Table, wide: bool = False) -> tuple[dict[str, ColumnType], Columns]:
-        """The types of the table's features, and those of its columns that have to change."""
+        """The types of the table's features, and the columns that have to change, cast."""
         data, same = table.native(), _container_of(table) == self.container
         if same and self.container == MATRIX:
             kind = self.types[0]
@@ -138,10 +141,9 @@ class Schema:
         """Rows of which no column has to be cast on its own. A matrix may need another precision."""
         if self.container == MATRIX == _container_of(table):
             data, kind = table.native(), self.types[0]
-            if kind.limits or kind.dtype == data.dtype:
-                return table
-            with np.errstate(over="ignore"):
-                return Table(data.astype(kind.dtype), table.argument)
+            if not kind.limits and kind.dtype != data.dtype:
+                with np.errstate(over="ignore"):
+                    return Table(data.astype(kind.dtype), table.argument)
         return table
 
     def _matched(self, table: Table) -> list[tuple[str, ColumnType, str]]:
@@ -189,7 +191,7 @@ class Schema:
         return Table(data[labels[0]] if self.container.endswith(SERIES) else data, table.argument)
 
     def _available(self, cast: Columns, types: Mapping[str, ColumnType]) -> str:
-        """Without the library of the fit, Arrow serves wherever a learner reads it alike."""
+        """The fitted container or, if its library is not installed, Arrow where that is equivalent."""
         library = self.container.removesuffix(SERIES)
         if library not in ("pandas", "polars") or find_spec(library):
             return library
@@ -205,13 +207,9 @@ class Schema:
 
 
 def _is_kept(kind: ColumnType, table: Table, name: str) -> bool:
-    """Most columns are settled by their dtype, and are not looked at."""
+    """Whether a column is in its fitted form. For most, the dtype tells without the cells."""
     settled = not (kind.is_text or kind.categorical or kind.dtype == "object")
     return settled or kind.is_kept_by(table.cells(name))
-
-
-def _taken(columns: Columns, rows: Array) -> Columns:
-    return {name: array.take(rows) for name, array in columns.items()}
 
 
 def _container_of(table: Table) -> str | None:

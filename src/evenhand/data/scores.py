@@ -20,12 +20,9 @@ def read_scores(values: Any, argument: str, advice: str = "") -> Array:
             f"{argument} must hold one number per row, got shape {len(table), table.width}. Of "
             "predict_proba, pass the positive class's column, as in predict_proba(X)[:, 1]."
         )
-    column = table.typed(table.headings()[0])
-    if not isinstance(column, Numbers):
-        found = (
-            f"{argument} must hold numbers, higher for better, but holds {listing(column.levels)}."
-        )
-        raise ValueError(f"{found} {advice}".strip())
+    if not isinstance(column := table.typed(table.headings()[0]), Numbers):
+        found = f"higher for better, but holds {listing(column.levels)}"
+        raise ValueError(f"{argument} must hold numbers, {found}. {advice}".strip())
     check_complete(~np.isfinite(column.values), argument)
     return column.values
 
@@ -45,13 +42,10 @@ def read_quantities(values: Any, argument: str, amounts: bool = False) -> Array 
         given = column.values
     check_complete(~np.isfinite(given), argument)
     low, high = given.min(), given.max()
-    two = (
-        (low < high or low in (0, 1))
-        and not (low % 1 or high % 1)
-        and ((given == low) | (given == high)).all()
-    )
-    two = two and (not amounts or (low, high) == (0, 1))
-    return None if two else given.astype(np.float64)
+    whole = (low < high or low in (0, 1)) and not (low % 1 or high % 1)
+    may_be_classes = (low, high) == (0, 1) if amounts else whole
+    two_values = ((given == low) | (given == high)).all()
+    return None if may_be_classes and two_values else given.astype(np.float64)
 
 
 def are_probabilities(scores: Array) -> bool:

@@ -19,6 +19,7 @@ UNKNOWN = "(unknown)"
 """The name of the rows that are left out because their group is not known."""
 
 MANY_VALUES = 20
+"""More groups than a protected attribute usually has, so that the column may be a quantity or an id."""
 
 
 class Sensitive:

@@ -79,7 +79,7 @@ class Table:
         return Table(self.take(rows).native(), self.argument)
 
     def in_order(self, names: list[str]) -> "Table":
-        """Just these columns, if it is a data frame that has them all."""
+        """Just these columns, if the table is a data frame that has them all."""
         if not names or self.names == names:
             return self
         frame = nw.from_native(self._data, eager_only=True, pass_through=True)
@@ -155,7 +155,7 @@ class Table:
         return self._part(self._whole(name))
 
     def exact(self, name: str) -> Column:
-        """As `column`, but for text where numbers would not do as names: long ids, and dates."""
+        """As `column`, but long ids and dates become text, since floats would not name them exactly."""
         column = self._whole(name)
         if isinstance(column, Numbers):
             column = as_names(self._columns()[name], column)
@@ -203,7 +203,7 @@ def _plain_name(dtype: Any) -> str:
 
 
 def _dtype_name(dtype: Any) -> str:
-    """NumPy takes longer to name a type than a booster takes to score a row."""
+    """The name of a type. NumPy's are cached, since making one takes longer than scoring a row."""
     if isinstance(dtype, np.dtype):
         return _plain_name(dtype)
     if isinstance(dtype, pa.DataType):

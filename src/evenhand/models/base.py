@@ -18,7 +18,7 @@ Rows = Callable[[], Table]
 
 
 class Model(ABC):
-    """A fitted model. One that is made of other models names them as its `parts`."""
+    """A fitted model. The other models that it holds, in the order of its fields, are its `parts`."""
 
     @abstractmethod
     def scores(self, features: Table) -> Array:
@@ -39,7 +39,7 @@ class Model(ABC):
 
     @property
     def parts(self) -> Sequence["Model"]:
-        return ()
+        return [value for value in vars(self).values() if isinstance(value, Model)]
 
     @property
     def input_encoder(self) -> Encoder | None:
@@ -48,7 +48,7 @@ class Model(ABC):
 
     @property
     def offset(self) -> float:
-        """The log-odds of the learner's own probability where the score is 0: its own threshold."""
+        """The learner's own decision threshold, as the log-odds that a score of 0 stands for."""
         return self.parts[0].offset if self.parts else 0.0
 
     def shifted(self, amount: float | Array) -> "Model":
@@ -74,10 +74,6 @@ class ShiftedModel(Model):
     model: Model
     amount: float | Array
 
-    @property
-    def parts(self) -> Sequence[Model]:
-        return [self.model]
-
     def scores(self, features: Table) -> Array:
         return self.model.scores(features) + self.amount
 
@@ -91,10 +87,6 @@ class MappedModel(Model):
 
     model: Model
     line: Calibration
-
-    @property
-    def parts(self) -> Sequence[Model]:
-        return [self.model]
 
     def scores(self, features: Table) -> Array:
         return self.line.logit(self.model.scores(features))

@@ -10,10 +10,11 @@ from scipy.special import expit
 from evenhand.utils.checks import Array
 
 MIN_SLOPE = 0.01
+"""Keeps a calibration strictly increasing, so that it ties no scores and has an inverse."""
 BENDING, PRIOR = 8.0, 0.5
 """Penalties, in units of log-likelihood: neighbouring slopes differ by about 0.35 a priori, and a
 slope is about 1 unless the rows say otherwise."""
-NEWTON_STEPS = 25
+NEWTON_STEPS = 25  # a limit only: the fit ends as soon as it converges
 ROUNDING = 5e-7
 """How far, relatively, two computations of one score in single precision may lie apart."""
 

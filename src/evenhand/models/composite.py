@@ -74,10 +74,6 @@ class PipedModel(Model):
     last: Model
 
     @property
-    def parts(self) -> Sequence[Model]:
-        return [self.last]
-
-    @property
     def input_encoder(self) -> Encoder | None:
         return self.steps[0].encoder_ if isinstance(self.steps[0], TableEncoder) else None
 
@@ -102,10 +98,6 @@ class ExponentialModel(Model):
 
     model: Model
 
-    @property
-    def parts(self) -> Sequence[Model]:
-        return [self.model]
-
     def scores(self, features: Table) -> Array:
         return np.exp(self.model.scores(features))
 
@@ -119,10 +111,6 @@ class CorrectedModel(Model):
 
     base: Model
     correction: Model
-
-    @property
-    def parts(self) -> Sequence[Model]:
-        return [self.base, self.correction]
 
     def trained(self, kind: str) -> Any:
         """No one booster gives these scores. An estimator or a module is the base's."""

@@ -13,6 +13,7 @@ from scipy.special import log_softmax, softmax
 from evenhand.utils.checks import Array
 
 NODES = 16
+"""The points of the Gauss-Legendre rule in `through_log_softmax`. `settled` takes up its error."""
 
 
 class UnexplainedError(TypeError, ValueError):

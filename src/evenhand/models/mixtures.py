@@ -81,12 +81,11 @@ class RowHash:
         return logit(uniform).clip(-40, 40)
 
     def _added(self, bits: Array, column: Array) -> Array:
-        return scrambled(bits ^ scrambled(column.astype(np.uint64) + np.uint64(self.seed))) * (
-            bits != 0
-        )
+        salt = scrambled(column.astype(np.uint64) + np.uint64(self.seed))
+        return scrambled(bits ^ salt) * (bits != 0)
 
 
-_MISSING = 0x7FC00000
+_MISSING = 0x7FC00000  # the bits of NaN in single precision
 
 
 def number_bits(values: Array) -> Array:

@@ -53,7 +53,7 @@ class Predictor:
         return scores if self.operating_point is None else scores - self.operating_point.cut
 
     def contributions(self, features: Table) -> Array:
-        """Those to the raw scores, which come before any calibration and any group's cutoff."""
+        """The contributions to the raw scores, before any calibration and any group's cutoff."""
 
         def of(rows: Table) -> Array:
             return settled(self.model.contributions(rows), self.model.scores(rows))

@@ -45,7 +45,7 @@ from sklearn.preprocessing import (
 from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.artifacts.archive import archive, migrations, packing, skops_io, stand_ins
+from evenhand.artifacts.archive import archive, migrations, skops_io, stand_ins
 from evenhand.solvers import Cutoffs
 
 
@@ -140,7 +140,7 @@ def test_newer_and_foreign_files_are_refused(path, changes, message):
 
 
 def test_an_oversized_archive_is_refused(path, monkeypatch):
-    monkeypatch.setattr(packing, "MAX_BYTES", 1000)
+    monkeypatch.setattr(skops_io, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="past the limit"):
         eh.load(path)
 
@@ -179,7 +179,7 @@ def test_a_forest_from_an_older_scikit_learn(table):
                 )
                 content = buffer.getvalue()
             old.writestr(name, content)
-    (forest,) = skops_io.loads(older.getvalue(), packing.check_size)
+    (forest,) = skops_io.loads(older.getvalue())
     assert forest.get_params()["ccp_alpha"] == 0
     np.testing.assert_array_equal(forest.predict(table.numbers), model.predict(table.numbers))
 
@@ -217,7 +217,7 @@ def test_scores_that_another_scikit_learn_would_change_are_refused(
 )
 def test_the_losses_for_numbers_and_several_classes_are_stored(table, learner):
     X, y = table.numbers, 1 + np.digitize(table.S.age, [35, 50])
-    loaded = skops_io.loads(skops_io.dumps(learner.fit(X, y)), packing.check_size)
+    loaded = skops_io.loads(skops_io.dumps(learner.fit(X, y)))
     np.testing.assert_array_equal(loaded.predict(X), learner.predict(X))
 
 
@@ -327,7 +327,7 @@ def test_searches_and_tuned_thresholds_keep_their_scores(small, name, frozen, tm
 
 
 def stored(value):
-    return skops_io.loads(skops_io.dumps(value), packing.check_size)
+    return skops_io.loads(skops_io.dumps(value))
 
 
 def test_a_loaded_search_draws_the_same_candidates(small):

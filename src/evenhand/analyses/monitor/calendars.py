@@ -9,12 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.data.arrow import matches
-from evenhand.data.dates import MONTHS, USUAL_LAST_YEAR, Dates
-from evenhand.data.parsing import DATE
+from evenhand.data.dates import (
+    DATE,
+    MONTHS,
+    NO_DATE,
+    best_orders,
+    read_dates,
+)
 from evenhand.utils.checks import Array
 
 UNITS = ("day", "week", "month", "quarter", "year")
 FIRST_STAMP, LAST_STAMP = 631_152_000, 4_102_444_800
+"""The Unix times at which 1990 and 2100 begin."""
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
 _YEAR, _GAP = r"(?P<year>(19|20)\d\d)", "[ ,./_'’-]*"
 _PARTS = {
@@ -54,19 +60,15 @@ def read_moments(texts: Sequence[str], argument: str) -> Array:
     cells = pa.array(texts, pa.string())
     dated = matches(cells, DATE) | matches(cells, r"^(19|20)\d{6}$")
     if not dated.any():
-        return np.full(len(texts), np.datetime64("NaT", "s"))
-    dates = Dates(pc.replace_substring_regex(cells, r"(:[\d.]+) ?(z|utc|[+-]\d\d:?\d\d)$", r"\1"))
-    day_first, month_first = (
-        np.where(dated, dates.read(order, USUAL_LAST_YEAR)[0], np.datetime64("NaT", "s"))
-        for order in ("dmy", "mdy")
-    )
-    differ = (day_first != month_first) & ~np.isnat(day_first)
-    if np.isnat(day_first).sum() == np.isnat(month_first).sum() and differ.any():
+        return np.full(len(texts), NO_DATE)
+    readings = read_dates(pc.if_else(dated, cells, ""))
+    moments, *rivals = (readings[order].local for order in best_orders(readings))
+    if rivals and (differ := (moments != rivals[0]) & ~np.isnat(moments)).any():
         raise ValueError(
             f"{argument} holds {texts[int(differ.argmax())]!r}, which may have the day or the month "
             "first. Convert the column to dates, or write them as 2025-01-31."
         )
-    return min(day_first, month_first, key=lambda moments: np.isnat(moments).sum())
+    return moments
 
 
 def read_stamps(numbers: Array) -> Array:
@@ -105,10 +107,8 @@ def _first_day(text: str, unit: str) -> date | None:
     if found is None or (text.isdecimal() and len(text) != 6):
         return None
     year, name = int(found["year"]), found["part"]
-    year, number = (
-        year + 2000 * (year < 100),
-        int(name) if name.isdecimal() else MONTHS.get(name, 0),
-    )
+    year += 2000 * (year < 100)
+    number = int(name) if name.isdecimal() else MONTHS.get(name, 0)
     try:
         if unit == "week":
             return date.fromisocalendar(year, number, 1)

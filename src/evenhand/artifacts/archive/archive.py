@@ -15,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from evenhand import __version__
 from evenhand.artifacts.archive.migrations import NEWEST_CHECKED, minor
-from evenhand.artifacts.archive.packing import FILE_FACTS, FITTED, Packer, Unpacker, check_size
+from evenhand.artifacts.archive.packing import FILE_FACTS, FITTED, Packer, Unpacker
+from evenhand.artifacts.archive.skops_io import check_size
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.identifiers import check_no_identifiers
 from evenhand.models.learners.pipelines import with_plain_columns
@@ -27,6 +28,7 @@ VERSION = 3
 """The format that is written. All earlier ones are read too."""
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 64 << 20
+"""Lower than the limit on a whole archive, since parsed JSON takes many times its size."""
 
 
 def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
@@ -55,14 +57,8 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     eh.save(model, pathlib.Path(folder, "model.evenhand"))
     """
-    if not isinstance(model, FairEstimator):
-        kind = type(model).__name__
-        raise TypeError(
-            f"model must be a fitted FairClassifier, FairRegressor or FairRanker, got {kind}."
-        )
-    check_is_fitted(model)
+    check_storable(model)
     fitted, cutoffs = model.fitted_, model.fitted_.predictor.cutoffs
-    check_no_identifiers(fitted.identifiers)
     if cutoffs and not all(fixed.grouping.storable for fixed in cutoffs.groupings):
         raise TypeError(
             "This model needs its grouping function to decide, and an archive holds no code. "
@@ -88,6 +84,15 @@ def save(model: FairEstimator, path: str | os.PathLike[str]) -> None:
             for name, content in members.items():  # undated, so that equal models are equal files
                 archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, 1)
         _read(draft, shown=f"The archive for {path}")
+
+
+def check_storable(model: FairEstimator) -> None:
+    """Refuse what is no fitted model of ours, and a model that holds persons' names or ids."""
+    if not isinstance(model, FairEstimator):
+        kinds = "FairClassifier, FairRegressor or FairRanker"
+        raise TypeError(f"model must be a fitted {kinds}, got {type(model).__name__}.")
+    check_is_fitted(model)
+    check_no_identifiers(model.fitted_.identifiers)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -41,15 +41,6 @@ FITTED = Codec(
 )
 FILE_FACTS = ("missing", "dates")
 """What a model knows of the file that it was trained from. These stand at the top of the manifest."""
-MAX_BYTES = 2 << 30
-"""The limit on an archive's unpacked size."""
-
-
-def check_size(archive: zipfile.ZipFile) -> None:
-    """Refuse a zip file that would unpack to more than `MAX_BYTES`."""
-    size = sum(member.file_size for member in archive.infolist())
-    if size > MAX_BYTES:
-        raise ValueError(f"it unpacks to {size:,} bytes, past the limit of {MAX_BYTES >> 30} GiB")
 
 
 class Packer:
@@ -174,6 +165,6 @@ class Unpacker:
             return import_extra("xgboost").Booster(model_file=bytearray(content))
         if kind != "skops":
             raise ValueError(f"it holds an unknown kind of object, {kind!r}")
-        value = skops_io.loads(content, check_size)
+        value = skops_io.loads(content)
         check_probe(value, node["answers"] if self._migrated else None)
         return value

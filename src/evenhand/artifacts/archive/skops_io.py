@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -77,6 +76,16 @@ ALLOWED = [f"{module}.{name}" for module, names in _ALLOWED.items() for name in 
 """Beyond what skops trusts by itself: scikit-learn's public estimators and NumPy's arrays."""
 
 KEEPS_ROWS = ("support_vectors_", "_fit_X", "X_train_", "X_")
+"""The attributes in which scikit-learn keeps training rows."""
+MAX_BYTES = 2 << 30
+"""The limit on an archive's unpacked size, so that a small file cannot fill the memory."""
+
+
+def check_size(archive: zipfile.ZipFile) -> None:
+    """Refuse a zip file that would unpack to more than `MAX_BYTES`."""
+    size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_BYTES:
+        raise ValueError(f"it unpacks to {size:,} bytes, past the limit of {MAX_BYTES >> 30} GiB")
 
 
 def dumps(value: Any) -> bytes:
@@ -105,10 +114,10 @@ def dumps(value: Any) -> bytes:
     return content
 
 
-def loads(content: bytes, check: Callable[[zipfile.ZipFile], None]) -> Any:
-    """Read an estimator and migrate it. `check` sees skops' own zip file before it is unpacked."""
+def loads(content: bytes) -> Any:
+    """Read an estimator and migrate it to the installed scikit-learn."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        check(archive)
+        check_size(archive)
         content = upgraded(archive) or content
     value = import_module("skops.io").loads(content, trusted=ALLOWED)
     complete(value)

@@ -22,10 +22,11 @@ from evenhand.fitting.workflow import Fitted
 from evenhand.utils.checks import Array, listing
 
 ROWS = 1000
+"""The probe rows in each comparison: enough to reach many splits, and quick to score."""
 MAX_TRIED = 200
 """The most odd cells that are tried one by one, where the model refuses some."""
 TOLERANCE = 1e-5
-"""The most by which a score may differ, or for a score above 1 in size that share of it."""
+"""How far a score may differ: absolutely, or relatively where its size is above 1."""
 TIED = 1e-9
 """A raw score that is so near to a boundary may be rounded to either side."""
 
@@ -76,7 +77,7 @@ class Checker:
         )
 
     def _taken(self, cells: Sequence[Cell], ordinary: Rows) -> list[Cell]:
-        """Those of the cells that the model takes, by bisection. The file must refuse the others."""
+        """The cells that the model takes, found by bisection. The file must refuse the others."""
         if self._takes(rows := probes.rows_with(cells, ordinary)):
             return list(cells)
         if len(cells) > 1:

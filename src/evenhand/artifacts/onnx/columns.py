@@ -115,7 +115,7 @@ class Column:
         return as_numbers(cells) if cells.dtype == TEXT else cells
 
     def is_gap(self, form: Any) -> bool:
-        """Whether the file's missing value reaches the learner as this None, NaN or "" if at all."""
+        """Whether a missing input can reach the learner in this `form`: None, NaN or ""."""
         gaps = self.source and self.source.gaps
         return not gaps or type(gaps[0]) is type(form) or (gaps[0] != gaps[0] and form != form)
 

@@ -4,10 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sklearn.utils.validation import check_is_fitted
-
+from evenhand.artifacts.archive.archive import check_storable
 from evenhand.fitting.estimators.base import FairEstimator
-from evenhand.fitting.identifiers import check_no_identifiers
 from evenhand.utils.atomic import check_writable, replacing
 from evenhand.utils.checks import import_extra
 from evenhand.utils.warnings import warn
@@ -54,11 +52,7 @@ def export(model: FairEstimator, path: str | os.PathLike[str]) -> None:
 
 def write_onnx(model: FairEstimator, path: Path) -> "Checked":
     """As `export`, and returns what the check found."""
-    if not isinstance(model, FairEstimator):
-        kinds = "FairClassifier, FairRegressor or FairRanker"
-        raise TypeError(f"model must be a fitted {kinds}, got {type(model).__name__}.")
-    check_is_fitted(model)
-    check_no_identifiers(model.fitted_.identifiers)
+    check_storable(model)
     check_writable(path)
     for package in ("onnx", "onnxruntime"):
         import_extra(package, "onnx")

@@ -1,4 +1,4 @@
-"""scikit-learn's trees, forests and boosters."""
+"""Fitted estimators that are made of trees: forests, and the boosters of each library."""
 
 from dataclasses import replace
 from functools import singledispatch
@@ -16,11 +16,14 @@ from sklearn.ensemble._forest import ForestClassifier, ForestRegressor
 from sklearn.tree import BaseDecisionTree
 from sklearn.utils import get_tags
 
+from evenhand.artifacts.onnx import lightgbm, xgboost
 from evenhand.artifacts.onnx.columns import Frame
 from evenhand.artifacts.onnx.functions import Methods, both_classes, exp, expit, singles
 from evenhand.artifacts.onnx.graph import UnexportableError, Value, hstack
 from evenhand.artifacts.onnx.steps import transformed
 from evenhand.artifacts.onnx.trees import Tree, summed
+from evenhand.models.learners import lightgbm as lightgbm_adapter
+from evenhand.models.learners.boosters import adapter_of
 
 SLACK = 1e-13
 """A histogram's threshold may be a value of the data, which the runtime's arithmetic must not pass."""
@@ -28,7 +31,9 @@ SLACK = 1e-13
 
 @singledispatch
 def methods(estimator: Any, features: Frame) -> Methods:
-    """What the estimator's methods give for these features."""
+    """What the estimator's methods give for these features. `learners` registers further classes."""
+    if adapter := adapter_of(estimator):
+        return (lightgbm if adapter is lightgbm_adapter else xgboost).methods(estimator, features)
     raise UnexportableError(f"the learner {type(estimator).__name__}")
 
 

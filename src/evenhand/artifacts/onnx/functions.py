@@ -28,7 +28,7 @@ class Methods(NamedTuple):
 
     @classmethod
     def of_margins(cls, margins: Value, classes: int) -> "Methods":
-        """Those of a classifier whose margins are log-odds, or the logits of a softmax."""
+        """The outputs of a classifier whose margins are log-odds, or the logits of a softmax."""
         if classes > 2:
             return cls(argmax(margins), softmax(margins), margins)
         return cls((margins > 0).astype(np.int64), both_classes(expit(margins)), margins)

@@ -12,8 +12,10 @@ from onnx import helper, numpy_helper
 from evenhand import __version__
 
 OPSETS = {"": 20, "ai.onnx.ml": 5}
+"""The first versions that have the operators on strings, and `TreeEnsemble`."""
 ML_OPERATORS = ("LabelEncoder", "TreeEnsemble")
 IR_VERSION = 10
+"""Fixed, since the onnx package's default may be newer than a runtime reads."""
 TEXT = np.dtype(object)
 
 
@@ -23,6 +25,10 @@ class UnexportableError(TypeError):
     def __init__(self, part: str, remedy: str = "") -> None:
         remedy = remedy or "Serve the model from its archive, or choose another part."
         super().__init__(f"Cannot export {part}. {remedy}")
+
+
+def _binary(operator: str, gives: Any = None) -> Callable[["Value", Any], "Value"]:
+    return lambda left, right: left.apply(operator, right, gives=gives)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,21 +94,6 @@ class Value:
             default_tensor=tensor([default], np.int64),
         )
 
-    def __add__(self, other: Any) -> "Value":
-        return self.apply("Add", other)
-
-    def __sub__(self, other: Any) -> "Value":
-        return self.apply("Sub", other)
-
-    def __mul__(self, other: Any) -> "Value":
-        return self.apply("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Value":
-        return self.apply("Div", other)
-
-    def __matmul__(self, other: Any) -> "Value":
-        return self.apply("MatMul", other)
-
     def __rsub__(self, other: Any) -> "Value":
         return self.alike(other) - self
 
@@ -115,28 +106,20 @@ class Value:
     def __abs__(self) -> "Value":
         return self.apply("Abs")
 
-    def __gt__(self, other: Any) -> "Value":
-        return self.apply("Greater", other, gives=bool)
-
-    def __ge__(self, other: Any) -> "Value":
-        return self.apply("GreaterOrEqual", other, gives=bool)
-
-    def __lt__(self, other: Any) -> "Value":
-        return self.apply("Less", other, gives=bool)
-
-    def __le__(self, other: Any) -> "Value":
-        return self.apply("LessOrEqual", other, gives=bool)
-
-    def __and__(self, other: Any) -> "Value":
-        return self.apply("And", other)
-
-    def __or__(self, other: Any) -> "Value":
-        return self.apply("Or", other)
-
     def __invert__(self) -> "Value":
         return self.apply("Not")
 
-    __radd__, __rmul__ = __add__, __mul__
+    __add__ = __radd__ = _binary("Add")
+    __sub__ = _binary("Sub")
+    __mul__ = __rmul__ = _binary("Mul")
+    __truediv__ = _binary("Div")
+    __matmul__ = _binary("MatMul")
+    __gt__ = _binary("Greater", gives=bool)
+    __ge__ = _binary("GreaterOrEqual", gives=bool)
+    __lt__ = _binary("Less", gives=bool)
+    __le__ = _binary("LessOrEqual", gives=bool)
+    __and__ = _binary("And")
+    __or__ = _binary("Or")
 
 
 def tensor(values: Any, dtype: Any = None, name: str = "") -> onnx.TensorProto:

@@ -1,6 +1,6 @@
 """Fitted scikit-learn estimators as graphs. Those that are made of trees are in `forests`."""
 
-from functools import reduce, singledispatch
+from functools import reduce
 from itertools import combinations
 from operator import add
 from typing import Any
@@ -30,8 +30,9 @@ from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC, SVR, NuSVC, NuSVR
 
-from evenhand.artifacts.onnx import forests, lightgbm, xgboost
 from evenhand.artifacts.onnx.columns import Frame
+from evenhand.artifacts.onnx.forests import linked
+from evenhand.artifacts.onnx.forests import methods as methods
 from evenhand.artifacts.onnx.functions import (
     ACTIVATIONS,
     Methods,
@@ -47,17 +48,7 @@ from evenhand.artifacts.onnx.functions import (
 )
 from evenhand.artifacts.onnx.graph import UnexportableError, Value, hstack, where
 from evenhand.artifacts.onnx.steps import transformed
-from evenhand.models.learners import lightgbm as lightgbm_adapter
-from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.estimators import declared_threshold
-
-
-@singledispatch
-def methods(estimator: Any, features: Frame) -> Methods:
-    """What the estimator's methods give for these features."""
-    if adapter := adapter_of(estimator):
-        return (lightgbm if adapter is lightgbm_adapter else xgboost).methods(estimator, features)
-    return forests.methods(estimator, features)
 
 
 @methods.register(FrozenEstimator)
@@ -152,8 +143,7 @@ def _linear_regressor(estimator: Any, features: Frame) -> Methods:
 
 @methods.register(PoissonRegressor | GammaRegressor | TweedieRegressor)
 def _generalized_linear(estimator: Any, features: Frame) -> Methods:
-    margins = _linear(estimator, features)
-    return Methods(forests.linked(estimator._base_loss, margins))
+    return Methods(linked(estimator._base_loss, _linear(estimator, features)))
 
 
 @methods.register(LinearClassifierMixin)
@@ -224,11 +214,9 @@ def _kernel(estimator: Any, features: Frame) -> Value:
     if estimator.kernel == "linear":
         return products
     inner = gamma * products + estimator.coef0
-    return (
-        inner.apply("Pow", estimator.degree)
-        if estimator.kernel == "poly"
-        else ACTIVATIONS["tanh"](inner)
-    )
+    if estimator.kernel == "poly":
+        return inner.apply("Pow", estimator.degree)
+    return ACTIVATIONS["tanh"](inner)
 
 
 @methods.register(SVR | NuSVR)
@@ -243,10 +231,8 @@ def _support_vector_classifier(estimator: Any, features: Frame) -> Methods:
     if hasattr(estimator, "predict_proba"):
         raise UnexportableError(f"{type(estimator).__name__} with probability=True")
     duals, classes = _dense(estimator.dual_coef_), np.arange(len(estimator.classes_))
-    owner, pairs = (
-        np.repeat(classes, estimator.n_support_),
-        np.array(list(combinations(classes, 2))),
-    )
+    owner = np.repeat(classes, estimator.n_support_)
+    pairs = np.array(list(combinations(classes, 2)))
     weights = [duals[j - 1] * (owner == i) + duals[i] * (owner == j) for i, j in pairs]
     margins = _kernel(estimator, features) @ np.transpose(weights) + estimator.intercept_
     if len(classes) == 2:

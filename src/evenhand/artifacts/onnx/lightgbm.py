@@ -12,7 +12,7 @@ from evenhand.artifacts.onnx.functions import Methods, both_classes, exp, expit,
 from evenhand.artifacts.onnx.graph import UnexportableError, Value, hstack, where
 from evenhand.artifacts.onnx.trees import Tree, summed
 from evenhand.models.learners.lightgbm import OBJECTIVES
-from evenhand.models.learners.lightgbm_text import split_text
+from evenhand.models.learners.lightgbm_text import fields_of, split_text
 
 ZERO = float(np.float32(1e-35))
 """LightGBM reads any number that is no larger in size as 0."""
@@ -23,15 +23,11 @@ CATEGORICAL, DEFAULT_LEFT, ZERO_IS_MISSING, NAN_IS_MISSING = 1, 2, 4, 8
 def margins(booster: Any, features: Frame) -> Value:
     """The raw scores, up to the round at which the booster stopped early."""
     blocks, width = split_text(booster.model_to_string())[1], booster.num_model_per_iteration()
-    trees, matrix = [_tree(_fields(block), len(features)) for block in blocks], features.numbers()
+    trees, matrix = [_tree(fields_of(block), len(features)) for block in blocks], features.numbers()
     if any((tree.feature >= len(features)).any() for tree in trees):
         matrix = hstack([matrix, where(abs(matrix) <= ZERO, np.nan, matrix)])
         features += features
     return hstack([summed(trees[k::width], features, matrix, [0.0]) for k in range(width)])
-
-
-def _fields(text: str) -> dict[str, str]:
-    return dict(re.findall(r"^(\w+)=(.*)", text, re.MULTILINE))
 
 
 def _tree(fields: dict[str, str], width: int) -> Tree:
@@ -65,13 +61,13 @@ def _tree(fields: dict[str, str], width: int) -> Tree:
 
 
 def methods(estimator: Any, features: Frame) -> Methods:
-    """Those of a fitted stock learner."""
+    """The outputs of a fitted stock learner."""
     booster = estimator.booster_
     header, blocks, _ = split_text(booster.model_to_string())
     scores = raw = margins(booster, _with_own_codes(booster, features))
     if "\naverage_output" in header:
         scores /= len(blocks) // booster.num_model_per_iteration()
-    objective, *options = _fields(header).get("objective", "custom").split()
+    objective, *options = fields_of(header).get("objective", "custom").split()
     slope = float(dict(option.partition(":")[::2] for option in options).get("sigmoid", 1))
     if objective in ("binary", "cross_entropy", "multiclassova"):
         scores = expit(slope * scores)

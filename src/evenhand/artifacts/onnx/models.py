@@ -1,10 +1,14 @@
 """Each kind of fitted model as a graph: the counterpart of its `scores`."""
 
+import io
 import sys
+import warnings
 from functools import reduce, singledispatch
 from operator import add
+from typing import Any
 
 import numpy as np
+import onnx
 from scipy.special import logit as log_odds
 
 from evenhand.artifacts.onnx import lightgbm, xgboost
@@ -23,7 +27,7 @@ from evenhand.artifacts.onnx.functions import (
     minimum,
     softmax,
 )
-from evenhand.artifacts.onnx.graph import UnexportableError, Value, hstack, where
+from evenhand.artifacts.onnx.graph import OPSETS, UnexportableError, Value, hstack, where
 from evenhand.artifacts.onnx.learners import methods
 from evenhand.artifacts.onnx.steps import transformed
 from evenhand.models.base import MappedModel, Model, ShiftedModel
@@ -53,10 +57,8 @@ def scores(model: Model, features: Frame) -> Value:
     """Rows x 1, or rows x classes."""
     loop = sys.modules.get("evenhand.torch.loop")  # whoever holds its model has imported it
     if loop and isinstance(model, loop.ModuleModel):
-        from evenhand.artifacts.onnx.modules import module_scores
-
         inputs = table_encoded(model.encoder, features) if model.encoder else features
-        return module_scores(model.module, inputs, model.width)
+        return _traced(model.module, inputs, model.width)
     raise UnexportableError(f"a {type(model).__name__}")
 
 
@@ -185,3 +187,33 @@ def _proba(estimator: object, found: Methods) -> Value:
 @methods.register
 def _network(estimator: NetworkLearner, features: Frame) -> Methods:
     return Methods.of_margins(scores(estimator.model_, features), len(vars(estimator)["classes_"]))
+
+
+def _traced(module: Any, features: Frame, width: int) -> Value:
+    """A user's own torch module, through torch's exporter. It computes in singles, as in the model."""
+    import torch
+
+    file, graph = io.BytesIO(), features.graph
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(
+                module,
+                (torch.zeros(3, len(features)),),
+                file,  # type: ignore[arg-type]
+                dynamo=False,  # the other exporter needs more packages
+                opset_version=OPSETS[""],
+                input_names=["features"],
+                dynamic_axes={"features": {0: "rows"}},
+            )
+    except (RuntimeError, TypeError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise UnexportableError(f"the module {type(module).__name__}: {reason}") from error
+    traced = onnx.compose.add_prefix_graph(
+        onnx.load_from_string(file.getvalue()).graph, f"{graph.fresh_name()}/"
+    )
+    rows = features.numbers().astype(np.float32)
+    for given in traced.input:
+        graph.nodes.append(onnx.helper.make_node("Identity", [rows.name], [given.name]))
+    graph.nodes += traced.node
+    graph.constants += traced.initializer
+    return Value(graph, traced.output[0].name, rows.dtype).reshape(-1, width).astype(np.float64)

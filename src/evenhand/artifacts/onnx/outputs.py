@@ -59,9 +59,7 @@ def _converted(
     names = list(dict.fromkeys([*features, *(cutoffs.columns if cutoffs else [])]))
     graph = Graph(list(map(input_name, names)))
     schema, restored = fitted.predictor.schema, fitted.predictor.model.input_encoder is None
-    types = (
-        {name: schema.type_of(name) for name in features} if schema and not schema.guessed else {}
-    )
+    types = {name: schema.type_of(name) for name in features if schema and not schema.guessed}
     sources = [Source(graph, name, fitted.missing, types.get(name), restored) for name in names]
     columns = {source.name: Column(source) for source in sources}
     frame = Frame(graph, [columns[name] for name in features], fitted.names)

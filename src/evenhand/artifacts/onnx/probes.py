@@ -43,11 +43,8 @@ def ordinary_rows(
     rows = {source: _ordinary(source, count, random) for source in sources}
     for source, values in rows.items():
         if source.fitted and source.fitted.limits and not is_text(source):
-            free = (
-                count // 4
-                if fractions and not (source.restored and source.fitted.takes_gaps)
-                else 0
-            )
+            nullable = source.restored and source.fitted.takes_gaps
+            free = count // 4 if fractions and not nullable else 0
             whole, (low, high) = values[: count - free], source.fitted.limits
             whole[:] = np.clip(whole.round(), max(low, np.ceil(source.least)), high)
     return rows

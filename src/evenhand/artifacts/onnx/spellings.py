@@ -14,7 +14,7 @@ TRUTH_WORDS = ("false", "False", "FALSE", "true", "True", "TRUE")
 END = "."
 """A last word for every text, so that none is empty."""
 SPARE = 16
-"""A cell is split at each kind of space no more often than the longest text needs, and so many times."""
+"""The splits at each kind of space beyond those of the longest text, to allow for extra spaces."""
 FACTORS = 2**23
 """Words and places are numbered below this, so that a fingerprint is exact even as a double."""
 UNMATCHED = -2
@@ -55,10 +55,8 @@ def _by_words(cells: Value, codes: Mapping[str, int]) -> Value:
     words = sorted({*spellings.values(), *(word for text in texts for word in text)})
     random, longest = np.random.default_rng(0), max(map(len, texts), default=1)
     unknown, *numbers = (1 + random.choice(FACTORS - 1, len(words) + 1, replace=False)).tolist()
-    number, places = (
-        dict(zip(words, numbers, strict=True)),
-        random.integers(1, FACTORS, longest + 2),
-    )
+    number = dict(zip(words, numbers, strict=True))
+    places = random.integers(1, FACTORS, longest + 2)
     known = {
         int(places[1 : len(text) + 1] @ [number[word] for word in text]): code
         for text, code in texts.items()

@@ -46,7 +46,7 @@ FUNCTIONS: dict[Any, tuple[Callable[[Value], Value], float]] = {
     np.sqrt: (lambda values: values.apply("Sqrt"), 0.0),
     np.abs: (abs, -np.inf),
 }
-"""Those that a `FunctionTransformer` may hold, each with the least number that it is probed at."""
+"""The functions that a `FunctionTransformer` may hold, each with its least input in probe rows."""
 PASS_COLUMNS_ON = (
     Pipeline,
     FrozenEstimator,

@@ -19,6 +19,7 @@ from evenhand.utils.checks import Array
 MAX_TREES, MAX_SETS = 100, 200
 """The most trees and sets of categories in one node. They bound the memory that a row needs."""
 MAX_CODE = 2**31
+"""The boosters keep the codes of categories as 32-bit integers."""
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def _levels(kept: Any, column: Column) -> list[Any]:
 
 
 def methods(estimator: Any, features: Frame) -> Methods:
-    """Those of a fitted stock learner."""
+    """The outputs of a fitted stock learner."""
     booster = estimator.get_booster()
     if features.names is not None and "c" in (booster.feature_types or ()):
         kept = enumerate(booster.get_categories(export_to_arrow=True).to_arrow() or ())

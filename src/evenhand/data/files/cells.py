@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.data.arrow import matches
-from evenhand.data.parsing import DATE, MAJORITY, MISSING_NUMBER_WORDS
+from evenhand.data.dates import DATE
+from evenhand.data.parsing import MAJORITY, MISSING_NUMBER_WORDS
 from evenhand.utils.checks import Array
 
 _SPACE = "[ \u00a0\u202f'’]"

@@ -13,7 +13,14 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from evenhand.data.files import layout
-from evenhand.data.files.layout import FOOTER_WITHIN, Rows, filled, is_number, usual_width
+from evenhand.data.files.layout import (
+    FIRST_LINES,
+    FOOTER_WITHIN,
+    Rows,
+    filled,
+    is_number,
+    usual_width,
+)
 from evenhand.data.files.source import (
     Chunk,
     Dialect,
@@ -29,6 +36,7 @@ SPACES = " +"
 """Stands for a separator of one or more spaces, as between aligned columns."""
 SEPARATORS = (";", "\t", "|", ",", SPACES, " ")
 BLOCK_BYTES = 8 << 20
+"""The text that is parsed at a time, which bounds both the memory and the length of a row."""
 
 
 def open_csv(
@@ -52,7 +60,8 @@ def open_csv(
         skipped = max((above.line_num for _ in islice(above, start)), default=0)
     names = _widened(names, rows[start:], lines[skipped:])
     source = OpenTable(names, iter(()), start - (header is not False), mark[0])
-    source.chunks = reader.chunks(source, start, start if mark == SPACES else skipped)
+    if skipped < len(lines) or len(lines) == FIRST_LINES:  # Arrow fails on a header without rows
+        source.chunks = reader.chunks(source, start, start if mark == SPACES else skipped)
     return source
 
 
@@ -128,14 +137,11 @@ class _Reader:
                 row = int(rows.max(initial=row - 1)) + 1
                 left_out[:] = [number for number in left_out if number >= row]
                 yield Chunk(pa.Table.from_batches([batch]), rows)
-        except pa.ArrowInvalid as error:
-            if "UTF8" in str(error):
-                raise UnicodeError from None
+        except pa.ArrowInvalid:
             self.check_quotes()
             if source.ragged:
                 raise source.ragged[0].error from None
-            if not re.search("Empty CSV|Could not skip", str(error)):  # a header and no rows
-                raise
+            raise
 
     def _batches(self, skip: int, on_ragged: Any) -> Iterator[pa.RecordBatch]:
         names = [str(position) for position in range(self._width)]
@@ -148,9 +154,10 @@ class _Reader:
             ignore_empty_lines=False,
             invalid_row_handler=on_ragged,
         )
-        as_text = arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        types = dict.fromkeys(names, pa.string())
+        as_text = arrow_csv.ConvertOptions(column_types=types, check_utf8=False)
         with self._bytes() as file, arrow_csv.open_csv(file, reading, parsing, as_text) as reader:
-            yield from reader
+            yield from map(_decodable, reader)
 
     @contextmanager
     def _bytes(self) -> Iterator[Any]:
@@ -216,6 +223,15 @@ class _Reader:
         first, *later = ([is_number(cell) for cell in cells] for cells in split)
         whole = [shape for shape in later if len(shape) == self._width > 1]
         return (any(first) and first in whole) or len(whole) > max(2, len(later) / 2)
+
+
+def _decodable(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Check the UTF-8 apart from parsing, since Arrow raises one class of error for both."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid:
+        raise UnicodeError from None
+    return batch
 
 
 def _holds_line_break(cells: pa.Array) -> bool:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from evenhand.data.files.arff import is_arff, open_arff
 from evenhand.data.files.delimited import open_csv
-from evenhand.data.files.layout import HEADER_WITHIN
+from evenhand.data.files.layout import FIRST_LINES
 from evenhand.data.files.parquet import PARQUET, Piece, is_parquet, open_parquet, pieces_of
 from evenhand.data.files.records import JSON, open_json
 from evenhand.data.files.source import Dialect, Location, OpenTable, open_text, suffix_of
@@ -50,7 +50,7 @@ def open_table(path: Location | Piece, dialect: Dialect, wanted: Sequence[str]) 
         return open_statistical(path, wanted, dialect)
     encoding = _encoding_of(path, dialect)
     with open_text(path, encoding) as text:
-        lines = list(islice(text, 2 * HEADER_WITHIN))
+        lines = list(islice(text, FIRST_LINES))
     if row := next((row for row, line in enumerate(lines, start=1) if "\0" in line), 0):
         if row == 1:
             raise UnicodeError
@@ -65,7 +65,7 @@ def open_table(path: Location | Piece, dialect: Dialect, wanted: Sequence[str]) 
 
 
 def _encoding_of(path: Location, dialect: Dialect) -> str:
-    """That of the flag, or UTF-8. That of a model's training file is for a file that is not UTF-8."""
+    """The flag's encoding, or UTF-8. A file that is not UTF-8 takes that of a model's training file."""
     if dialect.encoding or "encoding" not in dialect.trained:
         return dialect.encoding or "utf-8"
     with suppress(UnicodeError), open_text(path, "utf-8") as text:

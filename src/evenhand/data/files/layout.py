@@ -11,6 +11,8 @@ from evenhand.utils.checks import listing
 
 HEADER_WITHIN = 50
 """How many rows from the top the header is looked for."""
+FIRST_LINES = 2 * HEADER_WITHIN
+"""The lines from which the layout is judged, so that even the lowest header has rows below it."""
 FOOTER_WITHIN = 50
 """How many rows a footer may have."""
 
@@ -42,7 +44,7 @@ def named(rows: Rows, wanted: Sequence[str]) -> int:
 
 
 def has_header(rows: Rows, wanted: Sequence[str], dialect: Dialect) -> bool | None:
-    """As the flag says. If a model's training file had none, a file without its names has none."""
+    """The flag. Where a model's training file had no header, whether this file holds wanted names."""
     if dialect.header is None and dialect.trained.get("header") is False:
         return named(rows, wanted) > 0
     return dialect.header

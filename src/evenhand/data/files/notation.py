@@ -13,14 +13,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.data.arrow import matches
-from evenhand.data.dates import USUAL_LAST_YEAR, Dates, as_iso, with_time_of_day
+from evenhand.data.dates import (
+    ISO_DATE,
+    TIME_ZONE,
+    USUAL_LAST_YEAR,
+    Dates,
+    as_iso,
+    best_orders,
+    read_dates,
+    with_time_of_day,
+)
 from evenhand.data.files.cells import Cells
 from evenhand.data.files.source import Dialect
-from evenhand.data.parsing import ISO_DATE
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 
-_NO_DATE = np.datetime64("NaT", "s")
 _USUAL_MARK: dict[str | None, str] = {",": ".", ";": ","}
 """Per separator, the decimal mark that files with it mostly have."""
 _AMBIGUITIES = {
@@ -74,7 +81,7 @@ class _Choice:
         self.check()
 
     def check(self) -> None:
-        """Refuse an assumption that its own column contradicts, or one whose notation is new."""
+        """Refuse an assumption that its column contradicts, or a notation that is new since training."""
         new = {shown for name, shown in self.shown.items() if shown != self.in_training(name)}
         for name, (notation, error) in self._assumed.items():
             if ({self.shown[name]} if name in self.shown else new) - {notation}:
@@ -105,7 +112,7 @@ class Normalizer:
     ) -> dict[str, pa.Array]:
         """`rows` holds the row numbers, for messages. Cells marked in `typed` stay as they are.
 
-        So do the columns in `as_is`, but for those that were trimmed as text in training.
+        The columns in `as_is` stay too, unless a model's training file had them trimmed as text.
         """
         words = {n for n in self._dialect.decisive if self._in_training(n, "text")}
         names = (name for name in columns if name in words or name not in as_is)
@@ -203,35 +210,34 @@ class Normalizer:
         """The levels as ISO dates. Cells that are mostly no dates, such as 20-45-67, are codes."""
         if matches(cells.plain, ISO_DATE)[cells.dated].all():
             return with_time_of_day(cells.levels)
-        dialect, dates, name = self._dialect, Dates(cells.plain), cells.name
+        dialect, name = self._dialect, cells.name
         last_year = dialect.last_year or dialect.trained.get("last_year")
         chosen = dialect.dates or self._orders.shown.get(name)
         orders = dict.fromkeys(filter(None, [chosen, self._orders.in_training(name), "dmy", "mdy"]))
-        read = {order: dates.read(order, last_year or USUAL_LAST_YEAR) for order in orders}
-        readings = {order: np.where(cells.dated, m, _NO_DATE) for order, (m, _) in read.items()}
+        # A cell with a zone keeps its text, since the ISO dates that are written here have none.
+        unzoned = pc.if_else(cells.dated & ~matches(cells.plain, TIME_ZONE), cells.plain, "")
+        readings = read_dates(unzoned, orders, last_year or USUAL_LAST_YEAR)
         known = name in self._orders.shown or self._in_training(name, "decade")
-        if not known and not any(cells.mostly(~np.isnat(one)) for one in readings.values()):
+        if not known and not any(cells.mostly(~np.isnat(one.local)) for one in readings.values()):
             return self._as_text(cells)
         order = self._order_of(cells, readings, chosen)
-        moments = readings[order]
+        moments, _, short = readings[order]
         valid = ~np.isnat(moments)
         if chosen and not cells.mostly(valid):
             remedy = "Use one order throughout, and name it with --dates."
             raise cells.error(
                 cells.dated & ~valid, f"which is no date in the order {order}", remedy
             )
-        if dialect.last_year is None and (short := read[order][1] & valid).any():
+        if dialect.last_year is None and short.any():
             _check_century(cells, moments, short, last_year, self._in_training(name, "decade"))
         if valid.any():
             self.facts[name]["decade"] = int(_years(moments[valid]).min()) // 10 * 10
         return pc.if_else(valid, as_iso(moments), cells.levels)
 
-    def _order_of(self, cells: Cells, readings: Mapping[str, Array], chosen: str | None) -> str:
-        """The order that was `chosen`, or else the first of those that fit most of the cells."""
+    def _order_of(self, cells: Cells, readings: Mapping[str, Dates], chosen: str | None) -> str:
+        """The order that was `chosen`, or else the first order that fits the most cells."""
         orders, name = self._orders, cells.name
-        failures = {order: np.isnat(moments).sum() for order, moments in readings.items()}
-        best = [order for order in failures if failures[order] == min(failures.values())]
-        order, *rivals = [chosen] if chosen else best
+        order, *rivals = [chosen] if chosen else best_orders(readings)
         trained = orders.in_training(name)
         if not rivals:
             self.facts[name]["dates"] = order
@@ -241,7 +247,7 @@ class Normalizer:
             orders.shown[name] = order
             rivals = [trained] if trained and name in self._dialect.decisive else []
         for rival in rivals:
-            gap = readings[order] - readings[rival]
+            gap = readings[order].local - readings[rival].local
             if (ambiguous := ~np.isnat(gap) & (gap != np.timedelta64(0, "s"))).any():
                 if trained is None or trained not in (order, rival):
                     raise orders.error(cells, ambiguous)
@@ -258,9 +264,9 @@ def _check_century(
 ) -> None:
     """Refuse a year of two digits that may as well lie in another century, where no flag says.
 
-    Without a `last_year` from training, that is a year in the future, which may be a year of birth.
-    With one, it is a year that has come by now, and is nearer to `last_year` than its reading of a
-    century earlier is to the first `decade` of training.
+    Without a `last_year` from training, a year in the future is doubtful: it may be a year of birth.
+    With one, a year is doubtful if the year a century later has come by now, and lies nearer to
+    `last_year` than the year itself does to the first `decade` of training.
     """
     today = np.datetime64("today")
     if last_year is None:

@@ -19,6 +19,7 @@ from evenhand.utils.checks import listing
 
 PARQUET = (".parquet", ".pq")
 BATCH_ROWS = 1 << 17
+"""The rows that are read at a time, which bounds the memory."""
 NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 

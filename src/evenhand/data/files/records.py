@@ -32,7 +32,7 @@ def open_json(path: Location, wanted: Sequence[str], encoding: str) -> OpenTable
     except RecursionError:
         raise ValueError(f"{path} is nested too deeply to be a table. {_SHAPES}") from None
     except json.JSONDecodeError as error:
-        if not _is_one_value(error.doc[: error.pos]):
+        if _parsed(error.doc[: error.pos]) is None:  # JSON lines fail after a whole first value
             where = f"line {error.lineno}, column {error.colno}"
             raise ValueError(f"{path} is not valid JSON at {where}: {error.msg}.") from None
         values = {n: _parsed(line) for n, line in enumerate(lines, start=1) if line.strip()}
@@ -54,11 +54,6 @@ def _parsed(text: str) -> Any:
         return json.loads(text)
     except (json.JSONDecodeError, RecursionError):
         return None
-
-
-def _is_one_value(text: str) -> bool:
-    """Whether the text before an error is whole JSON, as the first of JSON lines is."""
-    return _parsed(text) is not None
 
 
 def _array_in(path: Location, document: Any, wanted: Sequence[str]) -> list[Any]:
@@ -86,7 +81,7 @@ def _array_in(path: Location, document: Any, wanted: Sequence[str]) -> list[Any]
 
 
 def _arrays_of_records(document: dict[str, Any]) -> Iterator[tuple[str, list[Any]]]:
-    """Those under the keys of an object, or of objects within it, with names such as result.rows."""
+    """The arrays of records in an object, at any depth, each with a path such as result.rows."""
     for key, value in document.items():
         if isinstance(value, dict):
             yield from ((f"{key}.{inner}", found) for inner, found in _arrays_of_records(value))

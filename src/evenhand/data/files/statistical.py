@@ -31,7 +31,7 @@ STATISTICAL = {
 
 
 def open_statistical(path: Location, wanted: Sequence[str], dialect: Dialect) -> OpenTable:
-    """Read the whole file. In a column that is read by its labels, a code without one stays."""
+    """Read the whole file. In a column that is read by its labels, a code without a label stays."""
     library = import_extra("pyreadstat", "stats")
     read = getattr(library, f"read_{STATISTICAL[suffix_of(path)]}")
     own = {"encoding": dialect.encoding} if dialect.encoding else {}

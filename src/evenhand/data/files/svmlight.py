@@ -11,6 +11,7 @@ from sklearn.datasets import load_svmlight_file
 from evenhand.data.files.source import Chunk, Location, OpenTable, header_key, open_text
 
 MAX_FEATURES = 10_000
+"""Each feature becomes a dense column, so a file of very many would fill the memory."""
 
 
 def is_svmlight(lines: Sequence[str]) -> bool:

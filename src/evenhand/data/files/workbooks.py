@@ -10,7 +10,7 @@ import numpy as np
 from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 from evenhand.data.columns import MISSING_WORDS, normalize_text, to_text
-from evenhand.data.files.layout import HEADER_WITHIN, filled, find_header, has_header, named
+from evenhand.data.files.layout import FIRST_LINES, filled, find_header, has_header, named
 from evenhand.data.files.source import (
     Dialect,
     Location,
@@ -47,7 +47,7 @@ class _Sheet:
             for (top, left), (bottom, right) in ranges
             if top < height and left < width and rows[top][left] != ""
         ]
-        self.top = [list(map(to_text, row)) for row in rows[: 2 * HEADER_WITHIN]]
+        self.top = [list(map(to_text, row)) for row in rows[:FIRST_LINES]]
         """The first rows as text. A merged value is in its last row, as a name in a tall header is."""
         for tall, columns, value in self.merges:
             if tall[-1] < len(self.top):

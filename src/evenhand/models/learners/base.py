@@ -15,9 +15,10 @@ from evenhand.data.features import Encoder
 from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.composite import CorrectedModel
+from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
 from evenhand.models.learners.monotone import LeafOrder
 from evenhand.models.learners.stopping import EarlyStopping
-from evenhand.utils.checks import Array
+from evenhand.utils.checks import Array, check_count, check_number
 
 T = TypeVar("T")
 
@@ -47,7 +48,7 @@ class TrainingData:
 
     @property
     def class_labels(self) -> Array:
-        """Two classes, for what needs them: class weights, a booster's start, supervised transformers."""
+        """Binary labels for class weights, a booster's start and supervised transformers."""
         return self.labels
 
     @property
@@ -79,7 +80,7 @@ class TrainingData:
 
 
 class NetworkLearner:
-    """Marks `evenhand.torch.Classifier`, so that it can be told without importing torch."""
+    """Marks `evenhand.torch.Classifier`, so that it is recognised without importing torch."""
 
     model_: Model
 
@@ -150,6 +151,11 @@ class Run(ABC):
     width = 1
     """How many scores a row has. Each round grows a tree for each, in their order."""
 
+    def _take_settings(self, run: "Run") -> None:
+        self.rounds, self.learning_rate, self.stopping = run.rounds, run.learning_rate, run.stopping
+        self.weights, self.rows, self.width = run.weights, run.rows, run.width
+        self.leaves_are_free = run.leaves_are_free
+
     @property
     @abstractmethod
     def trees(self) -> int:
@@ -185,7 +191,44 @@ class Run(ABC):
 
 
 class BoosterRun(Run):
-    """The run of one library's booster."""
+    """The run of one library's booster, which takes the place of the learner's stock objective."""
+
+    _objective: StockObjective | None = None
+    """The stock objective, if the learner is a regressor."""
+    _signs: Array
+    """The monotone constraint of each feature."""
+    _damping = 1.0
+    """The factor on the hessians, by which the stock objective shortens its steps."""
+
+    def __init__(self, train: TrainingData) -> None:
+        self._encoder, self.width, self.weights = train.fit_encoder(), train.width, train.weights
+
+    def check_parameters(self) -> None:
+        if self._objective and self._by_quantiles and self._signs.any():
+            raise ValueError(
+                f"Under the {self._objective.name} loss each leaf is set to a quantile, which breaks "
+                "monotone_constraints. Leave them out, or choose a loss such as Huber's."
+            )
+        check_count("n_estimators", self.rounds)
+        check_number("learning_rate", self.learning_rate, 0, strict=True)
+
+    @property
+    def _by_quantiles(self) -> bool:
+        return self._objective is not None and self._objective.name in BY_QUANTILES
+
+    def _feature_names(self) -> list[str]:
+        """Names that both boosters accept: no brackets or quotes, and no two alike."""
+        safe = [re.sub(r"[^\w.-]", "_", name) or "_" for name in self._encoder.names]
+        distinct = len(set(safe)) == len(safe)
+        return safe if distinct else [f"{name}_{position}" for position, name in enumerate(safe)]
+
+    def _damped(self, gradient: Array, hessian: Array) -> tuple[Array, Array]:
+        return gradient, hessian if self._damping == 1 else hessian * np.float32(self._damping)
+
+    def _quantile_targets(self, objective: Objective) -> tuple[Array, Array]:
+        """The labels and weights for the stock quantile objective, in the precision that it keeps."""
+        residuals, weights = objective(scores := self.train_scores())
+        return (scores - residuals).astype(np.float32), weights.astype(np.float32)
 
     @abstractmethod
     def fold(self, train: Array, test: Array) -> "BoosterRun":
@@ -222,29 +265,6 @@ def in_turns(forests: Sequence[Sequence[T]], width: int) -> list[T]:
     ]
 
 
-def damped(objective: Objective, factor: float) -> Objective:
-    """The objective with its hessians times the `factor` by which a stock one shortens its steps."""
-
-    def slopes(scores: Array) -> tuple[Array, Array]:
-        gradient, hessian = objective(scores)
-        return gradient, hessian * np.float32(factor)
-
-    return objective if factor == 1 else slopes
-
-
-def targets_of(objective: Objective, scores: Array) -> tuple[Array, Array]:
-    """The labels and weights for a booster's own quantile objective, in the precision that it keeps."""
-    residuals, weights = objective(scores)
-    return (scores - residuals).astype(np.float32), weights.astype(np.float32)
-
-
-def safe_names(names: list[str]) -> list[str]:
-    """Feature names that both boosters accept: no brackets or quotes, and no two alike."""
-    safe = [re.sub(r"[^\w.-]", "_", name) or "_" for name in names]
-    distinct = len(set(safe)) == len(safe)
-    return safe if distinct else [f"{name}_{position}" for position, name in enumerate(safe)]
-
-
 def draw_seed(state: Any) -> int:
     """A seed from what `random_state` may be: None, a number, a RandomState or a Generator."""
     if isinstance(state, np.random.Generator):
@@ -258,9 +278,7 @@ class ContinuedRun(Run):
     def __init__(self, run: Run, base: Model, train: Array, validation: Array) -> None:
         self._run, self._base = run, base
         self._train, self._validation = train[run.rows], validation
-        self.rounds, self.learning_rate, self.stopping = run.rounds, run.learning_rate, run.stopping
-        self.weights, self.rows, self.leaves_are_free = run.weights, run.rows, run.leaves_are_free
-        self.width = run.width
+        self._take_settings(run)
 
     @property
     def trees(self) -> int:

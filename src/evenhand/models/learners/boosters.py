@@ -10,8 +10,7 @@ from sklearn.base import RegressorMixin
 from evenhand.data.tables import Table
 from evenhand.models.learners import lightgbm
 from evenhand.models.learners.base import BoosterRun, TrainingData
-from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
-from evenhand.utils.checks import check_count, check_number
+from evenhand.models.learners.losses import StockObjective
 
 
 def adapter_of(estimator: Any) -> ModuleType | None:
@@ -45,13 +44,6 @@ def objective_of(estimator: Any) -> StockObjective | None:
 def start_run(estimator: Any, train: TrainingData, validation: Table, seed: int) -> BoosterRun:
     adapter = adapter_of(estimator)
     assert adapter is not None
-    own, monotone = adapter.objective_of(estimator), adapter.monotone_signs(estimator).any()
-    if own and own.name in BY_QUANTILES and monotone:
-        raise ValueError(
-            f"Under the {own.name} loss each leaf is set to a quantile, which breaks "
-            "monotone_constraints. Leave them out, or choose a loss such as Huber's."
-        )
     run: BoosterRun = adapter.Run(estimator, train, validation, seed)
-    check_count("n_estimators", run.rounds)
-    check_number("learning_rate", run.learning_rate, 0, strict=True)
+    run.check_parameters()
     return run

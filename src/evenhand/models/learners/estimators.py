@@ -51,7 +51,7 @@ class SklearnModel(Model):
         return settled(self._linked(margins, features), self.scores(features))
 
     def _linked(self, margins: Array, features: Table) -> Array:
-        """From the contributions to the estimator's margins to those to the scores."""
+        """Turn the contributions to the estimator's margins into contributions to the scores."""
         own = _log_odds(self.estimator, features.native())
 
         def matches(sums: Array) -> bool:
@@ -126,6 +126,8 @@ class EncodedModel(Model):
 
     encoder: Encoder
     last: SklearnModel
+
+    parts = ()  # `last` reads codes, and so cannot stand for this model
 
     def scores(self, features: Table) -> Array:
         return self.last.scores(self._encoded(features))

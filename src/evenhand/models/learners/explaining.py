@@ -23,7 +23,7 @@ from evenhand.models.lineage import sources
 from evenhand.utils.checks import Array
 
 Link = Callable[[Array], Array]
-"""From the contributions to a learner's margins to those to its scores."""
+"""Turns the contributions to a learner's margins into contributions to its scores."""
 
 
 def unwrapped(trained: Any) -> tuple[list[Pipeline], Any]:

@@ -40,9 +40,7 @@ class CrossRun(Run):
     def __init__(self, whole: BoosterRun, folds: Folds) -> None:
         self._whole, self._folds = whole, folds
         self._runs = [whole.fold(train, test) for train, test in folds.splits]
-        self.rounds, self.learning_rate = whole.rounds, whole.learning_rate
-        self.stopping, self.weights = whole.stopping, whole.weights
-        self.leaves_are_free, self.width = whole.leaves_are_free, whole.width
+        self._take_settings(whole)
         trains = [train for train, _ in folds.splits]
         self.rows = np.concatenate(trains)
         self._starts = np.cumsum([len(train) for train in trains[:-1]])

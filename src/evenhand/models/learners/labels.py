@@ -23,7 +23,7 @@ from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 
 from evenhand.data.labels import Classes
-from evenhand.models.learners.pipelines import GRIDS, final_estimator, parts_of
+from evenhand.models.learners.pipelines import GRIDS, estimators_in, final_estimator, members_of
 from evenhand.utils.checks import Array
 
 RECODING = (
@@ -38,8 +38,8 @@ RECODING = (
 
 def adapt_to_labels(estimator: Any, classes: Classes) -> None:
     """Translate to codes, in place, every parameter that names a label, in a search's grid too."""
-    parts = parts_of(estimator)
-    members = [p for part in parts if isinstance(part, RECODING) for p in parts_of(part)[1:]]
+    parts = estimators_in(estimator)
+    members = [p for part in parts if isinstance(part, RECODING) for p in estimators_in(part)[1:]]
     for part in parts:
         if isinstance(part, FrozenEstimator):
             if part is not final_estimator(estimator):
@@ -64,7 +64,7 @@ def _check_frozen_member(frozen: FrozenEstimator, classes: Classes) -> None:
 class _Translator:
     """From labels to codes. Where y has no label 0 or 1, those name the negative and the positive class.
 
-    With `recoded`, the stock estimator reads its own parameters as codes, so those that are stay.
+    With `recoded`, the stock estimator reads its parameters as codes, so a valid code is left alone.
     """
 
     def __init__(self, classes: Classes, recoded: bool = False) -> None:
@@ -172,8 +172,7 @@ def class_weights(estimator: Any, codes: Array, width: int = 2) -> Array:
     last = final_estimator(estimator)
     params = last.get_params(deep=False)
     if isinstance(last, VotingClassifier | BaggingClassifier | OneVsRestClassifier):
-        members = [one for _, one in params.get("estimators", [(0, params.get("estimator"))])]
-        found = [class_weights(one, codes, width) for one in members if hasattr(one, "get_params")]
+        found = [class_weights(member, codes, width) for member in members_of(last)]
         return np.prod(found, axis=0) ** (1 / len(found)) if found else np.ones(width)
     counts, weights = np.maximum(np.bincount(codes, minlength=width), 1), np.ones(width)
     declared = params.get("class_weight")

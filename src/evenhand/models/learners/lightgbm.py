@@ -25,14 +25,11 @@ from evenhand.models.learners.base import (
     Objective,
     TrainingData,
     base_rate,
-    damped,
     draw_seed,
     in_turns,
-    safe_names,
-    targets_of,
 )
-from evenhand.models.learners.lightgbm_text import Tree, booster_from, split_text
-from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
+from evenhand.models.learners.lightgbm_text import TextTree, booster_from, split_text
+from evenhand.models.learners.losses import StockObjective
 from evenhand.models.learners.monotone import LeafOrder, signs_of
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.models.learners.threads import available_threads, training_threads
@@ -95,11 +92,10 @@ class LightGBMModel(BoosterModel):
         return replace(self, booster=booster).shifted((1 - factor) * centre)
 
     def blended(self, other: "LightGBMModel", share: float) -> "LightGBMModel":
-        (header, own, footer), (_, theirs, _) = (
-            split_text(m.booster.model_to_string()) for m in (self, other)
-        )
+        header, own, footer = split_text(self.booster.model_to_string())
+        theirs = split_text(other.booster.model_to_string())[1]
         forests = [
-            [Tree(block, 0.0, np.zeros(0)).text(weight) for block in blocks]
+            [TextTree(block, 0.0, np.zeros(0)).text(weight) for block in blocks]
             for blocks, weight in ((own, 1 - share), (theirs, share))
         ]
         trees = in_turns(forests, self.booster.num_model_per_iteration())
@@ -118,16 +114,14 @@ def _by_score(found: Any, booster: lgb.Booster) -> Array:
 
 
 def contributions(estimator: lgb.LGBMModel, X: Any) -> Array:
-    """Those to the scores that a fitted stock learner passes to its objective's link."""
+    """The contributions to the scores that a fitted stock learner passes to its objective's link."""
     booster = estimator.booster_
     params = estimator.get_params() | booster.params
     if _plain(_peek(params, "linear_tree")):
         raise UnexplainedError("LightGBM with linear_tree")
     scale = float(_peek(params, "sigmoid", 1))
     if _plain(_peek(params, "boosting")) in ("rf", "random_forest"):
-        scale /= (
-            booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
-        )
+        scale /= max(booster.best_iteration, 0) or booster.current_iteration()
     return scale * _by_score(estimator.predict(X, pred_contrib=True), booster)
 
 
@@ -143,7 +137,7 @@ def obstacle(estimator: lgb.LGBMModel) -> str | None:
 
 
 def _given_name(params: dict[str, Any], main: str) -> str | None:
-    """The name under which a parameter is set. An alias overrules `objective`, or else the first."""
+    """The name under which a parameter is set. Of several, the first wins; for `objective`, the last."""
     names = _aliases()[main]
     ordered = reversed(names) if main == "objective" else names
     return next((name for name in ordered if params.get(name) is not None), None)
@@ -158,10 +152,6 @@ def objective_of(estimator: lgb.LGBMModel) -> StockObjective | None:
         return None
     parameter = float(_peek(params, *PARAMETERS[found])) if found in PARAMETERS else None
     return StockObjective(found, parameter)
-
-
-def monotone_signs(estimator: lgb.LGBMModel) -> Array:
-    return signs_of(_peek(estimator.get_params(), "monotone_constraints"))
 
 
 def without_softmax(estimator: lgb.LGBMModel) -> None:
@@ -187,7 +177,7 @@ def takes_categories(estimator: lgb.LGBMModel) -> bool:
 def for_codes(estimator: lgb.LGBMModel, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
     """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
     params = estimator.get_params()
-    categorical = _categorical(_take(params, "categorical_feature"), encoder)
+    categorical = _categorical(_take(params, "categorical_feature", []), encoder)
     return type(estimator)(**params), {"categorical_feature": categorical}
 
 
@@ -196,12 +186,8 @@ def booster_of(estimator: lgb.LGBMModel, encoder: Encoder | None) -> lgb.Booster
     return estimator.booster_ if encoder is None else _reading(estimator.booster_, encoder)
 
 
-def note_categories(estimator: lgb.LGBMModel, encoder: Encoder) -> None:
-    """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
-    _note_categories(estimator.booster_, encoder)
-
-
-def _note_categories(booster: lgb.Booster, encoder: Encoder) -> None:
+def note_categories(booster: lgb.Booster, encoder: Encoder) -> None:
+    """Keep in a booster what it needs to read a frame after loading."""
     booster.pandas_categorical = [  # LightGBM saves these as JSON
         [value if isinstance(value, Real) else str(value) for value in encoder.values(position)]
         for position in encoder.categorical
@@ -261,10 +247,10 @@ def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
 
 class Run(BoosterRun):
     def __init__(self, estimator: lgb.LGBMModel, train: TrainingData, validation: Table, seed: int):
+        super().__init__(train)
         params = estimator.get_params()
-        if unknown := sorted(
-            params.keys() - {"class_weight", "importance_type", *parameter_names()}
-        ):
+        known = {"class_weight", "importance_type", *parameter_names()}
+        if unknown := sorted(params.keys() - known):
             warn(f"LightGBM has no parameter {listing(unknown)}, and ignores it.", ModelWarning)
         self.rounds = _take(params, "num_iterations", last="n_estimators")
         self.learning_rate = _plain(_take(params, "learning_rate", last="learning_rate"))
@@ -273,13 +259,11 @@ class Run(BoosterRun):
         min_delta = _take(params, "early_stopping_min_delta")
         self._signs = signs_of(_take(params, "monotone_constraints"), train.positive_first)
         params["monotone_constraints"] = self._signs.tolist() or None
-        own, labels = self._take_on(estimator, train, params)
-        self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta, own)
-        self._encoder = train.fit_encoder()
-        categorical = _categorical(_take(params, "categorical_feature"), self._encoder)
+        labels = self._set_objective(estimator, train, params)
+        self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta, self._objective)
+        categorical = _categorical(_take(params, "categorical_feature", []), self._encoder)
         self._n_jobs = _peek(params, "num_threads")
         self._params = _native_params(params, seed, train.features)
-        self._by_quantiles = own is not None and own.name in BY_QUANTILES
         if self._by_quantiles:  # the stock objective runs, and puts its start into the first tree
             self._params["objective"], self._offset = self._stock, np.zeros(1)
         self._matrices = [self._encoder.transform(train.features)]
@@ -288,7 +272,7 @@ class Run(BoosterRun):
                 self._matrices[0],
                 labels,
                 params=self._params,
-                feature_name=safe_names(self._encoder.names),
+                feature_name=self._feature_names(),
                 categorical_feature=categorical,
             ).construct()
         # With no feature to split on, LightGBM fails under a custom objective. Its own objective
@@ -303,18 +287,14 @@ class Run(BoosterRun):
         ]
         self._subsets: list[Array] = []
 
-    def _take_on(
+    def _set_objective(
         self, estimator: lgb.LGBMModel, train: TrainingData, params: dict[str, Any]
-    ) -> tuple[StockObjective | None, Array]:
-        """Set the weights, the start and the stock objective that the run stands in for.
-
-        Returns that objective if it is a regressor's, and the labels of the data set.
-        """
-        self.width, self.weights, self._damping = train.width, train.weights, 1.0
+    ) -> Array:
+        """Set the weights, the start and the stock objective. Returns the labels of the data set."""
         # LightGBM applies no weights to a custom objective.
         if (declared := params.pop("class_weight")) is not None:
             self.weights = self.weights * compute_sample_weight(declared, train.fit_labels)
-        start, own, labels = train.start(self.weights), None, np.zeros(len(train.labels))
+        start, labels = train.start(self.weights), np.zeros(len(train.labels))
         self._stock = "binary sigmoid:1"
         if start is None:
             labels = train.class_labels
@@ -326,11 +306,12 @@ class Run(BoosterRun):
             params["num_class"], self._damping = self.width, self.width / (self.width - 1)
             self._stock = f"multiclass num_class:{self.width}"
         elif own := objective_of(estimator):
+            self._objective = own
             self._stock = OBJECTIVES[own.name].split()[0]
             if own.name == "poisson":
                 self._damping = np.exp(float(_peek(params, "poisson_max_delta_step", 0.7)))
         self._offset = start if _plain(_peek(params, "boost_from_average", True)) else 0 * start
-        return own, labels
+        return labels
 
     def fold(self, train: Array, test: Array) -> "Run":
         run = copy(self)
@@ -357,12 +338,11 @@ class Run(BoosterRun):
 
     def grow(self, objective: Objective) -> None:
         if self._by_quantiles:
-            self._aim_at(targets_of(objective, self.train_scores()))
+            self._aim_at(self._quantile_targets(objective))
         if self._stuck or self._by_quantiles:
             self._booster.update()
         else:
-            slopes = damped(objective, self._damping)
-            self._booster.update(fobj=lambda scores, _: slopes(scores + self._offset))
+            self._booster.update(fobj=lambda raw, _: self._damped(*objective(raw + self._offset)))
 
     def _aim_at(self, targets: tuple[Array, Array]) -> None:
         """Give the stock objective these labels and weights, which it reads only when it is set up."""
@@ -412,7 +392,7 @@ class Run(BoosterRun):
         last = slice((trees - count) * self.width, trees * self.width)
         return [tree.order(self._signs) for tree in self.export(trees, ())[1][last]]
 
-    def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list[Tree], str]:
+    def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list[TextTree], str]:
         """The text before the trees, the trees, and the text after them.
 
         LightGBM saves no offset, so it goes into the trees of the first round.
@@ -423,7 +403,7 @@ class Run(BoosterRun):
         header, blocks, footer = split_text(text)
         added = [*[np.zeros(0)] * (len(blocks) - len(changes)), *changes]
         offsets = self._offset.tolist() + [0.0] * (len(blocks) - self.width)
-        return header, list(map(Tree, blocks, offsets, added)), footer
+        return header, list(map(TextTree, blocks, offsets, added)), footer
 
     def assemble(self, exported: Sequence[Any]) -> LightGBMModel:
         """The folds' trees take turns, so that the first rounds of the mean are still a model."""
@@ -434,7 +414,7 @@ class Run(BoosterRun):
         header = header.replace("\nfeature_names=", f"\nobjective={self._stock}\nfeature_names=", 1)
         footer = footer.replace("\n[objective: custom]", f"\n[objective: {self._stock.split()[0]}]")
         booster = booster_from(header, trees, footer)
-        _note_categories(booster, self._encoder)
+        note_categories(booster, self._encoder)
         return LightGBMModel(booster, self._encoder, self._n_jobs)
 
 
@@ -468,9 +448,7 @@ def _native_params(params: dict[str, Any], seed: int, features: Table) -> dict[s
 
 
 def _categorical(declared: Any, encoder: Encoder) -> list[int]:
-    if declared is None or isinstance(declared, str):
-        declared = (
-            [] if declared in (None, "", "auto") else declared.removeprefix("name:").split(",")
-        )
+    if isinstance(declared, str):
+        declared = [] if declared in ("", "auto") else declared.removeprefix("name:").split(",")
     extra = [encoder.names.index(c) if c in encoder.names else int(c) for c in declared]
     return sorted({*encoder.categorical, *extra})

@@ -18,6 +18,11 @@ def split_text(text: str) -> tuple[str, list[str], str]:
     return header, blocks, footer
 
 
+def fields_of(text: str) -> dict[str, str]:
+    """The lines key=value of a header or a tree."""
+    return dict(re.findall(r"^(\w+)=(.*)", text, re.MULTILINE))
+
+
 def booster_from(header: str, trees: Sequence[str], footer: str) -> lgb.Booster:
     """The inverse of `split_text`, for any trees."""
     blocks = [f"Tree={number}\n{tree}\n" for number, tree in enumerate(trees)]
@@ -28,7 +33,7 @@ def booster_from(header: str, trees: Sequence[str], footer: str) -> lgb.Booster:
 
 
 @dataclass(frozen=True)
-class Tree:
+class TextTree:
     """A tree in LightGBM's text format, with an `offset` to add to all leaves and a `change` for each."""
 
     saved: str
@@ -36,7 +41,7 @@ class Tree:
     change: Array
 
     def order(self, signs: Array) -> LeafOrder:
-        lines = dict(re.findall(r"(\w+)=(.*)", self.saved))
+        lines = fields_of(self.saved)
         names = "left_child", "right_child", "split_feature"
         splits = np.array([lines[name].split() for name in names], int)
         values = np.array(lines["leaf_value"].split(), float)

@@ -64,7 +64,7 @@ class Loss(ABC):
         """The expected hessian at scores that are right."""
 
     def expected(self, scores: Array, hessians: Array) -> Array | float:
-        """The `hessians` of `derivatives`, averaged over the label. They weigh the rules' pushes."""
+        """The `hessians` of `derivatives`, averaged over the label. They weigh the displacements."""
         return hessians
 
     def at(self, targets: Array, scores: Array, mean: Mean) -> "Loss":

@@ -1,7 +1,7 @@
 """Changing the leaves of a tree without breaking its monotone constraints."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,8 @@ def signs_of(constraints: Any, reverse: bool = False) -> Array:
 
     The user's signs are for the score of the second class. `reverse` gives those of the first.
     """
+    if isinstance(constraints, Mapping):  # by name, so the signs are not in the features' order
+        constraints = list(constraints.values())
     if constraints is None or isinstance(constraints, str):
         constraints = re.findall(r"-?\d+", constraints or "")
     return np.ravel(constraints).astype(int) * (-1 if reverse else 1)

@@ -1,6 +1,5 @@
 """The losses of regressors. In the formulas y is the target, s the score, and r = s - y."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +19,7 @@ from evenhand.models.calibration import Calibration
 from evenhand.models.composite import ExponentialModel
 from evenhand.models.learners.boosters import objective_of
 from evenhand.models.learners.losses import BY_QUANTILES, LOG_LINK, Loss, Mean, StockObjective
-from evenhand.models.learners.pipelines import final_estimator, innermost
+from evenhand.models.learners.pipelines import final_estimator, innermost, members_of
 from evenhand.utils.checks import Array
 
 POWERS = {"poisson": 1.0, "gamma": 2.0}
@@ -119,9 +118,11 @@ class Pinball(Squared):
         """By bisection between Cantelli's bounds on the quantile."""
         centre = mean(targets)
         reach = np.sqrt(mean((targets - centre) ** 2) / min(self.level, 1 - self.level))
-        return _bisected(
-            lambda at: mean(targets <= at) >= self.level, centre - reach, centre + reach
-        )
+        low, high = centre - reach, centre + reach
+        for _ in range(30):  # which leaves a billionth of the range
+            middle = (low + high) / 2
+            low, high = (low, middle) if mean(targets <= middle) >= self.level else (middle, high)
+        return float(high)
 
     def losses(self, targets: Array, scores: Array) -> Array:
         residuals = scores - targets
@@ -135,13 +136,6 @@ class Pinball(Squared):
 
     def curvature(self, scores: Array) -> Array:
         return np.full(len(scores), self.density)
-
-
-def _bisected(is_above: Callable[[float], bool], low: float, high: float) -> float:
-    for _ in range(30):
-        middle = (low + high) / 2
-        low, high = (low, middle) if is_above(middle) else (middle, high)
-    return float(high)
 
 
 @dataclass(frozen=True)
@@ -227,12 +221,9 @@ def _objective(estimator: Any) -> StockObjective:
         return StockObjective(loss)
     if loss == "quantile" or isinstance(learner, QuantileRegressor):
         return StockObjective("quantile", params.get("quantile", params.get("alpha")))
-    if isinstance(learner, BaggingRegressor | AdaBoostRegressor | VotingRegressor) or hasattr(
-        learner,
-        "fitted_",  # a model of ours
-    ):
-        members = [one for _, one in params.get("estimators", [(0, params.get("estimator"))])]
-        found = [_objective(final_estimator(one)) for one in members if hasattr(one, "fit")]
+    is_ours = hasattr(learner, "fitted_")
+    if is_ours or isinstance(learner, BaggingRegressor | AdaBoostRegressor | VotingRegressor):
+        found = [_objective(final_estimator(member)) for member in members_of(learner)]
         if found and all(one.name in LOG_LINK for one in found):
             return found[0]
     return SQUARED

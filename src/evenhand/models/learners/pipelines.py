@@ -1,4 +1,4 @@
-"""Pipelines: the steps before the classifier are fitted once, however often it is."""
+"""Pipelines: the steps before the classifier are fitted once, however often the classifier is."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,15 +36,21 @@ def grids_of(search: Any) -> list[Mapping[str, Any]]:
     return [grids] if isinstance(grids, Mapping) else list(grids)
 
 
-def parts_of(value: Any) -> list[Any]:
-    """An estimator, and then all that its parameters hold, but for what is inside a frozen one."""
+def estimators_in(value: Any) -> list[Any]:
+    """An estimator and the estimators in its parameters, at any depth. A frozen one counts as one."""
     if isinstance(value, Mapping | list | tuple):
         held = value.values() if isinstance(value, Mapping) else value
-        return [part for one in held for part in parts_of(one)]
+        return [part for one in held for part in estimators_in(one)]
     if isinstance(value, type) or not (hasattr(value, "get_params") and hasattr(value, "fit")):
         return []
     frozen = isinstance(value, FrozenEstimator)
-    return [value] if frozen else [value, *parts_of(value.get_params(deep=False))]
+    return [value] if frozen else [value, *estimators_in(value.get_params(deep=False))]
+
+
+def members_of(ensemble: Any) -> list[Any]:
+    """The unfitted `estimators` of an ensemble, or its one `estimator`."""
+    named = getattr(ensemble, "estimators", [("", getattr(ensemble, "estimator", None))])
+    return [member for _, member in named if hasattr(member, "fit")]
 
 
 def final_estimator(estimator: Any) -> Any:

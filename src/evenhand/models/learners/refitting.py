@@ -18,7 +18,9 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from evenhand.data.features import Encoder, column_types
+from evenhand.data.arrow import decoded, is_text
+from evenhand.data.columns import to_arrow
+from evenhand.data.features import Encoder, pandas_dtypes
 from evenhand.data.tables import Table
 from evenhand.models.base import Model
 from evenhand.models.composite import ConstantModel
@@ -32,7 +34,7 @@ from evenhand.models.learners.estimators import (
     with_own_threshold,
 )
 from evenhand.models.learners.losses import rewards_of
-from evenhand.utils.checks import Array
+from evenhand.utils.checks import Array, listing
 from evenhand.utils.sampling import some_rows
 
 THRESHOLD_ROWS = 1000
@@ -50,16 +52,22 @@ def refitting_obstacle(estimator: Any) -> str | None:
 
 def refitter(estimator: Any, train: TrainingData, seed: int, logs: bool = False) -> "Refitter":
     """With `logs`, a regressor's scores are the logs of its predictions."""
-    encodes = needs_codes(estimator, train.features) or _mishandles_categories(estimator, train)
-    kind = _EncodingRefitter if encodes else Refitter
-    return kind(estimator, train, seed, logs)
+    adapter = adapter_of(estimator)
+    if adapter and (
+        needs_codes(estimator, train.features) or _mishandles_categories(estimator, train)
+    ):
+        encoder = train.fit_encoder()
+        codes = Table(encoder.transform(train.features), train.features.argument)
+        stock, options = adapter.for_codes(estimator, encoder)
+        return Refitter(stock, replace(train, features=codes), seed, logs, encoder, **options)
+    return Refitter(estimator, train, seed, logs)
 
 
 def needs_codes(estimator: Any, features: Table) -> bool:
     """Whether this is a stock booster, and the table is one that it may not be able to read."""
     if (adapter := adapter_of(estimator)) is None:
         return False
-    if (dtypes := column_types(features)) is None:
+    if (dtypes := pandas_dtypes(features)) is None:
         return features.names is not None or bool(Encoder.fit(features).categorical)
     return not all(
         dtype.kind in "biuf" or (dtype.name == "category" and adapter.takes_categories(estimator))
@@ -69,7 +77,7 @@ def needs_codes(estimator: Any, features: Table) -> bool:
 
 def _mishandles_categories(estimator: Any, train: TrainingData) -> bool:
     """A stock booster keeps even a category that only one person has, and XGBoost garbles accents."""
-    if adapter_of(estimator) is None or column_types(train.features) is None:
+    if pandas_dtypes(train.features) is None:
         return False
     encoder = train.fit_encoder()
     given = encoder.given or {}
@@ -95,13 +103,20 @@ def _examples(signed: Array) -> tuple[Array, Array, Array]:
 
 
 class Refitter:
-    """Its `fit` fits the labels [signed < 0] with the weights |signed|. Numbers stay as they are.
+    """Fits a learner to the labels [signed < 0] with the weights |signed|. A regressor keeps its labels.
 
-    Where `signed` is rows x classes, a row stands once for each class that has a reward.
+    Where `signed` is rows x classes, a row stands once for each class that has a reward. If the
+    features are the codes of an `encoder`, the fitted models apply that encoder first.
     """
 
     def __init__(
-        self, estimator: Any, train: TrainingData, seed: int, logs: bool, **options: Any
+        self,
+        estimator: Any,
+        train: TrainingData,
+        seed: int,
+        logs: bool,
+        encoder: Encoder | None = None,
+        **options: Any,
     ) -> None:
         self._options, self._logs, self._person = options, logs, train.person
         self._numbers = train.labels if train.of_numbers else None
@@ -109,6 +124,7 @@ class Refitter:
         self._estimator = seeded(estimator, seed)
         self._features, self._whole = train.features, train.features.native()
         self._draws = np.random.default_rng(seed).random(len(train.labels))
+        self._encoder = encoder
         self._first: Any = None
 
     def fit(self, signed: Array) -> Model:
@@ -136,18 +152,30 @@ class Refitter:
             try:
                 fit(X, labels[rows], **weighted, **self._options)
             except ValueError as error:
-                if "could not convert string" not in str(error):
+                # A subclass, such as InvalidParameterError, has a cause of its own.
+                if type(error) is not ValueError or not (text := self._text_columns()):
                     raise
                 raise ValueError(
-                    f"The features hold text, which {type(estimator).__name__} cannot take ({error}). "
-                    "Put it in a Pipeline behind an encoder, or use the default LightGBM."
+                    f"The features hold text in {listing(text)}, and {type(estimator).__name__} failed "
+                    f"on them ({error}). If it takes only numbers, put it in a Pipeline behind an "
+                    "encoder, or use the default LightGBM."
                 ) from error
         if getattr(estimator, "_sample_weight", None) is not None:
             estimator._sample_weight = None  # forests keep them, and they tell each row's group
         if getattr(estimator, "warm_start", None) is True:
             estimator.warm_start = self._estimator.warm_start
         self._first = estimator if self._first is None else self._first
-        return self._model(estimator)
+        model = self._model(estimator)
+        if self._encoder and (adapter := adapter_of(estimator)):
+            assert isinstance(model, SklearnModel)
+            adapter.note_categories(adapter.booster_of(estimator, None), self._encoder)
+            return EncodedModel(self._encoder, model)
+        return model
+
+    def _text_columns(self) -> list[str]:
+        """The features that reach the learner as text. A network encodes text itself."""
+        names = [] if isinstance(self._estimator, NetworkLearner) else self._features.readable()
+        return [n for n in names if is_text(decoded(to_arrow(self._features.cells(n))).type)]
 
     def _constant(self, label: int) -> Model:
         if self._width == 1:
@@ -178,25 +206,6 @@ class Refitter:
         return estimator
 
 
-class _EncodingRefitter(Refitter):
-    """Lets a stock booster take the same raw tables as one that is trained round by round."""
-
-    def __init__(self, estimator: Any, train: TrainingData, seed: int, logs: bool) -> None:
-        adapter = adapter_of(estimator)
-        assert adapter is not None
-        self._adapter = adapter
-        self._encoder = train.fit_encoder()
-        codes = Table(self._encoder.transform(train.features), train.features.argument)
-        stock, options = adapter.for_codes(estimator, self._encoder)
-        super().__init__(stock, replace(train, features=codes), seed, logs, **options)
-
-    def _model(self, estimator: Any) -> Model:
-        self._adapter.note_categories(estimator, self._encoder)
-        last = super()._model(estimator)
-        assert isinstance(last, SklearnModel)
-        return EncodedModel(self._encoder, last)
-
-
 def seeded(estimator: Any, seed: int) -> Any:
     """A copy in which every part that has no seed has this one."""
     unset = [
@@ -220,9 +229,8 @@ def weight_parameter(estimator: Any) -> str | None:
         )
     if isinstance(estimator, VotingClassifier | StackingClassifier):
         parts = [part for _, part in estimator.estimators if part != "drop"]
-        parts += filter(
-            lambda part: part is not None, [getattr(estimator, "final_estimator", None)]
-        )
+        if (final := getattr(estimator, "final_estimator", None)) is not None:
+            parts.append(final)
     elif isinstance(estimator, CalibratedClassifierCV) and estimator.estimator is not None:
         parts = [estimator.estimator]  # it takes weights, but drops them if this one takes none
     takes = all(has_fit_parameter(part, "sample_weight") for part in parts)

@@ -23,7 +23,7 @@ from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.estimators import SklearnModel
 from evenhand.models.learners.explaining import unwrapped
 from evenhand.models.learners.monotone import signs_of
-from evenhand.models.learners.pipelines import parts_of
+from evenhand.models.learners.pipelines import estimators_in
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
@@ -33,7 +33,9 @@ INTERACTIONS = ("interaction_constraints", "interaction_cst")
 LIBRARIES = ("sklearn", "lightgbm", "xgboost")
 """Their estimators read every column that they are given."""
 PROBED_ROWS = 500
+"""Each probed row is scored once for each column, so the sample is small."""
 ROUNDING = 1e-9
+"""A smaller move of a score is rounding error."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def _transformed(steps: Pipeline | None, features: Table) -> Table:
 
 
 def structure_of(model: Model, learner: Any, features: Table, reverse: bool) -> Structure:
-    """That of a `model` without rules, which is the estimator `learner` behind any transformers.
+    """The structure of a `model` without rules, which is the estimator `learner` behind any transformers.
 
     With `reverse`, the model's scores are those of the learner's first class.
 
@@ -95,9 +97,9 @@ def structure_of(model: Model, learner: Any, features: Table, reverse: bool) -> 
 def _nested(learner: Any) -> list[Any]:
     """All estimators that make up the learner, frozen ones included."""
     found = []
-    for part in parts_of(learner) or [learner]:
+    for part in estimators_in(learner) or [learner]:
         inner = unwrapped(part)[1] if isinstance(part, FrozenEstimator) else None
-        found += [part] if inner is None else [*parts_of(unwrapped(part)[0]), *_nested(inner)]
+        found += [part] if inner is None else [*estimators_in(unwrapped(part)[0]), *_nested(inner)]
     return found
 
 
@@ -115,13 +117,8 @@ def _parameter(part: Any, names: tuple[str, ...]) -> Any:
 
 
 def _is_monotone(part: Any) -> bool:
-    declared = _parameter(part, MONOTONE)
-    signs = signs_of(list(declared.values()) if isinstance(declared, Mapping) else declared)
-    return (
-        bool(signs.any())
-        or _parameter(part, ("positive",)) is True
-        or isinstance(part, IsotonicRegression)
-    )
+    by_kind = isinstance(part, IsotonicRegression) or _parameter(part, ("positive",)) is True
+    return by_kind or bool(signs_of(_parameter(part, MONOTONE)).any())
 
 
 def _declared_signs(learner: Any, names: list[str] | None, width: int) -> Array:
@@ -157,7 +154,7 @@ def _interactions(learner: Any, names: list[str] | None, width: int) -> tuple[An
 def _probed(score: Callable[[Table], Array], inputs: Table, monotone: bool) -> tuple[Array, Array]:
     """Which inputs are read, and their signs, from how scores move when a row gets another's value.
 
-    The order of a text column is the learner's own affair, so under `monotone` none counts as read.
+    A text column has no known order, so under `monotone` it counts as unread.
     """
     rows, columns = np.arange(len(inputs)), np.arange(inputs.width)
     donors = np.random.default_rng(0).permutation(rows)

@@ -20,16 +20,13 @@ from evenhand.models.learners.base import (
     Objective,
     TrainingData,
     base_rate,
-    damped,
     in_turns,
-    safe_names,
-    targets_of,
 )
-from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
+from evenhand.models.learners.losses import StockObjective
 from evenhand.models.learners.monotone import LeafOrder, signs_of
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.models.learners.threads import training_threads
-from evenhand.models.learners.xgboost_categories import note_types, with_categories
+from evenhand.models.learners.xgboost_categories import note_categories, with_categories
 from evenhand.utils.checks import Array, nearest
 
 OBJECTIVES = {
@@ -70,20 +67,12 @@ class XGBoostModel(BoosterModel):
 
     def scaled(self, factor: float, centre: float) -> "XGBoostModel":
         """The booster's own start stays, so the first tree makes up for it."""
-        saved, row = (
-            json.loads(self.booster.save_raw("json")),
-            np.zeros((1, len(self.encoder.names))),
-        )
-        for tree in _forest(saved)["trees"]:
-            _adjust(tree, 0.0, factor)
-        model = replace(self, booster=_loaded(saved, self.booster))
+        model = replace(self, booster=_loaded(_saved(self.booster, factor), self.booster))
+        row = np.zeros((1, len(self.encoder.names)))
         return model.shifted(centre + factor * (self._margins(row) - centre) - model._margins(row))
 
     def blended(self, other: "XGBoostModel", share: float) -> "XGBoostModel":
-        saved = [json.loads(model.booster.save_raw("json")) for model in (self, other)]
-        for one, weight in zip(saved, (1 - share, share), strict=True):
-            for tree in _forest(one)["trees"]:
-                _adjust(tree, 0.0, weight)
+        saved = [_saved(self.booster, 1 - share), _saved(other.booster, share)]
         booster = _joined(saved, _forest(saved[0])["iteration_indptr"][1], self.booster)
         return replace(self, booster=booster)
 
@@ -93,7 +82,7 @@ class XGBoostModel(BoosterModel):
 
 
 def _shapley_values(booster: xgb.Booster, X: Any, missing: float, rounds: int = 0) -> Array:
-    """Of the first `rounds`, or of all. A frame has its own types, and a matrix takes the booster's."""
+    """TreeSHAP of the first `rounds`, or of all. A matrix takes the booster's feature types."""
     types = None if Table(X, "X").names else booster.feature_types
     data = xgb.DMatrix(X, missing=missing, feature_types=types, enable_categorical=True)
     options: dict[str, Any] = {"validate_features": False, "iteration_range": (0, rounds)}
@@ -102,9 +91,17 @@ def _shapley_values(booster: xgb.Booster, X: Any, missing: float, rounds: int = 
 
 
 def contributions(estimator: xgb.XGBModel, X: Any) -> Array:
-    """Those to the margins of a fitted stock learner, up to the round at which it stopped early."""
+    """The contributions to a fitted stock learner's margins, up to the round of any early stop."""
     last = -1 if estimator.booster == "gblinear" else getattr(estimator, "best_iteration", -1)
     return _shapley_values(estimator.get_booster(), X, estimator.missing, last + 1)
+
+
+def _saved(booster: xgb.Booster, scale: float, changes: Sequence[Array] = ()) -> Any:
+    """The booster as JSON data, with `changes` added to its last trees, and then all leaves scaled."""
+    saved = json.loads(booster.save_raw("json"))
+    for tree, change in zip_longest(_forest(saved)["trees"][::-1], changes[::-1], fillvalue=0.0):
+        _adjust(tree, change, scale)
+    return saved
 
 
 def _forest(saved: Any) -> Any:
@@ -139,7 +136,7 @@ def _loaded(saved: Any, like: xgb.Booster) -> xgb.Booster:
 
 
 def _joined(saved: Sequence[Any], width: int, like: xgb.Booster) -> xgb.Booster:
-    """One booster in which saved forests take turns to give `width` trees. It starts as the first."""
+    """One booster in which saved forests take turns to give `width` trees, from the first's start."""
     forest = _forest(saved[0])
     trees = in_turns([_forest(one)["trees"] for one in saved], width)
     forest["trees"] = [tree | {"id": number} for number, tree in enumerate(trees)]
@@ -181,11 +178,6 @@ def objective_of(estimator: xgb.XGBModel) -> StockObjective | None:
     return StockObjective(found, values.item()) if np.isfinite(values).tolist() == [True] else None
 
 
-def monotone_signs(estimator: xgb.XGBModel) -> Array:
-    declared = estimator.monotone_constraints
-    return signs_of(list(declared.values()) if isinstance(declared, Mapping) else declared)
-
-
 def without_softmax(estimator: xgb.XGBModel) -> None:
     """Unset an objective that only says what several classes get by default."""
     if estimator.objective in ("multi:softprob", "multi:softmax"):
@@ -217,21 +209,16 @@ def booster_of(estimator: xgb.XGBModel, encoder: Encoder | None) -> xgb.Booster:
     return booster if encoder is None else with_categories(booster, encoder)
 
 
-def note_categories(estimator: xgb.XGBModel, encoder: Encoder) -> None:
-    """Keep in a fitted stock learner what its booster needs to read a frame after loading."""
-    note_types(estimator.get_booster(), encoder)
-
-
 def start_score(estimator: xgb.XGBModel, labels: Array, weights: Array) -> float:
     """XGBoost's own `base_score`: the weighted share p of the second class or, under `scale_pos_weight`,
     one Newton step from even odds, which is expit(4 p - 2)."""
     if estimator.base_score is not None:
         return estimator.base_score  # type: ignore[return-value]
-    share = base_rate(labels, _scaled(estimator, labels, weights))
+    share = base_rate(labels, _class_weighted(estimator, labels, weights))
     return share if estimator.scale_pos_weight in (None, 1) else float(expit(4 * share - 2))
 
 
-def _scaled(estimator: xgb.XGBModel, labels: Array, weights: Array) -> Array:
+def _class_weighted(estimator: xgb.XGBModel, labels: Array, weights: Array) -> Array:
     scale = estimator.scale_pos_weight
     return weights * np.where(labels, 1 if scale is None else scale, 1)
 
@@ -264,7 +251,7 @@ def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 class Run(BoosterRun):
     def __init__(self, estimator: xgb.XGBModel, train: TrainingData, validation: Table, seed: int):
-        self._encoder = train.fit_encoder()
+        super().__init__(train)
         params = {name: v for name, v in estimator.get_xgb_params().items() if v is not None}
         params = _by_position(params, self._encoder.names)
         self.rounds = estimator.get_num_boosting_rounds()
@@ -275,13 +262,13 @@ class Run(BoosterRun):
         if self._signs.size:
             params["monotone_constraints"] = tuple(self._signs.tolist())
         params.pop("scale_pos_weight", None)
-        own, labels = self._take_on(estimator, train, params)
+        labels = self._set_objective(estimator, train, params)
         patience = estimator.early_stopping_rounds
-        self.stopping = EarlyStopping.of(patience, "eval_metric", metric, 0, own)
+        self.stopping = EarlyStopping.of(patience, "eval_metric", metric, 0, self._objective)
         self._missing, self._n_jobs = estimator.missing, params.get("nthread", estimator.n_jobs)
         params["n_jobs"] = training_threads(self._n_jobs, train.features)
         options: dict[str, Any] = {
-            "feature_names": safe_names(self._encoder.names),
+            "feature_names": self._feature_names(),
             "feature_types": _types(estimator, self._encoder),
             "enable_categorical": True,
             "missing": self._missing,
@@ -294,26 +281,21 @@ class Run(BoosterRun):
         if validation is not train.features:
             self._data.append(xgb.DMatrix(self._encoder.transform(validation), **options))
         self._params = ({} if "seed" in params else {"random_state": seed}) | params
-        self._by_quantiles = own is not None and own.name in BY_QUANTILES
-        if own and "base_score" not in params:  # XGBoost finds its start in a first round
+        if self._objective and "base_score" not in params:  # XGBoost finds it in a first round
             config = json.loads(xgb.train(self._params, self._data[0], 1).save_config())
             self._params["base_score"] = json.loads(
                 config["learner"]["learner_model_param"]["base_score"]
             )
 
-    def _take_on(
+    def _set_objective(
         self, estimator: xgb.XGBModel, train: TrainingData, params: dict[str, Any]
-    ) -> tuple[StockObjective | None, Array]:
-        """Set the weights, and in `params` the start and the stock objective that the run stands in for.
-
-        Returns that objective if it is a regressor's, and the labels of the data set.
-        """
-        self.width, self.weights, self._damping = train.width, train.weights, 1.0
-        start, own, labels = train.start(self.weights), None, np.zeros(len(train.labels))
+    ) -> Array:
+        """Set the weights, the start and the stock objective. Returns the labels of the data set."""
+        start, labels = train.start(self.weights), np.zeros(len(train.labels))
         if start is None:
             labels, params["objective"] = train.class_labels, "binary:logistic"
             # XGBoost applies neither sample weights nor `scale_pos_weight` to a custom objective.
-            self.weights = _scaled(estimator, train.fit_labels, train.weights)
+            self.weights = _class_weighted(estimator, train.fit_labels, train.weights)
             share = start_score(estimator, train.fit_labels, train.weights)
             params["base_score"] = 1 - share if train.positive_first else share
         elif self.width > 1:
@@ -321,12 +303,11 @@ class Run(BoosterRun):
             self._damping = 2.0
             params.setdefault("base_score", start.tolist())
         else:
-            own = objective_of(estimator)
-            assert own is not None
-            labels = train.labels
-            if own.name == "poisson":
+            self._objective, labels = objective_of(estimator), train.labels
+            assert self._objective is not None
+            if self._objective.name == "poisson":
                 self._damping = np.exp(float(params.get("max_delta_step", 0.7)))
-        return own, labels
+        return labels
 
     def fold(self, train: Array, test: Array) -> "Run":
         run = copy(self)
@@ -344,10 +325,10 @@ class Run(BoosterRun):
         return self._booster.num_boosted_rounds()
 
     def grow(self, objective: Objective) -> None:
-        data, slopes = self._data[0], damped(objective, self._damping)
+        data = self._data[0]
         if not self._by_quantiles:
-            return self._booster.update(data, self.trees, lambda scores, _: slopes(scores))
-        labels, weights = targets_of(objective, self.train_scores())
+            return self._booster.update(data, self.trees, lambda s, _: self._damped(*objective(s)))
+        labels, weights = self._quantile_targets(objective)
         data.set_label(labels)
         data.set_weight(weights[:0] if (weights == 1).all() else weights)
         return self._booster.update(data, self.trees)
@@ -381,12 +362,8 @@ class Run(BoosterRun):
         """The folds' trees take turns, so that the first rounds of the mean are still a model."""
         booster, changes = exported[0]
         if len(changes) or len(exported) > 1:
-            saved = [json.loads(part.save_raw("json")) for part, _ in exported]
-            forests = [_forest(one)["trees"] for one in saved]
-            for trees, (_, changes) in zip(forests, exported, strict=True):
-                for tree, change in zip_longest(trees[::-1], changes[::-1], fillvalue=0.0):
-                    _adjust(tree, change, 1 / len(exported))
+            saved = [_saved(part, 1 / len(exported), changes) for part, changes in exported]
             booster = _joined(saved, self.width, booster)
         booster.set_param({"n_jobs": self._n_jobs or 0})
-        note_types(booster, self._encoder)
+        note_categories(booster, self._encoder)
         return XGBoostModel(booster, self._encoder, self._missing)

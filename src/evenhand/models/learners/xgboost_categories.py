@@ -15,7 +15,7 @@ INTEGERS = "integer_categories"
 """A booster's attribute: by name, the dtype of each feature whose categories are integers."""
 
 
-def note_types(booster: xgb.Booster, encoder: Encoder) -> None:
+def note_categories(booster: xgb.Booster, encoder: Encoder) -> None:
     """Archives keep categories as text, so the booster remembers which ones were integers."""
     if integers := _integer_features(encoder):
         booster.set_attr(**{INTEGERS: json.dumps(integers)})
