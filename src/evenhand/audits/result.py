@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.document import evidence_sections
+from evenhand.audits.document import evidence_sections, summary_blocks
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import (
     COLUMNS,
@@ -22,7 +22,6 @@ from evenhand.audits.totals import Totals
 from evenhand.audits.verdicts import CONFIRMED, VERDICTS, VIOLATED, judge_all
 from evenhand.audits.wording.quality import quality_notes
 from evenhand.audits.wording.rules import audit_sentences, rule_notes
-from evenhand.audits.wording.summary import summary_blocks
 from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.blocks import Document, Section
 from evenhand.render.document import Documented

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.document import evidence_sections
+from evenhand.audits.document import evidence_sections, summary_blocks
 from evenhand.audits.result import Audit
-from evenhand.audits.wording.summary import summary_blocks
 from evenhand.fitting.proxies.plots import effects_chart
 from evenhand.fitting.proxies.record import Proxies
 from evenhand.fitting.proxies.wording import proxy_sections

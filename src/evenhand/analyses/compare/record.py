@@ -36,9 +36,9 @@ class Standing:
     """One model on the compared rows. `worst` has each rule's evidence, for its worst class.
 
     `change` is in `quality`, from the champion's, and lies from `low` to `high`. `selected` is the share
-    that the model selects here, and `own_share` the one that it selects by itself. `seen` says whether
-    it was fitted on these rows, and is None where that cannot be told. `splits_ties` says that it
-    reaches the share by a random draw among tied rows.
+    of the rows that the model selects in the comparison, and `own_share` the share at its own threshold.
+    `seen` says whether the model was fitted on these rows, or is None if unknown. `splits_ties` says
+    that the model reaches `selected` by a random draw among tied rows.
     """
 
     name: str

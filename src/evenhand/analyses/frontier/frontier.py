@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from evenhand.analyses.frontier.record import Point, by_rule, reached
-from evenhand.analyses.frontier.result import Frontier
+from evenhand.analyses.frontier.result import Frontier, Point, by_rule, reached
 from evenhand.analyses.frontier.series import Member, Series
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.result import Role

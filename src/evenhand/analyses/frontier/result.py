@@ -1,19 +1,90 @@
-"""Models from no rules to stricter ones than declared."""
+"""A frontier's models, each measured against the rules as they were declared."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from evenhand.analyses.compare.wording import rule_columns, rule_legend
-from evenhand.analyses.frontier.record import Point
+from evenhand.audits.evidence import Evidence
+from evenhand.audits.result import Audit
 from evenhand.audits.wording.quality import title_of
 from evenhand.render.blocks import Document, Section, TableBlock
 from evenhand.render.charts import HEIGHT, Chart, Legend
 from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame
 from evenhand.render.numbers import Style, number
-from evenhand.rules.declarations import Rule
+from evenhand.rules.constraints.comparison import RateComparison
+from evenhand.rules.declarations import Parity, Rule
+
+
+@dataclass(frozen=True)
+class Point:
+    """One model of a frontier.
+
+    `violation` is the largest among the declared rules. For each rule, `worst` has the evidence of its
+    worst class, and `attained` its gap, ratio or value. `figures` are the audit's overall figures, and
+    `selected` is the share of the rows that a classifier of two classes selects.
+    """
+
+    strictness: float
+    violation: float
+    constant: bool
+    worst: list[Evidence]
+    attained: list[float]
+    figures: dict[str, float | None]
+    selected: float | None
+
+    @classmethod
+    def of(
+        cls, strictness: float, rules: Sequence[Rule], counts: Sequence[int], audit: Audit
+    ) -> "Point":
+        """Measure a model's audit against the declared `rules`. See `by_rule` for `counts`."""
+        pairs = zip(rules, by_rule(audit, counts), strict=True)
+        worst = [max(parts, key=partial(_violation, rule)) for rule, parts in pairs]
+        violation, totals = max(map(_violation, rules, worst)), audit.totals
+        attained, selected = list(map(reached, rules, worst)), getattr(totals, "selected", None)
+        return cls(
+            strictness, violation, totals.constant, worst, attained, totals.figures(), selected
+        )
+
+    @property
+    def measure(self) -> str:
+        """The name of the figure that the rules are traded against."""
+        return "accuracy" if "accuracy" in self.figures else "r2"
+
+    @property
+    def quality(self) -> float:
+        return self.figures[self.measure] or 0.0
+
+    @property
+    def met(self) -> bool:
+        return self.violation <= 0
+
+
+def by_rule(audit: Audit, counts: Sequence[int]) -> list[Sequence[Evidence]]:
+    """Group the evidence by declared rule. `counts` has the number of classes that each rule covers."""
+    ends = np.cumsum(counts)
+    return [audit.evidence[end - count : end] for end, count in zip(ends, counts, strict=True)]
+
+
+def reached(rule: Rule, evidence: Evidence) -> float:
+    """The gap, ratio or value that a rule bounds, from evidence about it under any other bound."""
+    if not isinstance(rule, Parity):
+        return evidence.attained
+    past = _past(rule, evidence)
+    return past + (rule.gap or 0.0) if rule.ratio is None else rule.ratio - past
+
+
+def _violation(rule: Rule, evidence: Evidence) -> float:
+    return np.inf if evidence.status.undefined_reason else _past(rule, evidence)
+
+
+def _past(rule: Rule, evidence: Evidence) -> float:
+    comparison = RateComparison(rule.amended(by=evidence.fixed), evidence.strata)
+    return float(np.fmax.reduce(comparison.violation(evidence.all_values), None))
 
 
 class Frontier(Documented):

@@ -21,9 +21,9 @@ from evenhand.artifacts.report.model import (
     model_notices,
     training_chart,
 )
+from evenhand.audits.document import overall
 from evenhand.audits.result import Audit, Role
 from evenhand.audits.wording.rules import caveats
-from evenhand.audits.wording.summary import overall
 from evenhand.audits.wording.totals import wording
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.proxies.wording import PROXIES_TITLE

@@ -30,7 +30,7 @@ ORDER = ("group", *FIGURES, "interval", "verdict", "to settle")
 WIDE = dict.fromkeys(("top", "n", "selected", "change", "ratio"), "wide")
 """The columns that the page hides on a phone."""
 
-Columns = dict[str, list[Any]]
+Cells = dict[str, list[Any]]
 
 
 def group_blocks(
@@ -58,10 +58,10 @@ def group_blocks(
     return [block, *_omitted(evidence, limit, brief)]
 
 
-def _rates(evidence: Evidence, groups: Array, plain: Evidence | None, title: str) -> Columns:
+def _rates(evidence: Evidence, groups: Array, plain: Evidence | None, title: str) -> Cells:
     """Each group's size and rate, under this `title`, beside the plain model's rate."""
     style, rates = style_of(evidence), evidence.rates.values[groups]
-    table: Columns = {"group": evidence.groups.names(groups)}
+    table: Cells = {"group": evidence.groups.names(groups)}
     if isinstance(evidence.rule.top, tuple):
         table["top"] = list(map(percent, evidence.tops[groups]))
     table["n"] = [f"{count:,}" for count in evidence.rows[groups]]
@@ -72,12 +72,12 @@ def _rates(evidence: Evidence, groups: Array, plain: Evidence | None, title: str
     return table | {"change": [style(change, "+") for change in rates - before]}
 
 
-def _details(finding: Finding, groups: Array, page: bool) -> Columns:
+def _details(finding: Finding, groups: Array, page: bool) -> Cells:
     """The further columns of an audit. Text has counts and ratios only for an impact ratio."""
     evidence, shown = finding.evidence, shown_columns(finding, groups)
     style, of_ratio = style_of(evidence), evidence.measure == "ratio"
     selects = is_selection_rate(evidence.rule.metric) and np.isfinite(shown["selected"]).all()
-    table: Columns = {}
+    table: Cells = {}
     if selects and (page or (of_ratio and evidence.rule.grouping.observed)):
         table["selected"] = [f"{count:,.0f}" for count in shown["selected"]]
     if "selected" in table or (page and of_ratio):
@@ -93,7 +93,7 @@ def _details(finding: Finding, groups: Array, page: bool) -> Columns:
 
 
 def _lay_out(
-    table: Columns, title: str, finding: Finding, plain: Finding | None, groups: Array, tuned: bool
+    table: Cells, title: str, finding: Finding, plain: Finding | None, groups: Array, tuned: bool
 ) -> dict[str, str]:
     """Fold the page's minor columns under the others, add the strips, and return their column's style.
 
@@ -119,7 +119,7 @@ def _lay_out(
     return {axis: "plot"}
 
 
-def _labelled(table: Columns, name: str) -> list[str]:
+def _labelled(table: Cells, name: str) -> list[str]:
     """Take a column out of the table, and put its title before each cell that is not empty."""
     return [cell and f"{name}: {cell}" for cell in table.pop(name, [""] * len(table["group"]))]
 
@@ -151,7 +151,7 @@ def _strips(
     return [Strip(axis, *row) for row in zip(bands.tolist(), *marks, strict=True)]
 
 
-def _add_left_out(table: Columns, title: str, finding: Finding) -> None:
+def _add_left_out(table: Cells, title: str, finding: Finding) -> None:
     """Add rows for the unknown and the small groups, which are counted but not compared."""
     out, style = finding.left_out(), style_of(finding.evidence)
     for at in np.flatnonzero(out["reason"] != "no outcome")[-MAX_IN_FULL:]:

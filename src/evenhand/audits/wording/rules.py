@@ -9,8 +9,8 @@ from scipy.special import betaincinv
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
-from evenhand.audits.wording.quality import quality_sentence
-from evenhand.audits.wording.scores import calibration_notes, cutoff_notes, strata_notes
+from evenhand.audits.measuring import ALL_TIED, NO_CUTOFF
+from evenhand.audits.wording.quality import paired, quality_sentence, style_in
 from evenhand.audits.wording.totals import wording
 from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.numbers import Style, number, percent
@@ -156,7 +156,7 @@ def rule_notes(evidence: Evidence, audit: Audit, plain: Audit | None = None) -> 
     """All remarks on a rule. `plain` is the plain model's audit of the same rows."""
     if not evidence.judged:
         return []
-    calibration = calibration_notes(evidence, audit, plain)
+    calibration = _calibration_notes(evidence, audit, plain)
     return [*_remarks(evidence), *_outlook(evidence, audit), *calibration]
 
 
@@ -174,7 +174,7 @@ def _remarks(evidence: Evidence) -> list[str]:
         more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""
         names = listing(groups.names(undefined[:8]))
         notes.append(f"Undefined, having no {evidence.rule.metric.counted}: {names}{more}.")
-    notes += [*strata_notes(evidence), *cutoff_notes(evidence)]
+    notes += [*_strata_notes(evidence), *_cutoff_notes(evidence)]
     groups = evidence.fixed
     if (groups.undersized or groups.duplicates) and not groups.grouping.listed_in_full:
         notes.append(
@@ -255,3 +255,76 @@ def _rows_wanted(needed: float, unit: str) -> str:
     if np.isnan(needed):
         return ""
     return "too close to call" if needed > 1e8 else f"about {float(f'{needed:.2g}'):,.0f} {unit}"
+
+
+def _cutoff_notes(evidence: Evidence) -> list[str]:
+    """The cutoffs at which a rule over a range is not met, and those that fall among tied scores."""
+    if (curve := evidence.curve) is None or curve.stack.status.undefined_reason in (
+        ALL_TIED,
+        NO_CUTOFF,
+    ):
+        return []
+    shares, own, notes = curve.cuts.shares, curve.cuts.places[0], []
+    if len(shares) > 1:
+        broken = shares[(curve.stack.status.violation[own] > 0).any(axis=1)]
+        notes.append(f"Each group is shown at its worst of {len(shares)} cutoffs.")
+        if broken.size:
+            notes[0] += f" The rule is not met at {len(broken)} of them, {_extent(broken)}."
+    if (idle := shares[curve.cuts.trivial & (shares % 1 > 0)]).size:
+        notes.append(f"No one is selected {_extent(idle)}, which is less than one row.")
+    (fewer, more), missed = curve.cuts.ends, curve.cuts.out_of_reach
+    if (split := shares[more > fewer]).size:
+        notes.append(
+            f"Cutoffs fall among tied scores {_extent(split)}, where ties count as broken at random."
+        )
+    if missed.any():
+        at = missed.argmax()
+        notes.append(
+            f"The rule cannot be met {_extent(shares[missed])}: the scores select "
+            f"{fewer[at]:.0%} or {more[at]:.0%} of the rows, and nothing between. Give finer scores, "
+            "or a top that these reach."
+        )
+    return notes
+
+
+def _extent(shares: Array) -> str:
+    first, last = percent(shares[0]), percent(shares[-1])
+    return f"in the top {first}" if len(shares) == 1 else f"between the top {first} and {last}"
+
+
+def _strata_notes(evidence: Evidence) -> list[str]:
+    """The strata that a rule says nothing about."""
+    if evidence.strata is None or evidence.rule.given is None:
+        return []
+    names = evidence.strata.levels[0]
+    idle = np.isnan(evidence.status.violation).reshape(len(names), -1).all(axis=1)
+    if idle.all() or not idle.any():
+        return []
+    return [
+        f"Nothing is left to compare within {listing([names[at] for at in np.flatnonzero(idle)])}."
+    ]
+
+
+def _calibration_notes(evidence: Evidence, audit: Audit, plain: Audit | None = None) -> list[str]:
+    """For a rule on scores, the group whose mean score is furthest from its outcomes, for its size.
+
+    Where groups' outcomes differ, scores cannot both be alike and mean the same in each of them.
+    """
+    rule, pairs = evidence.rule, paired(audit, plain)
+    if not rule.reads_scores or rule.grouping.declared is None or rule.classes:
+        return []
+    if not pairs or pairs[0][0].bins is None:
+        return [f"Calibration by group needs {'probabilities' if pairs else 'the labels'}."]
+    by = " within ".join(grouping.describe() for grouping in rule.groupings)
+    table, before = next((pair for pair in pairs if pair[0].by == by), (None, None))
+    if table is None:
+        return ["Calibration cannot be measured in these groups."]
+    scores, observed = table.measures["mean_score"], table.measures["observed"]
+    at = np.nan_to_num(np.abs(observed - scores) * np.sqrt(table.rows)).argmax()
+    name, earlier, style = table.names[at], "", style_in(audit, "observed")
+    if before and name in before.names:
+        earlier = f" (plain {style(before.measures['mean_score'][before.names.index(name)])})"
+    return [
+        f"Calibration by group is furthest off in {listing([name])}: mean "
+        f"{wording(audit.totals).score} {style(scores[at])}{earlier}, mean outcome {style(observed[at])}."
+    ]
