@@ -68,6 +68,13 @@ def test_a_verdict_that_rests_on_the_repeats_is_withheld(name, spelled):
     assert audited(table, gap=0.3, name=name)["verdict"] == "confirmed"
 
 
+def test_a_share_of_the_scores_is_selected_when_the_file_is_read_again():
+    table, source = panel(), ("--score", "balance")
+    found = audited(table, "top = 0.4\n", source=source)
+    named = audited(table, 'top = 0.4\nperson = "who"\n', source=source)
+    assert 'person = "who"' in found["said"] and found["rows"] == named["rows"]
+
+
 def test_a_long_file_pools_its_persons(monkeypatch):
     table = panel(2000, 6)
     table = table.assign(who=table.who.mask(table.who % 50 == 0).astype("Int64"))

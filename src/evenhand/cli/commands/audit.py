@@ -123,6 +123,8 @@ class FileAudit:
         self._sample = EvenSample(2 * CHECKED_ROWS, pa.concat_tables)
         self._copies = CopyCheck(len(self.file.names)) if declared.seeks_persons else None
         self._period = period
+        # Settled now, since a subject that selects a share learns its cutoff in the first pass.
+        self._exact = subject.cutoff is None or any(rule.reads_scores for rule in self._rules)
         self._unnamed: str | None = None
         self._pooled = False
         self._overlap = None if model is None else TrainingRows(model)
@@ -193,13 +195,10 @@ class FileAudit:
         self, binner: Binner, scored: EvenSample | None = None
     ) -> tuple[AggregatedRows, Predictions]:
         """A pass over the file. Rows that are alike are merged, unless each row's score is needed."""
-        subject, parts = self._subject, self._parts(binner)
-        if exact := subject.cutoff is None or any(rule.reads_scores for rule in self._rules):
-            merged = AggregatedRows.stacked(list(parts))
-        else:
-            merged = aggregate(
-                self._by_side(parts, scored) if subject.has_scores else parts, binner
-            )
+        exact, parts = self._exact, self._parts(binner)
+        if self._subject.has_scores and not exact:
+            parts = self._by_side(parts, scored)
+        merged = AggregatedRows.stacked(list(parts)) if exact else aggregate(parts, binner)
         roles.check_some_weight(self._declared, self._weight)
         weights = merged.row_weights(merged.key(len(binner.columns)) if self.by_person else None)
         weights = replace(weights, merged=None) if exact else weights
