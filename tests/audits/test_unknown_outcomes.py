@@ -88,3 +88,13 @@ def test_defaults_that_are_reported_first_raise_no_alarm_and_a_mature_breach_doe
 
     assert alarm(0.9) is None
     assert alarm(np.where(month < 4, 0.9, 0.7)) == 4
+
+
+def test_missing_counts_that_no_rule_reads_change_nothing():
+    _, score, groups = log(60, 0)
+    rule, decided = eh.Parity("selection_rate", "g", gap=0.1), np.where(score > 0.5, "yes", "no")
+    found, expected = (
+        eh.audit(rule, counts, decided, selected="yes", sensitive_features=groups).to_frame()
+        for counts in (np.tile([0, 1, 2, np.nan], 15), None)
+    )
+    assert found.equals(expected)

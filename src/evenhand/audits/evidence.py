@@ -94,11 +94,19 @@ class Evidence:
         return self.curve.cuts.shares[self.curve.worst]
 
     @property
+    def stack(self) -> "Evidence":
+        """The evidence at all cutoffs, or this evidence if the rule has none."""
+        return self.curve.stack if self.curve else self
+
+    @property
+    def places(self) -> Array:
+        """For each of the rule's shares, its position among the cutoffs. Without `top` it is one 0."""
+        return self.curve.cuts.places[0] if self.curve else np.zeros(1, int)
+
+    @property
     def all_values(self) -> Array:
         """Shares x rates: the rates at each of the rule's cutoffs, or in one row if it has none."""
-        if self.curve is None:
-            return self.rates.values[None]
-        return self.curve.stack.rates.values[self.curve.cuts.places[0]]
+        return np.atleast_2d(self.stack.rates.values)[self.places]
 
     def values_beside(self, other: "Evidence") -> Array:
         """Each group's rate at the share at which `other`, about the same rule, shows that group."""
@@ -168,9 +176,14 @@ class Curve:
     stack: Evidence
     worst: Array
 
+    @property
+    def distinct(self) -> int:
+        """The number of distinct brackets, among which a test over all shares divides its risk."""
+        return int(np.unique(self.cuts.places, axis=1).shape[1])
+
 
 def picked(stack: Evidence, places: Array) -> Evidence:
-    """Each group's evidence at its own place among the cutoffs. All rows take that of the first."""
+    """Each group's evidence at its own place among the cutoffs. The overall rate takes the first's."""
 
     def pick(part: Array) -> Array:
         columns = np.arange(part.shape[1])

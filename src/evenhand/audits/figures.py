@@ -18,6 +18,7 @@ from evenhand.rules.rates.metrics import span
 from evenhand.rules.rates.selections import BRACKET_RISK
 
 LOWEST_RATIO = 1e-9
+"""Where the search for a ratio's limit starts, since a ratio of 0 bounds nothing. It is reported as 0."""
 
 
 def figure_limits(evidence: Evidence, alpha: float, verdict: str) -> tuple[float, float]:
@@ -64,9 +65,7 @@ def _of_difference(evidence: Evidence, alpha: float, **zero: Any) -> tuple[float
     """With a bound of `zero`, a constraint's left side is the figure itself."""
     ends = np.array([_limit(evidence, alpha, upper, **zero) for upper in (False, True)])
     with np.errstate(divide="ignore", invalid="ignore"):
-        scaled = ends[:, None] / deviations(
-            evidence.curve.stack if evidence.curve else evidence, alpha
-        )
+        scaled = ends[:, None] / deviations(evidence.stack, alpha)
     return np.fmin(*scaled[0]), np.fmax(*scaled[1])
 
 
@@ -88,7 +87,7 @@ def _of_ratio(evidence: Evidence, alpha: float) -> tuple[float, float]:
 def _limit(evidence: Evidence, alpha: float, upper: bool, **bound: Any) -> float:
     """A confidence limit of the highest of the constraints, if the rule had this `bound`."""
     curve, rule = evidence.curve, evidence.rule.amended(**bound)
-    stack = replace(curve.stack if curve else evidence, rule=rule)
+    stack = replace(evidence.stack, rule=rule)
     if not upper:
         alpha /= max(count_tests(replace(evidence, rule=rule)), 1)
     if curve is None:
@@ -96,7 +95,7 @@ def _limit(evidence: Evidence, alpha: float, upper: bool, **bound: Any) -> float
         found = limits.highest if upper else limits.lowest
     else:
         places, undefined = curve.cuts.places, np.isnan(stack.status.violation)
-        alpha *= (1 - BRACKET_RISK) / (1 if upper else np.unique(places, axis=1).shape[1])
+        alpha *= (1 - BRACKET_RISK) / (1 if upper else curve.distinct)
         limits, counted = limits_of(stack, alpha), ~undefined[places[0]]
         ends = np.where(undefined, np.inf, limits.highest)
         found = ends[places].max(axis=0) if upper else limits.lowest[places].min(axis=0)

@@ -119,7 +119,7 @@ class Finding:
         verdicts = self.verdicts[None] if self.by_share is None else self.by_share
         at, shares = np.divmod(np.arange(len(groups) * len(verdicts)), len(verdicts))
         names = self._names(groups, np.array(evidence.groups.names(groups), dtype=object))
-        places, stack = (curve.cuts.places[0][shares], curve.stack) if curve else (shares, evidence)
+        places, stack = evidence.places[shares], evidence.stack
         low, high = stack.comparison.allowed(np.atleast_2d(stack.rates.values))[
             :, places, groups[at]
         ]
@@ -145,15 +145,13 @@ class Finding:
 
     @cached_property
     def _ratios(self) -> Array:
-        stack = self.evidence.curve.stack if self.evidence.curve else self.evidence
+        stack = self.evidence.stack
         return stack.comparison.ratios(stack.rates.values)
 
     def _figures(self, shares: Array, groups: Array) -> dict[str, Array]:
         """The numbers of each pair of a group and a position among the rule's shares."""
         curve, nothing = self.evidence.curve, np.full(len(groups), np.nan)
-        places, stack = (
-            (curve.cuts.places[0][shares], curve.stack) if curve else (shares, self.evidence)
-        )
+        places, stack = self.evidence.places[shares], self.evidence.stack
 
         def of(part: Array | None, rows: Array = places) -> Array:
             return nothing if part is None else np.atleast_2d(part)[rows, groups]

@@ -92,9 +92,9 @@ def judge_all(rules: Sequence[Evidence], alpha: float, jointly: bool) -> list[Ju
 
 
 def _stepped_up(family: list[tuple[Evidence, Judgement, Judgement]]) -> list[Judgement]:
-    """Of each rule's strict and loose judgement, the loose one if those leave no group open.
+    """Each rule's loose judgement, if the loose judgements leave no group inconclusive.
 
-    Otherwise it is the strict one, in which a group needs no more rows than would confirm them all.
+    Otherwise the strict judgements stand, and no group needs more rows than would confirm all loosely.
     """
     growths = [
         loose.rows_needed[one.listed] / np.maximum(one.rows[one.listed], 1)
@@ -115,8 +115,8 @@ def _grown(rows: Array, growth: float) -> Array:
 
 def count_tests(evidence: Evidence) -> int:
     """The number of one-sided tests that a rule takes, at one cutoff."""
-    comparison, source = evidence.comparison, evidence.curve.stack if evidence.curve else evidence
-    defined = ~np.isnan(np.atleast_2d(source.rates.values)).all(axis=0)
+    comparison = evidence.comparison
+    defined = ~np.isnan(np.atleast_2d(evidence.stack.rates.values)).all(axis=0)
     groups = comparison.by_stratum(defined)[0][:, : len(evidence.fixed)].sum(axis=1)
     return int((groups * (groups - 1 if comparison.pairwise else len(comparison.sides))).sum())
 
@@ -124,8 +124,7 @@ def count_tests(evidence: Evidence) -> int:
 def judge(evidence: Evidence, alpha: float) -> Judgement:
     """Test each constraint of a rule, one-sided, at the level `alpha`."""
     if not evidence.sampled:
-        curve = evidence.curve
-        by_share = None if curve is None else _in_strata(curve.stack)[curve.cuts.places[0]]
+        by_share = None if evidence.curve is None else _in_strata(evidence.stack)[evidence.places]
         return Judgement(_in_strata(evidence), np.full(len(evidence.groups), np.nan), by_share)
     if evidence.curve is None:
         limits, by_share = limits_of(evidence, alpha), None
@@ -171,7 +170,7 @@ def _verdicts(evidence: Evidence, violation: Array, limits: _Limits) -> Array:
 def _over_cutoffs(curve: Curve, alpha: float) -> tuple[Array, Array, Array]:
     """Per group, its verdict and the growth that would settle it; then its verdict at each share."""
     stack, cuts, places = curve.stack, curve.cuts, curve.cuts.places
-    own, distinct = places[0], np.unique(places, axis=1).shape[1]
+    own, distinct = places[0], curve.distinct
     passing = limits_of(stack, alpha)
     value, violation = passing.value[own], stack.status.violation[own]
     failing = limits_of(stack, alpha / distinct) if distinct > 1 and (value > 0).any() else passing
@@ -195,10 +194,8 @@ def intervals(evidence: Evidence, alpha: float) -> Array:
     For a rule with `top` they are shares x groups, and hold together at the population's cutoffs.
     """
     if (curve := evidence.curve) is not None:
-        distinct = np.unique(curve.cuts.places, axis=1).shape[1]
-        low, high = intervals(curve.stack, alpha * (1 - BRACKET_RISK) / distinct)[
-            :, curve.cuts.places
-        ]
+        risk = alpha * (1 - BRACKET_RISK) / curve.distinct
+        low, high = intervals(curve.stack, risk)[:, curve.cuts.places]
         return np.array([low.min(axis=0), high.max(axis=0)])
     low = _term(evidence, alpha, -1)
     high = low if evidence.least is None else _term(evidence, alpha, 1)

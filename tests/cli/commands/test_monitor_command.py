@@ -1,6 +1,7 @@
 """`evenhand monitor` on logs, against `monitor` on the same rows."""
 
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,6 @@ import pytest
 from helpers import fit, loans, run
 
 import evenhand as eh
-from evenhand.cli.commands import monitor
 from evenhand.data.files import delimited
 
 RANDOM, ROWS = np.random.default_rng(0), 3000
@@ -58,11 +58,24 @@ def test_a_file_in_batches_gives_what_its_rows_give(options, top, person, monkey
     pd.testing.assert_frame_equal(pd.DataFrame(found["rows"]), pd.DataFrame(expected["rows"]))
 
 
-def test_time_stamps_are_kept_as_totals_for_each_day(monkeypatch):
-    held, watched = [], monitor.watch
-    monkeypatch.setattr(monitor, "watch", lambda *a: held.append(len(a[3].codes)) or watched(*a))
-    watch(*MONTHLY, "--decision", "approved", head="")
-    assert held == [len(LOG.groupby([WHEN.date, "sex", "approved"]))]
+def test_memory_grows_with_the_days_and_not_with_the_time_stamps(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1 << 15)
+    options, rows = (*MONTHLY, "--decision", "approved"), 60_000
+
+    def peak(count):
+        when = pd.date_range(WHEN[0], WHEN[-1], periods=count).floor("s")
+        log = LOG[["sex", "approved"]].sample(count, replace=True, random_state=0).assign(when=when)
+        watch(*options, log=log, head="independent = true\n")
+        tracemalloc.start()
+        try:
+            done = run("monitor", "rules.toml", "log.csv", *options)
+            assert f"Watched {count:,} rows in 4 periods" in done.stdout
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    # Rows that were kept apart would each cost at least their weight, a float of 8 bytes.
+    assert peak(ROWS + rows) - peak(ROWS) < 8 * rows
 
 
 @pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d-%b-%Y", "%Y%m%d", "%b %Y"])

@@ -14,9 +14,8 @@ from evenhand.analyses.compare.contenders import (
     own_positive,
     regresses,
 )
-from evenhand.analyses.compare.judging import judge
+from evenhand.analyses.compare.judging import ComparedRows, judge
 from evenhand.analyses.compare.result import Comparison
-from evenhand.analyses.compare.rows import ComparedRows
 from evenhand.audits.predictions import Predictions
 from evenhand.audits.reading import could_be_classes, weights_of
 from evenhand.audits.wording.selection import quoted, unfavourable

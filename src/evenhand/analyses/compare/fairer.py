@@ -56,10 +56,7 @@ class Rated:
     @cached_property
     def defined(self) -> Array:
         """Shares x groups: whether a group has a violation there."""
-        curve, own = self.evidence.curve, self.evidence.status
-        return ~np.isnan(
-            curve.stack.status.violation[curve.cuts.places[0]] if curve else own.violation[None]
-        )
+        return ~np.isnan(np.atleast_2d(self.evidence.stack.status.violation)[self.evidence.places])
 
     @cached_property
     def deviations(self) -> Array:
@@ -79,7 +76,7 @@ class Rated:
         With it, a rate's normal limits reach as far as those of an audit.
         """
         curve, alpha = self.evidence.curve, (1 - self.confidence) / 2
-        rates = (curve.stack if curve else self.evidence).rates
+        rates = self.evidence.stack.rates
         reach = np.fmax(*rates.widths(alpha)) / ndtri(alpha)
         found = np.sqrt(np.fmax(reach**2 - rates.variance, 0))
         return found[curve.cuts.places[0]] * ~curve.cuts.trivial[:, None] if curve else found[None]

@@ -64,7 +64,7 @@ def count_mature(census: Census) -> int:
     return end
 
 
-class Run(NamedTuple):
+class Shortage(NamedTuple):
     """The last periods, from `start` on, in which some `columns` have almost no rows, or `none`."""
 
     start: int
@@ -103,11 +103,11 @@ class Sight:
         self._pairs = _pairs(self._comparison, self._sizes, self._compared[:mature])
 
     def lost(self) -> Blindness | None:
-        """The first cause, if any, for which the last periods can show no breach."""
+        """The first reason, if any, why the last periods can show no breach."""
         return next(self._causes(), None)
 
     def first(self) -> Blindness | None:
-        """The same for a rule that has had no alarm, and so may never have been able to."""
+        """As `lost`, for a rule without any alarm, whose rows may never have sufficed for one."""
         sizes = self._census.needed.sum(axis=0, keepdims=True)
         pooled = _pairs(self._comparison, sizes, self._compared.max(axis=0, keepdims=True))[0]
         within = _pairs(self._comparison, self._census.needed, self._compared).sum()
@@ -171,13 +171,13 @@ class Sight:
         if run is None and denominator_moves(metric):
             unseen = (1 - divide(sizes.sum(), members.sum())) ** members.sum(axis=0)
             never = ~sizes.any(axis=0) & (unseen < CHANCE / sizes.shape[1])
-            run = Run(0, np.flatnonzero(never), True) if never.any() else None
+            run = Shortage(0, np.flatnonzero(never), True) if never.any() else None
         if run:
             where = f" in {self._names(run)}" * (len(self._layout.groups) > 1)
             yield Blindness(run.start, f"there are {run.almost}no {metric.counted}{where}")
 
     def _vanished(self) -> Iterator[Blindness]:
-        """A group may leave for good. That matters if it became unknown, or if little else is compared."""
+        """Groups without recent rows, if their rows became unknown or little else is left to compare."""
         census = self._census
         members = census.members * self._compared.any(axis=0)
         if not (run := self._run_out(members, census.rows[:, None])):
@@ -195,8 +195,8 @@ class Sight:
         elif pairs[1] < pairs[0] / 10:
             yield Blindness(run.start, gone)
 
-    def _run_out(self, counts: Array, among: Array) -> Run | None:
-        """Whether any of the `counts`, periods x columns, has run out `among` the rows that may count."""
+    def _run_out(self, counts: Array, among: Array) -> Shortage | None:
+        """The columns of `counts`, periods x columns, that have run out relative to the rows `among`."""
         late, rows = (np.cumsum(part[::-1], axis=0)[::-1] for part in (counts, among))
         share = np.broadcast_to(divide(rows, rows[0]), late.shape)
         thick = np.cumsum(self._census.rows[: len(late)][::-1])[::-1, None] >= self._enough
@@ -208,15 +208,15 @@ class Sight:
             return None
         start = starts[chance.argmin()]
         columns = columns[sure & (starts == start)]
-        return Run(int(start), columns, not late[start, columns].any())
+        return Shortage(int(start), columns, not late[start, columns].any())
 
-    def _names(self, run: Run) -> str:
+    def _names(self, run: Shortage) -> str:
         more = f" and {len(run.columns) - FEW:,} more" * (len(run.columns) > FEW)
         return listing(self._layout.groups.names(run.columns[:FEW])) + more
 
 
 def _fault(reading: Reading) -> str:
-    """Why a period shows nothing, unless it only lacks some kind of rows."""
+    """Why a period cannot be judged. It is empty if the period only lacks some kind of rows."""
     if reading.reason in (None, NO_DENOMINATOR, NOTHING_TO_COMPARE, ZERO_RATIO):
         return ""
     return str(reading.reason).removeprefix(f"{NOT_JUDGED}: ")

@@ -13,8 +13,10 @@ from evenhand.data.dates import MONTHS
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 
-LONG, MAX_STRETCHES = 5, 10_000
-"""A stretch of `LONG` rows with one label counts as the log's passage through that period."""
+LONG = 5
+"""So many rows in a row with one label show that the log has reached that period. Fewer may be strays."""
+MAX_STRETCHES = 10_000
+"""The most stretches that are kept, so that memory does not grow with the log."""
 CYCLES = {4: "quarters", 12: "months", 52: "weeks", 53: "weeks"}
 
 
@@ -44,7 +46,7 @@ class RowOrder:
     ) -> Array | None:
         """For labels that go round a year, numbers that rise with time. A second round is refused.
 
-        Where their order is `declared`, that is all that is looked for.
+        If the labels' order is `declared`, the call only checks for a second round.
         """
         if (found := _numbers(texts)) is None:
             return None

@@ -29,6 +29,7 @@ from evenhand.utils.checks import Array, check_choice, listing
 from evenhand.utils.warnings import warn
 
 MAX_PERIODS = 5_000
+"""Over 13 years of days. More labels than this are likely time stamps or ids."""
 SERIAL = re.compile(r"[345]\d{4}(\.\d*)?")
 """How a spreadsheet saves a date from 1982 to 2064 whose cell has lost its format."""
 BIN_DATES = 'To gather dates into periods, give every="month" in Python, or --every month.'
@@ -105,7 +106,7 @@ def check_count(count: int, argument: str) -> None:
 
 
 def _coded(cells: Any, argument: str) -> tuple[Array, pa.Array, bool]:
-    """Each row's position among the distinct values, those, and whether their order was declared."""
+    """Each row's position among the distinct values, the values, and whether their order is declared."""
     if isinstance(cells, np.ndarray) and cells.dtype.kind == "M":
         coarse = np.datetime_data(cells.dtype)[0] in "YMWD"
         cells = cells.astype("datetime64[D]" if coarse else "datetime64[us]")

@@ -82,7 +82,7 @@ class ByPeriod(NamedTuple):
     @classmethod
     def of(cls, evidence: Evidence) -> "ByPeriod":
         """One period, without the first axis."""
-        stack, own = _stack(evidence)
+        stack, own = evidence.stack, evidence.places
         values, variance, rows = (
             np.atleast_2d(part)[own]
             for part in (stack.rates.values, stack.rates.variance, stack.rows)
@@ -95,12 +95,6 @@ class ByPeriod(NamedTuple):
 
     def take(self, periods: Sequence[int]) -> "ByPeriod":
         return ByPeriod(*(part[periods] for part in self))
-
-
-def _stack(evidence: Evidence) -> tuple[Evidence, Array]:
-    """The evidence at all cutoffs, and the position among them of each of the rule's shares."""
-    curve = evidence.curve
-    return (curve.stack, curve.cuts.places[0]) if curve else (evidence, np.zeros(1, int))
 
 
 def suspects(comparison: RateComparison, periods: ByPeriod, small: Array, risk: float) -> Array:
@@ -124,7 +118,7 @@ def suspects(comparison: RateComparison, periods: ByPeriod, small: Array, risk: 
 def broken_groups(together: Evidence, periods: ByPeriod, risk: float) -> Array:
     """The groups that break the rule both on a window's rows `together` and within its `periods`."""
     risk /= max(count_tests(together), 1)
-    judgement, (stack, own) = judge(together, risk), _stack(together)
+    judgement, stack, own = judge(together, risk), together.stack, together.places
     verdicts = judgement.verdicts[None] if judgement.by_share is None else judgement.by_share
     if not (verdicts == VIOLATED).any():
         return np.zeros(0, int)
@@ -156,10 +150,8 @@ def _within_periods(
     whose `widths` are given below and above, times sqrt(w of all rows / sum of the periods' w). A group
     that is compared with no other has its rows as weights, and the width `alone` on each side.
     """
-    found, paired = (
-        np.zeros(pooled[:, :-1].shape, bool),
-        comparison.rule.against not in (None, "overall"),
-    )
+    found = np.zeros(pooled[:, :-1].shape, bool)
+    paired = comparison.rule.against not in (None, "overall")
     for side, width in zip(comparison.sides, alone, strict=True):
         coef, reference_coef, offset = side
         own_width, other_width = widths if coef > 0 else widths[::-1]

@@ -26,7 +26,7 @@ HELD_BACK = (
     "the known outcomes alone would raise an alarm, but too many stay unknown to show a breach"
 )
 MAX_RATES = 20_000_000
-"""The limit on the periods times the groups times the cutoffs of one rule."""
+"""The limit on the periods times the groups times the cutoffs of one rule, which bounds the memory."""
 
 
 def check_rules(rules: Sequence[Rule], has_labels: bool) -> None:

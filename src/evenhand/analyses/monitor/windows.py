@@ -152,10 +152,9 @@ def _in_order(rates: Rates, rows: Predictions, period: Array) -> tuple[Array, Ro
 
 def _without(evidence: Evidence, hidden: Array, size: Array) -> Evidence:
     """The evidence as if the `hidden` rates had no rows. `size` is as in a `Linearization`."""
-    curve, comparison = evidence.curve, evidence.comparison
+    curve, stack, comparison = evidence.curve, evidence.stack, evidence.comparison
     if evidence.status.undefined_reason in (ALL_TIED, NO_CUTOFF):
         return evidence
-    stack = curve.stack if curve else evidence
     rates = replace(stack.rates, values=np.where(hidden, np.nan, stack.rates.values))
 
     def status_of(values: Array) -> RuleStatus:

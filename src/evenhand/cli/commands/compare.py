@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from evenhand.analyses.compare.compare import checked_rules
-from evenhand.analyses.compare.judging import judge
+from evenhand.analyses.compare.judging import ComparedRows, judge
 from evenhand.analyses.compare.result import Comparison
-from evenhand.analyses.compare.rows import ComparedRows
 from evenhand.artifacts.archive.archive import load
 from evenhand.audits.predictions import Predictions
 from evenhand.audits.reading import weights_of
@@ -109,7 +108,7 @@ def _with_decisions(
 
 
 class _Rows:
-    """A file's labels, groups and compared columns. A name is an archive's unless a column has it."""
+    """A file's labels, groups and compared columns. A name that is no column's is an archive's."""
 
     def __init__(self, declared: RuleFile, path: Path, names: Sequence[str]) -> None:
         self.declared, self._label = declared, declared.settings.label or ""
@@ -131,9 +130,7 @@ class _Rows:
         self.file = DataFile(path, dialect, used, groups=self._groups)
         self.batch = self.file.whole(used, declared.as_is)
         for model in self.models.values():
-            subject_of(
-                declared, model, None, None, None
-            )  # refuses one that cannot answer the rules
+            subject_of(declared, model, None, None, None)  # refuses a model of another task
         self._truth = None if declared.regresses else LabelColumn(declared, self.batch, self._label)
         classes, self.labels = self._read_labels()
         weights = RowWeights(np.ones(len(self.labels)))  # until the persons are known

@@ -23,6 +23,7 @@ from evenhand.data.files.reading import Batch, RowCount
 from evenhand.utils.checks import Array, import_extra
 
 CONNECT_SECONDS = 10
+"""Shorter than Dask's default, so that a wrong address is soon reported."""
 
 
 def fit_from_parquet(rules: RuleFile, data: Path, scheduler: str) -> tuple[Any, RowCount]:

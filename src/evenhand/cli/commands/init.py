@@ -25,7 +25,10 @@ from evenhand.utils.atomic import replacing
 
 LABEL = re.compile(r"\b(label|target|outcome|class|y|relevance)\b")
 QUERY = re.compile(r"^(qid|query( id)?)$")
-MAX_GROUPS, SMALL_GROUP = 12, 400
+MAX_GROUPS = 12
+"""A column with more values is no guess for groups or grades, and its numbers are cut into ranges."""
+SMALL_GROUP = 400
+"""The 95% interval of a rate on fewer rows reaches about 0.05 or further, the gap that is suggested."""
 OPERATING_POINT = (
     "# top = 0.5         # select this share of the rows, highest scores first; or",
     "# threshold = 0.5   # select where the probability is above this",
@@ -36,6 +39,7 @@ SCOPE = (
     '# given = ""        # keep it within each value of this column, such as a product',
 )
 RARE = 0.01
+"""Whole numbers from 0 are taken for counts if the highest is in under this share of the rows."""
 LOSSES = (
     '# learner = { objective = "huber" }  # or "l1"; by default the squared error',
     '# learner = { objective = "poisson" }  # or "gamma" or "tweedie"; give any exposure as weight',
@@ -115,10 +119,8 @@ class _Starter:
         return found if found and looks_like_ids(found, cells[found]) else None
 
     def _guess_label(self) -> str:
-        limit, taken = (
-            MAX_GROUPS if self._query else 2,
-            (*self._sensitive, *self._copies, self._query),
-        )
+        limit = MAX_GROUPS if self._query else 2
+        taken = *self._sensitive, *self._copies, self._query
         fitting = [
             n for n, count in self._distinct.items() if 2 <= count <= limit and n not in taken
         ]

@@ -32,7 +32,9 @@ ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W
 MIN_PERSONS = 20
 """A column with fewer values that repeat holds categories."""
 MAX_GROUPS = 12
+"""A trait with more values makes strata too small to measure likeness within."""
 POOLS = 1 << 14
+"""Few enough to bound the memory of a long file, and enough to estimate a variance well."""
 EXACTLY = 0.01
 """How often numbers that look like amounts may mix the sexes. Survey weights do so a little more."""
 CLEARLY = 5
@@ -156,7 +158,7 @@ def _codes(cells: pa.ChunkedArray) -> Array | None:
 
 
 def _outcomes(outcomes: Sequence[pa.ChunkedArray]) -> list[Array]:
-    """Their ranks. The product and the difference of each two stand for errors and residuals."""
+    """The outcomes' ranks, and each pair's product and difference, as errors and residuals."""
     ranks = [_ranks(read_column(cells)) for cells in outcomes]
     return [*ranks, *(mixed for a, b in combinations(ranks, 2) for mixed in (a * b, a - b))]
 

@@ -45,7 +45,9 @@ VALUES = {
 }
 """For each kind of attribute, a pattern for each of its usual values."""
 COLOURS = {"red", "blue", "green", "silver", "grey", "gray"}
+"""These show that "white" and "black" are the colours of things."""
 MAX_VALUES, MIN_COVERED = 30, 0.7
+"""An attribute has few values, and the usual ones fill most rows. Free text only mentions them."""
 
 
 def named_attribute(name: str) -> str | None:

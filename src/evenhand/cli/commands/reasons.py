@@ -90,7 +90,7 @@ def _adverse_class(model: Any, named: str | None) -> int:
 
 
 def _note_no_reference(model: Model) -> None:
-    """Without one, contributions from the average applicant serve, as the comment also allows."""
+    """Warn that reasons are measured from the average applicant, or refuse if that is unknown too."""
     lacks, remedy = "This model was saved without the averages of", "Fit it again for full reasons."
     if _lacks_means(model):
         raise ValueError(f"{lacks} its features, from which reasons are measured. {remedy}")

@@ -19,6 +19,7 @@ from evenhand.data.persons import as_ids
 from evenhand.utils.checks import Array, listing
 
 LONG = 10_000_000
+"""Integers of eight digits or more may be account or telephone numbers."""
 
 
 def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from evenhand.artifacts.archive.registry import subclasses
 from evenhand.cli.commands.catalogue import build_learner
-from evenhand.cli.commands.declarations import Columns
 from evenhand.data.columns import to_text
 from evenhand.data.files.source import Dialect
 from evenhand.data.persons import PERSON_IN_RANKING
@@ -33,7 +32,11 @@ from evenhand.rules.declarations import (
     check_task,
     columns_of,
 )
-from evenhand.rules.groupings.axes import check_unknown
+from evenhand.rules.groupings.axes import Bins, Merged, check_unknown
+from evenhand.rules.groupings.base import Grouping
+from evenhand.rules.groupings.categories import Categories
+from evenhand.rules.groupings.crossed import CrossedNoisy
+from evenhand.rules.groupings.noisy import Noisy, from_counts
 from evenhand.rules.rates.metrics import Metric
 from evenhand.solvers.base import LostSolver, Solver
 from evenhand.solvers.unconstrained import Unconstrained
@@ -45,6 +48,7 @@ LONG_KEY = re.compile(
 )
 """A dotted key of many parts, which takes the TOML parser quadratic time."""
 MAX_TABLES, MAX_VALUES = 20_000, 200_000
+"""With `MAX_BYTES`, these bound the time and the memory that a file can cost the parser."""
 OPENING = re.compile(rb"\[+|\{|\.(?!\d++\s*+[^.=])")
 """What may open a table or a list: a bracket, a brace, or a dot that is not a number's."""
 MODEL_KEYS = {"holdout", "cv", "margin", "confidence", "random_state"}
@@ -123,7 +127,7 @@ class RuleFile:
 
     @property
     def seeks_persons(self) -> bool:
-        """Whether it leaves open which rows are independent, so that the file has to show it."""
+        """Whether the rule file leaves open which rows are independent, so that the data must show it."""
         return not (self.settings.person or self.settings.query or self.settings.independent)
 
     @property
@@ -215,10 +219,10 @@ def _settings(document: dict[str, Any]) -> Settings:
 def _build(settings: Settings, flags: Dialect) -> RuleFile:
     if not settings.rule:
         raise ValueError("There is no rule. Add a [[rule]] section with metric, by and gap.")
-    rules, columns = [], Columns(settings.merge, check_unknown(settings.unknown), _call)
+    rules, groupings = [], _Groupings(settings)
     for number, entry in enumerate(settings.rule, start=1):
         try:
-            rules.append(_rule(entry, columns))
+            rules.append(_rule(entry, groupings))
         except (TypeError, ValueError) as error:
             raise ValueError(f"rule {number}: {error}") from None
     if idle := sorted(settings.merge.keys() - category_columns(rules)):
@@ -304,14 +308,61 @@ def _call(make: Callable[..., Any], options: Mapping[str, Any], *columns: Any) -
     return make(*columns, **options)
 
 
-def _rule(entry: dict[str, Any], columns: Columns) -> Rule:
+class _Groupings:
+    """Reads `by` and `given` under the file's keys `merge` and `unknown`, which hold for every rule."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._unknown = check_unknown(settings.unknown)
+        self._merged = {name: Merged(name, groups) for name, groups in settings.merge.items()}
+
+    def grouping(self, entry: Any) -> Any:
+        """The value of `by`: a column's name, a table that declares a grouping, or a list of those."""
+        found = self._declared(entry)
+        parts = found if isinstance(found, list) else [found]
+        axes = [part for part in parts if not isinstance(part, Grouping)]
+        if self._unknown == "group" or not axes:
+            return found
+        whole = [part for part in parts if isinstance(part, Grouping)]
+        return [*whole, Categories(*axes, unknown=self._unknown)]
+
+    def strata(self, entry: Any) -> Any:
+        """The value of `given`: a column's name, a table of `column` and `edges`, or a list of those."""
+        if isinstance(entry, list):
+            return [self.strata(part) for part in entry]
+        return _call(Bins, entry) if isinstance(entry, dict) else self._declared(entry)
+
+    def _declared(self, entry: Any) -> Any:
+        if isinstance(entry, list):
+            return [self._declared(part) for part in entry]
+        if not isinstance(entry, dict):
+            return self._merged.get(entry, entry)
+        options = dict(entry)
+        if "noisy" in options:
+            make, column = from_counts if "counts" in options else Noisy, options.pop("noisy")
+            return _call(make, {"column": column} | options)
+        kinds = {
+            tag: kind for tag, kind in subclasses(Grouping).items() if kind is not CrossedNoisy
+        }
+        for key in options.keys() & kinds.keys():
+            columns = self._declared(options.pop(key))
+            if "unknown" in inspect.signature(kinds[key]).parameters:
+                options.setdefault("unknown", self._unknown)
+            return _call(
+                kinds[key], options, *(columns if isinstance(columns, list) else [columns])
+            )
+        for key in options:
+            check_choice("A key of by", key, ("column", "edges", *kinds))
+        return _call(Bins, options)
+
+
+def _rule(entry: dict[str, Any], groupings: _Groupings) -> Rule:
     options = dict(entry)
     if isinstance(options.get("metric"), dict):
         options["metric"] = _call(Metric, options["metric"])
     if "by" in options:
-        options["by"] = columns.grouping(options["by"])
+        options["by"] = groupings.grouping(options["by"])
     if "given" in options:
-        options["given"] = columns.strata(options["given"])
+        options["given"] = groupings.strata(options["given"])
     is_bound = any(key.casefold().startswith("at") for key in options)  # also when misspelt
     if is_bound and options.keys() & {"gap", "ratio"}:
         raise ValueError("A rule has either gap or ratio, or at_least and at_most. Split it up.")
