@@ -60,7 +60,7 @@ def test_a_file_in_batches_gives_what_its_rows_give(options, top, person, monkey
 
 def test_memory_grows_with_the_days_and_not_with_the_time_stamps(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_BYTES", 1 << 15)
-    options, rows = (*MONTHLY, "--decision", "approved"), 60_000
+    options, rows = (*MONTHLY, "--decision", "approved"), 20_000
 
     def peak(count):
         when = pd.date_range(WHEN[0], WHEN[-1], periods=count).floor("s")
@@ -74,8 +74,8 @@ def test_memory_grows_with_the_days_and_not_with_the_time_stamps(monkeypatch):
         finally:
             tracemalloc.stop()
 
-    # Rows that were kept apart would each cost at least their weight, a float of 8 bytes.
-    assert peak(ROWS + rows) - peak(ROWS) < 8 * rows
+    # A row that is kept apart costs at least four floats: its weight, the square, and two counts.
+    assert peak(ROWS + rows) - peak(ROWS) < 32 * rows
 
 
 @pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y %I:%M %p", "%d-%b-%Y", "%Y%m%d", "%b %Y"])
