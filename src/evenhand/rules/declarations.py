@@ -177,8 +177,8 @@ class Parity(Rule):
         each stratum, against that stratum's own groups, overall rate or reference group.
     top : float or pair of float, optional
         The rule is about selecting this share of all rows, highest scores first, and not about the
-        model's own decisions. A pair means both ends and every whole percent between. A cutoff
-        never splits tied scores, so it may select fewer.
+        model's own decisions. A pair means both ends and every whole percent between. Scores that
+        are tied at a cutoff count as if the tie were broken at random.
     classes : label or list of labels, optional
         With three or more classes, those that the rule counts as positive, each in turn against
         the rest. By default it holds for every class, and "accuracy" and "error_rate" are overall.

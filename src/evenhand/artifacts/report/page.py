@@ -81,7 +81,7 @@ def write_report(
     title: str = "Fairness report",
     about: Mapping[str, Any] | None = None,
 ) -> Page:
-    """Write one self-contained HTML page for a validator.
+    """Write one self-contained HTML page for a reviewer to sign.
 
     Parameters
     ----------

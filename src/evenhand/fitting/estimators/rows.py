@@ -35,7 +35,7 @@ class RowEstimator(FairEstimator):
         X : table of shape (n_rows, n_features)
             The features: pandas, Polars, Arrow, NumPy, sparse or Dask.
         y : array-like of shape (n_rows,)
-            The labels, of two or more classes.
+            The labels: two or more classes, or a regressor's numbers.
         sensitive_features : table with n_rows rows, optional
             The columns that the rules group by. The estimator does not see them.
         sample_weight : array-like of shape (n_rows,), optional
