@@ -17,10 +17,10 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client
-from lightgbm import LGBMClassifier, LGBMRanker
+from lightgbm import LGBMClassifier, LGBMRanker, LGBMRegressor
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -111,6 +111,13 @@ MORE_SETUPS = {
     "shrunk": (LogisticRegression(), BestResponse(rounds=12, step=0.4, iterate="shrunk")),
     "mixture": (network(steps=20), Gradient(iterate="mixture")),
 }
+RANGE = parity("sex", gap=0.08, top=(0.2, 0.6))
+NUMBER_RULES = {
+    "range": RANGE,
+    "mean": eh.Parity("standardized_mean_score", "sex", gap=0.1),
+    "error": eh.Parity("mean_squared_error", "sex", gap=0.02),
+}
+REGRESSORS = {"lightgbm": LGBMRegressor(n_estimators=30, n_jobs=1, verbose=-1), "ridge": Ridge()}
 MULTIPLIERS = [Common(), Shared("rule"), Linear(radius=1), Network((8,))]
 OPTIONS = {"holdout": 0, "margin": 0, "confidence": 0.9, "baseline": True}
 pairwise = partial(eh.Parity, "pairwise_error", "sex")
@@ -169,6 +176,12 @@ def rank(estimator, rules, weighted=False, val=None, **options):
     return described(model, scores, fresh)
 
 
+def other_task(kind, estimator, label, rules):
+    model = kind(estimator, rules=rules).fit(TRAIN[NUMBERS], TRAIN[label], sensitive_features=TRAIN)
+    predict = getattr(model, "predict_proba", model.predict)
+    return described(model, predict(TEST[NUMBERS]), None)
+
+
 def frontier(setup, rules):
     model = eh.FairClassifier(setup[0], rules=rules)
     found = eh.frontier(model, TRAIN[NUMBERS], TRAIN.y, points=4, sensitive_features=TRAIN)
@@ -209,6 +222,15 @@ def cases():
         "ranking, linear",
         partial(rank, RANKERS["lightgbm"], RANKING_RULES["each"], solver=solver),
     )
+    for name, setup in {"lightgbm": SETUPS["lightgbm"], "correction": SETUPS["guided"]}.items():
+        yield f"scores, {name}, range", partial(classify, setup, [RANGE])
+        yield f"scores, {name}, top", partial(classify, setup, [GAP], top=0.3, calibrate=True)
+        several = partial(other_task, eh.FairClassifier, setup[0], "grade")
+        yield f"scores, {name}, classes", partial(several, [GAP])
+    for name, regressor in REGRESSORS.items():
+        for label, rule in NUMBER_RULES.items():
+            fit = partial(other_task, eh.FairRegressor, regressor, "grade", [rule])
+            yield f"scores, {name}, regression, {label}", fit
     train, test = (dd.from_pandas(data, npartitions=4) for data in (TRAIN, TEST))
     on_dask = partial(classify, SETUPS["xgboost"], columns=[*NUMBERS, "trade"], data=train)
     for label in ("tight", "several", "intersections", "thresholds", "inverted"):
