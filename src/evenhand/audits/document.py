@@ -41,7 +41,7 @@ def _verdict(finding: Finding, audit: Audit) -> tuple[str, str, str]:
     """A rule's `met` and `verdict` in the words of the JSON, with their tone and their meaning."""
     status, people = finding.evidence.status, wording(audit.totals).population
     if status.undefined_reason:
-        return "not met, undefined", BAD, "These rows cannot judge the rule."
+        return f"not met, {finding.verdict}", BAD, "These rows cannot judge the rule."
     words = (
         f"{'met' if status.met else 'not met'}{' in tuning' * audit.in_sample}, {finding.verdict}"
     )

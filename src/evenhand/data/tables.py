@@ -251,7 +251,10 @@ def check_aligned(**arguments: Any) -> None:
     lengths = {name: len(Table(data, name)) for name, data in given.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise ValueError(f"Found inconsistent numbers of samples: {counts}. Give the same rows.")
+        remedy = "Give the same rows."
+        if isinstance(given.get("sensitive_features"), dict):
+            remedy += " Cross-validation does not split a dict, so give it a frame or an array."
+        raise ValueError(f"Found inconsistent numbers of samples: {counts}. {remedy}")
     indexes = []
     for name, data in given.items():
         parts = data.values() if isinstance(data, Mapping) and not sparse.issparse(data) else [data]

@@ -22,7 +22,11 @@ def selection_of(rules: Sequence[Rule], positive: Any, column: str | None = None
     `column` names the label that the decisions predict.
     """
     if positive is None:
-        return "a score among the highest" if any(rule.top is not None for rule in rules) else ""
+        return (
+            "a score in the top share that a rule names"
+            if any(rule.top is not None for rule in rules)
+            else ""
+        )
     if not any(depends_on_positive(rule.metric) or rule.reads_scores for rule in rules):
         return ""
     return f"the decision {quoted(positive)}{f' for {column!r}' if column else ''}"

@@ -224,7 +224,11 @@ class OfScores(Subject):
 
     def _selection(self) -> str:
         label, positive = self.declared.settings.label, self.declared.positive or [1]
-        where = "among the highest" if self.cutoff is None else f"above {self.cutoff:.10g}"
+        where = (
+            "in the top share that a rule names"
+            if self.cutoff is None
+            else f"above {self.cutoff:.10g}"
+        )
         if not selection_of(self.declared.rules, None if self.cutoff is None else True):
             return ""
         remark = note_unfavourable(self.declared, label or "", positive[0])
