@@ -18,7 +18,7 @@ from evenhand.utils.checks import Array, listing
 from evenhand.utils.parts import parts_of
 
 MIN_VALUES = 10
-"""A small table may have a few categories of one person each, and no ids."""
+"""The fewest one-person values that mark a column as ids. A small table has a few by chance."""
 
 
 def kept_identifiers(model: Model, features: Table, person: Array | None) -> tuple[str, ...]:

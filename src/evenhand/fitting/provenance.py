@@ -19,7 +19,7 @@ LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "to
 
 
 def label_fingerprint(labels: Array) -> str:
-    """Tells the training file again, whichever of its columns are used."""
+    """A digest that recognises the training file by its labels, whichever features are used."""
     return hashlib.sha256(np.packbits(labels == labels[0]).data).hexdigest()[:32]
 
 

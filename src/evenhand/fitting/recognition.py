@@ -20,7 +20,7 @@ from evenhand.utils.checks import Array
 from evenhand.utils.parts import is_sklearn
 
 MIN_CHANGES = 40
-"""Labels that hardly ever change, or are hardly ever alike, have the pattern of other tables too."""
+"""The least number of changes between neighbouring labels. With fewer, other tables share the pattern."""
 
 Route = tuple[Callable[[Table], Table], ...]
 """What is done to the outermost model's features before an inner one reads them."""
@@ -37,7 +37,7 @@ class TrainingRows:
             if fitted.result.sketch
         ]
         self.compared = False
-        """Whether any rows could be set beside a sketch."""
+        """Whether any rows could be compared with a sketch."""
 
     def add(self, table: Table) -> "TrainingRows":
         """Take in a batch. A model that cannot read these rows was not trained on them."""
@@ -58,11 +58,11 @@ class TrainingRows:
         return any(overlap.is_whole() for _, _, overlap in self._overlaps)
 
     def is_large(self) -> bool:
-        """Whether it shares many rows with such a table."""
+        """Whether the table shares many rows with one that a model was fitted on."""
         return any(overlap.is_large() for _, _, overlap in self._overlaps)
 
     def seen(self, labels: Array) -> bool | None:
-        """Whether either holds, or the table's `labels` are those of a fit; None if nothing can tell."""
+        """Whether the rows or their `labels` match those of a fit, or None if nothing can be compared."""
         if self._fits and np.count_nonzero(np.diff(labels == labels[0])) >= MIN_CHANGES:
             known = (fitted.result.label_fingerprint for fitted, _ in self._fits)
             if label_fingerprint(labels) in known:

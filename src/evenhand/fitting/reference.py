@@ -27,12 +27,12 @@ from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
 SCORED_ROWS, NEAREST = 3_000, 30
-"""Of a sample of so many training rows, so many on each side of the cutoff are averaged."""
+"""The size of the sample of training rows, and how many on each side of the cutoff are averaged."""
 MIN_ROWS = 8
-"""No average is kept of fewer rows."""
+"""The fewest rows of which an average is kept."""
 TREND, NOISE = 0.3, 2
-"""The rank correlation from which a feature has a better direction, and the standard deviations of its
-contributions past which a shortfall counts all the same, as it must where the effect turns round."""
+"""A feature counts as monotone from a rank correlation of `TREND`. A value on its good side is still a
+reason if the shortfall passes `NOISE` standard deviations, since the effect may reverse at the extremes."""
 NOTHING = 1e-9
 
 

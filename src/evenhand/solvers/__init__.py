@@ -3,7 +3,7 @@
 from evenhand.solvers.best_response import BestResponse
 from evenhand.solvers.boosting.solver import Boosting
 from evenhand.solvers.correction import Correction
-from evenhand.solvers.cutoffs.solver import Cutoffs
+from evenhand.solvers.cutoffs import Cutoffs
 from evenhand.solvers.gradient.solver import Gradient
 from evenhand.solvers.reweighting.solver import Reweighting
 

@@ -90,6 +90,18 @@ class RowMap:
         return float(first / count), float(np.sqrt(max(second / count - (first / count) ** 2, 0)))
 
 
+class Rows(NamedTuple):
+    """The leading fields of a `ConstrainedData`."""
+
+    features: Table
+    labels: Array
+    weights: Array
+    constraints: Constraints
+    rows: RowMap
+    sensitive: Table | None
+    raw: Table
+
+
 class Shifts(NamedTuple):
     """Amounts to subtract from all scores, the loss under each, and whether each gives a constant."""
 

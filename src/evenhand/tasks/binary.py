@@ -9,8 +9,6 @@ import numpy as np
 from lightgbm import LGBMClassifier
 from sklearn.base import is_classifier, is_regressor
 
-from evenhand.audits.bound import audit_decisions
-from evenhand.audits.result import Audit, Role
 from evenhand.data.labels import Classes, find_classes
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings, probabilities
 from evenhand.models.learners.boosters import adapter_of
@@ -22,12 +20,12 @@ from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.rules.declarations import Rule, need_positive
 from evenhand.rules.rates.metrics import Metric
 from evenhand.solvers.base import ObjectiveKind, Solution
-from evenhand.solvers.data import ConstrainedData, Evaluation
+from evenhand.solvers.data import ConstrainedData, Evaluation, Rows
 from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job, check_trains_scores, score_objective
 from evenhand.tasks.corrections import ScoreCorrector
 from evenhand.tasks.decisions import BinaryData, learner_class_weights, stock_loss
-from evenhand.tasks.rows import Rows, RowTask
+from evenhand.tasks.rows import Reported, RowTask
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.scores.outcomes import Scored
 from evenhand.utils.checks import Array
@@ -115,33 +113,11 @@ class BinaryTask(RowTask):
             return solution
         return replace(solution, validation_scores=scores - point.cut, operating_point=point)
 
-    def audit(
-        self,
-        data: ConstrainedData,
-        scores: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
-    ) -> Audit:
-        constraints = data.audited if isinstance(data, ScoreData) else data.constraints
-        decided = constraints, data.labels, scores > 0
-        return audit_decisions(*decided, confidence, role, probabilities(scores, point))
-
     def outputs(self, scores: Array, exact: bool) -> Array:
         return scores if exact else scores > 0
 
-    def audit_outputs(
-        self,
-        constraints: Any,
-        labels: Array,
-        outputs: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
-    ) -> Audit:
-        exact = any(bound.rule.reads_scores for bound in constraints.rules)
-        proba = probabilities(outputs, point) if exact else None
-        return audit_decisions(constraints, labels, outputs > 0, confidence, role, proba)
+    def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
+        return outputs > 0, probabilities(outputs, point) if exact else None
 
     def output_columns(
         self, scores: Array, classes: Classes | None, point: OperatingPoint | None

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.audits.bound import audit_decisions
-from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import Dataset, Part
 from evenhand.data.labels import Classes, find_several
 from evenhand.data.sensitive import Sensitive
@@ -19,11 +17,12 @@ from evenhand.models.learners.pipelines import final_estimator
 from evenhand.rules.constraints.classes import ClassConstraints, bind_classes, by_class
 from evenhand.rules.declarations import Rule
 from evenhand.solvers.base import ObjectiveKind
+from evenhand.solvers.data import Rows
 from evenhand.tasks.base import Job, Split
 from evenhand.tasks.binary import BinaryTask
 from evenhand.tasks.classes import MulticlassData
 from evenhand.tasks.corrections import ClassCorrector
-from evenhand.tasks.rows import Rows, RowTask
+from evenhand.tasks.rows import Reported, RowTask
 from evenhand.utils.checks import Array
 
 TWO_CLASSES = "or train on one class against the rest, as in y == 'approve'"
@@ -98,9 +97,8 @@ class MulticlassTask(RowTask):
         assert isinstance(constraints, ClassConstraints)
         if job.rules:
             _check_present(constraints.classes, rows.rows.labels, rows.rows.weights)
-        return MulticlassData(*rows[:3], constraints, *rows[4:]).for_learner(
-            job.estimator, trained_on
-        )
+        data = MulticlassData(*rows[:3], constraints, *rows[4:])
+        return data.for_learner(job.estimator, trained_on)
 
     def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:
         split = super().split(job, datasets, assignment)
@@ -110,31 +108,13 @@ class MulticlassTask(RowTask):
             _check_present(split.classes, train.labels[rows], train.weights[rows])
         return split
 
-    def audit(
-        self,
-        data: MulticlassData,
-        scores: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
-    ) -> Audit:
-        bound, decisions = data.constraints, scores.argmax(axis=1)
-        return audit_decisions(bound, data.labels, decisions, confidence, role, softmax(scores))
-
     def outputs(self, scores: Array, exact: bool) -> Array:
         return scores.argmax(axis=1)
 
-    def audit_outputs(
-        self,
-        constraints: Any,
-        labels: Array,
-        outputs: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
-    ) -> Audit:
-        decisions = outputs.astype(np.intp)
-        return audit_decisions(constraints, labels, decisions, confidence, role)
+    def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
+        if exact:
+            return outputs.argmax(axis=1), softmax(outputs)
+        return outputs.astype(np.intp), None
 
     def output_columns(
         self, scores: Array, classes: Classes | None, point: OperatingPoint | None

@@ -151,8 +151,8 @@ class RankingTask(Task):
         if job.objective not in job.solver.objectives:
             raise ValueError(
                 f"The {type(job.solver).__name__} solver cannot train a ranker: as it is set, it "
-                "reweights, cuts or mixes decisions, and a ranker makes none. Use Boosting with "
-                "LightGBM or XGBoost, or Gradient with a network, and a single iterate."
+                "reweights, cuts, corrects or mixes decisions, and a ranker makes none. Use Boosting "
+                "with LightGBM or XGBoost, or Gradient with a network, and a single iterate."
             )
 
     def read(self, arguments: Arguments, suffix: str, pos_label: Any) -> Dataset:

@@ -9,24 +9,20 @@ import numpy as np
 from lightgbm import LGBMRegressor
 from sklearn.base import is_classifier
 
-from evenhand.audits.bound import audit_decisions
-from evenhand.audits.result import Audit, Role
 from evenhand.data.labels import Classes, read_numbers
-from evenhand.data.sensitive import Sensitive
-from evenhand.data.weights import RowWeights
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of, boosting_obstacle
 from evenhand.models.learners.losses import Loss
 from evenhand.models.learners.numeric_losses import Squared, loss_of
 from evenhand.models.learners.pipelines import final_estimator, with_plain_columns
-from evenhand.rules.constraints.system import Constraints, bind
 from evenhand.rules.declarations import Rule, check_for_numbers
 from evenhand.solvers.base import Fit, ObjectiveKind, Solution
+from evenhand.solvers.data import Rows
 from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job, check_trains_scores, score_objective
 from evenhand.tasks.corrections import NumberCorrector
-from evenhand.tasks.rows import Rows, RowTask
+from evenhand.tasks.rows import Reported, RowTask
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.scores.outcomes import Scored
 from evenhand.utils.checks import Array
@@ -130,17 +126,6 @@ class RegressionTask(RowTask):
     def kinds(self, labels: Array) -> Array:
         return np.searchsorted(np.quantile(labels, np.arange(1, BANDS) / BANDS), labels)
 
-    def bind(
-        self,
-        rules: Sequence[Rule],
-        classes: Classes | None,
-        labels: Array,
-        row_weights: RowWeights,
-        sensitive: Sensitive | None,
-        validation: Array | None = None,
-    ) -> Constraints:
-        return bind(rules, self.merging(labels), row_weights, sensitive, validation)
-
     def data(self, job: Job, rows: Rows, trained_on: Array, classes: Classes | None) -> NumericData:
         loss: Loss = loss_of(job.estimator)
         loss.check(rows.labels, "y_val")
@@ -157,26 +142,8 @@ class RegressionTask(RowTask):
         model, scores = loss.predicting(solution.model), loss.mean(solution.fit.scores)
         return replace(solution, model=model, validation_scores=scores)
 
-    def audit(
-        self,
-        data: NumericData,
-        scores: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
-    ) -> Audit:
-        return audit_decisions(data.audited, data.labels, None, confidence, role, scores)
-
-    def audit_outputs(
-        self,
-        constraints: Any,
-        labels: Array,
-        outputs: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
-    ) -> Audit:
-        return audit_decisions(constraints, labels, None, confidence, role, outputs)
+    def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
+        return None, outputs
 
     def output_columns(
         self, scores: Array, classes: Classes | None, point: OperatingPoint | None

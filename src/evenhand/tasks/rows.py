@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from evenhand.audits.bound import audit_decisions
 from evenhand.audits.result import Audit, Role
 from evenhand.data.dataset import (
     Arguments,
@@ -21,14 +22,14 @@ from evenhand.data.dataset import (
 from evenhand.data.labels import Classes, all_classes, read_labels
 from evenhand.data.persons import if_repeated
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
 from evenhand.data.weights import RowWeights
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.learners.folds import Folds
 from evenhand.rules.constraints.system import Constraints, bind
 from evenhand.rules.declarations import Rule, check_features, columns_of
-from evenhand.solvers.data import ConstrainedData, RowMap
+from evenhand.solvers.data import ConstrainedData, RowMap, Rows
 from evenhand.tasks.base import Job, Split, Task
+from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.splitting import (
     AUTO_FOLDS,
     MAX_AUTO_ROWS,
@@ -45,17 +46,8 @@ from evenhand.tasks.splitting import (
 )
 from evenhand.utils.checks import Array
 
-
-class Rows(NamedTuple):
-    """The leading fields of a `ConstrainedData`."""
-
-    features: Table
-    labels: Array
-    weights: Array
-    constraints: Constraints
-    rows: RowMap
-    sensitive: Table | None
-    raw: Table
+Reported = tuple[Array | None, Array | None]
+"""The decisions, and the probabilities or predictions, that an audit reads."""
 
 
 class RowTask(Task):
@@ -81,16 +73,15 @@ class RowTask(Task):
         return scores
 
     @abstractmethod
-    def audit_outputs(
-        self,
-        constraints: Any,
-        labels: Array,
-        outputs: Array,
-        point: OperatingPoint | None,
-        role: Role,
-        confidence: float,
+    def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
+        """What an audit reads of the `outputs` or, with `exact`, of the scores themselves."""
+
+    def audit(
+        self, data: Any, scores: Array, point: OperatingPoint | None, role: Role, confidence: float
     ) -> Audit:
-        """Audit the `outputs` of rows that may each stand for many."""
+        constraints = data.audited if isinstance(data, ScoreData) else data.constraints
+        decisions, reported = self.read_outputs(scores, point, exact=True)
+        return audit_decisions(constraints, data.labels, decisions, confidence, role, reported)
 
     @abstractmethod
     def classes(self, job: Job, labels: Array) -> Classes | None:
@@ -122,7 +113,7 @@ class RowTask(Task):
         validation: Array | None = None,
     ) -> Constraints:
         """See `rules.constraints.system.bind`."""
-        return bind(rules, labels, row_weights, sensitive, validation)
+        return bind(rules, self.merging(labels), row_weights, sensitive, validation)
 
     def split(self, job: Job, datasets: list[Dataset], assignment: Any) -> Split:
         whole, others = datasets[0], datasets[1:]

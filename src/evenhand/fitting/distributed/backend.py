@@ -20,6 +20,7 @@ import numpy as np
 from sklearn.base import is_regressor
 from xgboost import XGBClassifier, XGBModel, XGBRegressor
 
+from evenhand.audits.bound import audit_decisions
 from evenhand.audits.result import Audit, Role
 from evenhand.data.columns import Text
 from evenhand.data.dataset import Arguments, Part
@@ -263,5 +264,5 @@ class _OnWorkers(LoadedData):
         labels, outputs = self._labels(totals), totals.key(-1).to_numpy()
         rows = labels, totals.row_weights(), totals.sensitive(self._binner)
         constraints = self._task.bind(rules, self.record.classes, *rows)
-        point = solution.operating_point
-        return self._task.audit_outputs(constraints, labels, outputs, point, role, confidence)
+        decisions, scores = self._task.read_outputs(outputs, solution.operating_point, exact)
+        return audit_decisions(constraints, labels, decisions, confidence, role, scores)

@@ -23,11 +23,11 @@ from evenhand.models.learners.xgboost import start_score
 from evenhand.multipliers.controller import ThresholdDensity, bandwidth
 from evenhand.rules.constraints.system import Constraints
 from evenhand.solvers.base import Problem, Solution, Solver
-from evenhand.solvers.data import FAR_SCORE, ConstrainedData, RowMap
+from evenhand.solvers.data import FAR_SCORE, ConstrainedData, RowMap, Rows
 from evenhand.solvers.floor import solve_with_floor
 from evenhand.solvers.margins import NO_MARGIN, Margin
 from evenhand.tasks.base import Job
-from evenhand.tasks.rows import Rows, RowTask
+from evenhand.tasks.rows import RowTask
 from evenhand.tasks.scores.outcomes import Ranks
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
@@ -128,9 +128,8 @@ class Plan:
         row_map = ShardRows(self.labels[shared], position, weights)
         task, labels = self.job.task, shard.data.labels[rows]
         assert isinstance(task, RowTask)
-        own = Rows(
-            features, labels, weights, self.constraints.take(shared), row_map, None, features
-        )
+        constraints = self.constraints.take(shared)
+        own = Rows(features, labels, weights, constraints, row_map, None, features)
         return replace(task.data(self.job, own, self.labels, self.classes), encoder=self.encoder)
 
 

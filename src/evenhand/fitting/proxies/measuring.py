@@ -35,8 +35,9 @@ from evenhand.utils.sampling import some_rows
 SIGNAL_ROWS, SCREENED_ROWS, MEASURED_ROWS = 10_000, 100, 700
 """The rows for the group signals, for a first look at every feature, and for the leading ones."""
 LEADING, MAX_FEATURES = 4, 200
+"""How many features are measured closely, and screened at all. Each needs predictions of its own."""
 OWN_EFFECTS = 24
-"""So many of a feature's levels get an effect each. The rarer ones have too few swaps for that."""
+"""This many of a feature's levels get an effect each. Rarer levels have too few swaps to estimate one."""
 SHOWN_VALUES, SHOWN_RANGES, EXAMPLES = 10, 8, 2
 ROUNDING = 1e-5
 
@@ -52,7 +53,7 @@ class Sample(NamedTuple):
 def find_proxies(
     plain: Model, fair: Model, sample: Sample, rules: Sequence[Rule], classes: Classes | None
 ) -> Proxies | None:
-    """None if the user's own pipeline cannot score rows that are made of two."""
+    """The features that the rules acted through, or None if a pipeline cannot score the swaps."""
     with warnings.catch_warnings(action="ignore"):  # the fit has given those about the data
         try:
             return _measured(plain, fair, sample, rules, classes)

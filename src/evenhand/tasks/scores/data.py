@@ -13,9 +13,8 @@ from evenhand.models.learners.losses import Loss
 from evenhand.multipliers.controller import Response
 from evenhand.rules.constraints.system import Constraints, Linearizations
 from evenhand.solvers.base import Solution
-from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps, TrainingObjective
+from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps, Rows, TrainingObjective
 from evenhand.solvers.smoothing import Smoother
-from evenhand.tasks.rows import Rows
 from evenhand.tasks.scores.outcomes import Scored, local_means
 from evenhand.tasks.scores.rules import (
     OnErrors,
