@@ -1,6 +1,5 @@
 """The frontier: which rules it moves, and the points that are means of others."""
 
-import lightgbm
 import numpy as np
 import pytest
 from helpers import GAP, booster, gap
@@ -82,11 +81,13 @@ def test_a_point_between_two_others_is_their_weighted_mean(table, held, case, tm
     np.testing.assert_allclose(mean, first + share * (last - first), atol=1e-4)
 
 
-def test_boosters_bin_once_and_the_declared_point_is_the_fit_itself(table, held, monkeypatch):
-    model, binned, make = eh.FairClassifier(booster(), rules=GAP), [], lightgbm.Dataset
-    monkeypatch.setattr(lightgbm, "Dataset", lambda *a, **k: binned.append(1) or make(*a, **k))
+def test_boosters_share_their_work_and_the_declared_point_is_the_fit_itself(table, held):
+    model = eh.FairClassifier(booster(), rules=GAP)
     found = eh.frontier(model, table.X, table.y, sensitive_features=table.S)
-    assert len(binned) == 1 and found.models[0].result_.folds == 4
+    trained = [at for at, point in enumerate(found.models) if point.result_.n_fits]
+    assert trained == [0, found.declared, 9] and found.models[0].result_.folds == 4
+    first, *others = (found.models[at].fitted_.predictor.model.input_encoder for at in trained)
+    assert all(encoder is first for encoder in others), "the rows are to be prepared only once"
     model.fit(table.X, table.y, sensitive_features=table.S)
     declared = found.models[found.declared]
     np.testing.assert_array_equal(declared.predict_proba(held.X), model.predict_proba(held.X))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from helpers import GAP, assert_near_the_best, booster, fit, gap, loans
+from helpers import GAP, assert_near_the_best, best_accuracy, booster, bound, fit, gap, loans
 from scipy import sparse
 from xgboost import XGBClassifier
 
@@ -52,11 +52,22 @@ def test_rules_are_met_by_a_useful_model(table, held, make, rules):
     model.fit(table.X, table.y, sensitive_features=table.S, **held.validation())
     assert model.result_.met
     assert eh.audit(rules, held.y, model.predict(held.X), sensitive_features=held.S).met
-    # No feature tells age, and precision hardly differs by sex, so those gaps are mostly noise.
-    # Brute force can pick a lucky candidate there, which training cannot.
-    noisy = rules[0].metric.name == "precision" or isinstance(rules[0].by, eh.Bins)
-    assert_near_the_best(model.predict(held.X), rules, held, within=0.1 if noisy else 0.03)
-    assert model.result_.n_fits == 1 or noisy
+    decisions, by_age = model.predict(held.X), isinstance(rules[0].by, eh.Bins)
+    accuracy = (decisions == held.y).mean()
+    if by_age:
+        # No feature tells age, so only the threshold can close these gaps. The floor replaces a model
+        # with a threshold that leads by 0.005, plus 0.01 for luck.
+        scores = fit(table, (), make()).decision_function(held.X)
+        cuts = np.quantile(scores, np.arange(1, 100) / 100, method="lower")
+        kept = bound(rules, held.y, held.S)
+        feasible = (scores > cut for cut in cuts if kept.worst(kept.linearize(scores > cut)) <= 0)
+        assert accuracy >= max((one == held.y).mean() for one in feasible) - 0.015
+    elif rules[0].metric.name == "precision":
+        # On few rows, brute force would pick a candidate that keeps this narrow gap by luck.
+        assert accuracy >= best_accuracy(rules, loans(20_000, seed=2)) - 0.03
+    else:
+        assert_near_the_best(decisions, rules, held)
+    assert model.result_.n_fits <= 1 + by_age, "only the floor's plain model may take a second fit"
 
 
 def standard_error(decisions, groups):

@@ -1,9 +1,10 @@
-"""The floor under every solver, the margin's worth, and warnings that name their cause."""
+"""The floor under every solver, the margin's cost, and warnings that name their cause."""
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import GAP, booster, fit, gap, loans
+from sklearn.base import clone
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
@@ -26,6 +27,14 @@ class Hopeless(Solver):
     def solve(self, problem):
         everyone = DummyClassifier(strategy="constant", constant=1).fit([[0], [0]], [0, 1])
         return Solution(SklearnModel(everyone), 1, [], np.ones(len(problem.validation.constraints)))
+
+
+class Heedless(Hopeless):
+    """Fits the learner as it is, although a rule binds."""
+
+    def solve(self, problem):
+        plain = clone(problem.estimator).fit(problem.train.features.native(), problem.train.labels)
+        return Solution(SklearnModel(plain), 1, [], np.ones(len(problem.validation.constraints)))
 
 
 @pytest.mark.parametrize(
@@ -84,7 +93,7 @@ def test_the_margin_is_given_up_before_the_model():
     assert model.result_.met and "of its margin" in str(model.result_)
 
 
-def test_the_aim_stops_where_the_margin_costs_its_worth():
+def test_the_aim_stops_where_the_margin_costs_too_much():
     margin, usable = Margin(2.0, 0.02), np.array([0.04, 0.01])
     assert margin.aim(usable, np.array([0.1, 1.0]), 0.02) == 1
     assert margin.aim(usable, np.array([1.0, 4.0]), 0.02) == pytest.approx(0.25)
@@ -127,13 +136,20 @@ def test_a_nearly_constant_model_under_rules_that_do_not_bind_is_blamed_on_the_l
         fit(rare, GAP, LogisticRegression(), X)
 
 
-def test_a_useful_model_that_misses_a_rule_is_not_replaced_by_one_worse_than_a_coin():
-    """The only feature cannot close this gap, unless nearly everyone is selected."""
+@pytest.mark.parametrize(("start", "replaced"), [(0.85, False), (0.5, True)])
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.ModelWarning")
+def test_a_model_that_misses_a_rule_gives_way_only_to_one_better_than_a_coin(start, replaced):
+    """Precision differs by half of the positives' share, so only a low threshold keeps the rule."""
     group, x = np.arange(2000) % 2 == 1, np.arange(2000) // 2 / 1000
-    y = np.where(group, x > 0.85, (x > 0.85) & (np.arange(2000) % 4 == 0))
-    model = eh.FairClassifier(
-        LogisticRegression(C=1e4), rules=eh.Parity("precision", "g", gap=0.09)
-    )
-    with pytest.warns(eh.UnmetRulesWarning):
-        model.fit(x[:, None], y, sensitive_features={"g": group})
-    assert model.score(x[:, None], y) > 0.5
+    X, y = x[:, None], (x > start) & (group | (np.arange(2000) % 4 == 0))
+    rule, learner = eh.Parity("precision", "g", gap=0.6 * (1 - start)), LogisticRegression(C=1e4)
+    feasible = (x > cut for cut in x[:-2:2] if gap(y[x > cut], group[x > cut]) <= rule.gap)
+    best = max((decisions == y).mean() for decisions in feasible)
+    assert (best > 0.5) == replaced
+    model = eh.FairClassifier(learner, rules=rule, solver=Heedless(), holdout=0, margin=0)
+    model.fit(X, y, sensitive_features={"g": group})
+    assert model.result_.met == replaced
+    if replaced:  # the floor's thresholds are a hundredth of the rows apart
+        assert best - 0.01 <= model.score(X, y) <= best
+    else:
+        np.testing.assert_array_equal(model.predict(X), learner.fit(X, y).predict(X))

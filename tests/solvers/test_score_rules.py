@@ -16,11 +16,11 @@ from xgboost import XGBClassifier
 import evenhand as eh
 from evenhand.models.learners.losses import LogLoss
 from evenhand.multipliers import Linear
+from evenhand.rules.constraints.system import RuleConstraints
 from evenhand.solvers import Boosting, Correction, Cutoffs, Reweighting
-from evenhand.solvers.data import RowMap
+from evenhand.solvers.data import RowMap, Rows
 from evenhand.tasks import scores
 from evenhand.tasks.binary import BinaryScores
-from evenhand.tasks.rows import Rows
 
 TRAIN, NEW = loans(6000), loans(30_000, seed=1)
 RANGE = eh.Parity("selection_rate", "sex", gap=0.05, top=(0.2, 0.6))
@@ -102,10 +102,15 @@ def test_training_measures_a_rule_as_its_audit_does(rule, entries, monkeypatch):
     constraints, labels = bound([rule], data.y, data.S, weights), data.y > 0
     rows = Rows(None, labels, weights, constraints, RowMap(labels, weights), None, None)
     rows = BinaryScores.of(rows, loss_function=LogLoss())
-    found = rows.constraints.worst(rows.evaluate(values).point)
+    now, (steered,) = rows.evaluate(values), rows.constraints.rules
+    parts = [steered, *getattr(steered, "between", ())]
+    by_part = [RuleConstraints.worst(part, part.linearize(now.outcomes)) for part in parts]
     audit = eh.audit(rule, data.y, expit(values), sensitive_features=data.S, sample_weight=weights)
     expected = audit.to_frame().violation.max()
-    assert found == pytest.approx(expected) or (entries == 1 and 0 < found < expected)
+    assert max(by_part) == pytest.approx(expected)
+    # The cutoffs without multipliers are skipped once the others are known to break the rule.
+    found = rows.constraints.worst(now.point)
+    assert found == pytest.approx(by_part[0] if by_part[0] > 0 else expected)
 
 
 def test_a_rule_on_the_mean_score_holds():

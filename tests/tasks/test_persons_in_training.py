@@ -11,9 +11,8 @@ from scipy import sparse
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_validate
 
 import evenhand as eh
-from evenhand.data.dataset import Arguments, Dataset, Part
+from evenhand.data.dataset import Arguments, Dataset
 from evenhand.solvers import Boosting
-from evenhand.tasks.binary import BinaryTask
 from evenhand.tasks.splitting import holds_copies
 
 LOOSE = eh.Parity("selection_rate", "sex", gap=0.8)
@@ -31,12 +30,12 @@ def model(**options):
     return eh.FairClassifier(booster(n_estimators=10), **{"rules": LOOSE} | options)
 
 
-@pytest.fixture
-def splits(monkeypatch):
-    """The `Split` of each fit."""
-    found, split = [], BinaryTask.split
-    monkeypatch.setattr(BinaryTask, "split", lambda *a: found.append(split(*a)) or found[-1])
-    return found
+class Watching(Boosting):
+    """Keeps the problem that it was given."""
+
+    def solve(self, problem):
+        self.problem = problem
+        return super().solve(problem)
 
 
 @pytest.mark.parametrize("confidence", [None, 0.9])
@@ -45,19 +44,21 @@ def splits(monkeypatch):
     [{}, {"holdout": 0.3}, {"cv": 3}, {"cv": GroupKFold(3)}, {"cv": KFold(20)}],
     ids=str,
 )
-def test_no_person_is_on_both_sides_of_a_split(splits, options, confidence):
+def test_no_person_is_on_both_sides_of_a_split(options, confidence):
     X, y, S, who = repeated()
-    model(confidence=confidence, **options).fit(X, y, sensitive_features=S, person=who)
-    persons = {part: data.features.numbers("income") for part, data in splits[0].parts.items()}
-    pairs = [(persons[Part.TRAIN], persons[Part.VALIDATION])]
-    if folds := splits[0].folds:
-        pairs = [
-            (persons[Part.TRAIN][train], persons[Part.TRAIN][test]) for train, test in folds.splits
-        ]
-    aside = persons.pop(Part.CERTIFICATION, [])
-    assert len(aside) == (750 if confidence else 0)
-    for one, other in [*pairs, *((aside, rows) for rows in persons.values())]:
-        assert not np.intersect1d(one, other).size
+    fitted = model(solver=Watching(), confidence=confidence, **options)
+    problem = fitted.fit(X, y, sensitive_features=S, person=who).solver.problem
+    # No two persons have the same income.
+    train, validation = (d.features.numbers("income") for d in (problem.train, problem.validation))
+    pairs = [(train, validation)]
+    if problem.folds:
+        pairs = [(train[fitted_on], train[scored]) for fitted_on, scored in problem.folds.splits]
+    assert not any(np.intersect1d(*pair).size for pair in pairs)
+    unseen = ~X.income.isin(np.r_[train, validation])
+    assert unseen.sum() == (750 if confidence else 0)
+    if confidence:
+        rates = pd.Series(fitted.predict(X))[unseen].groupby(S.sex).mean()
+        assert list(fitted.result_.certificate.to_frame().value) == pytest.approx(list(rates))
 
 
 @pytest.mark.parametrize("options", [{}, {"holdout": 0.3}, {"confidence": 0.9}], ids=str)
@@ -70,11 +71,11 @@ def test_ids_that_are_all_distinct_change_nothing(table, options):
     assert str(fits[0].result_) == str(fits[1].result_)
 
 
-def test_margins_and_the_certificate_count_persons(splits, tmp_path):
+def test_margins_and_the_certificate_count_persons(tmp_path):
     X, y, S, who = repeated()
     rules = LOOSE.amended(against="overall")
-    fitted = model(rules=rules, confidence=0.9).fit(X, y, sensitive_features=S, person=who)
-    data = splits[0].parts[Part.VALIDATION]
+    fitted = model(rules=rules, solver=Watching(), confidence=0.9)
+    data = fitted.fit(X, y, sensitive_features=S, person=who).solver.problem.validation
     women = data.sensitive.native().sex == "f"
     rate = data.labels[women].mean()
     variance = data.constraints.rules[0].rates.variance(data.labels)[0]

@@ -265,6 +265,7 @@ def test_met_is_the_audit_of_the_validation_queries(data):
         ({"rules": eh.Parity("recall", "group", gap=0.1)}, {}, "metric of decisions"),
         ({"confidence": 0.95}, {}, "can certify"),
         ({"solver": eh.solvers.Reweighting()}, {}, "Reweighting solver cannot"),
+        ({"estimator": eh.torch.Classifier(), "solver": eh.solvers.Correction()}, {}, "a ranker"),
         ({"estimator": LogisticRegression()}, {}, "cannot train LogisticRegression"),
     ],
 )
