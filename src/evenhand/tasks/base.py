@@ -152,6 +152,9 @@ def score_objective(rules: Sequence[Rule]) -> ObjectiveKind:
 
 
 def check_trains_scores(job: Job, purpose: str) -> None:
+    """Refuse a solver that lacks the job's objective, naming a rule on scores or else the `purpose`."""
+    if scored := [rule for rule in job.rules if rule.reads_scores]:
+        purpose = f"keep the rule '{scored[0]}', which is about scores"
     if job.objective not in job.solver.objectives:
         raise ValueError(
             f"The {type(job.solver).__name__} solver cannot {purpose}: it trains decisions alone. Leave "

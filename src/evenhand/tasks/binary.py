@@ -68,10 +68,7 @@ class BinaryTask(RowTask):
 
     def check(self, job: Job) -> None:
         setting = "threshold" if job.thresholding.top is None else "top"
-        purpose = f"keep rules at the operating point that {setting} sets"
-        if scored := [rule for rule in job.rules if rule.reads_scores]:
-            purpose = f"keep the rule '{scored[0]}', which is about scores"
-        check_trains_scores(job, purpose)
+        check_trains_scores(job, f"keep rules at the operating point that {setting} sets")
 
     def prepare(self, estimator: Any) -> Any:
         if estimator is None:
