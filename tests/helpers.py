@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import evenhand as eh
 from evenhand.cli.main import app
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.rules.constraints.system import bind
 from evenhand.rules.declarations import as_rules, columns_of
@@ -116,7 +116,7 @@ def assert_near_the_best(decisions, rules, data, weights=None, within=0.03):
 
 def bound(rules, y, S, weights=None):
     weights = np.ones(len(y)) if weights is None else weights
-    sensitive = Sensitive([Table(S, "S")], columns_of(rules))
+    sensitive = Sensitive([DataTable(S, "S")], columns_of(rules))
     return bind(rules, np.asarray(y, bool), RowWeights(weights), sensitive)
 
 

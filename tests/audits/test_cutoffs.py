@@ -13,7 +13,7 @@ from evenhand.audits import measuring
 from evenhand.audits.bound import audit_predictions
 from evenhand.audits.predictions import Predictions
 from evenhand.data.columns import Numbers
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.rules.aggregation import AggregatedRows, Binner
 from evenhand.rules.rates import sweeps
@@ -150,7 +150,9 @@ def test_merged_rows_give_the_audit_of_the_rows():
     y, scores, S, w = people(decimals=1)
     rules = [RULES[1].amended(top=(0.2, 0.4)), eh.Parity("mean_residual", "race", gap=0.1)]
     binner, keys = Binner(rules, {}), [Numbers(1.0 * y), Numbers(scores)]
-    rows = AggregatedRows.of([*binner.of(Table(S, "S")), *keys], 1.0 * w, np.arange(600)).merged()
+    rows = AggregatedRows.of(
+        [*binner.of(DataTable(S, "S")), *keys], 1.0 * w, np.arange(600)
+    ).merged()
     labels, ranked = (rows.key(at).to_numpy() for at in (-2, -1))
     found = Predictions(rows.row_weights(), rows.sensitive(binner), labels > 0, scores=ranked)
     merged = audit_predictions(rules, found, 0.95).curve()

@@ -15,7 +15,7 @@ from helpers import GAP, booster, gap, loans, run
 from xgboost import XGBClassifier, XGBRegressor
 
 import evenhand as eh
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.sketch import Overlap, Sketch
 
 FEATURES, GROUPS = ["income", "debt", "hours", "trade"], ["sex", "region", "age"]
@@ -302,7 +302,7 @@ def test_copies_withhold_the_certificate_and_the_table_is_recognised(client, fra
         )
     assert model.result_.met and not model.result_.certified
     overlap = Overlap(Sketch(*model.result_.sketch), FEATURES)
-    overlap.add(Table(copies[::-1], "X"))
+    overlap.add(DataTable(copies[::-1], "X"))
     assert overlap.is_whole()
 
 

@@ -38,7 +38,7 @@ from xgboost import XGBClassifier, XGBRanker, XGBRegressor
 
 import evenhand as eh
 from evenhand.data.features import TableEncoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.solvers import BestResponse, Correction, Cutoffs, Gradient, Reweighting
 
 pytestmark = pytest.mark.filterwarnings(
@@ -72,7 +72,7 @@ def check(model, scores, X=NEW, **label):
     np.testing.assert_allclose(found.base, found.base.iloc[0], rtol=1e-6, atol=1e-6)
     np.testing.assert_allclose(model.explain(X[3:4], **label), found[3:4], rtol=1e-6, atol=1e-9)
     # No more than rounding is left to be shared out at the end.
-    inner, table = model.fitted_.predictor.model, Table(X, "X")
+    inner, table = model.fitted_.predictor.model, DataTable(X, "X")
     sums = inner.contributions(table).sum(axis=1).squeeze()
     np.testing.assert_allclose(sums, inner.scores(table), rtol=1e-4, atol=1e-4)
     return found

@@ -20,7 +20,7 @@ import evenhand as eh
 from benchmarks.proxies import planted
 from evenhand.data.features import TableEncoder
 from evenhand.data.swaps import swapped
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting import workflow
 from evenhand.fitting.proxies.measuring import MAX_FEATURES, Sample, find_proxies
 from evenhand.models.base import Model
@@ -144,7 +144,7 @@ class Linear(Model):
 
 
 def measured(X, S, plain, fair, rule=RULE):
-    sample = Sample(Table(X, "X"), Table(S, "S"), Table(X, "X"))
+    sample = Sample(DataTable(X, "X"), DataTable(S, "S"), DataTable(X, "X"))
     found = find_proxies(Linear(plain), Linear(fair), sample, [rule], None)
     shares, signals = (
         dict(zip(found.features, v, strict=True)) for v in (found.shares, found.signals)

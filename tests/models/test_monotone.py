@@ -9,7 +9,7 @@ from sklearn.model_selection import KFold
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.folds import CrossRun, Folds
@@ -48,7 +48,7 @@ def assert_monotone(scores_of, X):
 @learners
 @pytest.mark.parametrize("folds", [0, 3])
 def test_any_change_is_made_monotone(table, estimator, folds):
-    features, random = Table(table.X, "X"), np.random.default_rng(0)
+    features, random = DataTable(table.X, "X"), np.random.default_rng(0)
     run = start_run(estimator, TrainingData(features, table.y == 1, np.ones(3000)), features, 0)
     run = CrossRun(run, Folds(list(KFold(folds).split(table.y)))) if folds else run
     run.restart()
@@ -57,7 +57,7 @@ def test_any_change_is_made_monotone(table, estimator, folds):
     orders = run.leaf_orders(6, 5)
     model = run.model(6, [order.kept(random.normal(size=len(order.values))) for order in orders])
     assert np.std(model.scores(features) - run.model(6).scores(features)) > 0.2
-    assert_monotone(lambda X: model.scores(Table(X, "X")), table.X)
+    assert_monotone(lambda X: model.scores(DataTable(X, "X")), table.X)
 
 
 @learners

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from xgboost import DMatrix, XGBClassifier, XGBRegressor
 
 import evenhand as eh
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import boosting_obstacle, objective_of, start_run
 from evenhand.models.learners.folds import CrossRun, Folds
@@ -36,7 +36,7 @@ class Started(TrainingData):
 
 
 def grown(estimator, labels, start, objective, folds=None, features=X):
-    data = Started(Table(features, "X"), labels, np.ones(len(labels)), tuple(np.ravel(start)))
+    data = Started(DataTable(features, "X"), labels, np.ones(len(labels)), tuple(np.ravel(start)))
     run = start_run(estimator, data, data.features, 0)
     run = CrossRun(run, folds) if folds else run
     run.restart()
@@ -82,7 +82,9 @@ def test_a_regressors_run_gives_the_stock_model(estimator, objective, link):
     model = run.model(run.trees)
     expected = estimator.fit(X, COUNTS).predict(X)
     np.testing.assert_allclose(stock_predictions(model, estimator), expected, rtol=1e-4)
-    np.testing.assert_allclose(model.scores(Table(X, "X")), list(map(link, expected)), atol=1e-4)
+    np.testing.assert_allclose(
+        model.scores(DataTable(X, "X")), list(map(link, expected)), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ def test_the_finished_booster_has_the_runs_scores_and_its_own_objective(estimato
     assert objective_of(estimator) == expected
     run = grown(estimator, COUNTS / 5, 1.0, squared)
     model, linked = run.model(run.trees), expected[0] in ("gamma", "tweedie")
-    scores = model.scores(Table(X, "X"))
+    scores = model.scores(DataTable(X, "X"))
     np.testing.assert_allclose(scores, run.train_scores(), atol=1e-5)
     predictions = stock_predictions(model, estimator)
     np.testing.assert_allclose(predictions, np.exp(scores) if linked else scores, rtol=1e-5)
@@ -140,7 +142,7 @@ def test_a_run_of_several_classes_gives_the_stock_model(estimator):
 def test_changed_leaves_and_shifts_reach_their_own_class(estimator, folded):
     halves = np.arange(200), np.arange(200, 400)
     folds = Folds([halves, halves[::-1]]) if folded else None
-    run, table = grown(estimator, CLASSES, PRIOR, cross_entropy, folds), Table(X, "X")
+    run, table = grown(estimator, CLASSES, PRIOR, cross_entropy, folds), DataTable(X, "X")
     before = run.model(5).scores(table)
     changes = [RANDOM.normal(size=len(order.values)) for order in run.leaf_orders(5, 2)]
     train, validation = (
@@ -159,7 +161,7 @@ def test_changed_leaves_and_shifts_reach_their_own_class(estimator, folded):
 )
 def test_with_no_feature_to_split_on_the_model_is_its_start(estimator, labels, start):
     run = grown(estimator, labels, start, None, features=0 * X)
-    scores = run.model(run.trees).scores(Table(X, "X"))
+    scores = run.model(run.trees).scores(DataTable(X, "X"))
     np.testing.assert_allclose(scores, np.broadcast_to(start, scores.shape))
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners import threads
 
 
@@ -21,5 +21,5 @@ from evenhand.models.learners import threads
 def test_threads_on_eight_cores(n_jobs, limit, rows, expected, monkeypatch):
     monkeypatch.setattr(threads, "cpu_count", lambda **_: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", limit or "")
-    features = Table(np.broadcast_to(0.0, (rows, 10)), "X")
+    features = DataTable(np.broadcast_to(0.0, (rows, 10)), "X")
     assert threads.training_threads(n_jobs, features) == expected

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.data.tables import Table as View
+from evenhand.data.tables import DataTable
 from evenhand.models.mixtures import RowHash
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
 from evenhand.rules.constraints.features import default_features
@@ -161,7 +161,7 @@ def test_each_iterate_is_judged_on_the_decisions_that_it_gives(table, iterate):
 
 def test_the_hash_is_uniform_canonical_and_pinned():
     def coins(X, seed=7):
-        return RowHash.for_rows(View(X, "X"), seed).of(View(X, "X"))
+        return RowHash.for_rows(DataTable(X, "X"), seed).of(DataTable(X, "X"))
 
     X = np.column_stack([np.arange(20_000) % 200, np.arange(20_000) // 200])
     counts = np.histogram(1 / (1 + np.exp(-coins(X))), 10, (0, 1))[0]

@@ -12,7 +12,7 @@ from scipy import sparse
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.losses import log_loss
@@ -143,7 +143,7 @@ def test_refitted_leaves_meet_a_tight_rule_after_few_trees(seed):
 
 @both
 def test_changes_to_leaves_move_the_scores_of_just_their_rows(table, make):
-    features = Table(table.X, "X")
+    features = DataTable(table.X, "X")
     run = start_run(make(), TrainingData(features, table.y == 1, np.ones(3000)), features, 0)
     run.restart()
     for _ in range(4):

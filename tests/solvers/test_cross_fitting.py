@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBClassifier
 
 import evenhand as eh
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.folds import CrossRun, Folds
@@ -42,7 +42,7 @@ both = pytest.mark.parametrize("make", [booster, xgb])
 def test_the_model_is_the_mean_of_the_folds_and_each_scores_only_its_test_rows(
     table, make, splitter
 ):
-    features, splits = Table(table.X, "X"), list(splitter.split(table.X))
+    features, splits = DataTable(table.X, "X"), list(splitter.split(table.X))
     whole = start_run(make(), TrainingData(features, table.y == 1, np.ones(3000)), features, 0)
     run, signed = CrossRun(whole, Folds(splits)), 1.0 - 2 * table.y
     run.restart()

@@ -26,7 +26,7 @@ from sklearn.svm import SVC, LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 import evenhand as eh
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.refitting import refitter
 from evenhand.solvers import Reweighting
@@ -197,7 +197,7 @@ def test_weights_reach_the_last_step_with_mean_1(table, routing):
 @pytest.mark.parametrize("estimator", [LogisticRegression(), KNeighborsClassifier(), booster()])
 @pytest.mark.parametrize("sign", [-1, 1])
 def test_relabelling_that_leaves_one_class_gives_a_constant(table, estimator, sign):
-    rows = TrainingData(Table(table.numbers, "X"), table.y == 1, np.ones(3000))
+    rows = TrainingData(DataTable(table.numbers, "X"), table.y == 1, np.ones(3000))
     model = refitter(estimator, rows, seed=0).fit(np.full(3000, 50.0 * sign))
     assert set(model.scores(rows.features) > 0) == {sign < 0}
 

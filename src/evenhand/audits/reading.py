@@ -30,7 +30,7 @@ from evenhand.data.labels import (
 from evenhand.data.persons import if_repeated, person_codes, read_ids
 from evenhand.data.scores import are_probabilities, read_quantities, read_scores
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.rules.declarations import (
     Rule,
@@ -62,7 +62,7 @@ def read_predictions(
     if pos_label is None and _are_continuous(y_true, y_pred, y_score):
         _check_for_numbers(rules)
     decisions, scores = _read_outputs(rules, y_pred, y_score)
-    scored = Table(y_pred, "y_pred") if y_score is None else Table(y_score, "y_score")
+    scored = DataTable(y_pred, "y_pred") if y_score is None else DataTable(y_score, "y_score")
     known = np.zeros(len(scored), bool) if awaited and y_true is None else known
     rows = Predictions(weights_of(sample_weight, person, len(scored)), sensitive, known=known)
     named = [] if selected is None else [selected] if np.ndim(selected) == 0 else list(selected)

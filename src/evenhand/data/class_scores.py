@@ -11,7 +11,7 @@ import numpy as np
 
 from evenhand.data.columns import normalize_text, to_text
 from evenhand.data.labels import check_complete
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
@@ -29,7 +29,7 @@ class ClassScores:
     @classmethod
     def read(cls, given: Any, argument: str) -> "ClassScores | None":
         """None unless there are two or more columns."""
-        table = Table(given, argument)
+        table = DataTable(given, argument)
         if table.width < 2 or not len(table) or (table.names is None and np.ndim(given) != 2):
             return None
         names = table.names or []

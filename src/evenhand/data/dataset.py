@@ -12,7 +12,7 @@ from evenhand.data.columns import Text
 from evenhand.data.labels import read_labels, read_weights
 from evenhand.data.persons import person_codes, read_ids
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 
@@ -57,10 +57,10 @@ class Arguments(NamedTuple):
 class Dataset:
     """One set of rows, with a label, a weight and sensitive columns for each."""
 
-    features: Table
+    features: DataTable
     labels: Array
     weights: Array
-    sensitive: Table | None
+    sensitive: DataTable | None
     query: Text | None = None
     person: pa.Array | None = None
     """The ids of the rows' persons, as the user gave them."""
@@ -76,9 +76,9 @@ class Dataset:
         """Check the arguments. In messages, their names end with `suffix`."""
         X, y, sensitive, weights, _, person = arguments
         names = [name + suffix for name in arguments._fields]
-        features, labels = Table(X, names[0]), reader(y, names[1])
+        features, labels = DataTable(X, names[0]), reader(y, names[1])
         check_aligned(**dict(zip(names, (X, y, sensitive, weights, None, person), strict=True)))
-        table = None if sensitive is None else Table(sensitive, names[2])
+        table = None if sensitive is None else DataTable(sensitive, names[2])
         ids = None if person is None else read_ids(person, names[5])
         return cls(features, labels, weigher(weights, len(labels), names[3]), table, person=ids)
 
@@ -115,7 +115,7 @@ def check_persons_apart(training: Dataset, validation: Dataset) -> None:
         )
 
 
-def sensitive_tables(parts: list[Dataset]) -> list[Table]:
+def sensitive_tables(parts: list[Dataset]) -> list[DataTable]:
     tables = [part.sensitive for part in parts if part.sensitive is not None]
     if 0 < len(tables) < len(parts):
         raise ValueError("Give both sensitive_features and sensitive_features_val, or neither.")

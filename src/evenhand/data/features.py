@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from evenhand.data.columns import MISSING_WORDS, Text, normalize_text
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array, listing
 
 FEW_ROWS = 50
@@ -35,7 +35,9 @@ class Encoder:
     Archives do not keep it."""
 
     @classmethod
-    def fit(cls, table: Table, limit: int | None = None, person: Array | None = None) -> "Encoder":
+    def fit(
+        cls, table: DataTable, limit: int | None = None, person: Array | None = None
+    ) -> "Encoder":
         """Learn the categories. `limit` keeps only so many of a column's commonest ones.
 
         `person` numbers the rows' persons. By default each row is another person.
@@ -64,7 +66,7 @@ class Encoder:
     def categorical(self) -> list[int]:
         return [position for position, known in enumerate(self.categories) if known is not None]
 
-    def transform(self, table: Table) -> Any:
+    def transform(self, table: DataTable) -> Any:
         """A float matrix. Named columns are found by name; their order and extras do not matter."""
         matrix = _as_matrix(table)
         keys = self._keys(table, len(table.headings()) if matrix is None else matrix.shape[1])
@@ -83,7 +85,7 @@ class Encoder:
     def _codes(self) -> list["_Codes | None"]:
         return [None if known is None else _Codes(known) for known in self.categories]
 
-    def _keys(self, table: Table, width: int) -> list[str]:
+    def _keys(self, table: DataTable, width: int) -> list[str]:
         """The table's heading for each feature: by name if both sides have names, else by position."""
         if self.named and table.names is not None:
             present = set(table.names)
@@ -98,7 +100,7 @@ class Encoder:
         return table.names or [str(position) for position in range(width)]
 
 
-def _as_matrix(table: Table) -> Any:
+def _as_matrix(table: DataTable) -> Any:
     """The table itself if it is a matrix of numbers already, otherwise None."""
     if table.names is not None:
         return None
@@ -120,7 +122,7 @@ def _as_matrix(table: Table) -> Any:
     return matrix if matrix.dtype == np.float32 else matrix.astype(np.float64, copy=False)
 
 
-def pandas_dtypes(table: Table) -> list[Any] | None:
+def pandas_dtypes(table: DataTable) -> list[Any] | None:
     """The dtypes of a pandas DataFrame; None for any other container."""
     no_rows = table.take(np.arange(0)).native()
     return list(no_rows.dtypes) if is_pandas_dataframe(no_rows) else None
@@ -163,7 +165,7 @@ class _Codes:
     def of(self, text: str) -> float:
         return self._exact.get(text, self._loose.get(normalize_text(text), np.nan))
 
-    def of_column(self, table: Table, key: str) -> Array:
+    def of_column(self, table: DataTable, key: str) -> Array:
         column = table.column(key).as_text()
         return column.map(list(map(self.of, column.levels)), np.nan)
 
@@ -184,7 +186,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     """
 
     def fit(self, X: Any, y: Any = None, person: Array | None = None) -> Self:
-        table = Table(X, "X")
+        table = DataTable(X, "X")
         self.encoder_ = Encoder.fit(table, MAX_CATEGORIES, person)
         numbers = np.ma.masked_invalid(self._numbers(self.encoder_.transform(table)))
         self.centre_ = numbers.mean(axis=0).filled(0.0)
@@ -194,7 +196,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Any) -> Array:
-        matrix = self.encoder_.transform(Table(X, "X"))
+        matrix = self.encoder_.transform(DataTable(X, "X"))
         numbers = (self._numbers(matrix) - self.centre_) / self.scale_
         missing = ~np.isfinite(numbers)
         flags = [

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from evenhand.data.arrow import decoded, is_text
 from evenhand.data.columns import text_array, to_arrow
 from evenhand.data.labels import check_complete
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array
 
 MISSING_IDS = ("", "nan", "<NA>", "NaT", "None")
@@ -22,7 +22,7 @@ PERSON_IN_RANKING = (
 
 def read_ids(values: Any, argument: str) -> pa.Array:
     """An id of any type for each row, with none missing."""
-    table = Table(values, argument)
+    table = DataTable(values, argument)
     if table.width != 1 and not (isinstance(values, list) and isinstance(values[0], tuple)):
         raise ValueError(f"{argument} must hold one id for each row, got {table.width} columns.")
     ids = as_ids(values if isinstance(values, list) else table.cells(table.headings()[0]))

@@ -7,12 +7,12 @@ import numpy as np
 from evenhand.data.columns import Text, to_text
 from evenhand.data.labels import check_complete, find_classes, read_labels
 from evenhand.data.scores import read_scores
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.utils.checks import Array
 
 
-def _one_column(values: Any, argument: str, each: str) -> tuple[Table, str]:
-    table = None if values is None else Table(values, argument)
+def _one_column(values: Any, argument: str, each: str) -> tuple[DataTable, str]:
+    table = None if values is None else DataTable(values, argument)
     if table is None or table.width != 1 or not len(table):
         raise ValueError(f"{argument} must hold {each} for each document.")
     return table, table.headings()[0]

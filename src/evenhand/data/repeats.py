@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.data.columns import Numbers
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY, scrambled
 
@@ -38,7 +38,7 @@ def sample_size(width: int) -> int:
     return min(MAX_ROWS, max(MAX_CELLS // width, 2_000))
 
 
-def columns_of_table(table: Table) -> Iterator[Array]:
+def columns_of_table(table: DataTable) -> Iterator[Array]:
     """The columns as numbers that are equal where the cells are. A sparse matrix is summed in blocks."""
     data: Any = None if table.names else table.native()
     if sparse.issparse(data):

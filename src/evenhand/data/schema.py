@@ -16,7 +16,7 @@ from scipy import sparse
 
 from evenhand.data.column_types import ColumnType
 from evenhand.data.parsing import UnparseableCellError
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array
 
 Columns = dict[str, pa.Array]
@@ -42,7 +42,7 @@ class Schema:
     guessed: bool = False
 
     @classmethod
-    def of(cls, table: Table, known_gaps: Callable[[str], Sequence[Any]]) -> "Schema | None":
+    def of(cls, table: DataTable, known_gaps: Callable[[str], Sequence[Any]]) -> "Schema | None":
         """None for features that are no table, such as a list of documents."""
         data, container = table.native(), _container_of(table)
         if container == MATRIX:
@@ -69,7 +69,9 @@ class Schema:
         types = [kind if name in names else replace(kind, levels=None) for name, kind in pairs]
         return replace(self, types=types or self.types)
 
-    def for_encoder(self, table: Table, categorical: Callable[[], Collection[str]]) -> Table:
+    def for_encoder(
+        self, table: DataTable, categorical: Callable[[], Collection[str]]
+    ) -> DataTable:
         """The rows for our own encoder, which reads any container and any missing value.
 
         It needs only the precision of numbers, time zones, and the spelling of its `categorical`
@@ -94,14 +96,14 @@ class Schema:
             return table
         columns = {name: changed.get(name, table.cells(name)) for name in table.headings()}
         order = columns if table.names else dict(zip(self.by_name, columns.values(), strict=True))
-        return Table(order, table.argument)
+        return DataTable(order, table.argument)
 
-    def restored(self, table: Table, wide: bool = False) -> Table:
+    def restored(self, table: DataTable, wide: bool = False) -> DataTable:
         """The rows as the learner was given them at `fit`. With `wide`, small integers are doubles."""
         types, cast = self._cast(table, wide)
         return self._built(table, types, cast, wide) if cast else self._as_whole(table)
 
-    def apply(self, function: Callable[[Table], Array], table: Table) -> Array:
+    def apply(self, function: Callable[[DataTable], Array], table: DataTable) -> Array:
         """A function's values for the restored rows.
 
         A missing value or a fraction turns a column of integers into doubles, with which a learner
@@ -122,7 +124,7 @@ class Schema:
         )
         return np.concatenate(list(map(function, tables)))[np.argsort(np.concatenate(parts))]
 
-    def _cast(self, table: Table, wide: bool = False) -> tuple[dict[str, ColumnType], Columns]:
+    def _cast(self, table: DataTable, wide: bool = False) -> tuple[dict[str, ColumnType], Columns]:
         """The types of the table's features, and the columns that have to change, cast."""
         data, same = table.native(), _container_of(table) == self.container
         if same and self.container == MATRIX:
@@ -137,16 +139,16 @@ class Schema:
             stay = {name for name in stay if not types[name].is_narrow}
         return types, {n: t.cast(n, table.cells(n)) for n, t in types.items() if n not in stay}
 
-    def _as_whole(self, table: Table) -> Table:
+    def _as_whole(self, table: DataTable) -> DataTable:
         """Rows of which no column has to be cast on its own. A matrix may need another precision."""
         if self.container == MATRIX == _container_of(table):
             data, kind = table.native(), self.types[0]
             if not kind.limits and kind.dtype != data.dtype:
                 with np.errstate(over="ignore"):
-                    return Table(data.astype(kind.dtype), table.argument)
+                    return DataTable(data.astype(kind.dtype), table.argument)
         return table
 
-    def _matched(self, table: Table) -> list[tuple[str, ColumnType, str]]:
+    def _matched(self, table: DataTable) -> list[tuple[str, ColumnType, str]]:
         """The table's features: by name if both sides have names, else by position.
 
         Each has its heading, its fitted type and its present dtype.
@@ -161,8 +163,8 @@ class Schema:
         return list(zip(table.headings(), types, dtypes, strict=True))
 
     def _built(
-        self, table: Table, types: dict[str, ColumnType], cast: Columns, wide: bool = False
-    ) -> Table:
+        self, table: DataTable, types: dict[str, ColumnType], cast: Columns, wide: bool = False
+    ) -> DataTable:
         """The fitted container, with the `cast` columns and the table's own others.
 
         If one column of small integers has to hold doubles, all of them do.
@@ -173,7 +175,7 @@ class Schema:
         for name, kind in whole.items():
             doubles = name in misfit or (wide and kind.is_narrow)
             cast[name] = cast[name].cast(pa.float64() if doubles else kind.arrow, safe=False)
-        own = Table(table.native(), table.argument) if len(cast) < len(types) else table
+        own = DataTable(table.native(), table.argument) if len(cast) < len(types) else table
         label_of = dict(zip(self.by_name, self.labels, strict=True))
         named = table.names is not None and self.container not in (MATRIX, OBJECTS)
         labels = [label_of[name] for name in types] if named else self.labels or list(types)
@@ -188,7 +190,9 @@ class Schema:
         data = _joined(container, dict(zip(labels, columns, strict=True)))
         if container == "pandas" and is_pandas_dataframe(given := table.native()):
             data.index = given.index
-        return Table(data[labels[0]] if self.container.endswith(SERIES) else data, table.argument)
+        return DataTable(
+            data[labels[0]] if self.container.endswith(SERIES) else data, table.argument
+        )
 
     def _available(self, cast: Columns, types: Mapping[str, ColumnType]) -> str:
         """The fitted container or, if its library is not installed, Arrow where that is equivalent."""
@@ -206,13 +210,13 @@ class Schema:
         return "pyarrow"
 
 
-def _is_kept(kind: ColumnType, table: Table, name: str) -> bool:
+def _is_kept(kind: ColumnType, table: DataTable, name: str) -> bool:
     """Whether a column is in its fitted form. For most, the dtype tells without the cells."""
     settled = not (kind.is_text or kind.categorical or kind.dtype == "object")
     return settled or kind.is_kept_by(table.cells(name))
 
 
-def _container_of(table: Table) -> str | None:
+def _container_of(table: DataTable) -> str | None:
     data = table.native()
     if sparse.issparse(data) or isinstance(data, np.ndarray):
         kinds = {**dict.fromkeys("biuf", MATRIX), "O": OBJECTS}

@@ -6,7 +6,7 @@ import numpy as np
 
 from evenhand.data.columns import Numbers
 from evenhand.data.labels import check_complete
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array, listing
 
 
@@ -14,7 +14,7 @@ def read_scores(values: Any, argument: str, advice: str = "") -> Array:
     """A finite number for each row."""
     if values is None:
         raise ValueError(f"y_pred and y_score are both None. {advice}".strip())
-    table = Table(values, argument)
+    table = DataTable(values, argument)
     if not len(table) or table.width != 1:
         raise ValueError(
             f"{argument} must hold one number per row, got shape {len(table), table.width}. Of "
@@ -33,7 +33,7 @@ def read_quantities(values: Any, argument: str, amounts: bool = False) -> Array 
     If the predictions are `amounts`, and no probabilities, only 0s and 1s together are classes. A
     small book of policies may have one claim, or none.
     """
-    table = Table(values, argument)
+    table = DataTable(values, argument)
     if table.width != 1 or (given := np.asarray(values).ravel()).dtype == bool:
         return None
     if given.dtype.kind not in "iuf":

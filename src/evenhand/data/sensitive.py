@@ -8,7 +8,7 @@ import numpy as np
 
 from evenhand.data.columns import MISSING_WORDS, Column, Numbers, Text, normalize_text, stack
 from evenhand.data.parsing import as_numbers
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 
@@ -32,7 +32,7 @@ class Sensitive:
 
     def __init__(
         self,
-        parts: Sequence[Table],
+        parts: Sequence[DataTable],
         wanted: Sequence[str],
         row_counts: Array | None = None,
         samples: Mapping[str, Array] | None = None,
@@ -44,7 +44,7 @@ class Sensitive:
 
     @classmethod
     def of(cls, data: Any, wanted: Sequence[str]) -> "Sensitive | None":
-        return None if data is None else cls([Table(data, "sensitive_features")], wanted)
+        return None if data is None else cls([DataTable(data, "sensitive_features")], wanted)
 
     def __len__(self) -> int:
         return sum(len(part) for part in self._parts)
@@ -54,7 +54,7 @@ class Sensitive:
         row_counts = np.ones(len(rows)) if self.row_counts is None else self.row_counts
         return f"{row_counts[rows].sum():,.0f} of {row_counts.sum():,.0f} rows"
 
-    def _key(self, part: Table, name: str) -> str:
+    def _key(self, part: DataTable, name: str) -> str:
         lone = part.names is None and name == self._only and part.headings() == ["0"]
         return "0" if lone else name
 

@@ -7,7 +7,7 @@ import narwhals as nw
 import numpy as np
 from scipy import sparse
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array
 
 MAX_CELLS = 1 << 22
@@ -15,7 +15,7 @@ MAX_CELLS = 1 << 22
 
 
 def swapped_scores(
-    score: Callable[[Table], Array], table: Table, columns: Array, own: Array, donors: Array
+    score: Callable[[DataTable], Array], table: DataTable, columns: Array, own: Array, donors: Array
 ) -> Array:
     """Columns x rows x ...: the scores of the `own` rows when one column is the `donors`'."""
     data = table.native()
@@ -23,7 +23,7 @@ def swapped_scores(
     for start in range(0, len(columns), step):
         some = columns[start : start + step]
         rows = np.tile(own, len(some)), np.tile(donors, len(some))
-        after = score(Table(swapped(data, *rows, np.repeat(some, len(own))), table.argument))
+        after = score(DataTable(swapped(data, *rows, np.repeat(some, len(own))), table.argument))
         found.append(after.reshape(len(some), len(own), *after.shape[1:]))
     return np.concatenate(found)
 
@@ -43,8 +43,8 @@ def swapped(data: Any, own: Array, donors: Array, column: Array) -> Any:
     if isinstance(frame := nw.from_native(data, eager_only=True, pass_through=True), nw.DataFrame):
         parts = [nw.maybe_reset_index(frame[:, [at]][rows(at)]) for at in range(frame.shape[1])]
         return nw.concat(parts, how="horizontal").to_native()
-    if Table(data, "X").width == 1:
-        return Table(data, "X").take(donors).native()
+    if DataTable(data, "X").width == 1:
+        return DataTable(data, "X").take(donors).native()
     cells = np.asarray(data, dtype=object if isinstance(data, list) else None)
     flat = cells.reshape(len(cells), -1)
     mixed = flat[own]

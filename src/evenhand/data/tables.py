@@ -21,7 +21,7 @@ def is_dask(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
-class Table:
+class DataTable:
     """Some rows of a data frame, a dict of columns, an array, a sparse matrix or a list.
 
     `names` is None where the columns have none; they are then known by their positions.
@@ -68,32 +68,32 @@ class Table:
             )
         return len(self._data) if isinstance(self._data, list) else int(self._data.shape[0])
 
-    def take(self, rows: Array) -> "Table":
+    def take(self, rows: Array) -> "DataTable":
         """A view of some rows, which shares the columns that have been read."""
         part = copy(self)
         part._rows = rows if self._rows is None else self._rows[rows]
         return part
 
-    def copy_of(self, rows: Array) -> "Table":
+    def copy_of(self, rows: Array) -> "DataTable":
         """Some rows as a table of their own, for which no column of the whole is read."""
-        return Table(self.take(rows).native(), self.argument)
+        return DataTable(self.take(rows).native(), self.argument)
 
-    def in_order(self, names: list[str]) -> "Table":
+    def in_order(self, names: list[str]) -> "DataTable":
         """Just these columns, if the table is a data frame that has them all."""
         if not names or self.names == names:
             return self
         frame = nw.from_native(self._data, eager_only=True, pass_through=True)
         if not isinstance(frame, nw.DataFrame) or not set(names) <= set(frame.columns):
             return self
-        return Table(frame.select(names).to_native(), self.argument)
+        return DataTable(frame.select(names).to_native(), self.argument)
 
-    def without(self, missing: Sequence[str]) -> "Table":
+    def without(self, missing: Sequence[str]) -> "DataTable":
         """All rows, with no value in the cells that are one of `missing`."""
         if not missing:
             return self
         cells = self._columns()
         table = pa.table({name: blanked(to_arrow(cells[name]), missing) for name in cells})
-        return Table(table if self.names else np.column_stack(table.columns), self.argument)
+        return DataTable(table if self.names else np.column_stack(table.columns), self.argument)
 
     def native(self) -> Any:
         """These rows in the container that the user gave."""
@@ -248,7 +248,7 @@ def _named_columns(data: Any) -> Mapping[str, Any] | None:
 def check_aligned(**arguments: Any) -> None:
     """Refuse arguments whose lengths differ, or whose pandas indexes do."""
     given = {name: data for name, data in arguments.items() if data is not None}
-    lengths = {name: len(Table(data, name)) for name, data in given.items()}
+    lengths = {name: len(DataTable(data, name)) for name, data in given.items()}
     if len(set(lengths.values())) > 1:
         counts = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
         remedy = "Give the same rows."

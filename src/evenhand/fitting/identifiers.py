@@ -12,7 +12,7 @@ import numpy as np
 
 from evenhand.data.columns import MISSING_WORDS, Text, normalize_text
 from evenhand.data.features import persons_by_level
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.parts import parts_of
@@ -21,7 +21,7 @@ MIN_VALUES = 10
 """The fewest one-person values that mark a column as ids. A small table has a few by chance."""
 
 
-def kept_identifiers(model: Model, features: Table, person: Array | None) -> tuple[str, ...]:
+def kept_identifiers(model: Model, features: DataTable, person: Array | None) -> tuple[str, ...]:
     """The columns in which most persons have a text of their own, and whose texts the model holds."""
     held = {text for part in _held(model) for text in _texts(part)}
     if len(held) < MIN_VALUES:

@@ -11,7 +11,7 @@ from evenhand.data.columns import Numbers, read_column
 from evenhand.data.dataset import Dataset
 from evenhand.data.labels import Classes
 from evenhand.data.schema import Schema
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.sketch import Sketch
 from evenhand.utils.checks import Array
 
@@ -72,7 +72,7 @@ def fingerprint(parts: list[Dataset]) -> str:
     return digest.hexdigest()
 
 
-def _add_table(digest: Any, table: Table) -> None:
+def _add_table(digest: Any, table: DataTable) -> None:
     if table.names is None:
         digest.update(joblib.hash(table.native()).encode())
     for name in table.names or ():

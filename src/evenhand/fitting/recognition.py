@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.provenance import label_fingerprint
 from evenhand.fitting.sketch import MAX_UNNAMED, Overlap, Sketch
 from evenhand.models.base import Model
@@ -22,7 +22,7 @@ from evenhand.utils.parts import is_sklearn
 MIN_CHANGES = 40
 """The least number of changes between neighbouring labels. With fewer, other tables share the pattern."""
 
-Route = tuple[Callable[[Table], Table], ...]
+Route = tuple[Callable[[DataTable], DataTable], ...]
 """What is done to the outermost model's features before an inner one reads them."""
 
 
@@ -39,7 +39,7 @@ class TrainingRows:
         self.compared = False
         """Whether any rows could be compared with a sketch."""
 
-    def add(self, table: Table) -> "TrainingRows":
+    def add(self, table: DataTable) -> "TrainingRows":
         """Take in a batch. A model that cannot read these rows was not trained on them."""
         for fitted, route, overlap in self._overlaps:
             with (
@@ -94,14 +94,14 @@ def _fits_within(part: Any, route: Route, around: tuple[int, ...]) -> Iterator[t
         yield from _fits_within(inner, route, (*around, id(part)))
 
 
-def _through(steps: Pipeline) -> Callable[[Table], Table]:
+def _through(steps: Pipeline) -> Callable[[DataTable], DataTable]:
     """Steps that a fit has yet to train are trained on the table itself."""
 
-    def transformed(table: Table) -> Table:
+    def transformed(table: DataTable) -> DataTable:
         try:
-            return Table(steps.transform(table.native()), "X")
+            return DataTable(steps.transform(table.native()), "X")
         except NotFittedError:
-            return Table(clone(steps).fit_transform(table.native()), "X")
+            return DataTable(clone(steps).fit_transform(table.native()), "X")
 
     return transformed
 
@@ -111,11 +111,11 @@ def _sketched(fitted: Any) -> list[str]:
     return list(fitted.names or map(str, range(0, fitted.width, 1 + fitted.width // MAX_UNNAMED)))
 
 
-def _as_named(table: Table, fitted: Any) -> Table:
+def _as_named(table: DataTable, fitted: Any) -> DataTable:
     """The columns as a fit knew them: by name if both have names, and else by position."""
     if fitted.names and table.names:
         return table.in_order(fitted.names)
     if not (fitted.names or table.names):
         return table
     names = fitted.names or map(str, range(fitted.width))
-    return Table(dict(zip(names, map(table.cells, table.headings()), strict=True)), "X")
+    return DataTable(dict(zip(names, map(table.cells, table.headings()), strict=True)), "X")

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from evenhand.data.columns import Numbers
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.proxies.measuring import Sample
 from evenhand.fitting.sketch import row_hashes
 from evenhand.models.predictor import Predictor
@@ -53,7 +53,7 @@ class Reference:
     values: Array
     trend: Array
 
-    def reasons(self, table: Table, parts: Array, count: int) -> Array:
+    def reasons(self, table: DataTable, parts: Array, count: int) -> Array:
         """Rows x `count` positions of features, the largest shortfall first, and -1 past the last.
 
         `parts` has the contributions of the rows of `table`, signed as `usual` is.
@@ -105,7 +105,7 @@ def references_of(predictor: Predictor, sample: Sample) -> list[dict[str, Any]]:
             return []
 
 
-def _reference(near: Table, parts: Array, passing: slice) -> Reference:
+def _reference(near: DataTable, parts: Array, passing: slice) -> Reference:
     """From the rows on both sides of the cutoff, their signed contributions, and which of them pass."""
     names, usual = near.headings(), parts[passing].mean(axis=0)
     text = [name for name in names if not isinstance(near.typed(name), Numbers)]

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 
 from evenhand.data.columns import Numbers
 from evenhand.data.parsing import UnparseableCellError
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.mixtures import number_bits, text_bits
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import scrambled
@@ -48,7 +48,7 @@ class Sketch(NamedTuple):
     needed: float = 0.0
 
 
-def sketched_names(table: Table) -> list[str]:
+def sketched_names(table: DataTable) -> list[str]:
     """The columns that tell rows apart. Those of a dense array of numbers are known by position."""
     if table.names is not None:
         return table.names
@@ -61,7 +61,7 @@ def sketched_names(table: Table) -> list[str]:
     )
 
 
-def sketch_of(tables: Sequence[Table], person: Array | None, copies: bool) -> Sketch | None:
+def sketch_of(tables: Sequence[DataTable], person: Array | None, copies: bool) -> Sketch | None:
     """The sketch of a fit's tables; None if their rows cannot be hashed. `copies` says that rows repeat."""
     names = sketched_names(tables[0])
     if not names or not all(table.can_read(name) for table in tables for name in names):
@@ -87,7 +87,7 @@ def sketch_of(tables: Sequence[Table], person: Array | None, copies: bool) -> Sk
     return Sketch(text, [int(part.sum()) for part in parts], buckets, chance, needed)
 
 
-def row_hashes(table: Table, names: Sequence[str], text: Sequence[str]) -> Array:
+def row_hashes(table: DataTable, names: Sequence[str], text: Sequence[str]) -> Array:
     """A hash of each row that survives a round trip through a file. Archives rely on it as it is."""
     hashes = np.zeros(len(table), np.uint64)
     factors = scrambled(np.arange(1, len(names) + 1, dtype=np.uint64)) | np.uint64(1)
@@ -113,7 +113,7 @@ class Overlap:
         self._buckets = np.zeros(len(sketch.buckets))
         self._sum = self._rows = self._distinct = 0
 
-    def add(self, table: Table) -> None:
+    def add(self, table: DataTable) -> None:
         hashes = row_hashes(table, self._names, self._sketch.text)
         distinct = np.unique(hashes)
         self._buckets += _bucketed(distinct, len(self._buckets))

@@ -11,7 +11,7 @@ from evenhand.audits.wording.rules import IN_A_FIT, NAME_PERSONS, REPEATED
 from evenhand.audits.wording.selection import selection_of
 from evenhand.data.dataset import Part
 from evenhand.data.labels import Classes, SeveralClasses
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.choice import choose_margin, choose_solver
 from evenhand.fitting.learnt_types import without_dropped
@@ -63,7 +63,7 @@ class Fitted:
         features, sensitive = self._features(X), None
         if self.predictor.cutoffs is not None and sensitive_features is not None:
             check_aligned(X=X, sensitive_features=sensitive_features)
-            sensitive = Table(sensitive_features, "sensitive_features").without(self.missing)
+            sensitive = DataTable(sensitive_features, "sensitive_features").without(self.missing)
         return self.predictor.scores(features, sensitive, draw)
 
     def contributions(self, X: Any, score: int | slice = slice(None)) -> Array:
@@ -84,8 +84,8 @@ class Fitted:
             parts = through(with_base(parts, -self.predictor.model.offset), point.calibration.logit)
         return -parts if self.classes and self.classes.positive == 0 else parts
 
-    def _features(self, X: Any) -> Table:
-        return Table(X, "X").in_order(self.names or []).without(self.missing)
+    def _features(self, X: Any) -> DataTable:
+        return DataTable(X, "X").in_order(self.names or []).without(self.missing)
 
 
 def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) -> Fitted:

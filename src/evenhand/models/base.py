@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from evenhand.data.features import Encoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.calibration import Calibration
 from evenhand.models.contributions import UnexplainedError, through, with_base
 from evenhand.utils.checks import Array
 
-Rows = Callable[[], Table]
+Rows = Callable[[], DataTable]
 """Some training rows, which are made only if they are asked for."""
 
 
@@ -21,13 +21,13 @@ class Model(ABC):
     """A fitted model. The other models that it holds, in the order of its fields, are its `parts`."""
 
     @abstractmethod
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         """A score for each row. A classifier's is on the scale of log-odds, and selects above 0.
 
         With three or more classes there are rows x classes, whose softmax gives the probabilities.
         """
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         """Rows x (features + 1) x scores: what each feature, and then the base, adds to each score."""
         raise UnexplainedError("a network")
 
@@ -74,10 +74,10 @@ class ShiftedModel(Model):
     model: Model
     amount: float | Array
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return self.model.scores(features) + self.amount
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return with_base(self.model.contributions(features), self.amount)
 
 
@@ -88,8 +88,8 @@ class MappedModel(Model):
     model: Model
     line: Calibration
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return self.line.logit(self.model.scores(features))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return through(self.model.contributions(features), self.line.logit)

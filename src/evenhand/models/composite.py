@@ -10,7 +10,7 @@ from scipy.special import logit, softmax
 from sklearn.pipeline import Pipeline
 
 from evenhand.data.features import Encoder, TableEncoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model, Rows
 from evenhand.models.contributions import (
     by_name,
@@ -32,10 +32,10 @@ class ConstantModel(Model):
 
     decision: bool
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return np.full(len(features), logit(1 - SURE if self.decision else SURE))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return np.c_[np.zeros((len(features), features.width)), self.scores(features)][:, :, None]
 
 
@@ -57,11 +57,11 @@ class Ensemble(Model):
 class BlendedModel(Ensemble):
     """A weighted mean of several models' scores."""
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         parts = zip(self.weights, self.models, strict=True)
         return np.sum([weight * model.scores(features) for weight, model in parts], axis=0)
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         parts = zip(self.weights, self.models, strict=True)
         return np.sum([weight * model.contributions(features) for weight, model in parts], axis=0)
 
@@ -77,10 +77,10 @@ class PipedModel(Model):
     def input_encoder(self) -> Encoder | None:
         return self.steps[0].encoder_ if isinstance(self.steps[0], TableEncoder) else None
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return self.last.scores(self._transformed(features))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         parts = self.last.contributions(self._transformed(features))
         parts = summed_back(parts, sources(self.steps, features.width, parts.shape[1] - 1))
         return by_name(parts, getattr(self.steps[0], "feature_names_in_", None), features.names)
@@ -88,8 +88,8 @@ class PipedModel(Model):
     def centred(self, rows: Rows) -> Model:
         return replace(self, last=self.last.centred(cache(lambda: self._transformed(rows()))))
 
-    def _transformed(self, features: Table) -> Table:
-        return Table(self.steps.transform(features.native()), features.argument)
+    def _transformed(self, features: DataTable) -> DataTable:
+        return DataTable(self.steps.transform(features.native()), features.argument)
 
 
 @dataclass(frozen=True)
@@ -98,10 +98,10 @@ class ExponentialModel(Model):
 
     model: Model
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return np.exp(self.model.scores(features))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return through(self.model.contributions(features), np.exp)
 
 
@@ -116,10 +116,10 @@ class CorrectedModel(Model):
         """No one booster gives these scores. An estimator or a module is the base's."""
         return super().trained(kind) if kind == "booster" else self.base.trained(kind)
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return self.base.scores(features) + self.correction.scores(features)
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return self.base.contributions(features) + self.correction.contributions(features)
 
 
@@ -127,11 +127,11 @@ class CorrectedModel(Model):
 class NudgedModel(CorrectedModel):
     """The `correction` is added to the probabilities of the `base`, and not to its scores."""
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         proba = softmax(self.base.scores(features), axis=1)
         return as_scores(proba + self.correction.scores(features))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         proba = through(through_log_softmax(self.base.contributions(features)), np.exp)
         nudged = proba + self.correction.contributions(features)
         nudged = with_base(nudged - nudged.mean(axis=2, keepdims=True), 1 / nudged.shape[2])

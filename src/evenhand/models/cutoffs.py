@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.rules.groupings.base import FixedGroups
 from evenhand.rules.rates.layouts import joint_codes
 from evenhand.utils.checks import Array
@@ -26,7 +26,7 @@ class CellCutoffs:
         names = (name for by in self.groupings for name in by.grouping.column_names)
         return list(dict.fromkeys(names))
 
-    def of(self, table: Table | None, rows: int) -> Array:
+    def of(self, table: DataTable | None, rows: int) -> Array:
         """The cutoff of each of the `rows` rows of a sensitive table, or 0 where none was set."""
         codes = joint_cell_codes(self.groupings, table, rows)
         cell, distinct = joint_codes(np.concatenate([self.cells, codes]))
@@ -41,7 +41,7 @@ class CellCutoffs:
         return np.nan_to_num(found)
 
 
-def joint_cell_codes(groupings: Sequence[FixedGroups], table: Table | None, rows: int) -> Array:
+def joint_cell_codes(groupings: Sequence[FixedGroups], table: DataTable | None, rows: int) -> Array:
     """Rows x codes that together settle which groups of all the groupings each row is in."""
     if groupings and table is None:
         raise ValueError(

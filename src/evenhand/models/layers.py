@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from evenhand.data.features import Encoder, TableEncoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model, Rows
 from evenhand.models.contributions import column_means, from_means, linear, summed_back
 from evenhand.models.lineage import sources
@@ -21,7 +21,7 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def network_input(encoder: TableEncoder | None, features: Table) -> Array:
+def network_input(encoder: TableEncoder | None, features: DataTable) -> Array:
     """The dense matrix that a network reads."""
     X = features.native()
     if encoder is not None:
@@ -45,7 +45,7 @@ class LayeredModel(Model):
     def input_encoder(self) -> Encoder | None:
         return self.encoder.encoder_ if self.encoder else None
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         values = network_input(self.encoder, features)
         for layer in self.layers:
             if isinstance(layer, str):
@@ -59,7 +59,7 @@ class LayeredModel(Model):
         first, *others = self.layers
         return None if others or isinstance(first, str) else first
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         if (layer := self._only_layer) is None:
             return super().contributions(features)
         parts = linear(network_input(self.encoder, features), *layer)

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.special import logit
 
 from evenhand.data.columns import MISSING_WORDS, Numbers, normalize_text
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.composite import Ensemble
 from evenhand.models.contributions import UnexplainedError
 from evenhand.utils.checks import Array
@@ -27,10 +27,10 @@ class MixtureModel(Ensemble):
 
     offset = 0.0
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return mixed(self.weights, np.array([model.scores(features) > 0 for model in self.models]))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         raise UnexplainedError("a mixture, whose members vote")
 
 
@@ -58,12 +58,12 @@ class RowHash:
     version: int = 1
 
     @classmethod
-    def for_rows(cls, features: Table, seed: int) -> "RowHash":
+    def for_rows(cls, features: DataTable, seed: int) -> "RowHash":
         keys = [] if sparse.issparse(features.native()) else features.headings()
         text = [k for k, key in enumerate(keys) if not isinstance(features.typed(key), Numbers)]
         return cls(seed, features.names, text)
 
-    def of(self, features: Table) -> Array:
+    def of(self, features: DataTable) -> Array:
         """The log-odds of each row's number: a mixture decides 1 where its score is higher."""
         if self.version != 1:
             raise ValueError(f"This model hashes rows by version {self.version}. Upgrade Evenhand.")
@@ -95,7 +95,7 @@ def number_bits(values: Array) -> Array:
     return np.where(np.isnan(single), _MISSING, single.view(np.uint32)).astype(np.uint64)
 
 
-def text_bits(features: Table, key: str) -> Array:
+def text_bits(features: DataTable, key: str) -> Array:
     """An integer for each cell of a column, the same for all spellings of one text."""
     column = features.column(key).as_text()
     texts = map(normalize_text, column.levels)

@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 
 from evenhand.data.column_types import UNKNOWN
 from evenhand.data.schema import Schema
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint, probabilities
 from evenhand.models.contributions import settled, with_base
@@ -38,7 +38,7 @@ class Predictor:
         types = self.schema.by_name if self.schema else {}
         return [name for name, kind in types.items() if kind.is_text or kind.values == UNKNOWN]
 
-    def scores(self, features: Table, sensitive: Table | None, draw: Any = None) -> Array:
+    def scores(self, features: DataTable, sensitive: DataTable | None, draw: Any = None) -> Array:
         """Scores that are positive where the decision is 1.
 
         With `draw`, a mixture draws at random from that seed, and does not hash the rows.
@@ -52,15 +52,15 @@ class Predictor:
             scores = scores - self._restoring(self.row_hash.of, features)
         return scores if self.operating_point is None else scores - self.operating_point.cut
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         """The contributions to the raw scores, before any calibration and any group's cutoff."""
 
-        def of(rows: Table) -> Array:
+        def of(rows: DataTable) -> Array:
             return settled(self.model.contributions(rows), self.model.scores(rows))
 
         return with_base(self._restoring(of, features), self.model.offset)
 
-    def _restoring(self, function: Callable[[Table], Array], features: Table) -> Array:
+    def _restoring(self, function: Callable[[DataTable], Array], features: DataTable) -> Array:
         if self.schema is None:
             return function(features)
         if self.model.input_encoder is None:

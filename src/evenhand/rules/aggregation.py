@@ -16,7 +16,7 @@ from evenhand.data.labels import weight_unit
 from evenhand.data.persons import if_repeated, person_codes
 from evenhand.data.sensitive import Sensitive, required
 from evenhand.data.singles import lower_edges
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.rules.declarations import Rule, columns_of
 from evenhand.rules.groupings.axes import Bins, column_of
@@ -62,7 +62,7 @@ class Binner:
                 exact.update(grouping.column_names)
         self._exact = exact | self.categories
 
-    def of(self, table: Table | None) -> list[Column]:
+    def of(self, table: DataTable | None) -> list[Column]:
         """The sensitive columns that the rules read, each as coarse as the rules allow."""
         sensitive = None if table is None else Sensitive([table], self.columns)
         return [self._column(name, required(sensitive)) for name in self.columns]
@@ -105,7 +105,7 @@ class AggregatedRows:
         for index, key in enumerate(tables[0].column_names[: len(parts[0].declared)]):
             if len({table[key].type for table in tables}) > 1:
                 for position, table in enumerate(tables):
-                    text = arrow_of(Table(table, "").exact(key).as_text()).dictionary_decode()
+                    text = arrow_of(DataTable(table, "").exact(key).as_text()).dictionary_decode()
                     tables[position] = table.set_column(index, key, text)
         return cls(pa.concat_tables(tables), parts[0].declared)
 
@@ -157,7 +157,7 @@ class AggregatedRows:
         names = binner.columns
         if not names:
             return None
-        table = Table({name: self.key(k) for k, name in enumerate(names)}, "sensitive_features")
+        table = DataTable({name: self.key(k) for k, name in enumerate(names)}, "sensitive_features")
         return Sensitive([table], names, self.total("copies"), binner.samples)
 
 

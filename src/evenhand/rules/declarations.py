@@ -14,7 +14,7 @@ import numpy as np
 
 from evenhand.data.columns import to_text
 from evenhand.data.sensitive import Sensitive, required
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.rules.groupings.axes import Bins, as_axes, column_of
 from evenhand.rules.groupings.base import FixedGroups, Grouping, Reference
 from evenhand.rules.groupings.plain import as_grouping
@@ -433,7 +433,7 @@ def checked_rows(count: int, total: int) -> Array:
 
 
 def check_features(
-    rules: Sequence[Rule], features: Table, groups: Table | None, labels: Array
+    rules: Sequence[Rule], features: DataTable, groups: DataTable | None, labels: Array
 ) -> None:
     """Refuse features that give away what some grouping assumes the model cannot read."""
     rows = checked_rows(len(labels), len(labels))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.composite import CorrectedModel, PipedModel
 from evenhand.models.contributions import UnexplainedError
 from evenhand.models.learners.pipelines import final_estimator
@@ -142,7 +142,7 @@ def _on_inputs(problem: Problem, structure: Structure) -> Problem:
     return problem.with_each(lambda data: replace(data, encoder=encoder, positive_first=False))
 
 
-def _positions(features: Any, table: Table) -> list[int]:
+def _positions(features: Any, table: DataTable) -> list[int]:
     """Where the user's `features` are among the columns. A name counts before a position."""
     names, found = table.names or [], set()
     several = isinstance(features, Iterable) and not isinstance(features, str)

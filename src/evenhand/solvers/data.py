@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import Objective, TrainingData
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response, ThresholdDensity, threshold_density
@@ -93,13 +93,13 @@ class RowMap:
 class Rows(NamedTuple):
     """The leading fields of a `ConstrainedData`."""
 
-    features: Table
+    features: DataTable
     labels: Array
     weights: Array
     constraints: Constraints
     rows: RowMap
-    sensitive: Table | None
-    raw: Table
+    sensitive: DataTable | None
+    raw: DataTable
 
 
 class Shifts(NamedTuple):
@@ -120,8 +120,8 @@ class ConstrainedData(TrainingData, ABC):
 
     constraints: Constraints
     rows: RowMap
-    sensitive: Table | None
-    raw: Table
+    sensitive: DataTable | None
+    raw: DataTable
     """The features as the user gave them, before any step of a pipeline."""
 
     has_threshold: ClassVar = False

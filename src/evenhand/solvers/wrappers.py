@@ -7,7 +7,7 @@ import numpy as np
 from sklearn import config_context
 
 from evenhand.data.features import TableEncoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.composite import PipedModel
 from evenhand.models.learners.pipelines import final_estimator, is_frozen, is_search, split_pipeline
 from evenhand.models.learners.refitting import seeded
@@ -68,10 +68,10 @@ def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:
     )
     with config_context(enable_metadata_routing=False):
         encoded = steps.fit_transform(train.features.native(), train.fit_labels, **ours)
-    train = validation = replace(train, features=Table(encoded, "X"))
+    train = validation = replace(train, features=DataTable(encoded, "X"))
     if problem.validation is not problem.train:
         encoded = steps.transform(problem.validation.features.native())
-        validation = replace(problem.validation, features=Table(encoded, "X_val"))
+        validation = replace(problem.validation, features=DataTable(encoded, "X_val"))
     solution = _solve_inside(solver, replace(problem, train=train, validation=validation))
     if (plain := solution.plain) is not None:
         piped = Fit(plain.scores, lambda: PipedModel(steps, plain.model()))

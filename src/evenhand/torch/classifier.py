@@ -17,7 +17,7 @@ from evenhand.data.labels import (
     read_labels,
     read_weights,
 )
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.models.learners.base import NetworkLearner, draw_seed
 from evenhand.models.learners.refitting import signed_labels
 from evenhand.multipliers.modules import seeded
@@ -129,7 +129,7 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
         else:
             classes, width = find_classes(labels, "y", None, matters=False), 1
             signed = signed_labels(classes.encode(labels, "y"), weights)
-        features, seed = Table(X, "X"), draw_seed(self.random_state)
+        features, seed = DataTable(X, "X"), draw_seed(self.random_state)
         with seeded(seed):
             loop = Loop(self, features, seed, width, person)
             target = loop.tensor(signed)
@@ -156,7 +156,7 @@ class Classifier(NetworkLearner, ClassifierMixin, BaseEstimator):
             Positive where the prediction is `classes_[1]`, or one for each of three or more classes.
         """
         check_is_fitted(self)
-        return self.model_.scores(Table(X, "X"))
+        return self.model_.scores(DataTable(X, "X"))
 
     def predict_proba(self, X: Any) -> Array:
         """Estimate the probability of each class.

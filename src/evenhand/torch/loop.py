@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from evenhand.data.features import Encoder, TableEncoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.layers import ACTIVATIONS, LayeredModel, network_input
 from evenhand.multipliers.modules import CHUNK, perceptron
@@ -25,7 +25,12 @@ class Loop:
     """
 
     def __init__(
-        self, settings: Any, features: Table, seed: int, width: int = 1, person: Array | None = None
+        self,
+        settings: Any,
+        features: DataTable,
+        seed: int,
+        width: int = 1,
+        person: Array | None = None,
     ) -> None:
         check_choice("loss", settings.loss, list(SURROGATES))
         if width > 1 and settings.loss != "logistic":
@@ -53,7 +58,7 @@ class Loop:
     def tensor(self, values: Array) -> Tensor:
         return torch.tensor(values, dtype=torch.float32, device=self._settings.device)
 
-    def inputs(self, features: Table) -> Tensor:
+    def inputs(self, features: DataTable) -> Tensor:
         return self.tensor(network_input(self._encoder, features))
 
     def step(self, step: int, signed: Tensor) -> None:
@@ -135,7 +140,7 @@ class ModuleModel(Model):
     def trained(self, kind: str) -> Any:
         return self.module if kind == "module" else super().trained(kind)
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         rows = torch.tensor(network_input(self.encoder, features), dtype=torch.float32)
         return _evaluate(self.module, rows, self.width)
 

@@ -10,7 +10,7 @@ from helpers import booster, loans, run
 
 import evenhand as eh
 from evenhand.data import repeats
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.sketch import Overlap, Sketch, row_hashes, sketch_of
 
 RULE = '[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.9\n'
@@ -94,7 +94,7 @@ def test_training_rows_are_recognised_in_any_order_and_without_labels(trained):
 
 def is_seen(sketch, rows):
     overlap = Overlap(Sketch(*sketch), list(rows))
-    overlap.add(Table(rows, "X"))
+    overlap.add(DataTable(rows, "X"))
     return overlap.is_whole() or overlap.is_large()
 
 
@@ -104,14 +104,14 @@ def test_rows_that_are_equal_by_chance_are_not_taken_for_training_rows(data_fold
     table = pd.read_csv(data_folder / f"{name}.csv.gz").drop(columns="fnlwgt", errors="ignore")
     table = table.iloc[:, :columns].sample(frac=1, random_state=0)
     train, new = table[: len(table) // 2], table[len(table) // 2 :]
-    sketch = sketch_of([Table(train, "X")], None, False)
+    sketch = sketch_of([DataTable(train, "X")], None, False)
     assert is_seen(sketch, train[::-1]) and not is_seen(sketch, new)
     assert not is_seen(sketch, new[new.iloc[:, 1] == new.iloc[:, 1].mode()[0]])
-    assert not is_seen(sketch_of([Table(pd.concat([train] * 3), "X")], None, True), new)
+    assert not is_seen(sketch_of([DataTable(pd.concat([train] * 3), "X")], None, True), new)
 
 
 def test_a_sketch_hardly_tells_whether_one_row_was_in_training():
-    tables = [Table(loans(4000, seed).X, "X") for seed in (0, 1)]
+    tables = [DataTable(loans(4000, seed).X, "X") for seed in (0, 1)]
     sketch = sketch_of(tables[:1], None, False)
     assert sketch.buckets.nbytes == 4000 / 16
     hashes = np.array([row_hashes(table, table.names, sketch.text) for table in tables])
@@ -120,7 +120,7 @@ def test_a_sketch_hardly_tells_whether_one_row_was_in_training():
 
 
 def test_the_hash_that_archives_rely_on_stays_as_it_is():
-    table = Table({"a": [1.5, None], "b": ["Yes", "n/a"]}, "X")
+    table = DataTable({"a": [1.5, None], "b": ["Yes", "n/a"]}, "X")
     assert row_hashes(table, ["a", "b"], ["b"]).tolist() == [
         16387749052997787385,
         5975338274039912723,

@@ -33,7 +33,7 @@ from evenhand.data.labels import (
 )
 from evenhand.data.scores import read_quantities
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.rules.declarations import (
     Rule,
     as_rules,
@@ -135,12 +135,14 @@ def compare(
     truth = Predictions(of_rows, sensitive, labels, classes=several, numeric=classes is None)
     reader = Reader(X, y, sensitive_features, truth)
     rows = ComparedRows(rules, {n: reader.read(n, one, classes) for n, one in named.items()}, top)
-    groups = None if sensitive_features is None else Table(sensitive_features, "sensitive_features")
+    groups = (
+        None if sensitive_features is None else DataTable(sensitive_features, "sensitive_features")
+    )
     if X is not None and person is None:
-        repeated = holds_copies(rules, Dataset(Table(X, "X"), labels, of_rows.weights, groups))
+        repeated = holds_copies(rules, Dataset(DataTable(X, "X"), labels, of_rows.weights, groups))
     if need_unrevealing_features(rules):
         for model in filter(is_estimator, named.values()):
-            seen = Table(X, "X").in_order(list(getattr(model, "feature_names_in_", [])))
+            seen = DataTable(X, "X").in_order(list(getattr(model, "feature_names_in_", [])))
             check_features(rules, seen, groups, truth.positives)
     selects = None
     if classes and classes.selected is not None:

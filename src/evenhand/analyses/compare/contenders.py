@@ -12,7 +12,7 @@ from evenhand.audits.predictions import Predictions
 from evenhand.data.class_scores import ClassScores, note_other_class
 from evenhand.data.labels import Classes, read_labels
 from evenhand.data.scores import are_probabilities, read_scores
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.estimators.ranker import FairRanker
 from evenhand.fitting.recognition import TrainingRows
@@ -105,7 +105,7 @@ class Reader:
     def _from_array(self, name: str, values: Any, classes: Classes) -> Predictions:
         if by_class := ClassScores.read(values, _argument(name)):
             values = by_class.in_order(classes.values.tolist())[:, classes.positive]
-        elif names := Table(values, _argument(name)).names:
+        elif names := DataTable(values, _argument(name)).names:
             note_other_class(names[0], classes.selected, classes.values.tolist())
         cells = np.asarray(values)
         if cells.dtype.kind != "f" and set(cells.ravel().tolist()) <= set(classes.values.tolist()):
@@ -171,7 +171,7 @@ class Reader:
         names = list(getattr(model, "feature_names_in_", names))
         if isinstance(model, FairEstimator) or not names:
             return self.X
-        table = Table(self.X, "X")
+        table = DataTable(self.X, "X")
         own = table.names or []
         spelled = {name.replace(" ", "_"): name for name in own} | dict(zip(own, own, strict=True))
         ordered = table.in_order([spelled.get(name, name) for name in names])
@@ -181,7 +181,7 @@ class Reader:
         """Whether one of Evenhand's models was fitted on these rows, or on many of them."""
         if not is_estimator(model):
             return None
-        return TrainingRows(model).add(Table(self.X, "X")).seen(np.asarray(self.y).ravel())
+        return TrainingRows(model).add(DataTable(self.X, "X")).seen(np.asarray(self.y).ravel())
 
 
 def _argument(name: str) -> str:

@@ -24,7 +24,7 @@ from evenhand.data.arrow import is_moment, matches
 from evenhand.data.columns import MISSING_WORDS, normalize_text, to_arrow, to_text
 from evenhand.data.labels import check_complete
 from evenhand.data.parsing import NUMBER
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array, check_choice, listing
 from evenhand.utils.warnings import warn
 
@@ -65,7 +65,7 @@ def read_periods(
     If the values are those of merged rows, `order` is that of the rows that they stand for. Otherwise
     `groups` are the rows' columns that make groups.
     """
-    table = Table(values, argument)
+    table = DataTable(values, argument)
     if table.width != 1:
         raise ValueError(f"{argument} must be one column of labels or dates, got {table.width}.")
     # A series without a name would lose its time zone, or its order of categories, in a table.

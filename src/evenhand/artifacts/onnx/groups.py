@@ -11,7 +11,7 @@ from evenhand.artifacts.onnx.graph import Graph, UnexportableError, Value, where
 from evenhand.data.columns import MISSING_WORDS, normalize_text, to_text
 from evenhand.data.sensitive import MISSING, Sensitive
 from evenhand.data.singles import lower_edges
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.cutoffs import CellCutoffs
 from evenhand.rules.groupings.axes import Axis, Bins, Merged, coded, column_of
 from evenhand.rules.groupings.base import FixedGroups
@@ -82,7 +82,7 @@ def _category_codes(axis: str | Merged, levels: Sequence[str], column: Column, o
 
 def _codes(axis: Axis, levels: Sequence[str], cells: Any, omit: bool) -> Array:
     """The model's own codes of some cells, and -1 for those that it refuses."""
-    sensitive = Sensitive([Table({column_of(axis): cells}, "sensitive_features")], [])
+    sensitive = Sensitive([DataTable({column_of(axis): cells}, "sensitive_features")], [])
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         codes = coded([axis], (tuple(levels),), sensitive, omit)[1].ravel()
     return np.where(codes < len(levels), codes, -1).astype(np.int64)

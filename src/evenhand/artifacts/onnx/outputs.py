@@ -28,7 +28,7 @@ from evenhand.artifacts.onnx.groups import cutoffs_of
 from evenhand.artifacts.onnx.learners import methods
 from evenhand.artifacts.onnx.models import scores
 from evenhand.data.labels import SeveralClasses
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.workflow import Fitted
 from evenhand.models.calibration import OperatingPoint
@@ -101,7 +101,7 @@ def _examples(fitted: Fitted, sources: Sequence[Source]) -> list[Any]:
     """Rows as the learner gets them: usual ones and, if it has small integers, `Graph.wide` ones."""
     rows = probes.ordinary_rows(sources, 2, np.random.default_rng(0), fractions=False)
     X = probes.as_table(rows, feature_names(fitted), fitted.names is not None)
-    schema, table = fitted.predictor.schema, Table(X, "X")
+    schema, table = fitted.predictor.schema, DataTable(X, "X")
     if schema is None or fitted.predictor.model.input_encoder:
         return [X]
     widths = (False, True) if any(map(probes.is_narrow, sources)) else (False,)
@@ -171,7 +171,7 @@ def _as_fitted(fitted: Fitted, features: Frame) -> Frame:
             columns[at] = replace(
                 columns[at], values=singles(columns[at].numbers()), width=1, position=0
             )
-    tables = (Table(rows, "X").in_order(fitted.names or []) for rows in examples)
+    tables = (DataTable(rows, "X").in_order(fitted.names or []) for rows in examples)
     return replace(
         features, columns=columns, examples=[schema.restored(t).native() for t in tables]
     )

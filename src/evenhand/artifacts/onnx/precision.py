@@ -14,7 +14,7 @@ from scipy import sparse
 
 from evenhand.artifacts.onnx.functions import halves, singles
 from evenhand.artifacts.onnx.graph import Graph, Value, where
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.utils.checks import Array
 
 BITS = {"float16": 16, "halffloat": 16, "float32": 32, "float": 32}
@@ -48,7 +48,7 @@ class Precision:
 
 def _bits(output: Any) -> Array:
     """One entry if all columns agree."""
-    names = [output.dtype.name] if sparse.issparse(output) else Table(output, "X").dtypes()
+    names = [output.dtype.name] if sparse.issparse(output) else DataTable(output, "X").dtypes()
     bits = np.array(
         [BITS.get(name.lower().removesuffix("[pyarrow]"), 64) for name in names or [""]]
     )

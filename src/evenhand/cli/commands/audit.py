@@ -36,7 +36,7 @@ from evenhand.cli.commands.subjects import Subject
 from evenhand.data.columns import Column, Numbers, to_text
 from evenhand.data.files.reading import Batch, DataFile, RowCount
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.fitting.provenance import label_fingerprint
 from evenhand.fitting.recognition import TrainingRows
@@ -238,7 +238,7 @@ class FileAudit:
         for batch in self.file.batches(self._used, self._as_is):
             scores = self._remember(batch)
             with batch.naming_rows():
-                keys: list[Any] = binner.of(Table(batch.table, str(self.file.path)))
+                keys: list[Any] = binner.of(DataTable(batch.table, str(self.file.path)))
             if person := self._declared.settings.person:
                 keys.append(roles.person_ids(batch, person))
             elif self._unnamed:
@@ -323,7 +323,7 @@ class FileAudit:
     def _check_against_model(self, batch: Batch) -> None:
         self._features.check(batch)
         if self._overlap:
-            self._overlap.add(Table(batch.table, "X"))
+            self._overlap.add(DataTable(batch.table, "X"))
         if need_unrevealing_features(self._rules):
             self._sample.add(batch.table)
         self._rows += len(batch.rows)
@@ -349,8 +349,8 @@ class FileAudit:
             rows = self._read(blank, batch, None)
             seen = rows.decisions if rows.labels is None or rows.known is not None else rows.labels
             kinds = rows.positives if seen is None else self._model.task_.kinds(seen)
-            features = Table(table.select(features_of(self._model)), "X")
-            check_features(self._rules, features, Table(table, str(self.file.path)), kinds)
+            features = DataTable(table.select(features_of(self._model)), "X")
+            check_features(self._rules, features, DataTable(table, str(self.file.path)), kinds)
 
     def has_copies(self) -> bool:
         """Whether the file's rows repeat well beyond chance, and no `person` says whose they are."""

@@ -34,7 +34,7 @@ from evenhand.data.labels import SeveralClasses
 from evenhand.data.parsing import NUMBER
 from evenhand.data.scores import are_probabilities
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.fitting.recognition import TrainingRows
 from evenhand.rules.declarations import category_columns, check_features, need_unrevealing_features
@@ -194,10 +194,10 @@ class _Rows:
         scores: list[Array] = []
         for batch in file.batches(used, model.fitted_.predictor.categorical()):
             check.check(batch)
-            table = Table(batch.table, "X")
+            table = DataTable(batch.table, "X")
             if need_unrevealing_features(rules) and not scores:
                 kinds = self._rows.positives[: len(table)]
-                check_features(rules, Table(batch.table.select(features), "X"), table, kinds)
+                check_features(rules, DataTable(batch.table.select(features), "X"), table, kinds)
             scores.append(scores_of(model, batch))
             training.add(table)
         return np.concatenate(scores), training.seen(self.labels)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from evenhand.audits.wording.selection import quoted
 from evenhand.data.columns import normalize_text, to_text
 from evenhand.data.favour import favour
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.reference import Reference, largest
 from evenhand.models.base import Model
 from evenhand.utils.checks import Array, check_count, listing
@@ -55,7 +55,7 @@ class Reasons:
             parts = self._sign * fitted.contributions(X := X.take(rows), 0)[:, :-1]
             if fitted.references:
                 reference = Reference(**fitted.references[self._sign > 0])
-                chosen[rows] = reference.reasons(Table(X, "X"), parts, count)
+                chosen[rows] = reference.reasons(DataTable(X, "X"), parts, count)
             else:
                 _note_no_reference(fitted.predictor.model)
                 chosen[rows] = largest(-parts, count)

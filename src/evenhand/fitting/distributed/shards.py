@@ -12,7 +12,7 @@ from evenhand.data.columns import Column, Numbers, arrow_of, stack
 from evenhand.data.dataset import Arguments, Dataset, Part, sensitive_of, sensitive_tables
 from evenhand.data.labels import Classes, all_classes, read_labels, unscaled_weights
 from evenhand.data.sensitive import required
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.provenance import fingerprint
 from evenhand.fitting.sketch import row_hashes
 from evenhand.models.predictor import Predictor
@@ -60,10 +60,10 @@ def load(training: list[RawPartition], validation: list[RawPartition], task: Row
 def joined(parts: list[Dataset]) -> Dataset:
     sensitive = sensitive_tables(parts)
     return Dataset(
-        _stacked([part.features for part in parts], Table.column),
+        _stacked([part.features for part in parts], DataTable.column),
         np.concatenate([part.labels for part in parts]),
         np.concatenate([part.weights for part in parts]),
-        _stacked(sensitive, Table.exact) if sensitive else None,
+        _stacked(sensitive, DataTable.exact) if sensitive else None,
     )
 
 
@@ -74,10 +74,10 @@ def sample_rows(shard: Shard, total: int) -> Dataset:
     return joined([Dataset(features, data.labels[rows], data.weights[rows], sensitive)])
 
 
-def _stacked(tables: list[Table], read: Callable[[Table, str], Column]) -> Table:
+def _stacked(tables: list[DataTable], read: Callable[[DataTable, str], Column]) -> DataTable:
     first, names = tables[0], tables[0].headings()
     columns = {name: arrow_of(stack([read(table, name) for table in tables])) for name in names}
-    return Table(pa.table(columns) if first.names else np.asarray(columns["0"]), first.argument)
+    return DataTable(pa.table(columns) if first.names else np.asarray(columns["0"]), first.argument)
 
 
 @dataclass(frozen=True)

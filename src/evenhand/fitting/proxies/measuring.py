@@ -23,7 +23,7 @@ from evenhand.data.labels import Classes
 from evenhand.data.likeness import MAX_ROWS, copies_among
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.swaps import swapped_scores
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.fitting.proxies.record import STRONG_SIGNAL, Effect, Proxies
 from evenhand.fitting.proxies.signals import MIN_ROWS, Levels, Members, finest
 from evenhand.models.base import Model
@@ -45,9 +45,9 @@ ROUNDING = 1e-5
 class Sample(NamedTuple):
     """Training rows with their `sensitive` columns, and rows on which to compare the models."""
 
-    features: Table
-    sensitive: Table | None
-    validation: Table
+    features: DataTable
+    sensitive: DataTable | None
+    validation: DataTable
 
 
 def find_proxies(
@@ -87,7 +87,7 @@ def own_columns(sample: Sample, rules: Sequence[Rule], selecting: Model | None) 
         return {n: of for n, of in found.items() if _moves(selecting, table, names.index(n))}
 
 
-def _moves(model: Model, table: Table, position: int) -> bool:
+def _moves(model: Model, table: DataTable, position: int) -> bool:
     """Whether giving rows another row's value of a feature changes a score, or cannot be tried."""
     own, donors = _pairs(len(table))
     try:
@@ -152,7 +152,7 @@ class _Feature:
     """One feature: what it tells about the groups in `training`, and its swaps in another `table`."""
 
     def __init__(
-        self, position: int, training: Table, table: Table, members: Members, pairs: Array
+        self, position: int, training: DataTable, table: DataTable, members: Members, pairs: Array
     ) -> None:
         self.position, self.name = position, table.names[position] if table.names else str(position)
         self._column, self._seen = _column(training, position), _column(table, position)
@@ -235,8 +235,8 @@ def _changes(features: Sequence[_Feature]) -> Array:
 
 
 def _both(
-    plain: Model, fair: Model, table: Table, classes: Classes | None
-) -> tuple[Callable[[Table], Array], Array]:
+    plain: Model, fair: Model, table: DataTable, classes: Classes | None
+) -> tuple[Callable[[DataTable], Array], Array]:
     """A function that gives rows x 2 models x scores, and what it gives for the table.
 
     Several classes are compared by their probabilities. A forest's log-odds at probabilities of 0
@@ -255,7 +255,7 @@ def _both(
     return lambda rows: comparable([plain.scores(rows), fair.scores(rows)]), comparable(found)
 
 
-def _candidates(table: Table, change: Array) -> Array:
+def _candidates(table: DataTable, change: Array) -> Array:
     """The positions of all features or, in a very wide table, of those most tied to the change."""
     if table.width <= MAX_FEATURES:
         return np.arange(table.width)
@@ -276,7 +276,7 @@ def _means(codes: Array, change: Array) -> Array:
     return np.bincount(codes + 1, change[:, 0])[codes + 1] / np.bincount(codes + 1)[codes + 1]
 
 
-def _column(table: Table, position: int) -> Column:
+def _column(table: DataTable, position: int) -> Column:
     """A feature, or no values if only the user's own pipeline can read its cells."""
     if table.names is None and sparse.issparse(matrix := table.native()):
         return Numbers(matrix[:, [position]].toarray().ravel().astype(float))

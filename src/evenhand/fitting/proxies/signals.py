@@ -9,7 +9,7 @@ from scipy import sparse
 
 from evenhand.data.columns import Column, Numbers, Text, to_text
 from evenhand.data.sensitive import MISSING, Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.rules.declarations import Rule, columns_of
 from evenhand.rules.groupings.axes import categories_of, column_of
 from evenhand.rules.groupings.plain import ByFunction
@@ -34,7 +34,7 @@ class Members:
     columns: list[str]
 
     @classmethod
-    def of(cls, rules: Sequence[Rule], table: Table | None, rows: int) -> "Members":
+    def of(cls, rules: Sequence[Rule], table: DataTable | None, rows: int) -> "Members":
         """The groups of each column that a rule groups by. A number is cut at its mean."""
         found: dict[tuple[str, str], Array] = {}
         sensitive = Sensitive([] if table is None else [table], columns_of(rules))

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from evenhand.data.features import Encoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.composite import CorrectedModel
 from evenhand.models.learners.losses import BY_QUANTILES, StockObjective
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class TrainingData:
     """What a learner is fitted on."""
 
-    features: Table
+    features: DataTable
     labels: Array
     weights: Array
     encoder: Encoder | None = field(default=None, kw_only=True)
@@ -100,11 +100,11 @@ class BoosterModel(Model):
     def input_encoder(self) -> Encoder:
         return self.encoder
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         matrix = self.encoder.transform(features)
         return np.asarray(self._margins(matrix) if matrix.shape[0] else (), dtype=np.float64)
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return self._contributions(self.encoder.transform(features))
 
     def trained(self, kind: str) -> Any:

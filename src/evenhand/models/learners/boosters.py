@@ -7,7 +7,7 @@ from typing import Any
 from lightgbm import LGBMModel
 from sklearn.base import RegressorMixin
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners import lightgbm
 from evenhand.models.learners.base import BoosterRun, TrainingData
 from evenhand.models.learners.losses import StockObjective
@@ -41,7 +41,7 @@ def objective_of(estimator: Any) -> StockObjective | None:
     return None if adapter is None else adapter.objective_of(estimator)
 
 
-def start_run(estimator: Any, train: TrainingData, validation: Table, seed: int) -> BoosterRun:
+def start_run(estimator: Any, train: TrainingData, validation: DataTable, seed: int) -> BoosterRun:
     adapter = adapter_of(estimator)
     assert adapter is not None
     run: BoosterRun = adapter.Run(estimator, train, validation, seed)

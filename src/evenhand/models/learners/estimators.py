@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, log_expit, logit, softmax
 
 from evenhand.data.features import Encoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model, Rows
 from evenhand.models.composite import SURE
 from evenhand.models.contributions import settled, through, through_log_softmax, with_base
@@ -41,16 +41,16 @@ class SklearnModel(Model):
     def offset(self) -> float:
         return (-1 if self.positive_first else 1) * (self.cut or 0.0)
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         scores = self._of_second_class(features)
         # A tie goes to the first class, as in scikit-learn.
         return np.where(scores == 0, SURE, -scores) if self.positive_first else scores
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         margins = margin_contributions(self.estimator, features, self.means)
         return settled(self._linked(margins, features), self.scores(features))
 
-    def _linked(self, margins: Array, features: Table) -> Array:
+    def _linked(self, margins: Array, features: DataTable) -> Array:
         """Turn the contributions to the estimator's margins into contributions to the scores."""
         own = _log_odds(self.estimator, features.native())
 
@@ -69,7 +69,7 @@ class SklearnModel(Model):
             return adapter.booster_of(self.estimator, encoder)
         return self.estimator if kind == "estimator" else super().trained(kind)
 
-    def _of_second_class(self, features: Table) -> Array:
+    def _of_second_class(self, features: DataTable) -> Array:
         estimator, X = self.estimator, features.native()
         scores = _log_odds(estimator, X)
         thresholded = hasattr(estimator, "best_threshold_") or hasattr(estimator, "threshold")
@@ -80,7 +80,7 @@ class SklearnModel(Model):
 
 
 def with_own_threshold(
-    estimator: Any, features: Table, positive_first: bool = False
+    estimator: Any, features: DataTable, positive_first: bool = False
 ) -> SklearnModel:
     """The model of a classifier whose decisions may change elsewhere than at a probability of 0.5.
 
@@ -129,17 +129,17 @@ class EncodedModel(Model):
 
     parts = ()  # `last` reads codes, and so cannot stand for this model
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         return self.last.scores(self._encoded(features))
 
-    def contributions(self, features: Table) -> Array:
+    def contributions(self, features: DataTable) -> Array:
         return self.last.contributions(self._encoded(features))
 
     def centred(self, rows: Rows) -> Model:
         return super().centred(lambda: self._encoded(rows()))
 
-    def _encoded(self, features: Table) -> Table:
-        return Table(self.encoder.transform(features), features.argument)
+    def _encoded(self, features: DataTable) -> DataTable:
+        return DataTable(self.encoder.transform(features), features.argument)
 
     @property
     def input_encoder(self) -> Encoder:
@@ -160,7 +160,7 @@ class ClassesModel(SklearnModel):
     width: int = field(kw_only=True)
     frozen: bool = field(default=False, kw_only=True)
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         estimator, X = self.estimator, features.native()
         known = np.asarray(getattr(estimator, "classes_", range(self.width)))
         own = None
@@ -178,7 +178,7 @@ class ClassesModel(SklearnModel):
         scores[:, known] = own
         return scores
 
-    def _linked(self, margins: Array, features: Table) -> Array:
+    def _linked(self, margins: Array, features: DataTable) -> Array:
         own = softmax(self.scores(features), axis=1)
 
         def matches(sums: Array) -> bool:
@@ -205,7 +205,7 @@ class RegressorModel(SklearnModel):
 
     logarithmic: bool = False
 
-    def scores(self, features: Table) -> Array:
+    def scores(self, features: DataTable) -> Array:
         predictions = np.asarray(self.estimator.predict(features.native()), float).ravel()
         if len(predictions) != len(features) or not np.isfinite(predictions).all():
             raise ValueError(
@@ -213,7 +213,7 @@ class RegressorModel(SklearnModel):
             )
         return _log(predictions) if self.logarithmic else predictions
 
-    def _linked(self, margins: Array, features: Table) -> Array:
+    def _linked(self, margins: Array, features: DataTable) -> Array:
         own = replace(self, logarithmic=False).scores(features)
         slack = NEAR * np.abs(margins).sum(axis=(1, 2))
 

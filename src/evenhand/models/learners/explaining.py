@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.contributions import (
     UnexplainedError,
     by_name,
@@ -39,7 +39,7 @@ def unwrapped(trained: Any) -> tuple[list[Pipeline], Any]:
     return ([], trained) if best is None else unwrapped(best)
 
 
-def input_means(trained: Any, rows: Callable[[], Table]) -> Array | None:
+def input_means(trained: Any, rows: Callable[[], DataTable]) -> Array | None:
     """The means of what a linear learner reads of these rows; None for any other learner."""
     steps, last = unwrapped(trained)
     if not hasattr(last, "coef_"):
@@ -50,7 +50,7 @@ def input_means(trained: Any, rows: Callable[[], Table]) -> Array | None:
         return None
 
 
-def margin_contributions(trained: Any, features: Table, means: Array | None) -> Array:
+def margin_contributions(trained: Any, features: DataTable, means: Array | None) -> Array:
     """The contributions of the raw columns to the margins: a booster's raw scores, or X b + c."""
     steps, last = unwrapped(trained)
     X, adapter = _transformed(steps, features), adapter_of(last)
@@ -58,7 +58,7 @@ def margin_contributions(trained: Any, features: Table, means: Array | None) -> 
         parts = adapter.contributions(last, X)
     elif hasattr(last, "fitted_"):  # a frozen model of ours
         parts = last.fitted_.reported_contributions(X)
-    elif hasattr(last, "coef_") and _coefficients(last).shape[1] == Table(X, "X").width:
+    elif hasattr(last, "coef_") and _coefficients(last).shape[1] == DataTable(X, "X").width:
         parts = linear(X, _coefficients(last), getattr(last, "intercept_", 0.0))
     else:
         raise UnexplainedError(type(last).__name__)
@@ -85,7 +85,7 @@ def by_link(
     raise UnexplainedError(f"this {name}, whose scores are not the sum of its terms")
 
 
-def _transformed(steps: list[Pipeline], features: Table) -> Any:
+def _transformed(steps: list[Pipeline], features: DataTable) -> Any:
     X = features.native()
     for step in steps:
         X = step.transform(X)

@@ -17,7 +17,7 @@ from scipy.special import logit
 from sklearn.utils.class_weight import compute_sample_weight
 
 from evenhand.data.features import Encoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.contributions import UnexplainedError
 from evenhand.models.learners.base import (
     BoosterModel,
@@ -246,7 +246,9 @@ def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
 
 
 class Run(BoosterRun):
-    def __init__(self, estimator: lgb.LGBMModel, train: TrainingData, validation: Table, seed: int):
+    def __init__(
+        self, estimator: lgb.LGBMModel, train: TrainingData, validation: DataTable, seed: int
+    ):
         super().__init__(train)
         params = estimator.get_params()
         known = {"class_weight", "importance_type", *parameter_names()}
@@ -426,7 +428,7 @@ def _label_weights(params: dict[str, Any], labels: Array) -> Array:
     return weights[labels]
 
 
-def _native_params(params: dict[str, Any], seed: int, features: Table) -> dict[str, Any]:
+def _native_params(params: dict[str, Any], seed: int, features: DataTable) -> dict[str, Any]:
     threads = training_threads(_take(params, "num_threads"), features)
     state = _take(params, "seed", seed)
     seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)

@@ -21,7 +21,7 @@ from sklearn.utils.validation import has_fit_parameter
 from evenhand.data.arrow import decoded, is_text
 from evenhand.data.columns import to_arrow
 from evenhand.data.features import Encoder, pandas_dtypes
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.composite import ConstantModel
 from evenhand.models.learners.base import NetworkLearner, TrainingData
@@ -57,13 +57,13 @@ def refitter(estimator: Any, train: TrainingData, seed: int, logs: bool = False)
         needs_codes(estimator, train.features) or _mishandles_categories(estimator, train)
     ):
         encoder = train.fit_encoder()
-        codes = Table(encoder.transform(train.features), train.features.argument)
+        codes = DataTable(encoder.transform(train.features), train.features.argument)
         stock, options = adapter.for_codes(estimator, encoder)
         return Refitter(stock, replace(train, features=codes), seed, logs, encoder, **options)
     return Refitter(estimator, train, seed, logs)
 
 
-def needs_codes(estimator: Any, features: Table) -> bool:
+def needs_codes(estimator: Any, features: DataTable) -> bool:
     """Whether this is a stock booster, and the table is one that it may not be able to read."""
     if (adapter := adapter_of(estimator)) is None:
         return False

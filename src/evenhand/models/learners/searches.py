@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 
 from evenhand.data.features import Encoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.pipelines import final_estimator, grids_of, is_search, split_pipeline
@@ -98,14 +98,16 @@ class _EncodingBooster(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         booster, options, adapter = clone(self.booster_to_fit), {}, adapter_of(self.booster_to_fit)
-        self.encoder_ = Encoder.fit(Table(X, "X")) if needs_codes(booster, Table(X, "X")) else None
+        self.encoder_ = (
+            Encoder.fit(DataTable(X, "X")) if needs_codes(booster, DataTable(X, "X")) else None
+        )
         if adapter and self.encoder_:
             booster, options = adapter.for_codes(booster, self.encoder_)
         self.fitted_ = booster.fit(self._encoded(X), y, sample_weight=sample_weight, **options)
         return self
 
     def _encoded(self, X: Any) -> Any:
-        return self.encoder_.transform(Table(X, "X")) if self.encoder_ else X
+        return self.encoder_.transform(DataTable(X, "X")) if self.encoder_ else X
 
     @property
     def classes_(self) -> Any:

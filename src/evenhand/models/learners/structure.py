@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 
 from evenhand.data.columns import Numbers
 from evenhand.data.swaps import swapped_scores
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.composite import PipedModel
 from evenhand.models.learners.base import NetworkLearner
@@ -57,15 +57,15 @@ class Structure:
     def is_constrained(self) -> bool:
         return bool(self.signs.any() or self.interactions or self.pairwise)
 
-    def inputs(self, features: Table) -> Table:
+    def inputs(self, features: DataTable) -> DataTable:
         return _transformed(self.steps, features)
 
 
-def _transformed(steps: Pipeline | None, features: Table) -> Table:
-    return features if steps is None else Table(steps.transform(features.native()), "X")
+def _transformed(steps: Pipeline | None, features: DataTable) -> DataTable:
+    return features if steps is None else DataTable(steps.transform(features.native()), "X")
 
 
-def structure_of(model: Model, learner: Any, features: Table, reverse: bool) -> Structure:
+def structure_of(model: Model, learner: Any, features: DataTable, reverse: bool) -> Structure:
     """The structure of a `model` without rules, which is the estimator `learner` behind any transformers.
 
     With `reverse`, the model's scores are those of the learner's first class.
@@ -151,7 +151,9 @@ def _interactions(learner: Any, names: list[str] | None, width: int) -> tuple[An
     return [one for one in sets + others if one], False
 
 
-def _probed(score: Callable[[Table], Array], inputs: Table, monotone: bool) -> tuple[Array, Array]:
+def _probed(
+    score: Callable[[DataTable], Array], inputs: DataTable, monotone: bool
+) -> tuple[Array, Array]:
     """Which inputs are read, and their signs, from how scores move when a row gets another's value.
 
     A text column has no known order, so under `monotone` it counts as unread.
@@ -170,7 +172,7 @@ def _probed(score: Callable[[Table], Array], inputs: Table, monotone: bool) -> t
     return read, signs
 
 
-def _columns(inputs: Table) -> list[Array | None]:
+def _columns(inputs: DataTable) -> list[Array | None]:
     """The values of each column, or None for text."""
     if hasattr(matrix := inputs.native(), "toarray"):
         return list(matrix.toarray().T)

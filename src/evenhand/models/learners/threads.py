@@ -4,7 +4,7 @@ import os
 
 from joblib import cpu_count, effective_n_jobs
 
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 
 CELLS_PER_THREAD = 1_000_000
 """Threads wait for one another thousands of times in a fit, and crawl if other work has their cores.
@@ -18,7 +18,7 @@ def available_threads(n_jobs: int | None) -> int:
     return min(effective_n_jobs(wanted), cpu_count())
 
 
-def training_threads(n_jobs: int | None, features: Table) -> int:
+def training_threads(n_jobs: int | None, features: DataTable) -> int:
     """Unless the user set `n_jobs`, a small table gets fewer threads than are available."""
     useful = 1 + len(features) * features.width // CELLS_PER_THREAD
     return available_threads(n_jobs) if n_jobs else min(available_threads(None), useful)

@@ -13,7 +13,7 @@ import xgboost as xgb
 from scipy.special import expit
 
 from evenhand.data.features import Encoder
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import (
     BoosterModel,
     BoosterRun,
@@ -83,7 +83,7 @@ class XGBoostModel(BoosterModel):
 
 def _shapley_values(booster: xgb.Booster, X: Any, missing: float, rounds: int = 0) -> Array:
     """TreeSHAP of the first `rounds`, or of all. A matrix takes the booster's feature types."""
-    types = None if Table(X, "X").names else booster.feature_types
+    types = None if DataTable(X, "X").names else booster.feature_types
     data = xgb.DMatrix(X, missing=missing, feature_types=types, enable_categorical=True)
     options: dict[str, Any] = {"validate_features": False, "iteration_range": (0, rounds)}
     found = booster.predict(data, pred_contribs=True, strict_shape=True, **options)
@@ -250,7 +250,9 @@ def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 
 class Run(BoosterRun):
-    def __init__(self, estimator: xgb.XGBModel, train: TrainingData, validation: Table, seed: int):
+    def __init__(
+        self, estimator: xgb.XGBModel, train: TrainingData, validation: DataTable, seed: int
+    ):
         super().__init__(train)
         params = {name: v for name, v in estimator.get_xgb_params().items() if v is not None}
         params = _by_position(params, self._encoder.names)

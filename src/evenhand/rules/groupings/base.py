@@ -10,7 +10,7 @@ import numpy as np
 
 from evenhand.data.columns import normalize_text
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.rules.groupings.axes import Axis, Bins, Levels, column_of, is_range, level_holding
 from evenhand.rules.rates.base import Rates
@@ -156,7 +156,7 @@ class Grouping(ABC):
             )
 
     def check_features(  # noqa: B027
-        self, known: "FixedGroups | None", features: Table, sensitive: Sensitive, labels: Array
+        self, known: "FixedGroups | None", features: DataTable, sensitive: Sensitive, labels: Array
     ) -> None:
         """Refuse features that would make the rates wrong, judging by a sample of the rows."""
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.rules.groupings.base import Binding, FixedGroups, GroupedRows, Grouping, Located
 from evenhand.rules.groupings.plain import as_grouping
 from evenhand.rules.rates.inverted import InvertedRates, MembershipProbabilities
@@ -66,7 +66,7 @@ class CrossedNoisy(Grouping):
         self.noisy.check_metric(metric)
 
     def check_features(
-        self, known: FixedGroups | None, features: Table, sensitive: Sensitive, labels: Array
+        self, known: FixedGroups | None, features: DataTable, sensitive: Sensitive, labels: Array
     ) -> None:
         self.noisy.check_features(None, features, sensitive, labels)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.data.columns import Column, Numbers, normalize_text
-from evenhand.data.tables import Table
+from evenhand.data.tables import DataTable
 from evenhand.rules.groupings.draws import SEED
 from evenhand.utils.checks import Array
 
@@ -57,7 +57,7 @@ class ProxyTest:
         return bool(tested.mean() + 4 * error + self._table_error * np.ptp(members) < limit)
 
 
-def check_no_proxy(features: Table, columns: Sequence[str], test: ProxyTest) -> None:
+def check_no_proxy(features: DataTable, columns: Sequence[str], test: ProxyTest) -> None:
     """Refuse features that are the observed `columns`, or that give them away."""
     cause = None
     if set(map(normalize_text, features.names or ())) & set(map(normalize_text, columns)):
@@ -86,7 +86,7 @@ def _determines(known: Array, other: Array) -> bool:
     return bool(informative and len(np.unique(known * len(other) + other)) == values)
 
 
-def _columns(features: Table) -> Iterator[tuple[str, Column]]:
+def _columns(features: DataTable) -> Iterator[tuple[str, Column]]:
     """The features that can be read. Of a sparse matrix, only the fullest columns."""
     if features.names is None and sparse.issparse(matrix := features.native()):
         matrix = sparse.csc_array(matrix)

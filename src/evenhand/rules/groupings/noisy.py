@@ -11,7 +11,7 @@ import numpy as np
 from evenhand.data.columns import Text, normalize_text
 from evenhand.data.labels import find_classes, read_labels
 from evenhand.data.sensitive import Sensitive
-from evenhand.data.tables import Table, check_aligned
+from evenhand.data.tables import DataTable, check_aligned
 from evenhand.data.weights import RowWeights
 from evenhand.rules.groupings import transitions
 from evenhand.rules.groupings.axes import as_axes
@@ -289,7 +289,7 @@ class Noisy(Grouping):
             )
 
     def check_features(
-        self, known: FixedGroups | None, features: Table, sensitive: Sensitive, labels: Array
+        self, known: FixedGroups | None, features: DataTable, sensitive: Sensitive, labels: Array
     ) -> None:
         with warnings.catch_warnings(action="ignore"):
             observed = [
@@ -344,8 +344,8 @@ def _frozen(table: Array) -> FrozenTable:
     return tuple(map(tuple, table.tolist()))
 
 
-def _table(argument: str, given: Any) -> Table:
-    table = Table(given, argument)
+def _table(argument: str, given: Any) -> DataTable:
+    table = DataTable(given, argument)
     if table.width != 1:
         raise ValueError(f"{argument} must be one column of groups, got {table.width}.")
     return table
