@@ -1,4 +1,4 @@
-"""Rows in which one feature has another row's value, in the container that the user gave."""
+"""Rows in which some features have another row's values, in the container that the user gave."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -30,14 +30,27 @@ def swapped_scores(
 
 def swapped(data: Any, own: Array, donors: Array, column: Array) -> Any:
     """A table whose row i is row `own[i]`, but for cell `column[i]`, which is row `donors[i]`'s."""
+    return _mixed(data, own, donors, lambda row, at: column[row] == at)
+
+
+def spliced(table: DataTable, count: int, seed: int) -> DataTable:
+    """Made-up rows, each with the even columns of one random row and the odd columns of another."""
+    own, donors = np.random.default_rng(seed).integers(len(table), size=(2, count))
+    return DataTable(_mixed(table.native(), own, donors, lambda _, at: at % 2 == 1), table.argument)
+
+
+def _mixed(data: Any, own: Array, donors: Array, donated: Callable[[Array, Any], Any]) -> Any:
+    """The rows `own`, with the cells of the rows `donors` wherever `donated(row, column)` is true."""
+    every = np.arange(len(own))
 
     def rows(position: int) -> Array:
-        return np.where(column == position, donors, own)
+        return np.where(donated(every, position), donors, own)
 
     if sparse.issparse(data):
-        shape, kept = (len(own), data.shape[1]), data[own]
-        cells = sparse.csr_array((np.ones(len(own), bool), (np.arange(len(own)), column)), shape)
-        return (kept - kept.multiply(cells) + data[donors].multiply(cells)).tocsr()
+        kept, taken = data[own].tocoo(), data[donors].tocoo()
+        kept.data = np.where(donated(kept.row, kept.col), 0, kept.data)
+        taken.data = np.where(donated(taken.row, taken.col), taken.data, 0)
+        return (kept + taken).tocsr()
     if isinstance(data, Mapping):
         return {name: np.asarray(data[name])[rows(at)] for at, name in enumerate(data)}
     if isinstance(frame := nw.from_native(data, eager_only=True, pass_through=True), nw.DataFrame):
@@ -47,7 +60,6 @@ def swapped(data: Any, own: Array, donors: Array, column: Array) -> Any:
         return DataTable(data, "X").take(donors).native()
     cells = np.asarray(data, dtype=object if isinstance(data, list) else None)
     flat = cells.reshape(len(cells), -1)
-    mixed = flat[own]
-    mixed[np.arange(len(own)), column] = flat[donors, column]
+    mixed = np.where(donated(every[:, None], np.arange(flat.shape[1])), flat[donors], flat[own])
     mixed = mixed.reshape(len(own), *cells.shape[1:])
     return mixed.tolist() if isinstance(data, list) else mixed

@@ -1,6 +1,6 @@
 """From a classifier's scores to its probabilities and its decisions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
@@ -117,6 +117,30 @@ class OperatingPoint:
     calibration: Calibration
     calibrated: bool
     top: float | None = None
+
+
+def for_mean_of_folds(
+    point: OperatingPoint, scores: Array, fold_scores: Array
+) -> tuple[OperatingPoint, Array]:
+    """An operating point and its out-of-fold `scores`, moved to the scale of the folds' mean.
+
+    The mean of the folds' models has less noise than each of them, and so fewer scores beyond a far
+    cut. `fold_scores` is folds x rows, for rows that no fold has seen. The new cut c' selects as many
+    of those rows by the mean as the old cut c does by single folds. A score s becomes
+    c' + (s - c) sd(mean) / sd(single), which changes no decision and no calibrated probability.
+    """
+    mean, share = fold_scores.mean(axis=0), np.mean(fold_scores > point.cut)
+    low = np.quantile(mean, 1 - share, method="lower")
+    if not 0 < share < 1 or low == mean.max():
+        return point, scores
+    cut, factor = float(low + mean[mean > low].min()) / 2, mean.std() / fold_scores.std()
+    line, threshold = point.calibration, point.threshold
+    if point.calibrated:
+        line = replace(line, knots=cut + factor * (line.knots - point.cut))
+    else:
+        threshold = float(expit(line.logit(np.array([cut]))[0]))
+    moved = replace(point, cut=cut, threshold=threshold, calibration=line)
+    return moved, cut + factor * (scores - point.cut)
 
 
 def clearance(scores: Array, cut: float) -> float:

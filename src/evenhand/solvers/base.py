@@ -1,15 +1,16 @@
 """What a solver is given and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, StrEnum, auto
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from evenhand.data.swaps import spliced
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.cutoffs import CellCutoffs
@@ -23,6 +24,10 @@ from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.margins import Margin
 from evenhand.solvers.selection import Iterate
 from evenhand.utils.checks import Array
+
+MADE_UP_ROWS = 10_000
+"""Every real row has trained some fold, so the folds are compared on made-up rows. This many
+measure a share of 2% to within about a fourteenth of itself."""
 
 Progress = Callable[[int, int], None]
 """A callback that is told the steps done and the steps expected."""
@@ -78,6 +83,19 @@ class Problem:
             return joint
         return ContinuedRun(joint, start.fit.model(), start.train_scores, start.fit.scores)
 
+    def fold_scores(
+        self, run: Run, trees: int, changes: Sequence[Array] = ()
+    ) -> Callable[[], Array] | None:
+        """`Solution.fold_scores` for a model of this run. It is valid until the run restarts."""
+        if not isinstance(run, CrossRun):
+            return None
+
+        def scores() -> Array:
+            rows = spliced(self.train.features, MADE_UP_ROWS, self.seed)
+            return np.array([model.scores(rows) for model in run.fold_models(trees, changes)])
+
+        return cache(scores)
+
     def without_tiny_groups(self) -> "Problem":
         """The problem without the groups that are too small to measure, or itself if it has none."""
         constraints = self.validation.constraints.without_tiny_groups()
@@ -123,6 +141,7 @@ class Fit(NamedTuple):
 
     scores: Array
     model: Callable[[], Model]
+    fold_scores: Callable[[], Array] | None = None
 
 
 class Start(NamedTuple):
@@ -164,6 +183,8 @@ class Solution:
     row_hash: RowHash | None = None
     preview: Array | None = None
     """The validation scores of a partly trained plain model."""
+    fold_scores: Callable[[], Array] | None = None
+    """If the model is a mean over folds, gives folds x rows: their scores of rows that none has seen."""
     margin_missed: float = 0.0
     fallback: Fallback | None = None
     operating_point: OperatingPoint | None = None

@@ -36,7 +36,7 @@ class BoosterRefits(Refits):
     """Encodes and bins the rows once. Under cross-fitting the model is the mean of the folds' boosters."""
 
     def __init__(self, problem: Problem) -> None:
-        self._train, self._run = problem.train, problem.start_run()
+        self._problem, self._train, self._run = problem, problem.train, problem.start_run()
         self.plain = problem.train.plain_weights(self._run.weights)
 
     def fit(self, signed: Array) -> Fit:
@@ -46,7 +46,9 @@ class BoosterRefits(Refits):
         for _ in range(run.rounds):
             run.grow(objective)
         model = run.model(run.trees)
-        return Fit(run.validation_scores(), lambda: model)
+        return Fit(
+            run.validation_scores(), lambda: model, self._problem.fold_scores(run, run.trees)
+        )
 
 
 class EstimatorRefits(Refits):

@@ -30,7 +30,13 @@ class Unconstrained(Solver):
         fit, zeros = plain_fit(problem), np.zeros(len(problem.validation.constraints))
         n_fits = 0 if isinstance(problem.estimator, FrozenEstimator) else 1
         return Solution(
-            fit.model(), n_fits, [], zeros, validation_scores=fit.scores, learner=problem.estimator
+            fit.model(),
+            n_fits,
+            [],
+            zeros,
+            validation_scores=fit.scores,
+            learner=problem.estimator,
+            fold_scores=fit.fold_scores,
         )
 
 

@@ -10,7 +10,12 @@ from lightgbm import LGBMClassifier
 from sklearn.base import is_classifier, is_regressor
 
 from evenhand.data.labels import Classes, find_classes
-from evenhand.models.calibration import OperatingPoint, ThresholdSettings, probabilities
+from evenhand.models.calibration import (
+    OperatingPoint,
+    ThresholdSettings,
+    for_mean_of_folds,
+    probabilities,
+)
 from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.labels import adapt_to_labels
 from evenhand.models.learners.losses import LogLoss
@@ -108,6 +113,8 @@ class BinaryTask(RowTask):
         solution, scores = data.priced(solution) if job.on_scores else solution, solution.fit.scores
         if (point := self.operating_point(job, data, scores, solution.model.offset)) is None:
             return solution
+        if solution.fold_scores and job.thresholding.follows_ranks:
+            point, scores = for_mean_of_folds(point, scores, solution.fold_scores())
         return replace(solution, validation_scores=scores - point.cut, operating_point=point)
 
     def outputs(self, scores: Array, exact: bool) -> Array:

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,7 +126,10 @@ def _fitted(
 
     with backend.solved_by(kept):
         model.set_fitted(fit_model(model, backend))
-    return Member(model, replace(found[0], plain=None))
+    # The solver's closures hold its boosting run, which is large and cannot leave a worker process.
+    folds = found[0].fold_scores if model.result_.operating_point else None
+    folds = folds and partial(np.asarray, folds())
+    return Member(model, replace(found[0], plain=None, fold_scores=folds))
 
 
 def _quietly(fit: Callable[..., Member], *arguments: Any) -> Member:
@@ -152,12 +155,17 @@ def _between(problem: Problem, loose: Solution, strict: Solution, share: float) 
         share = weights[min(step, STEPS - 1)]
     if not (found := record(share)).met or found.constant:
         raise _NoMeanError
+    folds = None
+    if loose.fold_scores and strict.fold_scores:
+        mean = (1 - share) * loose.fold_scores() + share * strict.fold_scores()
+        folds = partial(np.asarray, mean)
     return Solution(
         _blended(loose.model, strict.model, share),
         0,
         history_of([found], 0),
         (1 - share) * loose.multipliers + share * strict.multipliers,
         validation_scores=first + share * (last - first),
+        fold_scores=folds,
         margin_missed=found.missed,
     )
 

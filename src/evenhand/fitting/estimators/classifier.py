@@ -18,6 +18,7 @@ from evenhand.fitting.backend import Backend
 from evenhand.fitting.estimators.rows import RowEstimator
 from evenhand.models.calibration import ThresholdSettings
 from evenhand.rules.declarations import Rule
+from evenhand.rules.rates.metrics import is_residual
 from evenhand.solvers.base import ObjectiveKind, Solver
 from evenhand.tasks.base import Task
 from evenhand.tasks.binary import BinaryTask
@@ -69,7 +70,8 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         Select this share of the validation rows, highest scores first. Not with `threshold`.
     calibrate : bool or "auto", default "auto"
         Whether to calibrate the probabilities on the validation rows, by one strictly increasing
-        map. "auto" does so under `threshold`, `top` or a rule on scores, unless `holdout` is 0.
+        map. "auto" does so under `threshold`, `top` or a rule on scores, unless `holdout` is 0
+        or a rule bounds "mean_residual".
 
     Attributes
     ----------
@@ -174,7 +176,8 @@ class FairClassifier(ClassifierMixin, RowEstimator):
             asked = ThresholdSettings(top, threshold).moves_the_cut or any(
                 r.reads_scores for r in rules
             )
-            calibrate = asked and holds_out
+            # A map that all groups share would undo what a rule on residuals does for each.
+            calibrate = asked and holds_out and not any(is_residual(r.metric) for r in rules)
         elif calibrate and not holds_out:
             warn(
                 "With holdout=0, the probabilities are calibrated on the training rows, and are "

@@ -1,6 +1,7 @@
 """Cross-fitting: a learner for each fold, so that each row is scored by one that never saw it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -82,10 +83,15 @@ class CrossRun(Run):
         return [LeafOrder.interleaved(orders) for orders in zip(*by_fold, strict=True)]
 
     def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
+        return self._whole.assemble(self._exported(trees, changes))
+
+    def fold_models(self, trees: int, changes: Sequence[Array] = ()) -> list[Model]:
+        """The models of which `model` is the mean."""
+        return [self._whole.assemble([one]) for one in self._exported(trees, changes)]
+
+    def _exported(self, trees: int, changes: Sequence[Array]) -> list[Any]:
         counts, folds = self._counts[trees], len(self._runs)
-        return self._whole.assemble(
-            [
-                run.export(counts[fold], [change[fold::folds] for change in changes])
-                for fold, run in enumerate(self._runs)
-            ]
-        )
+        return [
+            run.export(counts[fold], [change[fold::folds] for change in changes])
+            for fold, run in enumerate(self._runs)
+        ]

@@ -163,7 +163,13 @@ class _Rounds(SolverLoop):
         elif not self._as_it_is and run.stopping and run.stopping.best_round is not None:
             chosen = run.stopping.best_round  # the rules do not bind, so this is the stock choice
         (trees, scores), history = self.kept[chosen], history_of(iterates, chosen)
-        model = run.model(trees, changes.get(chosen, ()))
+        final = trees, changes.get(chosen, ())
         return Solution(
-            model, 1, history, multipliers, validation_scores=scores, preview=self._preview
+            run.model(*final),
+            1,
+            history,
+            multipliers,
+            validation_scores=scores,
+            preview=self._preview,
+            fold_scores=self.problem.fold_scores(run, *final),
         )
