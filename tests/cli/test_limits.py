@@ -117,7 +117,7 @@ def test_a_rule_file_with_any_value_anywhere_gives_no_traceback():
             assert Path("model").exists() == (done.exit_code != 2), mutant
             assert done.exit_code != 2 or done.stderr.strip(), mutant
             codes.append(done.exit_code)
-    assert {0, 2} <= set(codes) <= {0, 2, 3}
+    assert {2, 4} <= set(codes) <= {0, 2, 3, 4}  # 300 rows certify nothing
 
 
 def test_a_rule_file_with_damaged_bytes_is_read_or_refused():
