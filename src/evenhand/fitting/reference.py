@@ -12,7 +12,9 @@ a small shortfall. The reference therefore also says which values do as well as 
 """
 
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -79,19 +81,37 @@ def largest(shortfall: Array, count: int) -> Array:
     return np.where(np.take_along_axis(shortfall, order, 1) > NOTHING, order, -1)
 
 
-def references_of(predictor: Predictor, sample: Sample) -> list[dict[str, Any]]:
+class References(Sequence[dict[str, Any]]):
     """The fields of a `Reference` if the other class is the favourable one, and if the positive one is.
 
     There are none for a model without contributions, and for features without names, which no file matches.
+    Explaining rows can take as long as a small fit, so they are computed when first read. A pickle or a
+    copy holds the computed list, and never the rows.
     """
-    if sample.features.names is None or len(sample.features) < MIN_ROWS:
-        return []
-    rows = some_rows(len(sample.features), SCORED_ROWS)
-    table, sensitive = sample.features.copy_of(rows), sample.sensitive
+
+    def __init__(self, predictor: Predictor, sample: Sample) -> None:
+        self._compute: Callable[[], list[dict[str, Any]]] = list
+        if sample.features.names is not None and len(sample.features) >= MIN_ROWS:
+            rows = some_rows(len(sample.features), SCORED_ROWS)
+            groups = (
+                sample.sensitive.copy_of(rows) if sample.sensitive and predictor.cutoffs else None
+            )
+            self._compute = cache(partial(_both, predictor, sample.features.copy_of(rows), groups))
+
+    def __getitem__(self, at: Any) -> Any:
+        return self._compute()[at]
+
+    def __len__(self) -> int:
+        return len(self._compute())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (self._compute(),)
+
+
+def _both(predictor: Predictor, table: DataTable, groups: DataTable | None) -> list[dict[str, Any]]:
     with warnings.catch_warnings(action="ignore"):  # the fit has given those about the data
         try:
             predictor.contributions(table.copy_of(np.arange(1)))
-            groups = sensitive.copy_of(rows) if sensitive and predictor.cutoffs else None
             scores = predictor.scores(table, groups)
             order = np.argsort(scores, kind="stable")
             cut = int(np.count_nonzero(scores <= 0))

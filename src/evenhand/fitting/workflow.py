@@ -1,5 +1,6 @@
 """The one workflow of a fit: check, split, solve, audit, compare and certify."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
@@ -17,7 +18,7 @@ from evenhand.fitting.choice import choose_margin, choose_solver
 from evenhand.fitting.learnt_types import without_dropped
 from evenhand.fitting.provenance import provenance
 from evenhand.fitting.proxies.measuring import find_proxies, own_columns
-from evenhand.fitting.reference import references_of
+from evenhand.fitting.reference import References
 from evenhand.fitting.result import Result
 from evenhand.fitting.wording import FROZEN_ROWS, NEW_ROWS
 from evenhand.models.calibration import clearance
@@ -57,7 +58,7 @@ class Fitted:
     reading: dict[str, Any] = field(default_factory=dict)
     identifiers: tuple[str, ...] = ()
     """The features whose values the learner holds, although each belongs to one person."""
-    references: list[dict[str, Any]] = field(default_factory=list)
+    references: Sequence[dict[str, Any]] = ()
 
     def scores(self, X: Any, sensitive_features: Any = None, draw: Any = None) -> Array:
         features, sensitive = self._features(X), None
@@ -164,7 +165,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
     types = schema.by_name if schema and record.names else {}
     dates = tuple(name for name, kind in types.items() if kind.is_date and not kind.categorical)
     two_classes = record.classes is not None and not isinstance(record.classes, SeveralClasses)
-    references = references_of(predictor, sample) if two_classes else []
+    references = References(predictor, sample) if two_classes else ()
     known = record.names, record.width, record.classes
     return Fitted(
         predictor, result, *known, dates=dates, identifiers=identifiers, references=references

@@ -1,5 +1,6 @@
 """`predict --reasons` names the largest shortfalls from the rows that just pass."""
 
+import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -132,3 +133,15 @@ def test_what_has_no_reasons_is_refused_by_name(predict):
     ]:
         done, out = predict(model, "--reasons", count)
         assert done.exit_code == 2 and words in done.stderr and out is None
+
+
+@pytest.mark.filterwarnings("ignore:The reasons go to")
+def test_a_pickle_gives_the_same_reasons_and_holds_no_training_row():
+    X, y = applicants(600, 0)
+    model, new = eh.FairClassifier(booster()).fit(X, y), applicants(50, 1)[0]
+    expected = X.copy()
+    X["income"] = 0.0  # the reference is computed later, and must not see this
+    stored = pickle.dumps(model)
+    assert not any(value.tobytes() in stored for value in expected.income.to_numpy()[:100])
+    again = eh.FairClassifier(booster()).fit(expected, y)
+    pd.testing.assert_frame_equal(reasons(pickle.loads(stored), new), reasons(again, new))

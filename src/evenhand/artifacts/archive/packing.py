@@ -37,6 +37,7 @@ FITTED = Codec(
     Fitted,
     "decider:predictor result names width classes? reading references",
     defaults={"reading": {}, "references": []},
+    write=lambda fitted: {"references": list(fitted.references)},
     read=_with_schema,
 )
 FILE_FACTS = ("missing", "dates")
