@@ -152,7 +152,7 @@ def test_too_few_rows_certify_nothing_and_are_named(table):
     ).result_
     assert (result.met, result.certified) == (True, False)
     assert "'sex=f, region=west', with" in str(result)
-    assert "is too small (to settle it: about" in str(result)
+    assert "is too small to confirm" in str(result)
 
 
 @pytest.mark.slow

@@ -88,4 +88,4 @@ def test_a_rule_is_confirmed_at_the_risk_of_one_test_however_many_groups_and_rul
 def test_the_worst_groups_hold_those_that_set_the_figure():
     """Beside a group in which no one is selected, all groups are equally far past a ratio."""
     text = str(counted(eh.Parity(RATE, "g", ratio=0.8), [50] * 20 + [90, 0], 100))
-    assert [line.split()[0] for line in text.splitlines()[6:8]] == ["21", "20"]
+    assert [line.split()[0] for line in text.split("verdict\n")[1].splitlines()[:2]] == ["21", "20"]

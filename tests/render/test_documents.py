@@ -83,12 +83,12 @@ def test_the_page_has_every_printed_line(results, name, tmp_path):
     result, subject = results[name]
     html = eh.write_report(subject, tmp_path / "page.html").html
     lines = Lines(html.replace("The worst 20 of", "The worst 12 of")).lines
-    shown = [{piece.removeprefix("to settle: ") for piece in line} for line in lines]
+    shown = [set(line) for line in lines]
     for pieces in printed(result):
         if pieces == ["What the rules changed"]:
             pieces = ["Proxies: what the rules changed"]
         elif pieces[0] == "group":
-            pieces = set(pieces) - {"interval", "to settle"}
+            pieces = set(pieces) - {"interval"}
         assert any(set(pieces) <= line for line in shown), pieces
 
 

@@ -17,9 +17,11 @@ from evenhand.audits.findings import (
     SUMMARY_COLUMNS,
     Finding,
 )
+from evenhand.audits.forecast import Forecast
 from evenhand.audits.plots import has_range, plot_audit
 from evenhand.audits.totals import Totals
 from evenhand.audits.verdicts import CONFIRMED, VERDICTS, VIOLATED, judge_all
+from evenhand.audits.wording.forecast import forecast_sentences
 from evenhand.audits.wording.quality import quality_notes
 from evenhand.audits.wording.rules import audit_sentences, rule_notes
 from evenhand.data.sensitive import UNKNOWN
@@ -129,7 +131,8 @@ class Audit(Documented):
         Parameters
         ----------
         rows_needed : bool, default=False
-            Add a column with about how many rows would settle each inconclusive group.
+            Add a column with about the `n` at which each inconclusive group would get a verdict, if
+            its rate stayed as it is. To plan an audit, use `forecast`.
         backend : {"pandas", "polars", "pyarrow"}, optional
             The library of the frame. The default is the first of these that is installed.
 
@@ -165,6 +168,33 @@ class Audit(Documented):
 
     def _summary(self) -> dict[str, Array]:
         return _joined([finding.summary() for finding in self.findings], SUMMARY_COLUMNS)
+
+    def forecast(self, rows: int | None = None, *, backend: str | None = None) -> Any:
+        """Estimate whether the rules hold, and what an audit of new rows would find.
+
+        The figures come from a seeded simulation, and no verdict depends on them. They are NaN where
+        the rows cannot tell, as when the model was fitted on them. For a fit, use `Result.forecast`.
+
+        Parameters
+        ----------
+        rows : int, optional
+            The rows in all of the future audit. The default is the number in this audit.
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            A row for each `rule`, and a last one for "all rules" together. `holds` is the probability
+            that the rule holds in the population. `met` and `confirmed` are the probabilities that an
+            audit of `rows` new rows finds it so. `rows_to_confirm` is the number of rows in all at
+            which `confirmed` reaches 80%, or NaN if no number does.
+        """
+        return as_frame(self.forecaster().columns(rows), backend)
+
+    def forecaster(self) -> Forecast:
+        facts = self.evidence, self.totals.rows, self.confidence
+        return Forecast(*facts, seen=self.in_sample, repeated=self.repeated)
 
     def left_out(self, *, backend: str | None = None) -> Any:
         """Return the rows that each rule passes over, counted.
@@ -292,7 +322,8 @@ class Audit(Documented):
         return {name: float(value) for name, value in found.items()}
 
     def document(self, page: bool = False) -> Document:
-        yield Section("", [*(summary_blocks(self) if page else []), *audit_sentences(self)])
+        said = [*audit_sentences(self), *forecast_sentences(self.forecaster(), self)]
+        yield Section("", [*(summary_blocks(self) if page else []), *said])
         yield from evidence_sections(self, page)
 
     def as_dict(self) -> dict[str, Any]:
@@ -304,7 +335,7 @@ class Audit(Documented):
             `met`, `verdict`, `confidence`, `constant`, `selection`, the overall figures such as
             `accuracy`, the rows of `summary()` under `rules`, and those of `to_frame()` under `rows`.
             `summary` has the opening sentences, which say why any verdict is withheld. `notes` has the
-            remarks and assumptions, `rows_needed` what would settle each inconclusive group, and
+            remarks and assumptions, `forecast` the rows of `forecast()`, and
             `too_small` the groups that were too small to check. With labels and scores, the rows of
             `quality()` are under `quality`. The rows of `curve()` for rules over a range are under
             `curve`, unless they are more than 100,000. Any rows of `left_out()` are under that name.
@@ -312,14 +343,13 @@ class Audit(Documented):
         """
         outcome = {"met": self.met, "verdict": self.verdict, "constant": self.totals.constant}
         found = {**outcome, "selection": self.selection or None, **self.totals.figures()}
-        found |= {"confidence": self.confidence, "summary": audit_sentences(self)}
+        said = [*audit_sentences(self), *forecast_sentences(forecast := self.forecaster(), self)]
+        found |= {"confidence": self.confidence, "summary": said}
         found |= {"in_sample": self.in_sample, "repeated": self.repeated}
         found |= {"rules": as_records(self._summary()), "rows": as_records(self.columns())}
         found["notes"] = [n for e in self.evidence for n in as_notes(rule_notes(e, self), e.rule)]
         found["notes"] += as_notes(quality_notes(self) if self.totals.quality else [])
-        wide = self.columns(rows_needed=True)
-        open_groups, keys = wide["verdict"] == "inconclusive", ("rule", "group", "given", "class")
-        found["rows_needed"] = as_records({k: wide[k][open_groups] for k in (*keys, "rows_needed")})
+        found["forecast"] = as_records(forecast.columns())
         found["too_small"] = [_too_small(one) for one in self.evidence if one.fixed.undersized]
         if left_out := as_records(self._left_out()):
             found["left_out"] = left_out

@@ -10,7 +10,7 @@ from evenhand.audits.wording.rules import rule_notes
 from evenhand.cli.commands.fit import result_object, summary
 from evenhand.fitting.proxies.wording import proxy_sentences
 from evenhand.fitting.result import Result
-from evenhand.fitting.wording import cost_notes, result_sentences
+from evenhand.fitting.wording import cost_notes
 from evenhand.render.frames import as_records
 
 
@@ -22,7 +22,8 @@ def of_fit(model: Any) -> dict[str, Any]:
         said = as_notes(sentences, evidence.rule)
         found["notes"] += [note for note in said if note not in found["notes"]]
     found["prices"] = as_records(result.to_frame(backend="pyarrow").to_pydict())
-    found["summary"] = [*result_sentences(result), *summary(model).splitlines()]
+    found["summary"] = [*result.sentences(), *summary(model).splitlines()]
+    found["forecast"] = as_records(result.forecaster().columns())
     found["notes"] += as_notes(proxy_sentences(result))
     found["certificate"] = result.certificate and result.certificate.as_dict()
     if plain is not None:

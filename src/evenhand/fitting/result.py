@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from evenhand.audits.document import evidence_sections, summary_blocks
+from evenhand.audits.forecast import Forecast
 from evenhand.audits.result import Audit
+from evenhand.audits.wording.forecast import forecast_sentences
 from evenhand.fitting.proxies.plots import effects_chart
 from evenhand.fitting.proxies.record import Proxies
 from evenhand.fitting.proxies.wording import proxy_sections
@@ -93,6 +95,8 @@ class Result(Documented):
     """The features that are a rule's column or a copy of one, each with that column's name."""
     seen_by_frozen: bool = False
     """Whether a frozen model within this one was trained on the validation rows."""
+    repeated: bool = False
+    """Whether rows repeat well beyond chance, so that training has seen copies of the validation rows."""
 
     @property
     def met(self) -> bool:
@@ -136,6 +140,38 @@ class Result(Documented):
             "reached": [part.attained for part in evidence],
         }
         return as_frame(columns | {"binds": self.binding, "price": self.prices}, backend)
+
+    def forecast(self, rows: int | None = None, *, backend: str | None = None) -> Any:
+        """Estimate whether the rules hold for new people, and what an audit of them would find.
+
+        The forecast rests on the certification rows, if there are any. Otherwise it rests on the
+        validation rows, and allows for the tuning on them. It is NaN if the learner was trained on
+        those rows, as with `holdout=0`, or on copies of them. No verdict depends on it.
+
+        Parameters
+        ----------
+        rows : int, optional
+            The rows in all of the future audit. The default is the number that the forecast rests on.
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            As in `to_frame`.
+
+        Returns
+        -------
+        data frame
+            The rows and columns of `Audit.forecast`.
+        """
+        return as_frame(self.forecaster().columns(rows), backend)
+
+    def forecaster(self) -> Forecast:
+        if self.certificate is not None:
+            return self.certificate.forecaster()
+        facts = self.audit.evidence, self.audit.totals.rows, self.audit.confidence
+        return Forecast(*facts, tuned=self.binding, seen=not self.held_out, repeated=self.repeated)
+
+    def sentences(self) -> list[str]:
+        """Return the opening sentences of the printed result."""
+        forecast = forecast_sentences(self.forecaster(), self.certificate or self.audit)
+        return [*result_sentences(self), *forecast]
 
     def changes(self, *, backend: str | None = None) -> Any:
         """Compare each group's rate with the plain model's. This needs `baseline=True`.
@@ -241,7 +277,7 @@ class Result(Documented):
 
     def document(self, page: bool = False) -> Document:
         summary = summary_blocks(self.audit, self.plain) if page else []
-        yield Section("", [*summary, *result_sentences(self)])
+        yield Section("", [*summary, *self.sentences()])
         costs = [cost_notes(self, at) for at in range(len(self.audit.evidence))]
         yield from evidence_sections(self.audit, page, self.plain, costs)
         yield from proxy_sections(self, page)

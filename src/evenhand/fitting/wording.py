@@ -20,7 +20,6 @@ from evenhand.audits.wording.rules import (
     bound_style,
     headline,
     selection_sentence,
-    shown_columns,
     status_text,
 )
 from evenhand.audits.wording.totals import wording
@@ -180,14 +179,14 @@ def _failures(finding: Finding) -> list[str]:
     if not evidence.rule.grouping.can_confirm(certifying=True):
         return [f"Under {evidence.rule}: {UNCONFIRMED}"]
     smallest = failed[np.argsort(evidence.rows[failed], kind="stable")[:FEW]]
-    shown, reasons = shown_columns(finding, smallest), []
+    shown, reasons = finding.columns(smallest), []
     for at, group in enumerate(smallest):
         if finding.verdicts[group] == UNDEFINED:
             reason = "is undefined there"
         elif shown["violation"][at] > 0:
             reason = f"is past the bound by {bound_style(evidence)(shown['violation'][at])}"
         else:
-            reason = f"is too small (to settle it: {shown['to_settle'][at]})"
+            reason = "is too small to confirm"
         reasons.append(f"{shown['group'][at]!r}, with {shown['n'][at]:,} of those rows, {reason}")
     more = f"; and {len(failed) - FEW:,} more groups" if len(failed) > FEW else ""
     return [f"Under {evidence.rule}: {'; '.join(reasons)}{more}."]

@@ -159,6 +159,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         proxy_record=proxies,
         own_columns=own_columns(sample, job.rules, solution.model if selects else None),
         seen_by_frozen=Part.VALIDATION in seen,
+        repeated=record.copies,
     )
     schema = without_dropped(record.schema, solution.model)
     predictor = replace(solution.predictor, schema=schema)

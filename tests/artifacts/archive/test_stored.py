@@ -52,6 +52,7 @@ def test_an_archive_gives_a_report(path, tmp_path):
         pytest.skip("it holds the state of a newer scikit-learn")
     model = eh.load(path)
     assert model.rules_[0].metric.name in eh.write_report(model, tmp_path / "page.html").html
+    assert model.result_.forecast().confirmed.between(0, 1).all()
 
 
 def test_every_kind_of_object_is_in_some_archive():

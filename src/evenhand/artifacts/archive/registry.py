@@ -213,9 +213,9 @@ register(
     Result,
     "audit n_fits history held_out prices provenance n_rows? label_fingerprint? plain certificate "
     "sketch? folds margin_missed fallback? operating_point? on_scores proxies:proxy_record? "
-    "own_columns seen_by_frozen",
+    "own_columns seen_by_frozen repeated",
     defaults={"folds": 0, "margin_missed": 0, "own_columns": {}}
-    | {"on_scores": False, "seen_by_frozen": False},
+    | {"on_scores": False, "seen_by_frozen": False, "repeated": False},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},
     read=lambda stored: {
         **_data_of_result(stored),

@@ -11,7 +11,6 @@ from evenhand.audits.findings import Finding
 from evenhand.audits.wording.rules import (
     MAX_SHOWN,
     bound_style,
-    shown_columns,
     style_of,
     worst_groups,
 )
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 MAX_ON_PAGE, MAX_IN_FULL = 20, 100
 """A page has room for more groups than a screen of text. `Categories` are meant to be listed whole."""
 FIGURES = ("top", "n", "selected", "plain", "value", "fair", "weighted", "change", "ratio")
-ORDER = ("group", *FIGURES, "interval", "verdict", "to settle")
+ORDER = ("group", *FIGURES, "interval", "verdict")
 WIDE = dict.fromkeys(("top", "n", "selected", "change", "ratio"), "wide")
 """The columns that the page hides on a phone."""
 
@@ -74,7 +73,7 @@ def _rates(evidence: Evidence, groups: Array, plain: Evidence | None, title: str
 
 def _details(finding: Finding, groups: Array, page: bool) -> Cells:
     """The further columns of an audit. Text has counts and ratios only for an impact ratio."""
-    evidence, shown = finding.evidence, shown_columns(finding, groups)
+    evidence, shown = finding.evidence, finding.columns(groups)
     style, of_ratio = style_of(evidence), evidence.measure == "ratio"
     selects = is_selection_rate(evidence.rule.metric) and np.isfinite(shown["selected"]).all()
     table: Cells = {}
@@ -87,8 +86,6 @@ def _details(finding: Finding, groups: Array, page: bool) -> Cells:
     if finding.interval is not None or page:
         table["interval"] = list(map(style.interval, shown["low"], shown["high"]))
         table["verdict"] = shown["verdict"].tolist()
-        if not np.isnan(shown["rows_needed"]).all():
-            table["to settle"] = shown["to_settle"]
     return table
 
 
@@ -102,7 +99,7 @@ def _lay_out(
     style, shown = style_of(finding.evidence), finding.columns(groups)
     before = plain.columns(groups, finding.evidence) if plain else None
     intervals, verdicts = table.pop("interval"), table.pop("verdict")
-    weighted, to_settle = (_labelled(table, name) for name in ("weighted", "to settle"))
+    weighted = [cell and f"weighted: {cell}" for cell in table.pop("weighted", [""] * len(groups))]
     table[title] = list(map(_above, table[title], intervals, weighted))
     if before:
         intervals = list(map(style.interval, before["low"], before["high"]))
@@ -113,15 +110,8 @@ def _lay_out(
     if tuned:
         table["bound"] = list(map(_bound, verdicts, shown["violation"]))
     else:
-        table["verdict"] = [
-            Styled(v, v, [more]) for v, more in zip(verdicts, to_settle, strict=True)
-        ]
+        table["verdict"] = [Styled(verdict, verdict) for verdict in verdicts]
     return {axis: "plot"}
-
-
-def _labelled(table: Cells, name: str) -> list[str]:
-    """Take a column out of the table, and put its title before each cell that is not empty."""
-    return [cell and f"{name}: {cell}" for cell in table.pop(name, [""] * len(table["group"]))]
 
 
 def _above(cell: str, *below: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import betaincinv
@@ -74,24 +74,6 @@ def caveats(audit: Audit) -> list[str]:
     if any(evidence.fixed.undersized for evidence in audit.evidence):
         said.append("Groups that were left out as too small are not covered.")
     return said
-
-
-def shown_columns(finding: Finding, groups: Array) -> dict[str, Any]:
-    """The columns of a few groups, and `to_settle`: in words, the rows that each lacks for a verdict."""
-    needed, rows, rule = finding.rows_needed, finding.evidence.rows, finding.evidence.rule
-    smallest, unit = rows[~np.isnan(needed)].min(initial=rows.max()), rule.metric.unit
-    waits = (rule.against not in (None, "overall")) & (rows > 5 * smallest) & (needed > 10 * rows)
-    # A large group that is compared with a much smaller one lacks that group's rows, not its own.
-    advice = f"more {unit} in smaller groups"
-    words = np.array(
-        [advice if waits[g] else _rows_wanted(needed[g], unit) for g in groups], object
-    )
-    columns = finding.columns(groups)
-    endless = np.isinf(columns["high"] - columns["low"]) & ~np.isnan(needed[groups])
-    words[endless] = f"more {unit}"
-    if finding.evidence.least is not None:
-        words[endless | np.isinf(needed[groups])] = "more outcomes"
-    return columns | {"to_settle": words.tolist()}
 
 
 def worst_groups(evidence: Evidence, limit: int = MAX_SHOWN) -> Array:
@@ -248,13 +230,6 @@ def _outlook(evidence: Evidence, audit: Audit) -> list[str]:
     broken = int((past > 0).sum())
     upper = betaincinv(broken + 1, len(past) - broken, confidence) if broken < len(past) else 1.0
     return [f"At {confidence * 100:g}% confidence, at most {upper:.1%} of new queries are past it."]
-
-
-def _rows_wanted(needed: float, unit: str) -> str:
-    """A rough count of rows, to two figures."""
-    if np.isnan(needed):
-        return ""
-    return "too close to call" if needed > 1e8 else f"about {float(f'{needed:.2g}'):,.0f} {unit}"
 
 
 def _cutoff_notes(evidence: Evidence) -> list[str]:
