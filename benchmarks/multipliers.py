@@ -85,7 +85,12 @@ def scored(decisions, data, members):
 def network(train, settings, solver):
     rules = [RULE] if solver else []
     model = eh.FairClassifier(
-        eh.torch.Classifier(**settings), rules=rules, solver=solver, holdout=0, margin=0
+        eh.torch.Classifier(**settings),
+        rules=rules,
+        solver=solver,
+        holdout=0,
+        margin=0,
+        max_share_change=None,
     )
     return model.fit(train.X, train.y, sensitive_features=train.S)
 
@@ -165,7 +170,12 @@ def one_adult(folder, multipliers, split):
     solver = ADULT_SOLVERS[multipliers]
     rule = eh.Parity("selection_rate", by, gap=0.05 if solver else 1, against="overall")
     model = eh.FairClassifier(
-        LGBMClassifier(n_jobs=1), rules=[rule], solver=solver, holdout=0, margin=0
+        LGBMClassifier(n_jobs=1),
+        rules=[rule],
+        solver=solver,
+        holdout=0,
+        margin=0,
+        max_share_change=None,
     )
     model.fit(train.X, train.y, sensitive_features=train.S)
     result = {"groups": len(model.rules_[0].by), "met": bool(solver) and model.result_.met}

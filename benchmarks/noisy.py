@@ -127,7 +127,13 @@ def linear_model(method, train, validation, seed):
         eh.solvers.Gradient(multipliers=multipliers),
     )
     model = eh.FairClassifier(
-        network, rules=rule, solver=solver, holdout=0, margin=0, random_state=seed
+        network,
+        rules=rule,
+        solver=solver,
+        holdout=0,
+        margin=0,
+        random_state=seed,
+        max_share_change=None,
     )
     model.fit(both(X, seen), y, sensitive_features=seen)
     return lambda X, seen: model.predict(both(X, seen))

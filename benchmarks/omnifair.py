@@ -49,7 +49,9 @@ HARDER = {
 
 def fair(learner, rules, train, validation, search="guided"):
     solver = eh.solvers.Cutoffs() if search == "cutoffs" else eh.solvers.Reweighting(search=search)
-    model = eh.FairClassifier(LEARNERS[learner](), rules=rules, solver=solver, margin=0)
+    model = eh.FairClassifier(
+        LEARNERS[learner](), rules=rules, solver=solver, margin=0, max_share_change=None
+    )
     return model.fit(train.X, train.y, sensitive_features=train.S, **validation.as_validation())
 
 

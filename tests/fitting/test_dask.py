@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 
 import dask.dataframe as dd
 import numpy as np
@@ -166,7 +167,8 @@ def test_several_classes_train_as_they_do_in_one_process(client, frame):
 
 def test_three_trees_meet_the_rule_as_they_do_in_one_process(client, frame):
     many, one = (
-        fit(data, trees=3, holdout=0) for data in (partitioned(frame[:1], frame[1:]), frame)
+        fit(data, trees=3, holdout=0, max_share_change=None)
+        for data in (partitioned(frame[:1], frame[1:]), frame)
     )
     assert gap(many.predict(frame) == "yes", frame.sex) <= 0.05
     scores = [model.score(frame[FEATURES], frame.repaid) for model in (many, one)]
@@ -334,3 +336,15 @@ def test_a_rule_holds_within_ranges_of_a_column(client, frame):
     for _, part in rows.groupby(rows.age >= 40):
         assert gap(part.chosen, part.sex) <= 0.05
         assert (part.chosen == (part.repaid == "yes")).mean() > 0.7
+
+
+def test_the_band_holds_on_a_cluster(client, frame):
+    data, held = partitioned(frame[:3000], frame[3000:6000]), frame[6000:9000]
+    rule = eh.Parity("recall", "sex", gap=0.01)
+    options = {"validation": partitioned(held), "trees": 20}
+    with warnings.catch_warnings(action="ignore", category=eh.UnmetRulesWarning):
+        models = [fit(data, rules, max_share_change=1.02, **options) for rules in ((), rule)]
+    plain, fair = ((model.predict(held[FEATURES]) == "yes").mean() for model in models)
+    plain, fair = (plain, fair) if plain < 0.5 else (1 - plain, 1 - fair)
+    assert 1 / 1.02 <= fair / plain <= 1.02
+    assert "within a factor of 1.02" in " ".join(str(models[1].result_).split())

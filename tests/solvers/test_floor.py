@@ -115,7 +115,7 @@ def test_false_omission_parity_does_not_collapse():
     X[:, 1] += group
     y = 1.5 * X[:, 0] + 1.2 * group + random.logistic(size=12_000) > 3
     rule = eh.Parity("false_omission_rate", "g", gap=0.05)
-    model = eh.FairClassifier(booster(), rules=rule, holdout=0, margin=0)
+    model = eh.FairClassifier(booster(), rules=rule, holdout=0, margin=0, max_share_change=None)
     model.fit(X, y, sensitive_features={"g": group})
     passed = (X[:, 0] < cut for cut in np.linspace(-1, 3, 81))
     floor = max((no != y).mean() for no in passed if gap(y[no], group[no]) <= 0.05)
@@ -146,7 +146,9 @@ def test_a_model_that_misses_a_rule_gives_way_only_to_one_better_than_a_coin(sta
     feasible = (x > cut for cut in x[:-2:2] if gap(y[x > cut], group[x > cut]) <= rule.gap)
     best = max((decisions == y).mean() for decisions in feasible)
     assert (best > 0.5) == replaced
-    model = eh.FairClassifier(learner, rules=rule, solver=Heedless(), holdout=0, margin=0)
+    model = eh.FairClassifier(
+        learner, rules=rule, solver=Heedless(), holdout=0, margin=0, max_share_change=None
+    )
     model.fit(X, y, sensitive_features={"g": group})
     assert model.result_.met == replaced
     if replaced:  # the floor's thresholds are a hundredth of the rows apart

@@ -81,6 +81,7 @@ class DecisionTotals:
     fingerprint: str
     persons: int | None = None
     quality: Quality | None = field(default=None, compare=False)
+    recall: float | None = field(default=None, compare=False)
 
     @property
     def constant(self) -> bool:
@@ -246,7 +247,10 @@ def totals_of(constraints: Constraints, rows: Predictions) -> Totals:
     accuracy = None if labels is None else mean(labels == decisions)
     if rows.classes is None:
         constant = None if labels is None else 0.5 + abs(mean(labels) - 0.5)
-        return DecisionTotals(count, mean(decisions), accuracy, constant, *common)
+        recall = (
+            mean(labels * decisions) / mean(labels) if labels is not None and mean(labels) else None
+        )
+        return DecisionTotals(count, mean(decisions), accuracy, constant, *common, recall)
     names = list(map(to_text, rows.classes.values.tolist()))
 
     def shares(positions: Array) -> list[float]:

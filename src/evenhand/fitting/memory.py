@@ -114,6 +114,8 @@ class _InMemory(LoadedData):
             constrained_on_train=split.constrained_on_train,
             folds=split.folds,
             corrector=job.task.corrector,
+            max_share_change=job.max_share_change,
+            wants_plain=job.baseline,
         )
         self.constraints, self.folds = self._problem.constrained.constraints, len(split.folds or ())
         self.held_out = validation is not train or bool(self.folds)

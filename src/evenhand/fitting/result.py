@@ -18,6 +18,7 @@ from evenhand.render.blocks import Document, Section
 from evenhand.render.charts import figure_or_new
 from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame
+from evenhand.solvers.base import ShareChange
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,6 +98,7 @@ class Result(Documented):
     """Whether a frozen model within this one was trained on the validation rows."""
     repeated: bool = False
     """Whether rows repeat well beyond chance, so that training has seen copies of the validation rows."""
+    share_change: ShareChange | None = None
 
     @property
     def met(self) -> bool:

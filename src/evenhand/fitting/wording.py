@@ -9,7 +9,7 @@ import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
-from evenhand.audits.totals import NumberTotals, Totals
+from evenhand.audits.totals import ClassTotals, DecisionTotals, NumberTotals, Totals
 from evenhand.audits.verdicts import CONFIRMED, UNDEFINED
 from evenhand.audits.wording.quality import quality_sentence
 from evenhand.audits.wording.rules import (
@@ -28,6 +28,7 @@ from evenhand.rules.constraints.system import TINY_GROUP
 from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.noisy import UNCONFIRMED
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_residual
+from evenhand.solvers.base import ShareChange
 from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ FALLBACKS = {
     "own": "The threshold was moved after training, which met the rules at less cost.",
     "plain": "This is the plain model with another threshold, which did better than training.",
     "shrunk": "The predictions were drawn toward their mean after training, which met the rules.",
+    "band": "The threshold was moved after training, to stay within max_share_change.",
+    "unchanged": "This is the plain model, since training found no better one within max_share_change.",
 }
 
 
@@ -55,6 +58,7 @@ def result_sentences(result: Result) -> list[str]:
     lines = [headline(result.audit, "validation"), *_about_certificate(result)]
     if not result.met:
         lines.append(_conflict(result))
+    lines += _change_sentences(result)
     if result.seen_by_frozen:
         lines.append(f"{FROZEN_ROWS} They show nothing about new rows.")
     elif not result.held_out:
@@ -77,6 +81,46 @@ def result_sentences(result: Result) -> list[str]:
             "too much accuracy or the bound leaves no room for it. It may break a rule on new rows."
         )
     return [*lines, *filter(None, [weakness(result), own_column_warning(result)])]
+
+
+def _share_change(result: Result) -> ShareChange | None:
+    """What the rules did to the decisions, if the plain model's are known."""
+    before, after = result.plain and result.plain.totals, result.audit.totals
+    if isinstance(before, ClassTotals) and isinstance(after, ClassTotals):
+        return ShareChange([before.decided, after.decided], None)
+    if isinstance(before, DecisionTotals) and isinstance(after, DecisionTotals):
+        shares = [[1 - p, p] for p in (before.selected or 0, after.selected or 0)]
+        recalls = [one.recall for one in (before, after) if one.recall is not None]
+        return ShareChange(shares, recalls or None)
+    return result.share_change
+
+
+def _change_sentences(result: Result) -> list[str]:
+    if not result.prices or (change := _share_change(result)) is None:
+        return []
+    (before, after), totals, at, what = change.shares, result.audit.totals, 1, "selected"
+    if isinstance(totals, ClassTotals):
+        at = int(np.abs(np.subtract(after, before)).argmax())
+        what = f"of class {totals.classes[at]!r}, which moved most,"
+    text = f"the rules took the share {what} from {before[at]:.1%} to {after[at]:.1%}"
+    if change.recalls:
+        text += f", and recall from {change.recalls[0]:.1%} to {change.recalls[1]:.1%}"
+    lines = [f"Against the plain model{' on one fold' * change.one_fold}, {text}."]
+    if result.met and (band := _binding_band(result)):
+        lines.append(
+            f"The model was trained to keep {band}, which it would not otherwise have done."
+        )
+    return lines
+
+
+def _binding_band(result: Result) -> str | None:
+    """The band in words, if the model had to be trained under it."""
+    if result.share_change is None or (limit := result.share_change.limit) is None:
+        return None
+    what = "each class" if isinstance(result.audit.totals, ClassTotals) else "the rarer decision"
+    return (
+        f"the share of {what} within a factor of {limit:g} of the plain model's (max_share_change)"
+    )
 
 
 def operating_sentence(result: Result) -> list[str]:
@@ -147,9 +191,16 @@ def _conflict(result: Result) -> str:
     listed = "; ".join(f"{evidence.rule}: {status_text(evidence)}" for evidence in binding)
     unmet = [evidence for evidence in binding if not evidence.status.met]
     advice = "Loosen one of them." if len(binding) > 1 else "Loosen it, or train for longer."
+    band = _binding_band(result)
+    advice = "Loosen it." if band and len(binding) == 1 else advice
     advice = next(filter(None, map(_small_groups, unmet)), advice)
     if any(evidence.rule.per_query for evidence in unmet):
         advice = "Queries with few pairs miss a bound by chance: look at the share that is past it."
+    if band:
+        advice += (
+            f" Before any rule, training keeps {band}. Setting max_share_change=None, or false in a "
+            "rule file, lifts that band."
+        )
     return (
         f"The model that came nearest does not keep every rule. Those that bind, each with the "
         f"nearest bound that it does meet: {listed}. {advice}"

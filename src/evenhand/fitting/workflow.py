@@ -160,6 +160,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         own_columns=own_columns(sample, job.rules, solution.model if selects else None),
         seen_by_frozen=Part.VALIDATION in seen,
         repeated=record.copies,
+        share_change=solution.share_change,
     )
     schema = without_dropped(record.schema, solution.model)
     predictor = replace(solution.predictor, schema=schema)
@@ -208,8 +209,9 @@ def _checked_job(model: Any, backend: Backend) -> Job:
         model.confidence,
         model.pos_label,
     )
+    seed, band = draw_seed(model.random_state), model.share_band(rules)
     job = Job(
-        task, rules, estimator, solver, *settings, draw_seed(model.random_state), thresholding
+        task, rules, estimator, solver, *settings, seed, thresholding, band, bool(model.baseline)
     )
     task.check(job)
     backend.check(job)

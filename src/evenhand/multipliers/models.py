@@ -300,6 +300,32 @@ class Network(Multipliers):
         return _modules().NetworkModule(self.module, hidden, features, _units(constraints, 1))
 
 
+class WithFree(Multipliers):
+    """The user's `model` for the `own` constraints, and a free multiplier for each one after them."""
+
+    def __init__(self, model: Multipliers, own: Constraints) -> None:
+        self.model, self.own = model, own
+        self.free, self.radius = model.free, model.radius
+
+    def projection(self, constraints: Constraints, seed: int) -> Projection:
+        project, count = self.model.projection(self.own, seed), len(self.own)
+        return lambda wanted, gain: np.r_[
+            project(wanted[:count], gain[:count]), np.maximum(wanted[count:], 0)
+        ]
+
+    def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
+        more = len(_required(self, constraints)) - len(self.own)
+        return _modules().Extended(self.model.build_module(self.own), more)
+
+    def active(self, constraints: Constraints, violations: Array) -> Array | None:
+        own = self.model.active(self.own, violations[: len(self.own)])
+        return None if own is None else np.r_[own, np.ones(len(violations) - len(own), bool)]
+
+    def within_radius(self, multipliers: Array) -> Array:
+        own, rest = np.split(multipliers, [len(self.own)])
+        return np.r_[self.model.within_radius(own), rest]
+
+
 def as_multipliers(given: Any) -> Multipliers:
     """The multiplier model that a solver's `multipliers` parameter stands for."""
     torch = sys.modules.get("torch")

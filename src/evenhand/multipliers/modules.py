@@ -137,6 +137,29 @@ class NetworkModule(MultiplierModule):
         return np.maximum(violations, -outputs)
 
 
+class Extended(MultiplierModule):
+    """A module's multipliers, followed by `more` that are free."""
+
+    def __init__(self, own: MultiplierModule, more: int) -> None:
+        assert own.units is not None
+        super().__init__(np.r_[own.units.numpy(), np.ones(more)])
+        self.own, self.rest = own, Lookup(np.arange(more), np.ones(more))
+        self.step, self._count = own.step, len(own.units)
+
+    def raw(self, index: Index, features: Tensor | None) -> Tensor:
+        if isinstance(index, slice):
+            return torch.cat([self.own.raw(index, None), self.rest.raw(index, None)])
+        own = self.own.raw(index.clamp(max=self._count - 1), None)
+        rest = self.rest.raw((index - self._count).clamp(min=0), None)
+        return torch.where(index < self._count, own, rest)
+
+    def pull(self, violations: Array, outputs: Array) -> Array:
+        return self.own.pull(violations, outputs)
+
+    def correct(self, multipliers: Tensor) -> None:
+        self.own.correct(multipliers[: self._count])
+
+
 class NetworkProjection:
     """An approximate projection onto a network's outputs.
 

@@ -63,6 +63,12 @@ class Problem:
     """A cache of the binned training data, shared by problems with the same learner and rows."""
     corrector: "Corrector | None" = None
     """The task's way to correct a trained learner."""
+    max_share_change: float | None = None
+    """The width of the band, if one applies: see `evenhand.solvers.band`."""
+    wants_plain: bool = False
+    """Whether the user asked for the model without rules, so that a fit of that model is to be kept."""
+    plain: "Fit | None" = None
+    """The model without rules, once the band is among the constraints."""
 
     @property
     def constrained(self) -> ConstrainedData:
@@ -117,7 +123,10 @@ class Problem:
     @cached_property
     def constant_loss(self) -> float:
         """The loss of the better constant that meets the rules, or 1 if neither does."""
-        return self.validation.constant_loss(feasible=True)
+        data = self.validation
+        if self.plain is not None:  # the band rules out constants, but a weak model is still weak
+            data = replace(data, constraints=data.constraints.without_band())
+        return data.constant_loss(feasible=True)
 
     def max_margin_cost(self, least_loss: float) -> float:
         """The loss that the margin may cost, given the least loss of any model so far."""
@@ -132,8 +141,9 @@ class Problem:
             errors = evaluation.standard_errors if standard_errors is None else standard_errors
             missed = data.constraints.margin_missed(point, self.margin.size * errors)
         penalized = data.penalized_loss(loss, point) if 0 < worst < np.inf else None
-        error = data.error(outcomes, loss)
-        return Iterate(loss, error, worst, data.is_nearly_constant(outcomes), missed, penalized)
+        error, constant = data.error(outcomes, loss), data.is_nearly_constant(outcomes)
+        outside = data.constraints.outside_band(point)
+        return Iterate(loss, error, worst, constant, missed, penalized, outside)
 
 
 class Fit(NamedTuple):
@@ -142,6 +152,13 @@ class Fit(NamedTuple):
     scores: Array
     model: Callable[[], Model]
     fold_scores: Callable[[], Array] | None = None
+
+    def shifted(self, amount: float | Array) -> "Fit":
+        """The fit whose scores are higher by `amount`."""
+        model, folds = self.model().shifted(amount), self.fold_scores
+        return Fit(
+            self.scores + amount, lambda: model, (lambda: folds() + amount) if folds else None
+        )
 
 
 class Start(NamedTuple):
@@ -166,6 +183,24 @@ class Fallback(StrEnum):
     """The model without rules, with another threshold."""
     SHRUNK = "shrunk"
     """The solver's model, with its predictions drawn toward the best constant."""
+    BAND = "band"
+    """The solver's model, with a threshold that brings it inside the band."""
+    UNCHANGED = "unchanged"
+    """The model without rules, since no better one lies inside the band."""
+
+
+class ShareChange(NamedTuple):
+    """What the rules did to the decisions. Each pair has the plain model's figure, then this model's.
+
+    `shares` has each class's share of the decisions, and `recalls` is None for more than two classes.
+    `limit` is `max_share_change` if the band binds. Archives store the fields in this order.
+    """
+
+    shares: list[list[float]]
+    recalls: list[float] | None
+    one_fold: bool = False
+    """Whether the figures are of one fold's test rows, and not of all validation rows."""
+    limit: float | None = None
 
 
 @dataclass(frozen=True)
@@ -192,6 +227,7 @@ class Solution:
     """Per rule, the loss that a unit of its bound costs, if the multipliers are in other units."""
     learner: Any = None
     """For a model without rules, the estimator that was trained."""
+    share_change: ShareChange | None = None
 
     @property
     def predictor(self) -> Predictor:
@@ -201,7 +237,7 @@ class Solution:
     def fit(self) -> Fit:
         """The model with its validation scores, which `solve_with_floor` fills in if they are missing."""
         assert self.validation_scores is not None
-        return Fit(self.validation_scores, lambda: self.model)
+        return Fit(self.validation_scores, lambda: self.model, self.fold_scores)
 
 
 class Corrector(ABC):

@@ -204,7 +204,7 @@ class _Program:
         the rules cannot all be kept).
 
         The variables are the candidates' shares, each cell's two selected weights, a centre for
-        each rule and stratum, and the violation that cannot be avoided.
+        each rule and stratum, and the violation that cannot be avoided, which no band gets.
         """
         constraints, cells, candidates = self._validation.constraints, self._cells, len(self._owner)
         on_totals, on_centres, limits = self._inequalities(near, margins)
@@ -217,7 +217,9 @@ class _Program:
                 [totals, -sparse.eye_array(2 * cells), None],
             ]
         )
-        excess = sparse.csr_array(-np.ones((rows, 1)))
+        excess = sparse.csr_array(
+            -1.0 * (np.arange(rows) < len(constraints.without_band()))[:, None]
+        )
         floors = [
             SMALLEST_RATE if rule.form.comparison.ratio else -np.inf
             for rule in constraints.rules

@@ -1,8 +1,8 @@
 """What a task gives a solver: rows with their outcomes, an objective, and perhaps leaf steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -12,7 +12,7 @@ from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import Objective, TrainingData
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response, ThresholdDensity, threshold_density
-from evenhand.rules.constraints.system import Constraints, Linearizations, Outcomes
+from evenhand.rules.constraints.system import Constraints, Linearizations, Outcomes, RuleConstraints
 from evenhand.rules.rates.cutoffs import cutoffs_at
 from evenhand.solvers.smoothing import Smoother
 from evenhand.utils.checks import Array
@@ -145,6 +145,14 @@ class ConstrainedData(TrainingData, ABC):
     @abstractmethod
     def outcomes(self, scores: Array) -> Outcomes:
         """What the rules count."""
+
+    def decisions(self, scores: Array) -> Array:
+        """For a classifier, the position of each row's class. Of two classes, the positive one is 1."""
+        return scores.argmax(axis=1) if self.width > 1 else (scores > 0).astype(np.intp)
+
+    def with_limits(self, limits: Sequence[RuleConstraints]) -> Self:
+        """These rows under further constraints on their decisions, which no audit reads."""
+        return replace(self, constraints=self.constraints.followed_by(limits))
 
     def evaluate(self, scores: Array) -> "Evaluation":
         outcomes = self.outcomes(scores)

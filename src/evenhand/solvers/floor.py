@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenhand.models.base import Model
 from evenhand.solvers.base import Fallback, Fit, Problem, Solution, Solver
 from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.unconstrained import plain_fit
@@ -69,7 +68,7 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
     if own.met and solution.model.offset and solution.cutoffs is None:
         return solution, own  # a learner's own threshold is not replaced by the most accurate one
 
-    scans, plain = {}, solution.plain
+    scans, plain = {}, solution.plain or problem.plain
     if solution.cutoffs is None and solution.row_hash is None:
         scans[Fallback.OWN] = _Scan(problem, solution.fit)
     if plain is None and _plain_may_win(problem, solution, own):
@@ -81,7 +80,7 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
     max_cost = problem.max_margin_cost(
         min([own.loss, *(scan.losses.min() for scan in scans.values())])
     )
-    bar, best = own.key(max_cost)[1] - PLAINLY if own.met else np.inf, None
+    bar, best = own.cost(max_cost) - PLAINLY if own.met else np.inf, None
     for kind, scan in scans.items():
         found = scan.best(max_cost, bar)
         if found and (own.met or _may_stand_in(found.record, own, solver)):
@@ -89,7 +88,7 @@ def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
     if best is None:
         return solution, own
     kind, fit, (cut, record, _) = best
-    return _replaced(solution, fit.model().shifted(-cut), fit.scores - cut, record, kind), record
+    return with_fallback(solution, fit.shifted(-cut), record, kind), record
 
 
 def _shrunk(
@@ -101,33 +100,32 @@ def _shrunk(
     always be met, and a model under rules on ranks is never much worse than a constant.
     """
     data, max_cost, best = problem.validation, problem.max_margin_cost(own.loss), None
-    bar = own.key(max_cost)[1] - PLAINLY if own.met else np.inf
+    bar = own.cost(max_cost) - PLAINLY if own.met else np.inf
     for share in SHRINK_SHARES:
         moved = centre + share * (solution.fit.scores - centre)
         if data.loss(data.outcomes(moved)) >= max(bar, own.loss):
             break  # the loss is convex in the share
         record = _record(problem, moved)
-        if record.met and record.key(max_cost)[1] < bar:
-            bar, best = record.key(max_cost)[1], (share, moved, record)
+        if record.met and record.cost(max_cost) < bar:
+            bar, best = record.cost(max_cost), (share, moved, record)
     if best is None:
         return solution, own
     share, moved, record = best
     model = solution.model.scaled(float(share), centre)
-    return _replaced(solution, model, moved, record, Fallback.SHRUNK), record
+    return with_fallback(solution, Fit(moved, lambda: model), record, Fallback.SHRUNK), record
 
 
-def _replaced(
-    solution: Solution, model: Model, scores: Array, record: Iterate, kind: Fallback
-) -> Solution:
+def with_fallback(solution: Solution, fit: Fit, record: Iterate, kind: Fallback) -> Solution:
     """The solution with a fallback as its model, and as the last step of its history."""
     history = [step | {"chosen": False} for step in solution.history]
     history.append(history_of([record], 0)[0] | {"step": len(history) + 1})
     return Solution(
-        model,
+        fit.model(),
         solution.n_fits,
         history,
         solution.multipliers,
-        validation_scores=scores,
+        validation_scores=fit.scores,
+        fold_scores=fit.fold_scores,
         plain=solution.plain,
         margin_missed=record.missed,
         fallback=kind,
@@ -157,7 +155,7 @@ def _plain_may_win(problem: Problem, solution: Solution, own: Iterate) -> bool:
     scan = _Scan(problem, Fit(solution.preview, lambda: solution.model), 25)
     least = min(own.loss, *(step["error"] for step in solution.history))
     lag, max_cost = max(scan.losses.min() - least, 0), problem.max_margin_cost(least)
-    found = scan.best(max_cost, own.key(max_cost)[1] - 2 * PLAINLY + lag)
+    found = scan.best(max_cost, own.cost(max_cost) - 2 * PLAINLY + lag)
     return found is not None and not found.record.constant
 
 
@@ -184,7 +182,7 @@ class _Scan:
             if self.losses[at] + luck[at] >= bar:
                 break
             record = _record(problem, self.fit.scores - self.cuts[at])
-            cost = record.key(max_cost)[1] + luck[at]
+            cost = record.cost(max_cost) + luck[at]
             # Among the few rows that a far threshold selects, a rule is too easily met by chance.
             if record.met and cost < bar and not (record.constant and luck[at]):
                 bar, found = cost, _Cut(self.cuts[at], record, cost)

@@ -24,7 +24,8 @@ class Refits(ABC):
 
     def fit_under(self, multipliers: Array, point: Linearizations) -> Fit:
         """Fit the Lagrangian of these multipliers, with moving denominators linearised at `point`."""
-        return self.fit(self._train.objective.signed_weights(self.plain, multipliers, point))
+        fit = self.fit(self._train.objective.signed_weights(self.plain, multipliers, point))
+        return fit._replace(fold_scores=None)  # the next fit restarts the run that they read
 
 
 def refits(problem: Problem) -> Refits:

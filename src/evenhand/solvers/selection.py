@@ -17,7 +17,8 @@ class Iterate:
 
     `loss` is the `error` under the learner's class weights. `violation` is as an audit measures it.
     `constant` marks a nearly constant model, and `missed` is the share of the margin that the model
-    lacks. `penalized_loss`, if set, ranks the models that miss the rules.
+    lacks. `penalized_loss`, if set, ranks the models that miss the rules. `outside` is how far the
+    model lies outside the band of `max_share_change`.
     """
 
     loss: float
@@ -26,20 +27,24 @@ class Iterate:
     constant: bool
     missed: float
     penalized_loss: float | None = None
+    outside: float = 0.0
 
     @property
     def met(self) -> bool:
         return self.violation <= 0
 
-    def key(self, max_cost: float) -> tuple[float, float]:
-        """Models that meet the rules come first, by their loss plus `max_cost` for a whole margin missed.
+    def cost(self, max_cost: float) -> float:
+        """The loss, plus `max_cost` for a whole margin missed.
 
         A nearly constant model gets no credit for its margin, which it has by deciding nothing.
         """
-        cost = self.loss + (
+        return self.loss + (
             max_cost + CONSTANT_PENALTY if self.constant else max_cost * self.missed
         )
-        return self.penalized_loss or max(self.violation, 0), cost
+
+    def key(self, max_cost: float) -> tuple[float, float, float]:
+        """Models inside the band come first, and of those the ones that meet the rules, by their cost."""
+        return self.outside, self.penalized_loss or max(self.violation, 0), self.cost(max_cost)
 
 
 def balanced(iterates: Sequence[Iterate]) -> int:

@@ -12,8 +12,8 @@ from evenhand.models.composite import PipedModel
 from evenhand.models.learners.pipelines import final_estimator, is_frozen, is_search, split_pipeline
 from evenhand.models.learners.refitting import seeded
 from evenhand.models.learners.searches import searched
+from evenhand.solvers.band import solve_in_band
 from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
-from evenhand.solvers.floor import solve_with_floor
 from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.unconstrained import Unconstrained
 
@@ -29,7 +29,7 @@ def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
         excused = is_frozen(problem.estimator) and problem.margin.automatic
         if record.met and (excused or not record.missed):
             return solution
-    return solve_with_floor(solver, problem)
+    return solve_in_band(solver, problem)
 
 
 def unchanged(problem: Problem) -> tuple[Solution, Iterate]:
@@ -58,7 +58,7 @@ def _solve_inside(solver: Solver, problem: Problem) -> Solution:
         chosen = final_estimator(learner), problem.train.labels
         problem = problem.with_each(lambda data: data.for_learner(*chosen))
         return _solve_inside(solver, replace(problem, estimator=learner))
-    return solve_with_floor(solver, replace(problem, estimator=last))
+    return solve_in_band(solver, replace(problem, estimator=last))
 
 
 def _solve_after(steps: Any, solver: Solver, problem: Problem) -> Solution:

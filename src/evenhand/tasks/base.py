@@ -36,6 +36,9 @@ class Job:
     pos_label: Any
     seed: int
     thresholding: ThresholdSettings
+    max_share_change: float | None = None
+    """None unless the band applies to this fit."""
+    baseline: bool = False
 
     @property
     def objective(self) -> ObjectiveKind:

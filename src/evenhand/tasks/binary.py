@@ -22,6 +22,7 @@ from evenhand.models.learners.losses import LogLoss
 from evenhand.models.learners.pipelines import final_estimator, is_frozen, with_plain_columns
 from evenhand.models.learners.refitting import signed_labels
 from evenhand.models.learners.stopping import EarlyStopping
+from evenhand.rules.constraints.system import RuleConstraints
 from evenhand.rules.declarations import Rule, need_positive
 from evenhand.rules.rates.metrics import Metric
 from evenhand.solvers.base import ObjectiveKind, Solution
@@ -33,6 +34,7 @@ from evenhand.tasks.decisions import BinaryData, learner_class_weights, stock_lo
 from evenhand.tasks.rows import Reported, RowTask
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.scores.outcomes import Scored
+from evenhand.tasks.scores.rules import AtCutoff
 from evenhand.utils.checks import Array
 
 
@@ -51,6 +53,12 @@ class BinaryScores(ScoreData):
 
     def error(self, outcomes: Scored, loss: float) -> float:
         return self.mean((outcomes.scores > outcomes.cut) != self.labels)
+
+    def decisions(self, scores: Array) -> Array:
+        return super().decisions(scores - self.outcomes(scores).cut)
+
+    def with_limits(self, limits: Sequence[RuleConstraints]) -> Self:
+        return super().with_limits([AtCutoff(r.rates, r.form, rows=self.rows) for r in limits])
 
     def plain_weights(self, weights: Array) -> Array:
         return signed_labels(self.rows.labels, self.rows.total(weights))

@@ -20,6 +20,7 @@ from evenhand.models.learners.base import BoosterModel, BoosterRun
 from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.models.learners.pipelines import split_pipeline
 from evenhand.solvers import Boosting
+from evenhand.solvers.band import is_in_band
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.selection import Iterate, history_of
 from evenhand.solvers.wrappers import solve_wrapped
@@ -56,7 +57,9 @@ class Series:
 
     def plain(self, model: RowEstimator) -> Member:
         """The first fit, which splits the rows and gives the warnings about them."""
-        return _trained(model, self._backend, self._prepared)
+        first = _trained(model, self._backend, self._prepared)
+        self._plain_scores = first.solution.fit.scores
+        return first
 
     def trained(self, models: Sequence[RowEstimator]) -> Iterator[Member]:
         parallel = len(models) > 1 and self._n_jobs and effective_n_jobs(self._n_jobs) > 1
@@ -100,9 +103,14 @@ class Series:
         self, model: RowEstimator, ends: tuple[int, int], share: float, done: dict[int, Member]
     ) -> Member:
         loose, strict = (done[at].solution for at in ends)
-        member = _fitted(
-            model, self._backend, lambda _, problem: _between(problem, loose, strict, share)
-        )
+
+        def solve(_: Solver, problem: Problem) -> Solution:
+            mean = _between(problem, loose, strict, share)
+            if not is_in_band(problem, self._plain_scores, mean.fit.scores):
+                raise _NoMeanError
+            return mean
+
+        member = _fitted(model, self._backend, solve)
         source = f"a weighted mean of the frontier's points {ends[0]} and {ends[1]}, from Boosting"
         model.result_.provenance["solver"] = source
         return member

@@ -60,7 +60,7 @@ from evenhand.rules.rates.means import MeanEstimate
 from evenhand.rules.rates.metrics import LostFunction, Metric, PairMetric, ScoreMetric, as_metric
 from evenhand.rules.rates.selections import Cuts
 from evenhand.solvers import BestResponse, Boosting, Correction, Cutoffs, Gradient, Reweighting
-from evenhand.solvers.base import LostSolver
+from evenhand.solvers.base import LostSolver, ShareChange
 from evenhand.solvers.unconstrained import Unconstrained
 
 ROLES = {"fresh": Role.HELD_OUT, "steered": Role.IN_SAMPLE, "certificate": Role.CERTIFICATION}
@@ -140,7 +140,7 @@ SETTINGS = "estimator rules solver holdout cv? margin confidence pos_label rando
 register(
     "FairClassifier",
     FairClassifier,
-    f"{SETTINGS} threshold? top? calibrate",
+    f"{SETTINGS} threshold? top? calibrate max_share_change?",
     defaults={"calibrate": "auto"},
 )
 register("FairRegressor", FairRegressor, SETTINGS.replace(" pos_label", ""))
@@ -213,13 +213,14 @@ register(
     Result,
     "audit n_fits history held_out prices provenance n_rows? label_fingerprint? plain certificate "
     "sketch? folds margin_missed fallback? operating_point? on_scores proxies:proxy_record? "
-    "own_columns seen_by_frozen repeated",
+    "own_columns seen_by_frozen repeated share_change?",
     defaults={"folds": 0, "margin_missed": 0, "own_columns": {}}
     | {"on_scores": False, "seen_by_frozen": False, "repeated": False},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},
     read=lambda stored: {
         **_data_of_result(stored),
         "proxy_record": stored["proxies"] and Proxies.restored(stored["proxies"]),
+        "share_change": stored["share_change"] and ShareChange(*stored["share_change"]),
     },
 )
 register(
@@ -250,7 +251,7 @@ WITH_QUALITY: dict[str, Any] = {
 register(
     "Totals",
     DecisionTotals,
-    "rows selected accuracy constant_accuracy fingerprint persons?",
+    "rows selected accuracy constant_accuracy fingerprint persons? recall?",
     **WITH_QUALITY,
 )
 register(

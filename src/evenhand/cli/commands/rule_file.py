@@ -52,7 +52,7 @@ MAX_TABLES, MAX_VALUES = 20_000, 200_000
 OPENING = re.compile(rb"\[+|\{|\.(?!\d++\s*+[^.=])")
 """What may open a table or a list: a bracket, a brace, or a dot that is not a number's."""
 MODEL_KEYS = {"holdout", "cv", "margin", "confidence", "random_state"}
-MODEL_KEYS |= {"top", "threshold", "calibrate"}
+MODEL_KEYS |= {"top", "threshold", "calibrate", "max_share_change"}
 """The top-level keys that are parameters of the estimator."""
 
 Value = str | bool | int | float
@@ -88,6 +88,7 @@ class Settings(BaseModel):
     top: float | None = None
     threshold: float | None = None
     calibrate: Any = "auto"
+    max_share_change: Any = 1.5
     tolerance: float | None = None
     random_state: int = 0
     learner: str | dict[str, Any] = "lightgbm"
@@ -252,8 +253,11 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
     options = settings.model_dump(include=MODEL_KEYS, exclude_unset=True)
     if foreign := sorted(options.keys() - inspect.signature(kind).parameters.keys()):
         raise ValueError(f"{kind.__name__} has no {foreign[0]}. Take that key out.")
+    if settings.max_share_change is False:  # TOML has no None
+        options["max_share_change"] = None
     model = kind(learner, rules=rules, solver=solver, **options)
     model.threshold_settings(rules, holds_out=True)  # an audit reads these keys, and fits nothing
+    model.share_band(rules)
     declared = RuleFile(settings, rules, model, flags.with_missing(map(to_text, settings.missing)))
     return replace(declared, dialect=_with_uses(declared))
 

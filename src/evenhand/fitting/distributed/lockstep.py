@@ -22,9 +22,9 @@ from evenhand.fitting.distributed.shards import Shard
 from evenhand.models.learners.xgboost import start_score
 from evenhand.multipliers.controller import ThresholdDensity, bandwidth
 from evenhand.rules.constraints.system import Constraints
+from evenhand.solvers.band import solve_in_band
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.data import FAR_SCORE, ConstrainedData, RowMap, Rows
-from evenhand.solvers.floor import solve_with_floor
 from evenhand.solvers.margins import NO_MARGIN, Margin
 from evenhand.tasks.base import Job
 from evenhand.tasks.rows import RowTask
@@ -145,5 +145,6 @@ def boost(
             codes = train.rows.labels ^ train.positive_first
             estimator.base_score = start_score(estimator, codes, train.rows.weights)
         problem = Problem(estimator, train, validation, plan.margin, plan.job.seed)
-        solution = plan.job.task.finish(plan.job, validation, solve_with_floor(solver, problem))
+        problem = replace(problem, max_share_change=plan.job.max_share_change)
+        solution = plan.job.task.finish(plan.job, validation, solve_in_band(solver, problem))
     return None if start else replace(solution, validation_scores=None, plain=None, preview=None)

@@ -62,6 +62,10 @@ class FairEstimator(BaseEstimator):
         """The checked settings of the operating point, which only a classifier has."""
         return ThresholdSettings()
 
+    def share_band(self, rules: Sequence[Rule]) -> float | None:
+        """The checked `max_share_change` if it applies under these rules, as only a classifier's can."""
+        return None
+
     def set_fitted(self, fitted: Fitted) -> Self:
         """Take on what a fit has learnt, or what an archive holds."""
         self.fitted_, self.result_, self.n_features_in_ = fitted, fitted.result, fitted.width

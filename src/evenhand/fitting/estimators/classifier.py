@@ -17,7 +17,7 @@ from evenhand.data.tables import is_dask
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.estimators.rows import RowEstimator
 from evenhand.models.calibration import ThresholdSettings
-from evenhand.rules.declarations import Rule
+from evenhand.rules.declarations import Bound, Rule
 from evenhand.rules.rates.metrics import is_residual
 from evenhand.solvers.base import ObjectiveKind, Solver
 from evenhand.tasks.base import Task
@@ -72,6 +72,11 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         Whether to calibrate the probabilities on the validation rows, by one strictly increasing
         map. "auto" does so under `threshold`, `top` or a rule on scores, unless `holdout` is 0
         or a rule bounds "mean_residual".
+    max_share_change : float or None, default 1.5
+        The rarer decision, or with three or more classes each class, goes to between 1 / 1.5 and 1.5
+        times as many validation rows as without rules. This band comes before the rules, which are
+        not met if they cannot be within it. None lifts the band. It does not apply under `top`, if
+        every rule has its own `top`, or with a `Bound` on decisions.
 
     Attributes
     ----------
@@ -125,6 +130,7 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         threshold: float | None = None,
         top: float | None = None,
         calibrate: bool | str = "auto",
+        max_share_change: float | None = 1.5,
     ) -> None:
         super().__init__(
             estimator,
@@ -141,6 +147,7 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         self.threshold = threshold
         self.top = top
         self.calibrate = calibrate
+        self.max_share_change = max_share_change
 
     def task_for(self, backend: Backend) -> Task:
         """The task that the labels set. With `pos_label`, they must be of two classes."""
@@ -185,6 +192,15 @@ class FairClassifier(ClassifierMixin, RowEstimator):
                 ModelWarning,
             )
         return ThresholdSettings(top, threshold, bool(calibrate))
+
+    def share_band(self, rules: Sequence[Rule]) -> float | None:
+        """The checked `max_share_change`, or None where the user has set the share or a level."""
+        if self.max_share_change is None:
+            return None
+        change = check_number("max_share_change", self.max_share_change, 1, strict=True)
+        shared = self.top is not None or all(rule.top is not None for rule in rules)
+        levelled = any(isinstance(rule, Bound) and not rule.metric.of_scores for rule in rules)
+        return None if shared or levelled else change
 
     @property
     def _classes(self) -> Classes:

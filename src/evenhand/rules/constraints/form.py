@@ -24,6 +24,8 @@ class Form(ABC):
     shape: tuple[int, int]
     has_centre = False
     """Whether each rate is compared with a free centre, in the place of every other rate."""
+    is_band = False
+    """Whether these are the limits of `max_share_change`, and no rule's constraints."""
 
     def __init__(self, comparison: RateComparison, given: FixedGroups | None = None) -> None:
         self.comparison, self.given = comparison, given

@@ -141,6 +141,12 @@ class Constraints:
     def without_rules(self) -> Self:
         return self._with([], self.row_weights)
 
+    def followed_by(self, rules: Sequence[RuleConstraints]) -> Self:
+        return self._with([*self.rules, *rules], self.row_weights)
+
+    def without_band(self) -> Self:
+        return self._with([rule for rule in self.rules if not rule.form.is_band], self.row_weights)
+
     def without_tiny_groups(self) -> Self:
         """The constraints with the tiny groups' rates undefined. Without tiny groups, the same object."""
         masks = [rule.tiny_groups for rule in self.rules]
@@ -186,8 +192,17 @@ class Constraints:
         return self._join(form.margins(own.values, part) for _, form, own, part in parts)
 
     def worst(self, point: Linearizations) -> float:
-        """The largest violation of any rule, as an audit measures it: <= 0 when all are met."""
-        return max((r.worst(own) for r, own in zip(self.rules, point, strict=True)), default=0.0)
+        """The largest violation of any rule, as an audit measures it: <= 0 when all are met.
+
+        A band counts only where it is broken.
+        """
+        found = ((r.worst(own), r.form.is_band) for r, own in zip(self.rules, point, strict=True))
+        return max((worst for worst, is_band in found if worst > 0 or not is_band), default=0.0)
+
+    def outside_band(self, point: Linearizations) -> float:
+        """How far any share lies outside its band, or 0."""
+        pairs = zip(self.rules, point, strict=True)
+        return max([0.0, *(rule.worst(own) for rule, own in pairs if rule.form.is_band)])
 
     def margin_missed(self, point: Linearizations, margins: Array) -> float:
         """How much of their margins the met rules miss, as a share from 0 to 1.

@@ -24,6 +24,8 @@ MIN_TREES, MAX_TREES, MAX_ENTRIES = 5, 30, 10_000_000
 limit on rows x trees bounds the memory and the time of a step."""
 MAX_STEPS, PATIENCE = 100, 30
 """Limits on all steps and on steps without improvement, which end a search for rules that cannot be met."""
+PAST_CONSTANT = 0.05
+"""A band rules the constants out, so a model that meets the rules may lose this much more than they do."""
 MANY_CONSTRAINTS = 100_000
 """Past this, steps are slow, and the search ends with the first model that meets the rules. It aims
 at half of the margins, since chasing the rest in so many groups keeps pushing others out."""
@@ -72,9 +74,12 @@ def refit_leaves(
     standard_errors, weights = now.standard_errors, np.zeros(len(constraints))
     gain = inverse(_steps(data).sensitivities(now))
     best, since = Refitted(leaves.changes, now.scores, problem.record(now, standard_errors)), 0
-    max_loss = max(data.constant_loss(feasible=False), best.iterate.loss + max_cost)
+    constant = data.constant_loss(feasible=False)
+    useful = max(constant, best.iterate.loss + max_cost)
+    max_loss = useful if problem.plain is None else max(useful, constant + PAST_CONSTANT)
     many = len(constraints) > MANY_CONSTRAINTS
     aim = margins / 2 if many else margins
+    nearest = best.iterate.key(max_cost)
     for _ in range(MAX_STEPS):
         violations = constraints.violations(now.point, aim)
         weights = constraints.project(MOMENTUM * weights + gain * violations, gain)
@@ -82,10 +87,12 @@ def refit_leaves(
         iterate, since = problem.record(now, standard_errors), since + 1
         if iterate.loss > max_loss:
             break
-        if iterate.key(max_cost) < best.iterate.key(max_cost):
-            best, since = Refitted(leaves.changes, now.scores, iterate), 0
+        if (key := iterate.key(max_cost)) < nearest:
+            nearest, since = key, 0
+        if key < best.iterate.key(max_cost) and (iterate.met or iterate.loss <= useful):
+            best = Refitted(leaves.changes, now.scores, iterate)
         if iterate.met:
-            max_loss = min(max_loss, iterate.key(max_cost)[1])
+            max_loss = min(max_loss, iterate.cost(max_cost))
             if many or not infeasibility(problem, now.point, margins):
                 break
         if since >= PATIENCE:

@@ -81,7 +81,7 @@ class _ErrorFits(SolverLoop):
         self.controller = Controller(problem.validation.constraints, Table(), USUAL_LEARNING_RATE)
 
     def primal(self) -> Candidate:
-        fit = self._learner.fit(self._signed)
+        fit = self._learner.fit(self._signed)._replace(fold_scores=None)
         return Candidate(fit.scores, lambda: fit)
 
     def dual(self, constrained: Evaluation) -> None:
@@ -101,7 +101,7 @@ class _ErrorFits(SolverLoop):
         keys = [iterate.key(self.max_margin_cost) for iterate in self.iterates]
         if len(keys) <= PATIENCE:
             return len(keys) == 1 and not self.controller.integral.any()
-        (missed, cost), (misses, costs) = min(keys[:-PATIENCE]), min(keys)
+        (_, missed, cost), (_, misses, costs) = min(keys[:-PATIENCE]), min(keys)
         return misses >= missed * (1 - GAIN) and (misses > 0 or costs > cost - GAIN)
 
     def solution(self) -> Solution:
