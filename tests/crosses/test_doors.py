@@ -208,7 +208,7 @@ def is_crossed(learner, kind, setting):
 
 
 CROSS = [case for case in product(LEARNERS, KINDS, SETTINGS) if is_crossed(*case)]
-QUICK = random.Random(0).sample(CROSS, SAMPLE)
+QUICK = [*random.Random(0).sample(CROSS, SAMPLE), ("frozen evenhand", "codes", "plain")]
 
 
 def fitted(name, X, S, merit, setting):

@@ -50,8 +50,8 @@ def _texts(part: Any) -> list[str]:
         return [part]
     if isinstance(part, np.ndarray) and part.dtype.kind == "U":
         return part.ravel().tolist()
-    if hasattr(part, "booster_"):
-        return [str(text) for known in part.booster_.pandas_categorical or () for text in known]
+    if categories := getattr(getattr(part, "booster_", None), "pandas_categorical", None):
+        return [str(text) for known in categories for text in known]
     if hasattr(part, "get_booster") and part.__sklearn_is_fitted__():
         with suppress(ValueError):  # it has no categories
             pairs = part.get_booster().get_categories(export_to_arrow=True).to_arrow()
