@@ -23,7 +23,6 @@ from evenhand.rules.declarations import Bound
 from evenhand.solvers.base import Fallback, Fit, Problem, ShareChange, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
 from evenhand.solvers.floor import solve_with_floor, with_fallback
-from evenhand.solvers.selection import Iterate
 from evenhand.solvers.unconstrained import plain_fit
 from evenhand.utils.checks import Array
 
@@ -218,19 +217,15 @@ def _solved_under(band: Band, solver: Any, problem: Problem, first: Solution) ->
         solver = copy(solver)
         solver.multipliers = WithFree(solver.multiplier_model, problem.constrained.constraints)
     solution = solve_with_floor(solver, banded)
-    if _record(banded, solution.fit.scores).outside:
+    if banded.record_of(solution.fit.scores).outside:
         solution = _moved_inside(banded, solution)
     return replace(
         solution,
         n_fits=first.n_fits + solution.n_fits - (problem.start.n_fits if problem.start else 0),
         multipliers=solution.multipliers[: len(own)],
-        margin_missed=_record(problem.without_tiny_groups(), solution.fit.scores).missed,
+        margin_missed=problem.without_tiny_groups().record_of(solution.fit.scores).missed,
         plain=problem.plain,
     )
-
-
-def _record(problem: Problem, scores: Array) -> Iterate:
-    return problem.record(problem.validation.evaluate(scores))
 
 
 def _moved_inside(problem: Problem, solution: Solution) -> Solution:
@@ -240,7 +235,7 @@ def _moved_inside(problem: Problem, solution: Solution) -> Solution:
     cuts: Any = []
     if data.has_threshold and solution.cutoffs is None:
         cuts = data.shifts(own.scores, THRESHOLDS).amounts
-    records = [_record(problem, plain.scores), *(_record(problem, own.scores - c) for c in cuts)]
+    records = [problem.record_of(plain.scores), *(problem.record_of(own.scores - c) for c in cuts)]
     best = min(range(len(records)), key=lambda at: records[at].key(0))
     if best == 0:
         return with_fallback(solution, plain, records[0], Fallback.UNCHANGED)

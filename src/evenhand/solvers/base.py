@@ -132,6 +132,10 @@ class Problem:
         """The loss that the margin may cost, given the least loss of any model so far."""
         return self.margin.max_cost(self.constant_loss - least_loss) if self.margin.size else 0.0
 
+    def record_of(self, scores: Array) -> Iterate:
+        """The record of a model that gives the validation rows these scores."""
+        return self.record(self.validation.evaluate(scores))
+
     def record(self, evaluation: Evaluation, standard_errors: Array | None = None) -> Iterate:
         """The record of a model. `standard_errors` may be those of a similar model, to save time."""
         data, outcomes, point = evaluation.data, evaluation.outcomes, evaluation.point

@@ -35,7 +35,7 @@ def solve_with_floor(solver: Solver, problem: Problem) -> Solution:
         return _scored(solver, problem)
     relaxed = problem.without_tiny_groups()
     first, record = _above_floor(solver, relaxed)
-    if relaxed is problem or not record.met or _record(problem, first.fit.scores).met:
+    if relaxed is problem or not record.met or problem.record_of(first.fit.scores).met:
         return first
     second, full = _above_floor(solver, problem)
     cheap = full.met and not full.constant and full.loss <= record.loss + TINY_GROUPS_COST
@@ -51,13 +51,9 @@ def _scored(solver: Solver, problem: Problem) -> Solution:
     return replace(solution, validation_scores=scores)
 
 
-def _record(problem: Problem, scores: Array) -> Iterate:
-    return problem.record(problem.validation.evaluate(scores))
-
-
 def _above_floor(solver: Solver, problem: Problem) -> tuple[Solution, Iterate]:
     solution, validation = _scored(solver, problem), problem.validation
-    own = _record(problem, solution.fit.scores)
+    own = problem.record_of(solution.fit.scores)
     solution = replace(solution, margin_missed=own.missed)
     if own.met and not solution.multipliers.any():
         return solution, own  # the rules do not bind, so the learner's own decisions stand
@@ -105,7 +101,7 @@ def _shrunk(
         moved = centre + share * (solution.fit.scores - centre)
         if data.loss(data.outcomes(moved)) >= max(bar, own.loss):
             break  # the loss is convex in the share
-        record = _record(problem, moved)
+        record = problem.record_of(moved)
         if record.met and record.cost(max_cost) < bar:
             bar, best = record.cost(max_cost), (share, moved, record)
     if best is None:
@@ -181,7 +177,7 @@ class _Scan:
         for at in np.argsort(self.losses + luck, kind="stable"):
             if self.losses[at] + luck[at] >= bar:
                 break
-            record = _record(problem, self.fit.scores - self.cuts[at])
+            record = problem.record_of(self.fit.scores - self.cuts[at])
             cost = record.cost(max_cost) + luck[at]
             # Among the few rows that a far threshold selects, a rule is too easily met by chance.
             if record.met and cost < bar and not (record.constant and luck[at]):

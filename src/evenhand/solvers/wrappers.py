@@ -36,7 +36,7 @@ def unchanged(problem: Problem) -> tuple[Solution, Iterate]:
     """The learner as it was trained without the rules, and its record."""
     assert problem.start is not None
     fit, zeros = problem.start.fit, np.zeros(len(problem.validation.constraints))
-    record = problem.record(problem.validation.evaluate(fit.scores))
+    record = problem.record_of(fit.scores)
     solution = Solution(fit.model(), problem.start.n_fits, history_of([record], 0), zeros)
     return replace(
         solution, validation_scores=fit.scores, plain=fit, margin_missed=record.missed

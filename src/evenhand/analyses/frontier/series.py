@@ -155,7 +155,7 @@ def _between(problem: Problem, loose: Solution, strict: Solution, share: float) 
 
     @cache
     def record(weight: float) -> Iterate:
-        return problem.record(problem.validation.evaluate(first + weight * (last - first)))
+        return problem.record_of(first + weight * (last - first))
 
     if not record(share).met:
         weights = np.linspace(share, 1, STEPS, endpoint=False).tolist()

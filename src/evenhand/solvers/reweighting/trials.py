@@ -110,9 +110,7 @@ def blend(problem: Problem, scores: Array) -> tuple[Array, Iterate]:
     options = list(corners)
     previous = None
     for done in range(MAX_PASSES):
-        records = [
-            problem.record(problem.validation.evaluate(weights @ scores)) for weights in options
-        ]
+        records = [problem.record_of(weights @ scores) for weights in options]
         chosen = min(range(len(records)), key=lambda at: (records[at].constant, records[at].key(0)))
         weights, found = options[chosen], records[chosen]
         if found.met and not found.constant:
