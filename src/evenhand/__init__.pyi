@@ -7,6 +7,8 @@ from .analyses.frontier.frontier import frontier as frontier
 from .analyses.frontier.result import Frontier as Frontier
 from .analyses.monitor.monitor import monitor as monitor
 from .analyses.monitor.result import Monitor as Monitor
+from .analyses.subgroups.result import Scan as Scan
+from .analyses.subgroups.scan import scan as scan
 from .artifacts.archive.archive import load as load
 from .artifacts.archive.archive import save as save
 from .artifacts.onnx.export import export as export
@@ -24,6 +26,7 @@ from .rules.groupings.axes import Merged as Merged
 from .rules.groupings.categories import Categories as Categories
 from .rules.groupings.intersections import Intersections as Intersections
 from .rules.groupings.noisy import Noisy as Noisy
+from .rules.groupings.subgroups import Subgroups as Subgroups
 from .rules.groupings.thresholds import Thresholds as Thresholds
 from .rules.rates.metrics import Metric as Metric
 from .utils.warnings import DataWarning as DataWarning

@@ -61,7 +61,7 @@ def test_a_pages_links_lead_to_files_and_headings(page):
 
 
 def test_the_manual_stays_short():
-    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES[1:]) <= 18_000
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES[1:]) <= 20_000
 
 
 def test_the_readme_lists_every_page_once():

@@ -7,7 +7,7 @@ import re
 import pytest
 from public import PUBLIC
 
-MADE_BY_THE_LIBRARY = {"Audit", "Comparison", "Frontier", "Monitor", "Result"}
+MADE_BY_THE_LIBRARY = {"Audit", "Comparison", "Frontier", "Monitor", "Result", "Scan"}
 """Users never call these classes, so their docstrings list attributes and not parameters."""
 
 NAMES = [name for name, value in PUBLIC.items() if not inspect.ismodule(value)]

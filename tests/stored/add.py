@@ -130,6 +130,11 @@ def declared(data):
             "selection_rate", ["sex", "region"], gap=0.3, against={"sex": "m", "region": "west"}
         ),
     ]
+    women = {"sex": "f", "age": {"at_least": 40}}
+    subgroups = eh.Subgroups(
+        {"older women": women, "coast": {"region": ["west", None]}}, min_size=5
+    )
+    named = eh.Parity("selection_rate", subgroups, gap=0.1, against="overall")
     on_scores = [
         eh.Parity("selection_rate", "sex", gap=0.1, top=(0.3, 0.35), against="overall"),
         eh.Parity("standardized_mean_score", "sex", gap=0.5, given="region"),
@@ -213,6 +218,7 @@ def declared(data):
             solver=Cutoffs(),
             holdout=0.25,
         ),
+        "subgroups": classifier(small, rules=named, holdout=0.25),
         **for_this_scikit_learn(),
     }
 

@@ -2,6 +2,7 @@
 
 from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.monitor.result import Monitor
+from evenhand.analyses.subgroups.result import Scan
 from evenhand.audits.result import Audit
 from evenhand.cli.terminal import MET, NOT_MET, NOT_SHOWN
 from evenhand.fitting.result import Result
@@ -24,6 +25,11 @@ def of_fit(result: Result, certify: bool) -> int:
 
 def of_monitor(monitor: Monitor) -> int:
     return NOT_MET if monitor.first_alarm is not None else NOT_SHOWN * bool(monitor.unjudged)
+
+
+def of_scan(scan: Scan, skipped: bool) -> int:
+    """`skipped` says that some rule about groups could not be scanned."""
+    return NOT_MET if scan.grouping else NOT_SHOWN * skipped
 
 
 def of_comparison(comparison: Comparison) -> int:

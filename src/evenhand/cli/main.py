@@ -51,6 +51,7 @@ MODELS_HELP = "Model archives, or columns of scores or decisions. The first is t
 TOP_HELP = "The share of the rows that all select; by default the rule file's, or the champion's."
 CHAMPION_CUTOFF_HELP = "The champion's column selects the rows whose score is above this."
 TOLERANCE_HELP = "The loss of AUC, R2 or accuracy that is acceptable."
+COLUMNS_HELP = "The columns to search; by default all but the label, weight, person and outputs."
 PERIOD_HELP = "The column with each row's period, or its date."
 EVERY_HELP = "Gather the dates by day, week, month, quarter or year."
 ALARM_HELP = "Print one JSON object, with alarm, unjudged and rows."
@@ -221,6 +222,40 @@ def audit(
     write_outputs(None, report, loaded or found, audit=found, **heading(declared, data, model))
     code = gates.of_audit(found, confirmed=require is not None)
     return Outcome(count, found.as_dict() if as_json else str(found), code)
+
+
+@app.command()
+@reads_data
+def scan(
+    rules: Rules,
+    data: Data,
+    model: Annotated[Path | None, Option(help="Scan this model's decisions and scores.")] = None,
+    decision: Annotated[str | None, Option(metavar="COLUMN", help="A column of decisions.")] = None,
+    score: Annotated[str | None, Option(metavar="COLUMN", help="A column of scores.")] = None,
+    cutoff: Annotated[float | None, Option(metavar="X", help=CUTOFF_HELP)] = None,
+    columns: Annotated[str | None, Option(metavar="A,B", help=COLUMNS_HELP)] = None,
+    depth: Annotated[int, Option(help="The most conditions that a group may combine.")] = 3,
+    report: Report = None,
+    as_json: AsJson = False,
+    dialect: Any = None,
+) -> Outcome:
+    """Search for groups that lie past the rules' bounds. Exit 3 on a finding, with a rule to paste."""
+    from evenhand.cli import gates
+    from evenhand.cli.commands.rule_file import read_rule_file
+    from evenhand.cli.commands.scan import obstacle, rules_to_paste, scan_file
+    from evenhand.cli.commands.subjects import subject_of
+
+    check_outputs([report], inputs=[rules, data, model])
+    declared, loaded = read_rule_file(rules, dialect), model and evenhand.load(model)
+    subject = subject_of(declared, loaded, decision, score, cutoff)
+    found, count = scan_file(declared, data, subject, columns, depth)
+    write_outputs(None, report, found, **heading(declared, data, model))
+    skipped = any(obstacle(rule) for rule in declared.rules if rule.by is not None)
+    code, paste = gates.of_scan(found, skipped), rules_to_paste(declared, found)
+    if as_json:
+        return Outcome(count, found.as_dict() | {"paste": paste or None}, code)
+    advice = f"\n\nTo hold these groups to the bound, add to {rules}:\n\n{paste}" * bool(paste)
+    return Outcome(count, f"{found}{advice}", code)
 
 
 @app.command()

@@ -1,5 +1,6 @@
-"""Whether one column is a copy or a recoding of another, going by their cells alone."""
+"""Whether one column holds ids, or is a copy or a recoding of another."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,9 @@ from evenhand.data.parsing import MAJORITY, coerced
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 
+ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
+LONG = 10_000_000
+"""Integers of eight digits or more may be account or telephone numbers."""
 MAX_MIXED, MAX_MISCODED = 0.1, 0.02
 """Among rows with one value, the disagreement that is allowed, as a share of that by chance: in an
 attribute that the value implies, and in a column that is computed from the value."""
@@ -90,3 +94,24 @@ def copies_among(columns: Mapping[str, Column], originals: Mapping[str, Column])
 
 def _length(column: Column) -> int:
     return len(column.values if isinstance(column, Numbers) else column.codes)
+
+
+def is_id(name: str, column: Column, person: Array | None = None) -> bool:
+    """Whether a column is mostly unique text, a counter, or unique integers named like an id.
+
+    A value counts once for each `person` who has it, however many rows that person has. Long integers that
+    each repeat within one person, as account and telephone numbers do, are ids whatever their name.
+    """
+    repeats = False
+    if person is not None:
+        pairs = person.astype(np.int64) << 32 | (codes_of(column) + 1)
+        firsts = np.sort(np.unique(pairs, return_index=True)[1])
+        column, repeats = column.take(firsts), len(firsts) < len(person)
+    if isinstance(column, Text):
+        return bool((column.counts() == 1).sum() > MAJORITY * len(column.codes))
+    values = column.values
+    if not (np.floor(values) == values).all() or len(np.unique(values)) < len(values):
+        return False
+    return bool(
+        ID_NAME.search(name) or (np.diff(values) == 1).all() or (repeats and values.min() >= LONG)
+    )

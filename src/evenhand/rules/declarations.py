@@ -158,7 +158,7 @@ class Parity(Rule):
     metric : str, Metric or callable
         The name of a built-in metric such as "selection_rate", a `Metric`, or a function as
         `Metric` takes for `coefficients`.
-    by : str, list, Bins, Merged, Categories, Intersections, Thresholds, Noisy or callable
+    by : str, list, Bins, Merged, Categories, Intersections, Subgroups, Thresholds, Noisy or callable
         The groups: the values of a sensitive column, the combinations of a list of columns, a
         grouping, or a function from the sensitive table to `{name: mask or row positions}`.
     gap : float, optional

@@ -144,6 +144,13 @@ def test_zeros_gaps_and_numbers_as_categories(learner, path):
         eh.Categories("trade", "gappy", unknown="omit"),
         eh.Intersections("sex", "gappy"),
         eh.Thresholds("age", "income", levels=2),
+        eh.Subgroups(
+            {
+                "a": {"sex": "F", "age": {"at_least": 30, "below": 50}},
+                "b": {"gappy": [None, "west"], "code": True},
+                "c": {"income": {"below": 0.1}},
+            }
+        ),
     ],
     ids=str,
 )

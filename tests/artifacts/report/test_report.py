@@ -55,8 +55,9 @@ def test_the_page_has_its_parts_in_order_and_needs_no_network(page):
         *("<h1>Loans", str(date.today()), "model fingerprint", "selected means", "3,000 rows"),
         *(">Rules ", "95% interval", "<h2>Groups", "The worst 20 of 40", "<h2>Cutoffs"),
         *("<h2>Quality", "<h2>Proxies", "<h2>Alternatives", "champion", "Strictness"),
-        *("<h2>Features", "<h2>Method", "data fingerprint", "lightgbm", "Signature"),
+        *("<h2>Features", "<h2>Method", "data fingerprint", "lightgbm"),
         *("<h2>Tuning evidence", "Price:"),
+        "Signature",
     ]
     assert re.search(".*".join(parts), page.html, re.DOTALL)
     assert not re.search(r"https?:|<script|<link|@import", page.html)

@@ -54,6 +54,7 @@ from evenhand.rules.groupings.crossed import CrossedNoisy
 from evenhand.rules.groupings.intersections import Intersections
 from evenhand.rules.groupings.noisy import Noisy
 from evenhand.rules.groupings.plain import as_grouping
+from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.rules.groupings.thresholds import Thresholds
 from evenhand.rules.rates.estimates import BoundedEstimate, NormalEstimate
 from evenhand.rules.rates.means import MeanEstimate
@@ -120,6 +121,7 @@ register(
     defaults={"unknown": "group"},
 )
 register("CrossedNoisy", CrossedNoisy, "noisy by")
+register("Subgroups", Subgroups, "groups min_size")
 register("Thresholds", Thresholds, "columns levels min_size min_share")
 register(
     "Noisy",

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from evenhand.rules.groupings.base import FixedGroups
 from evenhand.rules.groupings.categories import Categories
 from evenhand.rules.groupings.intersections import Intersections
 from evenhand.rules.groupings.plain import Cross, Everyone
+from evenhand.rules.groupings.subgroups import Subgroups, position_of, value_key
 from evenhand.rules.groupings.thresholds import Thresholds
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import DataWarning
@@ -40,6 +43,11 @@ def cutoffs_of(cutoffs: CellCutoffs, columns: Mapping[str, Column], graph: Graph
 def _cell_codes(fixed: FixedGroups, columns: Mapping[str, Column], graph: Graph) -> Iterator[Value]:
     """See `Grouping.cell_codes`."""
     grouping = fixed.grouping
+    if isinstance(grouping, Subgroups):
+        for name in fixed.levels[0]:
+            first, *others = (_meets(columns[k], one) for k, one in grouping.groups[name].items())
+            yield reduce(and_, others, first).astype(np.int64)
+        return
     if type(grouping) not in (Everyone, Cross, Categories, Intersections, Thresholds):
         raise UnexportableError(
             f"cutoffs by the groups of {grouping.describe()}, which are found by your own code",
@@ -59,6 +67,20 @@ def _cell_codes(fixed: FixedGroups, columns: Mapping[str, Column], graph: Graph)
             yield found
         else:
             yield _category_codes(axis, levels, column, grouping.omits)
+
+
+def _meets(column: Column, condition: Any) -> Value:
+    """See `evenhand.rules.groupings.subgroups.meets`."""
+    if isinstance(condition, dict):
+        edges = sorted(map(position_of, condition.values()))
+        inside = _edges_reached(column, edges).equals(int("at_least" in condition))
+        return inside & ~column.numbers().isnan()
+    values = condition if isinstance(condition, list) else [condition]
+    keys = set(map(value_key, values))
+    spellings = [*map(to_text, values), "True", "False", "1", "0", *sorted(MISSING_WORDS)]
+    codes = {text: int(value_key(text) in keys) for text in spellings}
+    text = not all(map(_is_number, keys - {MISSING}))
+    return column.codes(codes, text=text, loose=True) > 0
 
 
 def _edges_reached(column: Column, edges: Sequence[float]) -> Value:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from html import escape
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.frontier.result import Frontier
 from evenhand.analyses.monitor import wording as monitors
 from evenhand.analyses.monitor.result import Monitor
+from evenhand.analyses.subgroups.result import Scan
 from evenhand.artifacts.report.model import (
     features_section,
     fingerprint,
@@ -29,7 +31,17 @@ from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.proxies.wording import PROXIES_TITLE
 from evenhand.fitting.result import Result
 from evenhand.fitting.wording import operating_sentence
-from evenhand.render.blocks import BAD, NOTICE, Blanks, Block, Document, Section, Styled, quiet
+from evenhand.render.blocks import (
+    BAD,
+    NOTICE,
+    OPEN,
+    Blanks,
+    Block,
+    Document,
+    Section,
+    Styled,
+    quiet,
+)
 from evenhand.render.charts import Chart
 from evenhand.render.page import as_page
 from evenhand.utils.atomic import replacing
@@ -49,6 +61,11 @@ MONITOR_METHOD = (
     "periods. Short runs find a sudden break, and long ones a slight one. The chance of a false alarm "
     "is shared among all periods, rules and groups, so this page may be read after every period. A "
     "figure and its interval are those of one period alone, and the intervals hold together."
+)
+SCAN_METHOD = (
+    "The chance of a false finding is shared among all groups that the search could have tried, and "
+    "each finding passes its own test at its share. The rows of a finding are set aside before the "
+    "next one is sought. A group that is not listed may still be past the bound."
 )
 NO_PLAIN = (
     "Fit with baseline=True to see the plain model beside this one, and the features that the change "
@@ -72,12 +89,13 @@ class Page:
 
 
 def write_report(
-    model_or_audit: FairEstimator | Audit | Frontier | Comparison | Monitor,
+    model_or_audit: FairEstimator | Audit | Frontier | Comparison | Monitor | Scan,
     path: str | os.PathLike[str],
     *,
     audit: Audit | None = None,
     frontier: Frontier | None = None,
     comparison: Comparison | None = None,
+    scan: Scan | None = None,
     title: str = "Fairness report",
     about: Mapping[str, Any] | None = None,
 ) -> Page:
@@ -85,7 +103,7 @@ def write_report(
 
     Parameters
     ----------
-    model_or_audit : a fitted estimator, Audit, Frontier, Comparison or Monitor
+    model_or_audit : a fitted estimator, Audit, Frontier, Comparison, Monitor or Scan
         What to report on. A frontier is shown with its model for the rules as declared.
     path : str or path-like
         The file to write.
@@ -95,6 +113,8 @@ def write_report(
         The model's frontier, to be shown as a chart and a table.
     comparison : Comparison, optional
         The model and its alternatives against a champion.
+    scan : Scan, optional
+        A search for the groups that the model treats worst.
     title : str, default="Fairness report"
         The page's heading.
     about : mapping of str to str, optional
@@ -116,12 +136,17 @@ def write_report(
     >>> "Rules not met" in page.html
     True
     """
-    if isinstance(watched := model_or_audit, Monitor):
-        if audit or frontier or comparison:
-            raise ValueError("A monitor has a page of its own. Give it no audit or alternatives.")
+    if isinstance(alone := model_or_audit, Monitor | Scan):
+        if audit or frontier or comparison or scan:
+            kind = type(alone).__name__.lower()
+            raise ValueError(f"A {kind} has a page of its own. Give it no audit or alternatives.")
+        if isinstance(alone, Scan):
+            extent, own = alone.extent, _scan_report(alone)
+        else:
+            extent, own = monitors.extent(alone), _monitor_report(alone)
         facts = _about(None, None, about or {})
-        facts |= {"selected means": watched.selection, "evidence": monitors.extent(watched)}
-        return _written(as_page(title, facts, _monitor_report(watched)), Path(path))
+        facts |= {"selected means": alone.selection, "evidence": extent}
+        return _written(title, facts, own, Path(path))
     subject, model = model_or_audit, None
     if isinstance(subject, Frontier):
         frontier, subject = subject, subject.models[subject.declared]
@@ -134,15 +159,18 @@ def write_report(
     else:
         kind = type(subject).__name__
         raise TypeError(
-            f"Give a fitted model, an audit, a frontier, a comparison or a monitor, got {kind}."
+            f"Give a fitted model, an audit, a frontier, a comparison, a monitor or a scan, got {kind}."
         )
     result: Result | None = model and model.result_
     main = audit or (_own_evidence(result) if result else None)
-    document = _report(main, model, comparison, frontier)
-    return _written(as_page(title, _about(main, result, about or {}), document), Path(path))
+    document = _report(main, model, comparison, frontier, scan)
+    return _written(title, _about(main, result, about or {}), document, Path(path))
 
 
-def _written(html: str, path: Path) -> Page:
+def _written(title: str, facts: Mapping[str, Any], document: Document, path: Path) -> Page:
+    """The lines to sign on come last, so that a signature covers all of the page."""
+    signed = Section("", [Blanks(["Reviewed by", "Date", "Signature"])])
+    html = as_page(title, facts, chain(document, [signed]))
     with replacing(path) as draft:
         draft.write_text(html, encoding="utf-8")
     return Page(path, html)
@@ -176,8 +204,19 @@ def _monitor_report(monitor: Monitor) -> Document:
     yield _method(MONITOR_METHOD, {"confidence": f"{100 * monitor.confidence:g}%"})
 
 
+def _scan_report(scan: Scan) -> Document:
+    opening, *sections = scan.document(page=True)
+    yield Section(scan.headline, opening.blocks, tone=BAD if scan.grouping else OPEN)
+    yield from sections
+    yield _method(SCAN_METHOD, {"confidence": f"{100 * scan.confidence:g}%"})
+
+
 def _report(
-    main: Audit | None, model: Any, comparison: Comparison | None, frontier: Frontier | None
+    main: Audit | None,
+    model: Any,
+    comparison: Comparison | None,
+    frontier: Frontier | None,
+    scan: Scan | None,
 ) -> Document:
     """The verdicts rest on `main`. Unless that is the fit's own audit, the fit's document comes last."""
     result = model and model.result_
@@ -186,8 +225,12 @@ def _report(
     fit = [one for one in fit if one.title != PROXIES_TITLE]
     if main is not None:
         opening, *sections = fit if result and main is result.audit else main.document(page=True)
-        yield _verdict(opening, main, model, frontier)
+        yield _verdict(opening, main, model, frontier, scan)
         yield from sections
+    if scan is not None:
+        opening, *sections = scan.document(page=True)
+        yield Section("Search for other groups", [*opening.blocks, *quiet([SCAN_METHOD])])
+        yield from (replace(one, level=3) for one in sections)
     yield from (replace(one, title=f"Proxies: {one.title.lower()}") for one in proxies)
     if alternatives := list(filter(None, [comparison, frontier])):
         yield Section("Alternatives")
@@ -200,10 +243,13 @@ def _report(
         yield from [Section("Tuning evidence"), *tuning]
 
 
-def _verdict(opening: Section, main: Audit, model: Any, frontier: Frontier | None) -> Section:
+def _verdict(
+    opening: Section, main: Audit, model: Any, frontier: Frontier | None, scan: Scan | None
+) -> Section:
     """The opening section under the outcome of all rules, with what a reader must know beside it."""
     verdict, tone = overall(main)
     notices = [*caveats(main), *(model_notices(model) if model is not None else [])]
+    notices += [f"{scan.headline} by a search of other groups."] if scan and scan.grouping else []
     blocks = _with_notices(opening.blocks, notices)
     if frontier and model in frontier.models and model is not frontier.models[frontier.declared]:
         position = frontier.models.index(model)
@@ -233,7 +279,7 @@ def _with_notices(blocks: Sequence[Block], notices: list[str]) -> list[Block]:
 def _method(text: str, facts: dict[str, str]) -> Section:
     text += " Keeping a statistical rule is not the same as being fair or lawful."
     facts = facts | {"written by": f"Evenhand {version('evenhand')}"}
-    return Section("Method", [text, facts, Blanks(["Reviewed by", "Date", "Signature"])])
+    return Section("Method", [text, facts])
 
 
 def _method_facts(main: Audit | None, result: Result | None) -> dict[str, str]:

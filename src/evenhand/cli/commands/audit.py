@@ -159,20 +159,26 @@ class FileAudit:
 
     def whole(self) -> Audit:
         """Audit with all rows in memory."""
-        declared, batch = self._declared, self.file.whole(self._used, self._as_is)
-        options, scores = roles.row_options(declared, batch), self._remember(batch)
+        batch = self.file.whole(self._used, self._as_is)
+        if not self._declared.settings.query:
+            rows = self._predictions(batch)
+            with batch.naming_rows():
+                return audit_predictions(self._rules, rows, self._confidence)
+        options, scores = roles.row_options(self._declared, batch), self._remember(batch)
+        truth, options["pos_label"] = self._relevance(batch)
+        with batch.naming_rows():
+            return audit(self._rules, truth, scores, **options, confidence=self._confidence)
+
+    def _predictions(self, batch: Batch) -> Predictions:
+        """The predictions of a batch that holds the whole file."""
+        options, scores = roles.row_options(self._declared, batch), self._remember(batch)
         if self._unnamed:
             options["person"] = person_codes_in(self._unnamed_ids(batch))
-        if declared.settings.query:
-            truth, options["pos_label"] = self._relevance(batch)
-            with batch.naming_rows():
-                return audit(self._rules, truth, scores, **options, confidence=self._confidence)
         weights = weights_of(options["sample_weight"], options.get("person"), len(scores))
         with batch.naming_rows():
-            sensitive = Sensitive.of(options["sensitive_features"], declared.grouped)
+            sensitive = Sensitive.of(options["sensitive_features"], self._declared.grouped)
             rows = Predictions(weights, sensitive, scores=scores)
-            rows = self._read(rows, batch, options["sample_weight"])
-            return audit_predictions(self._rules, rows, self._confidence)
+            return self._read(rows, batch, options["sample_weight"])
 
     def streamed(self) -> Audit:
         """Audit the totals of each combination of groups, label and decision, where they suffice."""

@@ -19,7 +19,6 @@ from evenhand.cli.commands.protected import named_attribute
 from evenhand.cli.commands.roles import (
     check_some_weight,
     filled_numbers,
-    is_id,
     person_ids,
     row_options,
 )
@@ -28,7 +27,7 @@ from evenhand.data.columns import Column, Numbers, Text, arrow_of
 from evenhand.data.dataset import Arguments
 from evenhand.data.files.parquet import Piece
 from evenhand.data.files.reading import Batch, DataFile, RowCount
-from evenhand.data.likeness import copies_among
+from evenhand.data.likeness import copies_among, is_id
 from evenhand.data.parsing import interpret
 from evenhand.data.persons import person_codes
 from evenhand.fitting.backend import Backend

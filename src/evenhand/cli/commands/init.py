@@ -13,13 +13,12 @@ import pyarrow as pa
 from evenhand.cli.commands.labels import conventional_positive, label_key
 from evenhand.cli.commands.persons import looks_like_ids, person_codes_in, person_column
 from evenhand.cli.commands.protected import attributes_among
-from evenhand.cli.commands.roles import is_id
 from evenhand.data.columns import Column, Numbers
 from evenhand.data.favour import favour
 from evenhand.data.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.data.files.source import header_key
 from evenhand.data.labels import MANY_CLASSES
-from evenhand.data.likeness import copies_among
+from evenhand.data.likeness import copies_among, is_id
 from evenhand.data.parsing import UnparseableCellError, coerced, interpret, unparseable_cells
 from evenhand.utils.atomic import replacing
 
@@ -85,7 +84,7 @@ def _typed(name: str, column: Column) -> tuple[Column, list[str]]:
         return Numbers(coerced(column.as_text())), unparseable_cells(column.as_text())
 
 
-def _toml(value: Any) -> str:
+def as_toml(value: Any) -> str:
     """A value as TOML, escaped so that no text can end a string or a comment."""
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
@@ -168,13 +167,13 @@ class _Starter:
         dropped = [name for name in hidden if name != groupings[0]]
         example = "# No column suggests a protected attribute, so this column is only an example."
         lines = [
-            f"# Rules for {_toml(source)}. Every line is a guess from the file: check each one.\n",
-            f"label = {_toml(self._label)}  # the column to predict",
+            f"# Rules for {as_toml(source)}. Every line is a guess from the file: check each one.\n",
+            f"label = {as_toml(self._label)}  # the column to predict",
             self._about_label(),
             "\n# The learner sees all other columns, but not those that a rule groups by.",
-            f"drop = {_toml(dropped)}  # no features either",
+            f"drop = {as_toml(dropped)}  # no features either",
             *(
-                f"# {_toml(n)} is a copy or recoding of {_toml(of)}."
+                f"# {as_toml(n)} is a copy or recoding of {as_toml(of)}."
                 for n, of in self._copies.items()
             ),
             self._about_missing(missing, [name for name in others if name not in dropped]),
@@ -200,28 +199,28 @@ class _Starter:
 
     def _scope(self) -> Sequence[str]:
         if self._several:
-            first = _toml(self._values[self._label].levels[:1])
+            first = as_toml(self._values[self._label].levels[:1])
             return f"# classes = {first}  # keep the rule for these classes only", SCOPE[1]
         return () if self._query else SCOPE[self._regresses :]
 
     def _about_person(self) -> str:
         """Name a column of persons' ids if every row has one, and else only offer the key."""
         if self._person and self._values[self._person].codes.min() >= 0:
-            return f"person = {_toml(self._person)}  # the rows of one person count together"
+            return f"person = {as_toml(self._person)}  # the rows of one person count together"
         return '# person = ""       # a column of ids, if anyone has several rows'
 
     def _about_missing(self, missing: Sequence[str], features: list[str]) -> str:
         """Offer the words among numbers as missing values. Cells such as "12 kg" are left to `fit`."""
         cells = (cell for name in features for cell in self._unparseable[name])
         words = list(dict.fromkeys([*missing, *(c for c in cells if not re.search(r"\d", c))]))
-        listed = _toml(words[: MAX_GROUPS + len(missing)])
+        listed = as_toml(words[: MAX_GROUPS + len(missing)])
         entry = f"missing = {listed}" if words else "# missing = []    "
         return f"{entry}  # cells that mean no value"
 
     def _about_label(self) -> str:
         """The line after the label's: the query of a ranking, the task, or the positive class."""
         if self._query and self._label in self._numbers:
-            return f"query = {_toml(self._query)}  # documents are ranked within its values"
+            return f"query = {as_toml(self._query)}  # documents are ranked within its values"
         self._query = None
         levels = self._values[self._label].levels
         if not self._is_label(self._label):
@@ -232,15 +231,15 @@ class _Starter:
         if self._regresses:
             return 'task = "regression"  # the label is a number'
         if self._several:
-            lines = [f"# Its {len(levels)} classes are {_toml(sorted(levels))}."]
+            lines = [f"# Its {len(levels)} classes are {as_toml(sorted(levels))}."]
             good = [level for level in levels if favour(self._label, level) > 0]
-            listed = _toml(sorted(good)) if good else "[...]"
+            listed = as_toml(sorted(good)) if good else "[...]"
             lines.append(f"# positive = {listed}  # to make two of them, list the favourable ones")
             numeric = [
                 '# task = "regression"  # to predict it as a number; the rule then needs top'
             ]
             return "\n".join(lines + numeric * (self._label in self._numbers))
-        chosen, other = map(_toml, self._two_classes())
+        chosen, other = map(as_toml, self._two_classes())
         return (
             f"positive = {chosen}  # what counts as selected; the other class is {other}\n"
             "# Make it the outcome that is good for the person: a ratio of the other's rates differs."
@@ -267,7 +266,7 @@ class _Starter:
 
     def _rule(self, name: str) -> list[str]:
         """The lines of a rule by this column. Numbers are cut into thirds, and tiny groups left out."""
-        by = _toml(name)
+        by = as_toml(name)
         sizes = np.unique(self._values[name].codes, return_counts=True)[1]  # missing is a group too
         if self._distinct[name] > MAX_GROUPS and name in self._numbers:
             present = np.sort(self._numbers[name][np.isfinite(self._numbers[name])])

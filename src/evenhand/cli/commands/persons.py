@@ -5,7 +5,6 @@ a score: the rows that share one keep their sex and groups, and they are more al
 neighbouring values are.
 """
 
-import re
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -19,7 +18,7 @@ from scipy.stats import rankdata
 from evenhand.cli.commands.protected import SEX, attributes_among
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.data.columns import Column, Numbers, read_column
-from evenhand.data.likeness import codes_of, comparable, keeps
+from evenhand.data.likeness import ID_NAME, codes_of, comparable, keeps
 from evenhand.data.parsing import MISSING_NUMBER_WORDS, blanked, coerced
 from evenhand.data.persons import as_ids
 from evenhand.data.repeats import has_copies, sample_size
@@ -28,7 +27,6 @@ from evenhand.utils.checks import Array
 from evenhand.utils.numeric import scrambled
 from evenhand.utils.warnings import warn
 
-ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|index|key|no|nr|number|unnamed)([\W_]|$))|[a-z]I[dD]$")
 MIN_PERSONS = 20
 """A column with fewer values that repeat holds categories."""
 MAX_GROUPS = 12

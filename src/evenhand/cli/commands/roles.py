@@ -8,18 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from evenhand.cli.commands.features import holds_dates
-from evenhand.cli.commands.persons import ID_NAME
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.data.arrow import is_text
-from evenhand.data.columns import MISSING_WORDS, Column, Text
+from evenhand.data.columns import MISSING_WORDS, Text
 from evenhand.data.files.reading import Batch
-from evenhand.data.likeness import codes_of
-from evenhand.data.parsing import MAJORITY, UnparseableCellError, as_numbers, blanked, interpret
+from evenhand.data.parsing import UnparseableCellError, as_numbers, blanked, interpret
 from evenhand.data.persons import as_ids
 from evenhand.utils.checks import Array, listing
-
-LONG = 10_000_000
-"""Integers of eight digits or more may be account or telephone numbers."""
 
 
 def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
@@ -110,24 +105,3 @@ def _queries(batch: Batch, name: str) -> Any:
     check_filled(batch, name, batch.column(name).as_text().blank)
     cells = batch.table[name]
     return pc.utf8_trim_whitespace(cells) if is_text(cells.type) else cells
-
-
-def is_id(name: str, column: Column, person: Array | None = None) -> bool:
-    """Whether a column is mostly unique text, a counter, or unique integers named like an id.
-
-    A value counts once for each `person` who has it, however many rows that person has. Long integers that
-    each repeat within one person, as account and telephone numbers do, are ids whatever their name.
-    """
-    repeats = False
-    if person is not None:
-        pairs = person.astype(np.int64) << 32 | (codes_of(column) + 1)
-        firsts = np.sort(np.unique(pairs, return_index=True)[1])
-        column, repeats = column.take(firsts), len(firsts) < len(person)
-    if isinstance(column, Text):
-        return bool((column.counts() == 1).sum() > MAJORITY * len(column.codes))
-    values = column.values
-    if not (values % 1 == 0).all() or len(np.unique(values)) < len(values):
-        return False
-    return bool(
-        ID_NAME.search(name) or (np.diff(values) == 1).all() or (repeats and values.min() >= LONG)
-    )

@@ -37,6 +37,7 @@ from evenhand.rules.groupings.base import Grouping
 from evenhand.rules.groupings.categories import Categories
 from evenhand.rules.groupings.crossed import CrossedNoisy
 from evenhand.rules.groupings.noisy import Noisy, from_counts
+from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.rules.rates.metrics import Metric
 from evenhand.solvers.base import LostSolver, Solver
 from evenhand.solvers.unconstrained import Unconstrained
@@ -344,6 +345,8 @@ class _Groupings:
         if "noisy" in options:
             make, column = from_counts if "counts" in options else Noisy, options.pop("noisy")
             return _call(make, {"column": column} | options)
+        if "subgroups" in options:
+            return _call(Subgroups, {"groups": options.pop("subgroups")} | options)
         kinds = {
             tag: kind for tag, kind in subclasses(Grouping).items() if kind is not CrossedNoisy
         }

@@ -1,0 +1,1 @@
+"""The search for the groups that a model treats worst."""

@@ -1,0 +1,132 @@
+"""The scan of a file under the metrics and bounds of a rule file, and the rules that it suggests."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from evenhand.analyses.subgroups.result import Scan
+from evenhand.analyses.subgroups.scan import ANY_GROUP, scan_predictions
+from evenhand.analyses.subgroups.search import Outcome
+from evenhand.audits.predictions import Predictions
+from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
+from evenhand.cli.commands.audit import FileAudit
+from evenhand.cli.commands.init import as_toml
+from evenhand.cli.commands.rule_file import RuleFile
+from evenhand.cli.commands.subjects import Subject
+from evenhand.data.arrow import is_text
+from evenhand.data.files.reading import DataFile, RowCount
+from evenhand.data.files.source import header_key
+from evenhand.data.tables import DataTable
+from evenhand.rules.declarations import Bound, Rule, category_columns, check_task
+from evenhand.rules.rates.metrics import BUILT_IN, Metric, by_outcome
+
+MIN_SIZE = 30
+TRAINED_ON = "The model was fitted on these rows, which flatter it. Scan new rows."
+
+
+def scan_file(
+    declared: RuleFile, path: Path, subject: Subject, columns: str | None, depth: int
+) -> tuple[Scan, RowCount]:
+    """Search the `columns`, or else all that have no role, under each rule that can be scanned."""
+    check_task(declared.rules, Metric.task, "Rankings cannot be scanned.")
+    notes = [f"Not scanned: '{rule}' {why}." for rule in declared.rules if (why := obstacle(rule))]
+    rules = list(dict.fromkeys(_for_any_group(r) for r in declared.rules if not obstacle(r)))
+    if not rules:
+        raise ValueError(" ".join(["No rule can be scanned.", *notes]))
+    job = _FileScan(declared, path, subject, columns)
+    rows, table = job.counting_persons(job.read)
+    if job.has_copies():
+        raise ValueError(f"{REPEATED} A scan would find groups that are not there. {NAME_PERSONS}")
+    found = scan_predictions(
+        rules, rows, table, depth, MIN_SIZE, declared.settings.confidence or 0.95
+    )
+    notes += [TRAINED_ON] * job.was_trained_on()
+    return replace(found, source=job.source(), notes=[*found.notes, *notes]), job.file.count
+
+
+def obstacle(rule: Rule) -> str:
+    """Why a rule gives no bound to search under, if it gives none."""
+    if rule.by is None:
+        return "is about all rows together"
+    if rule.given is not None:
+        return "holds within strata"
+    return "holds over a range of cutoffs" * isinstance(rule.top, tuple)
+
+
+def _for_any_group(rule: Rule) -> Rule:
+    return rule.amended(by=ANY_GROUP, **({} if isinstance(rule, Bound) else {"against": "overall"}))
+
+
+class _FileScan(FileAudit):
+    def __init__(
+        self, declared: RuleFile, path: Path, subject: Subject, columns: str | None
+    ) -> None:
+        super().__init__(declared, path, subject)
+        settings = declared.settings
+        roles = {settings.label, settings.weight, settings.person, subject.decision, subject.score}
+        self._searched = [n for n in self.file.names if n and n not in (*roles, *self.file.index)]
+        if columns is not None:
+            spelled = {header_key(name): name for name in self.file.names}
+            asked = filter(None, map(str.strip, columns.split(",")))
+            self._searched = [
+                n if n in self.file.names else spelled.get(header_key(n), n) for n in asked
+            ]
+        if not self._searched:
+            raise ValueError(f"{path} has no column to search. Name some, as in --columns sex,age.")
+        self._used = list(dict.fromkeys([*self._used, *self._searched]))
+        self.file = DataFile(path, self._dialect, self._used, groups=category_columns(self._rules))
+
+    def read(self) -> tuple[Predictions, DataTable]:
+        batch = self.file.whole(self._used, self._as_is)
+        columns = {name: batch.table[name] for name in self._searched if name != self._unnamed}
+        codes = (name for name in self._as_is if name in columns and is_text(columns[name].type))
+        columns |= {name: columns[name].combine_chunks().dictionary_encode() for name in codes}
+        return self._predictions(batch), DataTable(pa.table(columns), str(self.file.path))
+
+
+def rules_to_paste(declared: RuleFile, found: Scan) -> str:
+    """A section of a rule file for each rule with findings."""
+    sections = [_section(one) for one in found.outcomes if one.found]
+    settings = declared.settings
+    if lost := [
+        n for n in found.grouping.column_names if n not in (*declared.withheld, *settings.keep)
+    ]:
+        remark = "# A rule's columns are no features. To keep them as features, put at the top:"
+        sections.insert(0, f"{remark}\n# keep = {as_toml([*settings.keep, *lost])}")
+    return "\n\n".join(sections)
+
+
+def _section(outcome: Outcome) -> str:
+    rule = outcome.rule
+    metric: Any = rule.metric.name
+    if BUILT_IN.get(metric) != rule.metric:
+        parts = {
+            part: by_outcome(getattr(rule.metric, part)) for part in ("numerator", "denominator")
+        }
+        metric = {"name": metric, **parts}
+    keys = ("gap", "ratio", "against", "side", "at_least", "at_most", "top", "classes")
+    given = {
+        key: value for key in keys if (value := getattr(rule, key, None)) not in (None, "both")
+    }
+    groups = {one.name: one.conditions for one in outcome.found}
+    lines = [
+        "[[rule]]",
+        *_pairs({"metric": metric} | given),
+        "[rule.by.subgroups]",
+        *_pairs(groups),
+    ]
+    return "\n".join(lines)
+
+
+def _pairs(table: dict[str, Any]) -> Sequence[str]:
+    """Each key with its value, in TOML."""
+    keys = (key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else as_toml(key) for key in table)
+    values = (
+        f"{{ {', '.join(_pairs(one))} }}" if isinstance(one, dict) else as_toml(one)
+        for one in table.values()
+    )
+    return [f"{key} = {value}" for key, value in zip(keys, values, strict=True)]
