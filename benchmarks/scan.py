@@ -47,6 +47,13 @@ def null_scan(case, seed):
         decided, options = u < 0.2 + 0.1 * women, {"gap": 0.05}
     elif case == "half at the ratio":
         decided, options = u < np.where(women, 0.4, 0.6), {"ratio": 0.8, "side": "below"}
+    elif case.startswith("one column at the gap"):
+        X, options = {"sex": X["sex"]}, {"gap": 0.05, "side": "above"}
+        chance = 0.2 + 0.1 * women
+        if case.endswith("four rows each"):
+            person = options["person"] = np.arange(ROWS) // 4
+            X["sex"], chance = X["sex"][person], random.beta(chance, 1 - chance)[person]
+        decided = u < chance
     elif case in ("precision", "f1"):
         metric, y_true, decided = case, y, u < 0.2 + 0.5 * y
     elif case == "uneven weights":
@@ -73,6 +80,7 @@ def null_scan(case, seed):
 
 
 NULLS = ["no difference", "rare events", "half at the gap", "half at the ratio", "precision", "f1"]
+NULLS += ["one column at the gap", "one column at the gap, four rows each"]
 NULLS += ["uneven weights", "rare rows weigh 21", "repeated persons", "uneven persons"]
 NULLS += [
     "log-normal residuals",
@@ -89,7 +97,7 @@ def count_false(_, case, scans):
 def false_findings(bench):
     """Scans of 4,000 generated rows and four raw columns, where no group is past the bound.
 
-    In the two cases "half at", every group within one sex lies exactly at the bound.
+    In the cases "at the gap" and "at the ratio", every group within one sex lies exactly at the bound.
     """
     show(bench.grid(count_false, case=NULLS, scans=[10 if bench.quick else 200]))
 
@@ -200,7 +208,7 @@ def planted(bench):
 def peers(bench):
     """The first trials of `planted`, under SliceLine 0.3.0 at alpha 0.99 and fairaudit 0.0.1."""
     rates, methods = [0.13, 0.23, 0.3], ["scan, binned columns", "SliceLine", "fairaudit"]
-    show(bench.grid(find_planted, method=methods, rate=rates, trials=[1 if bench.quick else 5]))
+    show(bench.grid(find_planted, method=methods, rate=rates, trials=[1 if bench.quick else 10]))
 
 
 def wide(rows):

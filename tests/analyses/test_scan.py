@@ -225,3 +225,21 @@ def test_the_commands_other_exit_codes(tmp_path):
     rules.write_text(f'{plain}[[rule]]\nmetric = "recall"\nby = "sex"\ngap = 0.1\ngiven = "owner"')
     done = run(*command, "age")
     assert done.exit_code == 4 and "holds within strata" in done.stdout
+
+
+def test_a_rule_files_merged_values_are_one_group_in_the_scan_and_in_its_rule(tmp_path):
+    rules, data, south = (
+        tmp_path / "rules.toml",
+        tmp_path / "data.csv",
+        X["my.town"].isin(["x", ODD]),
+    )
+    table = pd.DataFrame({"sex": X.sex, "town": X["my.town"].replace(ODD, "w")})
+    table.assign(y=1 * Y, decided=1 * planted(south)).to_csv(data, index=False)
+    start = 'independent = true\nmerge = { town = { south = ["x", "w"] } }\n'
+    rules.write_text(f'{start}[[rule]]\nmetric = "selection_rate"\nby = "town"\nat_most = 0.5')
+    rules.write_text(
+        start
+        + json.loads(run("scan", rules, data, "--decision", "decided", "--json").stdout)["paste"]
+    )
+    (row,) = json.loads(run("audit", rules, data, "--decision", "decided", "--json").stdout)["rows"]
+    assert (row["group"], row["n"]) == ("town=south", south.sum())

@@ -114,7 +114,8 @@ def test_a_model_keeps_the_rule_and_its_archive_audits_a_file_in_batches(tmp_pat
 
 def test_a_monitor_raises_an_alarm_though_a_period_lacks_a_group():
     period = np.where(S.sex == "m", np.arange(len(S)) % 3, 2)
-    assert eh.monitor(RULE, Y, DECIDED, sensitive_features=S, period=period).alarm == 2
+    watched = eh.monitor(RULE, Y, DECIDED, sensitive_features=S, period=period)
+    assert watched.alarm == 2 and f" {DECIDED[period == 2].mean():.4f} " in str(watched)
 
 
 @pytest.mark.slow

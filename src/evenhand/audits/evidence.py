@@ -157,6 +157,15 @@ class Evidence:
         ]
         return list({first + int(end(values)): None for end in (np.nanargmin, np.nanargmax)})
 
+    @property
+    def overall(self) -> float:
+        """For a rule against the overall rate, that rate at the cutoff and in the stratum of `attained`."""
+        if self.rule.against != "overall" or not self.sampled or not self.setters:
+            return np.nan
+        worst, width = self.setters[0], self.comparison.shape[1]
+        values = self.all_values[self.curve.worst[worst] if self.curve else 0]
+        return float(values[-1 if self.strata is None else worst // width * width + width - 1])
+
     def worst_by_stratum(self) -> Array:
         """The worst violation in each stratum that defines one."""
         assert self.strata is not None

@@ -121,6 +121,9 @@ def period_table(track: Track, monitor: Monitor, limit: int) -> TableBlock:
     if any(one.known < 1 for one in readings):
         pairs = zip(periods, readings, strict=True)
         table["known"] = [f"{int(100 * one.known)}%" if p.rows else "-" for p, one in pairs]
+    if track.layout.rule.against == "overall":
+        rates = (one.compared.overall if one.compared else np.nan for one in readings)
+        table["overall"] = list(map(style_of(track.layout), rates))
     figures = [one.figures for one in readings]
     table[track.layout.measure] = [style(value) for value, *_ in figures]
     table["interval"] = [style.interval(*limits) for _, *limits in figures]
@@ -128,7 +131,7 @@ def period_table(track: Track, monitor: Monitor, limit: int) -> TableBlock:
     for at in np.flatnonzero([one.breach is not None for one in readings]):
         for cells in table.values():
             cells[at] = Styled(cells[at], BAD)
-    return TableBlock(table, right=("rows", "known", track.layout.measure))
+    return TableBlock(table, right=("rows", "known", "overall", track.layout.measure))
 
 
 def _verdict(reading: Reading, at: int, monitor: Monitor) -> str:

@@ -148,13 +148,8 @@ def rule_notes(evidence: Evidence, audit: Audit, plain: Audit | None = None) -> 
 
 
 def _overall_notes(evidence: Evidence) -> list[str]:
-    """The rate that the groups are compared with, at the cutoff and stratum of the rule's figure."""
-    if evidence.rule.against != "overall" or not evidence.sampled or not evidence.setters:
+    if np.isnan(overall := evidence.overall):
         return []
-    worst = evidence.setters[0]
-    values = evidence.all_values[evidence.curve.worst[worst] if evidence.curve else 0]
-    width = evidence.comparison.shape[1]
-    overall = values[-1 if evidence.strata is None else worst // width * width + width - 1]
     name = evidence.rule.metric.name
     return [f"The overall {name} is {style_of(evidence)(overall)}{_where(evidence)}."]
 

@@ -346,7 +346,9 @@ class _Groupings:
             make, column = from_counts if "counts" in options else Noisy, options.pop("noisy")
             return _call(make, {"column": column} | options)
         if "subgroups" in options:
-            return _call(Subgroups, {"groups": options.pop("subgroups")} | options)
+            return _call(Subgroups, {"groups": options.pop("subgroups")} | options).merging(
+                self._merged
+            )
         kinds = {
             tag: kind for tag, kind in subclasses(Grouping).items() if kind is not CrossedNoisy
         }

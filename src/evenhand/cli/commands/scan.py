@@ -18,10 +18,13 @@ from evenhand.cli.commands.init import as_toml
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.cli.commands.subjects import Subject
 from evenhand.data.arrow import is_text
+from evenhand.data.columns import arrow_of
 from evenhand.data.files.reading import DataFile, RowCount
 from evenhand.data.files.source import header_key
+from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
 from evenhand.rules.declarations import Bound, Rule, category_columns, check_task
+from evenhand.rules.groupings.axes import Merged, categories_of
 from evenhand.rules.rates.metrics import BUILT_IN, Metric, by_outcome
 
 MIN_SIZE = 30
@@ -85,6 +88,11 @@ class _FileScan(FileAudit):
         columns = {name: batch.table[name] for name in self._searched if name != self._unnamed}
         codes = (name for name in self._as_is if name in columns and is_text(columns[name].type))
         columns |= {name: columns[name].combine_chunks().dictionary_encode() for name in codes}
+        merge, raw = self._declared.settings.merge, Sensitive([DataTable(batch.table, "")], [])
+        for name in merge.keys() & columns.keys():
+            columns[name] = arrow_of(
+                replace(categories_of(Merged(name, merge[name]), raw), declared=True)
+            )
         return self._predictions(batch), DataTable(pa.table(columns), str(self.file.path))
 
 

@@ -15,7 +15,7 @@ from evenhand.data.columns import MISSING_WORDS, Numbers, Text, normalize_text, 
 from evenhand.data.parsing import as_numbers, coerced, unparseable_cells
 from evenhand.data.sensitive import MISSING, Sensitive
 from evenhand.data.singles import lower_edges
-from evenhand.rules.groupings.axes import Axis, Bins, Levels, check_any, column_name
+from evenhand.rules.groupings.axes import Axis, Bins, Levels, Merged, check_any, column_name
 from evenhand.rules.groupings.base import FixedGroups, Grouping, Located, Reference
 from evenhand.rules.rates.layouts import Groups, Matrix, joint_codes
 from evenhand.rules.rates.metrics import Metric
@@ -97,6 +97,20 @@ class Subgroups(Grouping):
     @property
     def column_names(self) -> list[str]:
         return list(dict.fromkeys(super().column_names))
+
+    def merging(self, merged: Mapping[str, Merged]) -> "Subgroups":
+        """With each name of a merged group, by column, standing for the values in that group too."""
+        groups = {name: dict(conditions) for name, conditions in self.groups.items()}
+        for conditions in groups.values():
+            for column in conditions.keys() & merged.keys():
+                own = _listed(conditions[column])
+                keys = set(map(value_key, own))
+                parts = (
+                    values for name, values in merged[column].groups if value_key(name) in keys
+                )
+                if more := [value for values in parts for value in values]:
+                    conditions[column] = [*own, *more]
+        return Subgroups(groups, min_size=self.min_size)
 
     def describe(self) -> str:
         return f"subgroups of {', '.join(self.column_names)}"
