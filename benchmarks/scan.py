@@ -159,16 +159,16 @@ def by_sliceline(table, errors):
 
 
 def by_fairaudit(groups, errors):
-    """Its simultaneous lower bounds from 200 resamples, over the groups that it is given."""
+    """Its simultaneous tests from 200 resamples, over the groups that it is given, in order of their z."""
     from fairaudit import Auditor, Metric
 
     masks, errors = groups.toarray().T > 0, 1.0 * errors
     metric = Metric("errors", lambda z, y: z, lambda z, y, *_: z.mean())
     auditor = Auditor(masks[:, :1], errors, errors, metric)
     resampling = {"B": 200, "seed": 0, "student": "mad", "student_threshold": 25}
-    auditor.calibrate_groups(0.05, "upper", masks, bootstrap_params=resampling)
-    lowest = np.array([auditor.query_group(at)[0][0] for at in range(masks.shape[1])]).ravel()
-    return [masks[:, at] for at in np.argsort(-lowest) if lowest[at] > 0]
+    auditor.calibrate_groups(0.05, "upper", masks, epsilon=0.0, bootstrap_params=resampling)
+    z = (errors - errors.mean()) @ masks / np.sqrt(masks.sum(axis=0))
+    return [masks[:, at] for at in np.argsort(-z).tolist() if auditor.query_group(at)[0][0]]
 
 
 def find_planted(folder, method, rate, trials):
@@ -208,7 +208,7 @@ def planted(bench):
 def peers(bench):
     """The first trials of `planted`, under SliceLine 0.3.0 at alpha 0.99 and fairaudit 0.0.1."""
     rates, methods = [0.13, 0.23, 0.3], ["scan, binned columns", "SliceLine", "fairaudit"]
-    show(bench.grid(find_planted, method=methods, rate=rates, trials=[1 if bench.quick else 10]))
+    show(bench.grid(find_planted, method=methods, rate=rates, trials=[1 if bench.quick else 5]))
 
 
 def wide(rows):

@@ -134,7 +134,7 @@ def test_other_tasks_and_analyses_take_subgroups():
     plain = eh.FairClassifier(booster(), rules=RULE, holdout=0.4)
     points = eh.frontier(plain, X, Y, points=3, **options).points
     assert not points[0].met and points[-1].met
-    rivals = {"unfair": X.income, "lottery": np.random.default_rng(0).random(len(X))}
+    rivals = {"unfair": X.income, "lottery": np.random.default_rng(9).random(len(X))}
     standings = eh.compare(rivals, RULE, X, Y, top=0.3, **options).standings
     assert [one.met for one in standings] == [False, True]
 

@@ -23,9 +23,9 @@ BINS, FINE_BINS = 8, 64
 """The search cuts a number into about `BINS` bins. It then moves a finding's ends on the finer grid."""
 MAX_VALUES = 100
 """Of a column's categories, so many of the commonest are tried."""
-NEARLY_ALL, BROAD, TWO_ENDS = 0.8, 0.1, 0.5
+NEARLY_ALL, BROAD, TWO_ENDS, TWO_FINE_ENDS = 0.8, 0.1, 0.5, 0.05
 """A condition that nearly all rows meet makes near copies of simpler groups, and so weighs little. A
-range with two ends weighs less than one with a single end."""
+range with two ends weighs less than one with a single end, the more so on the finer grid."""
 EPOCH = np.datetime64("1970-01-01")
 
 
@@ -63,7 +63,10 @@ class Values:
 
 @dataclass(frozen=True, eq=False)
 class Ranges:
-    """A column of numbers or dates. Its conditions are all runs of bins, and any missing values."""
+    """A column of numbers or dates. Its conditions are all runs of bins, and any missing values.
+
+    `fine_edges` is empty if this is the finer grid itself.
+    """
 
     name: str
     values: Array
@@ -106,7 +109,8 @@ class Ranges:
     def weights(self) -> Array:
         """Each condition's factor in a group's part of the risk."""
         closed = [first > 0 and after < self.bins - 1 for first, after in self._runs]
-        return _by_breadth(self) * np.where(closed, TWO_ENDS, 1).astype(np.float32)
+        two_ends = TWO_ENDS if self.fine_edges else TWO_FINE_ENDS
+        return _by_breadth(self) * np.where(closed, two_ends, 1).astype(np.float32)
 
     def condition(self, at: int) -> Any:
         first, after = self._runs[at]

@@ -123,7 +123,7 @@ class Scan(Documented):
         dict
             `met` (whether nothing was found), `summary`, `confidence`, `selection`, `columns`, `notes`,
             the findings under `rows`, and their conditions under `groups`. For each rule, `rules` has
-            its `n`, its `overall` rate and, without findings, the gaps that are `detectable`.
+            its `n`, its `overall` rate and, by the size of a group, the gaps that are `detectable`.
         """
         rules = [
             {"rule": str(one.rule), "n": one.n, "overall": one.overall}
@@ -188,6 +188,11 @@ def _findings(outcome: Outcome, style: Style) -> list[Block]:
     notes = [
         "The intervals allow for the search. A picked group's value tends to overstate its gap."
     ]
+    missed = [(n, gap) for n, (_, gap) in outcome.detectable.items() if np.isfinite(gap)]
+    if sizes := [
+        f"{style(gap, fewer=1)} in {n:,} rows" for n, gap in missed[:-1][-3::2] + missed[-1:]
+    ]:
+        notes.append(f"Other groups' gaps could have been missed, up to about {', '.join(sizes)}.")
     if len(found) == MAX_FINDINGS:
         notes.append(f"The search stops at {MAX_FINDINGS} findings, so there may be more.")
     return [TableBlock(table, ("n", "value"), style="groups"), *quiet(notes)]

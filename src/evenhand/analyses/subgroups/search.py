@@ -173,7 +173,7 @@ class Search:
                 tester.detectable(n, self._risk(1, n)),
                 tester.detectable(n, self._risk(self._depth, n)),
             )
-            for n in ([] if self._found else sizes)
+            for n in sizes
         }
         return Outcome(tester.rule, tester.n, tester.overall, self._found, self._depth, detectable)
 
