@@ -113,7 +113,9 @@ class Subgroups(Grouping):
         return Subgroups(groups, min_size=self.min_size)
 
     def describe(self) -> str:
-        return f"subgroups of {', '.join(self.column_names)}"
+        names = self.column_names
+        more = f" and {len(names) - 3} more columns" if len(names) > 5 else ""
+        return f"subgroups of {', '.join(names[:3] if more else names)}{more}"
 
     def terms(self, levels: Levels) -> Sequence[Sequence[str]]:
         return levels
