@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from artifacts.onnx.runtime import answers, session_of
+from catboost import CatBoostClassifier, CatBoostRegressor
 from helpers import booster, run
 from lightgbm import LGBMRegressor
 from sklearn import ensemble, preprocessing
@@ -134,6 +135,10 @@ def lgbm():
     return booster(n_estimators=6, min_data_per_group=5)
 
 
+def cat(X, kind=CatBoostClassifier):
+    return kind(iterations=8, depth=3, thread_count=1, cat_features=named(X, "c"))
+
+
 def linear(X, last):
     return piped(X, one_hot(), SimpleImputer(), StandardScaler(), last=last)
 
@@ -145,6 +150,7 @@ def histogram():
 LEARNERS = {
     "lightgbm": lambda X: lgbm(),
     "xgboost": lambda X: xgb(),
+    "catboost": cat,
     "one-hot, logistic": lambda X: linear(X, LogisticRegression()),
     "imputer, bins, logistic": lambda X: piped(
         X,
@@ -179,6 +185,8 @@ LEARNERS = {
     "classes lightgbm": lambda X: lgbm(),
     "classes logistic": lambda X: linear(X, LogisticRegression()),
     "numbers lightgbm": lambda X: LGBMRegressor(n_estimators=6, n_jobs=1, verbose=-1),
+    "classes catboost": cat,
+    "numbers catboost": lambda X: cat(X, CatBoostRegressor),
     "numbers ridge": lambda X: linear(X, Ridge()),
     "numbers xgboost": lambda X: linear(X, xgb(XGBRegressor)),
 }
@@ -264,6 +272,8 @@ def doors(model, X, S, folder):
         assert done.exit_code == 0, done.output
         found = pd.read_parquet(folder / f"{suffix}.parquet").iloc[:, table.shape[1] :]
         yield suffix, (found.iloc[:, 0], found.iloc[:, min(1, found.shape[1] - 1) :].squeeze())
+    if "CatBoost" in str(model.estimator):  # which is not exported
+        return
     eh.export(loaded, folder / "model.onnx")
     session = session_of(folder / "model.onnx")
     yield "ONNX", session.run(["decision", "score"], onnx_feed(session, table))

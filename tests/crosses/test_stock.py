@@ -11,6 +11,7 @@ from zlib import crc32
 import numpy as np
 import pandas as pd
 import pytest
+from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import discriminant_analysis as da
 from sklearn import ensemble, linear_model, naive_bayes, neighbors, neural_network, svm, tree
@@ -69,6 +70,12 @@ def xgboost(kind=XGBClassifier, **params):
     return kind(**{"n_estimators": 8, "max_depth": 3, "n_jobs": 1, "random_state": 0} | params)
 
 
+def catboost(kind=CatBoostClassifier, **params):
+    """Its lists are given as tuples or text, since the stock side of each case is cloned."""
+    quiet = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
+    return kind(iterations=10, depth=3, learning_rate=0.3, **quiet | params)
+
+
 def logistic(**params):
     return linear_model.LogisticRegression(**params)
 
@@ -108,6 +115,10 @@ CLASSIFIERS = {
     "xgboost base_score": lambda a, b: xgboost(base_score=0.2),
     "xgboost dart": lambda a, b: xgboost(booster="dart", rate_drop=0.3, scale_pos_weight=3),
     "xgboost forest": lambda a, b: xgboost(XGBRFClassifier, scale_pos_weight=3),
+    "catboost": lambda a, b: catboost(),
+    "catboost monotone": lambda a, b: catboost(monotone_constraints="(1,0,1)"),
+    "catboost class_weights": lambda a, b: catboost(class_weights=(3, 1)),
+    "catboost balanced": lambda a, b: catboost(auto_class_weights="Balanced"),
     "logistic": lambda a, b: logistic(),
     "logistic class_weight": lambda a, b: logistic(class_weight={a: 1, b: 4}),
     "logistic balanced": lambda a, b: logistic(class_weight="balanced"),
@@ -174,6 +185,7 @@ SEVERAL = {
     "lightgbm one against rest": lambda *names: lightgbm(objective="multiclassova"),
     "xgboost": lambda *names: xgboost(),
     "xgboost with vector leaves": lambda *names: xgboost(multi_strategy="multi_output_tree"),
+    "catboost": lambda *names: catboost(),
     "logistic": lambda *names: logistic(class_weight={names[0]: 4, names[1]: 1, names[2]: 1}),
     "naive bayes": lambda *names: naive_bayes.GaussianNB(priors=[0.7, 0.2, 0.1]),
     "svm": lambda *names: svm.SVC(),
@@ -228,6 +240,10 @@ REGRESSORS = {
     "xgboost monotone": boosted(XGBRegressor, "reg:gamma", monotone_constraints=tuple(UP)),
     "xgboost base_score": boosted(XGBRegressor, "reg:absoluteerror", base_score=3.0),
     "xgboost squared log": boosted(XGBRegressor, "reg:squaredlogerror"),
+    **{
+        f"catboost {name}": catboost(CatBoostRegressor, loss_function=name)
+        for name in ("RMSE", "Poisson", "Tweedie:variance_power=1.3", "Quantile:alpha=0.8")
+    },
     "ridge": linear_model.Ridge(),
     "positive coefficients": linear_model.LinearRegression(positive=True),
     "poisson": linear_model.PoissonRegressor(alpha=0.01),
@@ -369,7 +385,7 @@ def test_without_a_binding_rule_several_classes_are_the_stock_ones(name, spellin
     stock, X_new = stock_of(estimator, X[columns], known[codes]), NEW[0][columns]
     model = eh.FairClassifier(estimator, rules=LOOSE, holdout=0)
     model.fit(X[columns], labels[codes], sensitive_features=groups)
-    expected = labels[np.searchsorted(known, stock.predict(X_new))]
+    expected = labels[np.searchsorted(known, stock.predict(X_new).ravel())]
     np.testing.assert_array_equal(model.predict(X_new), expected)
     if hasattr(stock, "predict_proba"):
         proba = stock.predict_proba(X_new)

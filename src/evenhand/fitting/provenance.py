@@ -15,7 +15,7 @@ from evenhand.data.tables import DataTable
 from evenhand.fitting.sketch import Sketch
 from evenhand.utils.checks import Array
 
-LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "torch")
+LIBRARIES = ("evenhand", "numpy", "scipy", "sklearn", "lightgbm", "xgboost", "catboost", "torch")
 
 
 def label_fingerprint(labels: Array) -> str:

@@ -16,9 +16,11 @@ from evenhand.artifacts.archive import skops_io
 from evenhand.artifacts.archive.codecs import Codec, Values, codec_of, decode
 from evenhand.artifacts.archive.migrations import check_probe, probe
 from evenhand.artifacts.archive.registry import CODECS, LEARNERS
+from evenhand.artifacts.archive.stand_ins import restored_catboost
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.learnt_types import guessed_schema
 from evenhand.fitting.workflow import Fitted
+from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.models.learners.pipelines import with_plain_columns
 from evenhand.rules.rates.metrics import LostFunction, function_name
 from evenhand.solvers.base import LostSolver, Solver
@@ -97,6 +99,10 @@ class Packer:
             return {"kind": package, "member": self._add("txt", value.model_to_string().encode())}
         if (package, tag) == ("xgboost", "Booster"):
             return {"kind": package, "member": self._add("ubj", bytes(value.save_raw("ubj")))}
+        if is_catboost(value) and (adapter := adapter_of(value)):
+            *items, content = adapter.stored(value)
+            model = content and {"kind": "cbm", "member": self._add("cbm", content)}
+            return {"kind": "catboost", "items": [*self.pack(items), model]}
         if tag == "ModuleModel":
             raise TypeError(
                 "An archive holds no code, so of your own modules it takes only nn.Sequential of Linear, "
@@ -145,6 +151,8 @@ class Unpacker:
         items = self.unpack(node["items"])
         if kind == "frozen":
             return FrozenEstimator(*items)
+        if kind == "catboost":
+            return restored_catboost(*items)
         if kind == "champion":
             model, fitted, facts = items
             return model.set_fitted(replace(FITTED.decode(fitted), **facts))
@@ -164,6 +172,8 @@ class Unpacker:
             return lightgbm.Booster(model_str=content.decode())
         if kind == "xgboost":
             return import_extra("xgboost").Booster(model_file=bytearray(content))
+        if kind == "cbm":
+            return content
         if kind != "skops":
             raise ValueError(f"it holds an unknown kind of object, {kind!r}")
         value = skops_io.loads(content)

@@ -2,7 +2,8 @@
 
 A range and a SciPy distribution are stored by their arguments, and are built again on loading.
 A user's scoring function has no say in a decision. It is stored by its name alone, so it has to
-be given again before the model is refitted. Columns that pandas names are stored as a list.
+be given again before the model is refitted. Columns that pandas names are stored as a list, and
+CatBoost as its parameters and its own file.
 """
 
 from collections.abc import Collection, Iterator
@@ -14,7 +15,9 @@ from scipy import stats
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 
+from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.rules.rates.metrics import LostFunction, function_name
+from evenhand.utils.checks import import_extra
 from evenhand.utils.parts import is_sklearn, parts_of
 
 TAG = "evenhand stand-in"
@@ -50,6 +53,11 @@ def _stand_ins(part: Any, allowed: Collection[str]) -> Iterator[tuple[Any, Any]]
     """The part, or what it holds directly, each with what is stored in its place."""
     if isinstance(part, range):
         yield part, {TAG: "range", "args": [part.start, part.stop, part.step]}
+    elif is_catboost(part) and (adapter := adapter_of(part)):
+        classifies, params, content = adapter.stored(part)
+        pairs = {name: list(v.items()) for name, v in params.items() if isinstance(v, dict)}
+        plain = {name: value for name, value in params.items() if name not in pairs}
+        yield part, {TAG: "catboost", "args": [classifies, plain, pairs, content]}
     elif _is_scipy(part):
         yield part, {TAG: "distribution", "name": part.name}
     elif isinstance(part, stats.distributions.rv_frozen) and _is_scipy(part.dist):
@@ -69,6 +77,11 @@ def _stand_ins(part: Any, allowed: Collection[str]) -> Iterator[tuple[Any, Any]]
 def _original(stand_in: dict[str, Any]) -> Any:
     if stand_in[TAG] == "range":
         return range(*stand_in["args"])
+    if stand_in[TAG] == "catboost":
+        classifies, plain, pairs, content = stand_in["args"]
+        return restored_catboost(
+            classifies, plain | {k: dict(v) for k, v in pairs.items()}, content
+        )
     name = stand_in["name"]
     if stand_in[TAG] == "function":
         return LostFunction(name)
@@ -76,6 +89,13 @@ def _original(stand_in: dict[str, Any]) -> Any:
     if stand_in[TAG] != "distribution" or not _is_scipy(family):
         raise ValueError(f"it holds an unknown {stand_in[TAG]}, {name!r}")
     return family(*stand_in["args"], **stand_in["kwds"]) if "args" in stand_in else family
+
+
+def restored_catboost(classifies: bool, params: dict[str, Any], content: bytes | None) -> Any:
+    import_extra("catboost")
+    from evenhand.models.learners.catboost import restored
+
+    return restored(classifies, params, content)
 
 
 def _is_scipy(family: Any) -> bool:

@@ -23,7 +23,7 @@ from evenhand.artifacts.onnx.graph import UnexportableError, Value, hstack
 from evenhand.artifacts.onnx.steps import transformed
 from evenhand.artifacts.onnx.trees import Tree, summed
 from evenhand.models.learners import lightgbm as lightgbm_adapter
-from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.boosters import adapter_of, is_catboost
 
 SLACK = 1e-13
 """A histogram's threshold may be a value of the data, which the runtime's arithmetic must not pass."""
@@ -32,6 +32,11 @@ SLACK = 1e-13
 @singledispatch
 def methods(estimator: Any, features: Frame) -> Methods:
     """What the estimator's methods give for these features. `learners` registers further classes."""
+    if is_catboost(estimator):
+        raise UnexportableError(
+            "a CatBoost model",
+            "Serve its archive with evenhand.load or evenhand predict, or train LightGBM or XGBoost.",
+        )
     if adapter := adapter_of(estimator):
         return (lightgbm if adapter is lightgbm_adapter else xgboost).methods(estimator, features)
     raise UnexportableError(f"the learner {type(estimator).__name__}")

@@ -1,6 +1,7 @@
 """What the classifier and the ranker share: their parameters, and what a fit leaves behind."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any, ClassVar, Self
 
 import narwhals as nw
@@ -13,6 +14,7 @@ from evenhand.fitting.backend import Backend
 from evenhand.fitting.wording import warn_about
 from evenhand.fitting.workflow import Fitted, fit_model
 from evenhand.models.calibration import ThresholdSettings
+from evenhand.models.learners.boosters import cloneable
 from evenhand.render.frames import BACKENDS, as_frame
 from evenhand.rules.declarations import Rule
 from evenhand.solvers.base import Solver
@@ -47,6 +49,11 @@ class FairEstimator(BaseEstimator):
         self.pos_label = pos_label
         self.random_state = random_state
         self.baseline = baseline
+
+    def __sklearn_clone__(self) -> Self:
+        own = copy(self)
+        own.estimator = cloneable(self.estimator)
+        return BaseEstimator.__sklearn_clone__(own)
 
     def task_for(self, backend: Backend) -> Task:
         """The task of a fit on these rows."""
@@ -110,7 +117,7 @@ class FairEstimator(BaseEstimator):
         Raises
         ------
         TypeError
-            Unless the learner is LightGBM, XGBoost or a linear model. For others, use `shap`.
+            Unless the learner is LightGBM, XGBoost, CatBoost or a linear model. For others, use `shap`.
         """
         fitted = self._fitted
         score, sign = _explained_score(fitted.classes, label)

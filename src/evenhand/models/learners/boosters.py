@@ -1,16 +1,19 @@
 """Which estimators can be trained under rules in one boosting run."""
 
 import sys
+from copy import deepcopy
 from types import ModuleType
 from typing import Any
 
 from lightgbm import LGBMModel
 from sklearn.base import RegressorMixin
+from sklearn.frozen import FrozenEstimator
 
 from evenhand.data.tables import DataTable
 from evenhand.models.learners import lightgbm
 from evenhand.models.learners.base import BoosterRun, TrainingData
 from evenhand.models.learners.losses import StockObjective
+from evenhand.utils.parts import parts_of
 
 
 def adapter_of(estimator: Any) -> ModuleType | None:
@@ -22,7 +25,29 @@ def adapter_of(estimator: Any) -> ModuleType | None:
         from evenhand.models.learners import xgboost
 
         return xgboost
+    if is_catboost(estimator):
+        from evenhand.models.learners import catboost
+
+        return catboost
     return None
+
+
+def is_catboost(estimator: Any) -> bool:
+    library = sys.modules.get("catboost")
+    return bool(
+        library and isinstance(estimator, library.CatBoostClassifier | library.CatBoostRegressor)
+    )
+
+
+def cloneable(estimator: Any) -> Any:
+    """The estimator or, if it holds CatBoost's stock classes, a copy that holds our subclasses."""
+    copies = {}
+    for part in parts_of(estimator) if "catboost" in sys.modules else ():
+        inner = part.estimator if isinstance(part, FrozenEstimator) else part
+        if is_catboost(inner) and (adapter := adapter_of(inner)):
+            own = adapter.adapted(inner)
+            copies[id(part)] = own if inner is part else FrozenEstimator(own)
+    return deepcopy(estimator, copies) if copies else estimator
 
 
 def boosting_obstacle(estimator: Any) -> str | None:

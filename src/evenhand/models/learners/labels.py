@@ -34,6 +34,8 @@ RECODING = (
     | OneVsRestClassifier
 )
 """Ensembles that give their members codes, whatever the labels."""
+CLASS_WEIGHTS = ("class_weight", "class_weights")
+"""The second is CatBoost's name."""
 
 
 def adapt_to_labels(estimator: Any, classes: Classes) -> None:
@@ -80,7 +82,9 @@ class _Translator:
     def parameter(self, name: str, value: Any) -> Any:
         if value is None or self._unchanged:
             return value
-        if name == "class_weight" and isinstance(value, Mapping) and not value.keys() <= self._stay:
+        if name == "class_names":
+            return list(map(self.code, value))
+        if name in CLASS_WEIGHTS and isinstance(value, Mapping) and not value.keys() <= self._stay:
             return {self.code(label): weight for label, weight in value.items()}
         if name in ("pos_label", "constant") and np.isscalar(value) and value not in self._stay:
             return self.code(value)
@@ -175,7 +179,12 @@ def class_weights(estimator: Any, codes: Array, width: int = 2) -> Array:
         found = [class_weights(member, codes, width) for member in members_of(last)]
         return np.prod(found, axis=0) ** (1 / len(found)) if found else np.ones(width)
     counts, weights = np.maximum(np.bincount(codes, minlength=width), 1), np.ones(width)
-    declared = params.get("class_weight")
+    declared = next((params[name] for name in CLASS_WEIGHTS if name in params), None)
+    if isinstance(declared, list | tuple | np.ndarray):
+        declared = dict(zip(params.get("class_names") or range(width), declared, strict=False))
+    weights /= counts ** {"Balanced": 1, "SqrtBalanced": 0.5}.get(
+        params.get("auto_class_weights"), 0
+    )
     if isinstance(declared, Mapping):
         weights *= [declared.get(code, 1) for code in range(width)]
     prior = next((params[n] for n in ("priors", "class_prior") if params.get(n) is not None), None)

@@ -10,6 +10,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 
+from evenhand.models.learners.boosters import cloneable
+
 GRIDS = ("param_grid", "param_distributions")
 """The parameters in which searches list their candidates."""
 
@@ -77,7 +79,7 @@ def with_plain_columns(estimator: Any) -> Any:
 
     A fixed threshold on a frozen model has nothing to learn, and is frozen with it.
     """
-    estimator = clone(estimator)
+    estimator = clone(cloneable(estimator))
     if isinstance(estimator, FixedThresholdClassifier) and isinstance(
         estimator.estimator, FrozenEstimator
     ):

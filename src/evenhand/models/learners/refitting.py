@@ -25,7 +25,7 @@ from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.composite import ConstantModel
 from evenhand.models.learners.base import NetworkLearner, TrainingData
-from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.models.learners.estimators import (
     ClassesModel,
     EncodedModel,
@@ -69,6 +69,8 @@ def needs_codes(estimator: Any, features: DataTable) -> bool:
         return False
     if (dtypes := pandas_dtypes(features)) is None:
         return features.names is not None or bool(Encoder.fit(features).categorical)
+    if is_catboost(estimator):  # it reads text, and no dates
+        return any(dtype.kind == "M" for dtype in dtypes)
     return not all(
         dtype.kind in "biuf" or (dtype.name == "category" and adapter.takes_categories(estimator))
         for dtype in dtypes
@@ -77,7 +79,7 @@ def needs_codes(estimator: Any, features: DataTable) -> bool:
 
 def _mishandles_categories(estimator: Any, train: TrainingData) -> bool:
     """A stock booster keeps even a category that only one person has, and XGBoost garbles accents."""
-    if pandas_dtypes(train.features) is None:
+    if pandas_dtypes(train.features) is None or is_catboost(estimator):  # which keeps only hashes
         return False
     encoder = train.fit_encoder()
     given = encoder.given or {}

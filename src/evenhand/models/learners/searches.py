@@ -13,14 +13,14 @@ from sklearn.utils import Tags, get_tags
 from evenhand.data.features import Encoder
 from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
-from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.boosters import adapter_of, cloneable
 from evenhand.models.learners.pipelines import final_estimator, grids_of, is_search, split_pipeline
 from evenhand.models.learners.refitting import needs_codes, seeded, weight_parameter
 
 
 def possible_learners(estimator: Any) -> list[Any]:
     """The final learners that a search may choose by setting one parameter; none without a search."""
-    search = split_pipeline(estimator)[1]
+    search = split_pipeline(cloneable(estimator))[1]
     found = []
     for grid in grids_of(search) if is_search(search) else ():
         for name, options in grid.items():
