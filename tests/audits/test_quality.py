@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import GAP, booster, bound, loans
+from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.metrics import d2_tweedie_score, log_loss, roc_auc_score
 from stored.add import HERE
 
 import evenhand as eh
@@ -110,3 +111,45 @@ def test_an_older_archive_prints_without_the_figures():
     assert "accuracy" in str(result) and "AUC" not in str(result)
     with pytest.raises(ValueError, match="not measured"):
         result.quality()
+
+
+def claims(rows=4000):
+    """Rates of rare claims, their exposures, and tied prices whose spread is 2% of the claims'."""
+    random = np.random.default_rng(0)
+    years, price = (
+        random.uniform(0.02, 1, rows),
+        0.05 * np.exp(0.3 * random.normal(size=rows).round()),
+    )
+    cost = random.gamma(random.poisson(years * price * 10) * (random.random(rows) < 0.1), 1)
+    return cost / years, years, 0.05 + (price - 0.05) / 2, {"sex": random.choice(["f", "m"], rows)}
+
+
+def test_claims_are_judged_by_deviance_gini_and_actual_to_expected():
+    rate, years, price, people = claims()
+    rule = eh.Parity("mean_score", "sex", ratio=0.9)
+    found = eh.audit(rule, rate, price, sensitive_features=people, sample_weight=years)
+    for row in found.quality().itertuples():
+        y, w, p = (v[(people["sex"] == row.group) | (row.by == "")] for v in (rate, years, price))
+        assert row.deviance_explained == pytest.approx(
+            d2_tweedie_score(y, p, sample_weight=w, power=1)
+        )
+        pairs = (w * y) @ np.sign(p[:, None] - p) @ w  # of a claim and any unit of exposure
+        assert row.gini == pytest.approx(pairs / (w @ y) / w.sum())
+        assert row.actual_to_expected == pytest.approx(w @ y / (w @ p))
+    assert "Poisson deviance explained" in str(found) and "R2" not in str(found)
+    assert "percentile of the prediction" in [
+        axes.get_xlabel() for axes in found.plot(Figure()).axes
+    ]
+
+
+def test_prices_are_nearly_constant_by_their_own_spread_and_not_by_that_of_claims():
+    rate, years, price, people = claims()
+    assert price.std() < 0.02 * np.cov(rate, aweights=years) ** 0.5
+    rule = eh.Parity("mean_score", "sex", ratio=0.9)
+    useful, flat, negative = (
+        eh.audit(rule, rate, one, sensitive_features=people, sample_weight=years)
+        for one in (price, 0.05 + price / 50, price - 0.045)
+    )
+    assert flat.totals.nearly_constant and not useful.totals.nearly_constant
+    assert negative.as_dict()["deviance_explained"] is None
+    assert negative.as_dict()["gini"] == pytest.approx(useful.as_dict()["gini"])

@@ -79,6 +79,7 @@ def audit_decisions(
     confidence: float = 0.95,
     role: Role = Role.HELD_OUT,
     scores: Array | None = None,
+    power: float | None = None,
 ) -> Audit:
     """The audit of a model under the rules that training has bound. The arrays are as in `Predictions`.
 
@@ -87,6 +88,7 @@ def audit_decisions(
     classes = constraints.classes if isinstance(constraints, ClassConstraints) else None
     numeric = classes is None and labels is not None and labels.dtype != bool
     rows = Predictions(constraints.row_weights, None, labels, decisions, scores, classes, numeric)
+    rows = replace(rows, power=power)
     evidence = [measure(bound, rows.view(bound.rule), confidence) for bound in constraints.rules]
     return Audit(evidence, totals_of(constraints, rows), confidence, role)
 

@@ -33,6 +33,11 @@ from evenhand.utils.checks import Array
 if TYPE_CHECKING:
     from evenhand.audits.result import Audit
 
+LIFT_CAPTION = (
+    "Each group is cut into tenths of its weight, from the lowest predictions to the highest. The dots "
+    "are the actual means and the line the expected ones. A steeper line separates the risks better."
+)
+
 
 def plot_audit(audit: Audit, figure: Any) -> Any:
     """A row of panels for each rule, and then for each grouping's calibration."""
@@ -135,14 +140,15 @@ def _draw_worst(axes: Any, evidence: Evidence, **style: Any) -> tuple[str, tuple
 def reliability_charts(audit: Audit, plain: Audit | None) -> list[Chart]:
     """A chart for each grouping that has bins to draw, or else one for all rows."""
     pairs = [pair for pair in paired(audit, plain) if _binned(pair[0]).size]
-    charts = [
-        Chart(_title(two[0]), partial(_reliability_chart, *two)) for two in pairs[1:] or pairs
-    ]
+    lifts = any(table.power for table, _ in pairs)
+    draw = _lift_chart if lifts else _reliability_chart
+    charts = [Chart(_title(two[0]), partial(draw, *two)) for two in pairs[1:] or pairs]
     caption = (
         f"Each point is a tenth of a group's rows. On the dashed line, a {wording(audit.totals).score} "
         "means what it says. Where the groups' outcomes differ, parity tends to move them off that "
         "line in opposite directions."
     )
+    caption = LIFT_CAPTION if lifts else caption
     return [*charts[:-1], *(last._replace(caption=caption) for last in charts[-1:])]
 
 
@@ -155,7 +161,35 @@ def _binned(table: QualityTable) -> Array:
 def _title(table: QualityTable) -> str:
     shown = len(_binned(table))
     part = f" ({shown} of {table.count:,} groups)" if shown < table.count else ""
-    return f"Calibration by {table.by}{part}" if table.by else "Calibration"
+    kind = "Lift" if table.power else "Calibration"
+    return f"{kind} by {table.by}{part}" if table.by else kind
+
+
+def _lift_chart(table: QualityTable, plain: QualityTable | None, figure: Any) -> Legend:
+    """Each group's actual and expected labels, by tenths of its weight in the order of the predictions.
+
+    The other panel has the same for the `plain` model or, without one, the ratio of the two.
+    """
+    legend = list(zip((table.names[at] for at in _binned(table)), COLOURS, strict=False))
+    left, right = figure.subplots(1, 2, sharex=True, sharey=plain is not None)
+    for axes, one in (left, plain or table), (right, table):
+        as_ratio = plain is None and axes is right
+        for name, colour in legend:
+            if one.bins is not None and name in one.names:
+                bins = one.bins[one.names.index(name)]
+                share, expected, actual = bins[:, bins[0] > 0]
+                rank = 100 * (np.cumsum(share) - share / 2)
+                unit = np.where(expected > 0, expected, np.nan) if as_ratio else 1
+                axes.plot(rank, expected / unit, color=PLAIN if as_ratio else colour, lw=1.2)
+                axes.plot(rank, actual / unit, "o", color=colour, ms=3)
+        axes.set_xlabel("percentile of the prediction")
+        axes.set_ylabel("actual to expected" if as_ratio else "actual and expected")
+        axes.set_title(
+            "" if plain is None else "plain model" if axes is left else "fair model",
+            fontsize="medium",
+        )
+        short_ticks(axes.yaxis)
+    return legend
 
 
 def _reliability_chart(table: QualityTable, plain: QualityTable | None, figure: Any) -> Legend:

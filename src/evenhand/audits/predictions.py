@@ -47,6 +47,8 @@ class Predictions:
     """What counts as selected, in words."""
     seen: bool | None = None
     """Whether the model was fitted on these rows, or None where that cannot be told."""
+    power: float | None = None
+    """The variance power of the model's loss, if that is known to be Poisson, gamma or Tweedie."""
 
     @property
     def binary(self) -> bool:

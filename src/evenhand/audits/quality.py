@@ -4,7 +4,7 @@ A task gives its own measures as a `Measure`. The groups, the sort and the calib
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from evenhand.data.scores import are_probabilities
 from evenhand.data.weights import RowWeights
+from evenhand.models.learners.numeric_losses import Tweedie
 from evenhand.rules.constraints.queries import Documents
 from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.groupings.base import FixedGroups
@@ -27,6 +28,8 @@ MIN_BINNED = 100
 """The fewest rows that are binned. The bins of fewer would show chance, and give single rows away."""
 MAX_MEASURED = 60
 """The most groups of one grouping that are measured, since each takes a pass over the rows."""
+OF_CLAIMS = ("deviance_explained", "gini", "actual_to_expected")
+"""The measures that a Poisson, gamma or Tweedie loss adds."""
 
 Measure = Callable[[Array], dict[str, float]]
 """From the positions of some rows, in the rising order of their scores, to named figures."""
@@ -38,7 +41,8 @@ class QualityTable:
 
     `rows` and each of the `measures` have an entry for each name, which is NaN where it is undefined.
     `bins` is names x 3 x `BINS`: each bin's share of the group's weight, its mean score and its mean
-    label. It is None if the scores do not estimate the labels.
+    label. It is None if the scores do not estimate the labels. `power` is the variance power of the
+    deviance, where that is among the measures.
     """
 
     by: str
@@ -47,6 +51,7 @@ class QualityTable:
     rows: Array
     measures: dict[str, Array]
     bins: Array | None
+    power: float | None = None
 
 
 class Quality:
@@ -64,6 +69,10 @@ class Quality:
         tables = self._measure()
         self._measure = tables.copy  # lets go of the rows
         return tables
+
+    @property
+    def power(self) -> float | None:
+        return self.tables[0].power
 
     def __getstate__(self) -> dict[str, Any]:
         return {"tables": self.tables}
@@ -118,14 +127,45 @@ def binary_quality(constraints: Constraints, labels: Array, scores: Array) -> Qu
     return Quality(measured)
 
 
-def numeric_quality(constraints: Constraints, labels: Array, scores: Array) -> Quality:
-    """The errors and the calibration of scores that estimate numbers."""
+def numeric_quality(
+    constraints: Constraints, labels: Array, scores: Array, power: float | None
+) -> Quality:
+    """The errors and the calibration of scores that estimate numbers, and with a `power` their deviance.
+
+    Without one, labels that are mostly 0 and never negative, as claims are, get the Poisson deviance.
+    """
     rows = ScoredRows(labels.copy(), scores.copy(), constraints.row_weights)
+    groupings, weights = groupings_in(constraints), rows.row_weights.weights
+    if power is None and labels.min() == 0 and 0.5 < _mean(labels == 0, weights) < 1:
+        power = 1.0
 
     def measure(taken: Array) -> dict[str, float]:
-        return errors(*rows.take(taken))
+        own = rows.take(taken)
+        return errors(*own) | ({} if power is None else _of_claims(*own, power))
 
-    return Quality(partial(rows.tables, groupings_in(constraints), measure, True))
+    return Quality(lambda: [replace(t, power=power) for t in rows.tables(groupings, measure, True)])
+
+
+def _of_claims(labels: Array, scores: Array, weights: Array, power: float) -> dict[str, float]:
+    """The measures of a tariff, for sorted scores. Each is NaN where it is undefined.
+
+    The deviance explained is 1 - D(scores) / D(mean label), which is R^2 under the squared error. The
+    Lorenz curve has the share of the labels' total against the share of the weight, from the lowest score
+    up and straight across ties. The Gini index is twice the area between it and the diagonal.
+    """
+    labels, scores, weights = (part[weights > 0] for part in (labels, scores, weights))
+    actual, expected, loss = _mean(labels, weights), _mean(scores, weights), Tweedie(power)
+    explained = gini = np.nan
+    if actual > 0 and labels.min() >= 0:
+        tie = _ties(scores)
+        width, height = (np.bincount(tie, w / w.sum()) for w in (weights, weights * labels))
+        gini = 1 - dot(width, 2 * np.cumsum(height) - height)
+        if np.ptp(labels) and scores[0] > 0 and (power < 2 or labels.min() > 0):
+            means = scores, np.full(len(labels), actual)
+            own, flat = (dot(weights, loss.losses(labels, np.log(mean))) for mean in means)
+            explained = 1 - own / flat
+    ratio = actual / expected if expected > 0 else np.nan
+    return dict(zip(OF_CLAIMS, (explained, gini, ratio), strict=True))
 
 
 def errors(labels: Array, scores: Array, weights: Array) -> dict[str, float]:

@@ -254,8 +254,10 @@ class Audit(Documented):
             The columns `by`, `group`, `n` and `auc`. If all scores lie in [0, 1], also `log_loss`,
             `calibration_error` (the mean over the bins of `|observed - mean score|`), `mean_score`
             and `observed` (the share of positive labels). For numbers, `r2`, `rmse` and `mae` stand
-            for the first two, and `observed` is the mean label. Several classes have only `accuracy`
-            and, given their probabilities, `log_loss`.
+            for the first two, and `observed` is the mean label. A Poisson, gamma or Tweedie loss adds
+            `deviance_explained`, `gini` (twice the area between the Lorenz curve and the diagonal) and
+            `actual_to_expected`. So do labels that are mostly 0, under the Poisson deviance. Several
+            classes have only `accuracy` and, given their probabilities, `log_loss`.
         """
         return as_frame(self.quality_columns(bins), backend)
 

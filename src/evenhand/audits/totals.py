@@ -9,6 +9,7 @@ import numpy as np
 
 from evenhand.audits.predictions import Predictions
 from evenhand.audits.quality import (
+    OF_CLAIMS,
     Quality,
     binary_quality,
     class_quality,
@@ -170,26 +171,40 @@ class NumberTotals:
         return 1 - (self.rmse / self.label_deviation) ** 2
 
     @property
+    def power(self) -> float | None:
+        """The variance power of the deviance by which the predictions are judged, if they are."""
+        return self.quality.power if self.quality else None
+
+    @property
     def constant(self) -> bool:
         return not self.deviation
 
     @property
     def nearly_constant(self) -> bool:
-        """The share is small, since useful prices of rare claims vary far less than the claims."""
-        return self.deviation <= 0.02 * (self.label_deviation or 0)
+        """Prices are set against their own mean too, since even good ones vary far less than claims."""
+        spread = self.label_deviation or 0
+        if self.power is None:
+            return self.deviation <= 0.02 * spread
+        return self.deviation <= 0.05 * min(spread, abs(self.mean_score))
 
     @property
     def worse_than_constant(self) -> bool:
-        """Whether R^2 is below -0.05, and not just by an offset such as a quantile has."""
+        """Whether the deviance explained is below -0.01 or, without one, R^2 is below -0.05.
+
+        An offset such as a quantile has does not count against R^2.
+        """
+        if (explained := self.measures().get("deviance_explained")) is not None:
+            return explained < -0.01
         if self.r2 is None or self.observed is None or not self.label_deviation:
             return False
         offset = (self.mean_score - self.observed) / self.label_deviation
         return _plainly_worse(self.r2, 0) and self.r2 + offset**2 < 0
 
     def figures(self) -> dict[str, float | None]:
-        return {
+        own = {
             name: getattr(self, name) for name in ("r2", "rmse", "mae", "mean_score", "observed")
         }
+        return own | {name: value for name, value in self.measures().items() if name in OF_CLAIMS}
 
     def measures(self) -> dict[str, float | None]:
         return self.quality.overall() if self.quality else {}
@@ -270,7 +285,9 @@ def _quality(constraints: Constraints, rows: Predictions) -> Quality | None:
         return class_quality(constraints, labels == rows.decisions, likelihood)
     if labels is None or scores is None:
         return None
-    return (numeric_quality if rows.numeric else binary_quality)(constraints, labels, scores)
+    if rows.numeric:
+        return numeric_quality(constraints, labels, scores, rows.power)
+    return binary_quality(constraints, labels, scores)
 
 
 def audit_fingerprint(constraints: Constraints, *columns: Array | None) -> str:

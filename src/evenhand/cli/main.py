@@ -169,6 +169,7 @@ def predict(
     """Add the model's decision and scores to a table, or a regressor's prediction."""
     from evenhand.audits.wording.rules import selection_sentence
     from evenhand.cli.commands.predict import predict_file
+    from evenhand.cli.commands.roles import unit_sentence
     from evenhand.fitting.wording import operating_sentence
 
     check_outputs([output], inputs=[model, data])
@@ -176,6 +177,7 @@ def predict(
     count = predict_file(loaded, data, dialect, output, prefix, reasons, unfavourable)
     said = [f"Wrote {count.read:,} rows to {output}.", *selection_sentence(loaded.result_.audit)]
     said += operating_sentence(loaded.result_)
+    said += unit_sentence(loaded.result_.provenance.get("exposure"))
     return Outcome(count, " ".join(said))
 
 

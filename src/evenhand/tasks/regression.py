@@ -9,12 +9,14 @@ import numpy as np
 from lightgbm import LGBMRegressor
 from sklearn.base import is_classifier
 
+from evenhand.audits.bound import audit_decisions
+from evenhand.audits.result import Audit, Role
 from evenhand.data.labels import Classes, read_numbers
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of, boosting_obstacle
 from evenhand.models.learners.losses import Loss
-from evenhand.models.learners.numeric_losses import Squared, loss_of
+from evenhand.models.learners.numeric_losses import Squared, Tweedie, loss_of
 from evenhand.models.learners.pipelines import final_estimator, with_plain_columns
 from evenhand.rules.declarations import Rule, check_for_numbers
 from evenhand.solvers.base import Fit, ObjectiveKind, Solution
@@ -141,6 +143,12 @@ class RegressionTask(RowTask):
             solution = replace(solution, plain=linked)
         model, scores = loss.predicting(solution.model), loss.mean(solution.fit.scores)
         return replace(solution, model=model, validation_scores=scores)
+
+    def audit(
+        self, data: Any, scores: Array, point: OperatingPoint | None, role: Role, confidence: float
+    ) -> Audit:
+        power = data.loss_function.power if isinstance(data.loss_function, Tweedie) else None
+        return audit_decisions(data.audited, data.labels, None, confidence, role, scores, power)
 
     def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
         return None, outputs

@@ -53,6 +53,8 @@ class Point:
     @property
     def measure(self) -> str:
         """The name of the figure that the rules are traded against."""
+        if self.figures.get("deviance_explained") is not None:
+            return "deviance_explained"
         return "accuracy" if "accuracy" in self.figures else "r2"
 
     @property
@@ -136,8 +138,9 @@ class Frontier(Documented):
         data frame
             The columns `strictness` (0 for no parity rules, 1 as declared), `accuracy` or a regressor's
             `r2`, `violation` and `met` (both of the rules as declared), `constant`, for two
-            classes `auc` and `selected` (the share of the rows), and for each rule the gap, ratio or
-            value that the model reached, in its worst class if it has several.
+            classes `auc` and `selected` (the share of the rows), for a tariff `deviance_explained` and
+            `gini`, and for each rule the gap, ratio or value that the model reached, in its worst
+            class if it has several.
         """
         return as_frame(self.columns(), backend)
 
@@ -151,6 +154,9 @@ class Frontier(Documented):
         names = ("strictness", "quality", "violation", "met", "constant")
         titles = {"quality": self.points[0].measure}
         columns = {titles.get(k, k): [getattr(point, k) for point in self.points] for k in names}
+        if "gini" in self.points[0].figures:
+            for name in ("r2", "deviance_explained", "gini"):
+                columns[name] = [point.figures[name] for point in self.points]
         if "auc" in self.points[0].figures:
             columns["auc"] = [point.figures["auc"] for point in self.points]
             columns["selected"] = [point.selected for point in self.points]
@@ -158,7 +164,7 @@ class Frontier(Documented):
         return columns | dict(zip(map(str, self.rules), map(list, attained), strict=True))
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw accuracy and AUC, or R2, against the worst violation of the declared rules.
+        """Draw the models' quality against the worst violation of the declared rules.
 
         Parameters
         ----------
@@ -173,8 +179,9 @@ class Frontier(Documented):
             from matplotlib import pyplot
 
             ax = pyplot.subplots()[1]
-        points = [(point.violation, point.quality) for point in self.points]
-        titles = [title_of(self.points[0].measure)]
+        measure = self.points[0].measure
+        points = [(point.violation, point.figures[measure] or 0.0) for point in self.points]
+        titles = [title_of(measure)]
         ax.plot(*zip(*points, strict=True), marker="o", color="#1f5fa8", label=titles[0])
         if "auc" in self.points[0].figures:
             aucs = np.array([point.figures["auc"] for point in self.points], float)
@@ -215,7 +222,8 @@ class Frontier(Documented):
             "point": [str(position) for position in range(len(points))],
             "strictness": [f"{point.strictness:.2f}" for point in points],
         }
-        for name in filter(points[0].figures.__contains__, ("accuracy", "auc", "r2", "rmse")):
+        numeric = ("deviance_explained", "gini") if "gini" in points[0].figures else ("r2", "rmse")
+        for name in filter(points[0].figures.__contains__, ("accuracy", "auc", *numeric)):
             figures = np.array([point.figures.get(name) for point in points], float)
             style = Style.of(figures) if name == "rmse" else number
             table[title_of(name)] = list(map(style, figures))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evenhand.audits.quality import MIN_BINNED, QualityTable, notable
+from evenhand.audits.quality import MIN_BINNED, OF_CLAIMS, QualityTable, notable
 from evenhand.audits.wording.totals import wording
 from evenhand.render.blocks import TableBlock
 from evenhand.render.numbers import Style, number
@@ -20,8 +20,8 @@ MAX_SHOWN = 12
 """The groups of each grouping in the table: as many as a rule's own table has."""
 BACKWARDS = 0.45
 """An AUC below this suggests a score of risk beside a positive label that is favourable."""
-TITLES = {"auc": "AUC", "r2": "R2", "rmse": "RMSE", "mae": "MAE"}
-MEANS = ("mean_score", "observed")
+TITLES = {"auc": "AUC", "r2": "R2", "rmse": "RMSE", "mae": "MAE", "gini": "Gini"}
+MEANS, ERRORS = ("mean_score", "observed"), ("r2", "rmse", "mae")
 
 
 def quality_sentence(audit: Audit, plain: Audit | None = None) -> list[str]:
@@ -49,9 +49,12 @@ def quality_table(audit: Audit, plain: Audit | None, arrow: str) -> TableBlock:
             for measure, values in table.measures.items():
                 if measure == "calibration_error" and of_numbers(table):
                     continue
+                if measure in ERRORS and table.power:
+                    continue
                 style = style_in(audit, measure)
                 cell = style(values[at])
-                if before and name in before.names and measure != "observed" and cell != "-":
+                compared = before and name in before.names and measure in before.measures
+                if before and compared and measure != "observed" and cell != "-":
                     earlier = before.measures[measure][before.names.index(name)]
                     cell = f"{style(earlier)}{arrow}{cell}"
                 row[title_of(measure).replace("score", score)] = cell
@@ -67,7 +70,7 @@ def of_numbers(table: QualityTable) -> bool:
 def style_in(audit: Audit, measure: str) -> Style:
     """How to write a measure. Measures in the labels' unit may have any size."""
     tables = [table for table, _ in paired(audit, None)]
-    if measure == "r2" or not of_numbers(tables[0]):
+    if measure in ("r2", *OF_CLAIMS) or not of_numbers(tables[0]):
         return number
     alike = MEANS if measure in MEANS else [measure]
     return Style.of(np.concatenate([table.measures[name] for table in tables for name in alike]))
@@ -108,6 +111,8 @@ def quality_notes(audit: Audit) -> list[str]:
     small = any(table.rows[shown_groups(table)].min() < MIN_BINNED for table in tables)
     if small and binned and not of_numbers(tables[0]):
         notes.append(f"A calibration error needs {MIN_BINNED} rows.")
+    if np.isnan(tables[0].measures.get("deviance_explained", [0])[0]):
+        notes.append("The deviance needs predictions above 0, and labels that its loss allows.")
     if not all(evidence.rule.grouping.observed for evidence in audit.evidence):
         notes.append("Noisy groups are not shown, since no row's true group is known.")
     return notes

@@ -5,7 +5,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from evenhand.audits.quality import TOP
+from evenhand.audits.quality import OF_CLAIMS, TOP
 from evenhand.audits.totals import (
     ClassTotals,
     DecisionTotals,
@@ -13,7 +13,7 @@ from evenhand.audits.totals import (
     RankingTotals,
     Totals,
 )
-from evenhand.render.numbers import Style, amount
+from evenhand.render.numbers import Style, amount, number
 from evenhand.utils.checks import listing
 
 MAX_CLASSES = 12
@@ -97,6 +97,7 @@ def _of_numbers(totals: NumberTotals) -> Wording:
     if totals.rmse is not None and totals.mae is not None and totals.observed is not None:
         r2 = "" if totals.r2 is None else f"R2 {totals.r2:.4f}, "
         brief = f"{r2}RMSE {amount(totals.rmse)} and MAE {amount(totals.mae)}"
+        brief = _of_claims(totals) or brief
         means = f"{sentence[:-1]}, and the mean label {style(totals.observed)}."
         sentence = f"The predictions have {brief}. {means}"
     if totals.constant:
@@ -107,11 +108,20 @@ def _of_numbers(totals: NumberTotals) -> Wording:
         outputs="predictions",
         measured="predictions",
         score="prediction",
-        stated=("r2", "rmse", "mae", "calibration_error"),
-        learn_more="better features or more rounds",
-        weak="The labels' mean has a smaller squared error than the model. Unless it predicts a "
+        stated=("r2", "rmse", "mae", "calibration_error", *OF_CLAIMS),
+        learn_more="better features, a weaker penalty or more rounds",
+        weak="The labels' mean fits them better than the model does. Unless it predicts a "
         "quantile, the rules leave little of it.",
     )
+
+
+def _of_claims(totals: NumberTotals) -> str:
+    """The figures of a tariff that are defined, or nothing for any other model."""
+    deviance = {1.0: "Poisson", 2.0: "gamma"}.get(totals.power or 0, f"Tweedie({totals.power})")
+    titles = f"{deviance} deviance explained", "Gini", "actual to expected"
+    figures = zip(titles, map(totals.measures().get, OF_CLAIMS), strict=True)
+    parts = [f"{title} {number(value)}" for title, value in figures if value is not None]
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 @wording.register

@@ -231,7 +231,8 @@ class FileAudit:
         table = pa.table({name: totals.key(k) for k, name in enumerate(names, -len(names) - 1)})
         batch = Batch(table, table, totals.total("first"), totals.total("copies"))
         rows = Predictions(weights, sensitive, scores=totals.key(-1).to_numpy())
-        return self._read(rows, batch, totals.total("weights"))
+        amounts = batch.numbers(self._label) if self._label and self._declared.regresses else None
+        return self._read(rows, batch, totals.total("weights"), amounts)
 
     def _numbers(self, name: str) -> Iterator[Array]:
         """A column of numbers, from a pass of its own over the file."""
@@ -290,7 +291,7 @@ class FileAudit:
         """A regression's labels, with NaN for an unknown one."""
         if need_labels(self._rules):
             return roles.filled_numbers(self._declared, batch, self._label, gaps=True)
-        return batch.numbers(self._label)
+        return roles.per_exposure(self._declared, batch, batch.numbers(self._label))
 
     def _relevance(self, batch: Batch) -> tuple[Array, Any]:
         """The labels of a ranking and, if they are two classes, the better one."""
@@ -301,13 +302,19 @@ class FileAudit:
             return column.checked_positive(), True
         return (truth := column.two_classes()), labels.positive_of(self._declared, truth)
 
-    def _read(self, rows: Predictions, batch: Batch, weights: Array | None) -> Predictions:
-        """Complete `rows` that have only scores. Incomplete labels go unused unless a rule reads them."""
+    def _read(
+        self, rows: Predictions, batch: Batch, weights: Array | None, amounts: Array | None = None
+    ) -> Predictions:
+        """Complete `rows` that have only scores. Incomplete labels go unused unless a rule reads them.
+
+        `amounts` are a regression's labels, if they have already been read.
+        """
         declared, name, subject = self._declared, self._label, self._subject
         if not name:  # a monitor's file without the label's column has no outcomes yet
             known = np.zeros(len(rows.weights), bool) if self._period else None
             return subject.read(replace(rows, known=known), batch, None, weights)
-        amounts = self._amounts(batch) if declared.regresses else None
+        if amounts is None and declared.regresses:
+            amounts = self._amounts(batch)
         known = roles.filled(batch, name) if amounts is None else np.isfinite(amounts)
         if not known.all() and need_labels(self._rules):
             rows = replace(rows, known=known)

@@ -1,6 +1,7 @@
 """The learners that a rule file can name."""
 
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 from sklearn.pipeline import Pipeline
@@ -15,6 +16,7 @@ REGRESS = 'To predict a number, put task = "regression" at the top of the rule f
 LEARNERS = {
     "lightgbm": "lightgbm.LGBMClassifier",
     "xgboost": "xgboost.XGBClassifier",
+    "catboost": "catboost.CatBoostClassifier",
     "logistic_regression": "sklearn.linear_model.LogisticRegression",
     "random_forest": "sklearn.ensemble.RandomForestClassifier",
     "extra_trees": "sklearn.ensemble.ExtraTreesClassifier",
@@ -30,6 +32,7 @@ LEARNERS = {
 REGRESSORS = {
     "lightgbm": "lightgbm.LGBMRegressor",
     "xgboost": "xgboost.XGBRegressor",
+    "catboost": "catboost.CatBoostRegressor",
     "linear_regression": "sklearn.linear_model.LinearRegression",
     "ridge": "sklearn.linear_model.Ridge",
     "poisson_regression": "sklearn.linear_model.PoissonRegressor",
@@ -45,6 +48,16 @@ REGRESSORS = {
     "nearest_neighbors": "sklearn.neighbors.KNeighborsRegressor",
     "network": LEARNERS["network"],
 }
+TARIFF = {"alpha": 1e-4, "tol": 1e-6, "max_iter": 1000}
+"""scikit-learn's alpha of 1 outweighs the mean deviance of rare claims, and makes a tariff flat. Its
+tolerance stops before the factors of rare categories have settled."""
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "logistic_regression": {"max_iter": 1000},
+    "poisson_regression": TARIFF,
+    "gamma_regression": TARIFF,
+    "tweedie_regression": TARIFF | {"power": 1.5},
+}
+"""The parameters in which a rule file's learners differ from their libraries' defaults."""
 XGBOOST_LOSS_KEYS = ("tweedie_variance_power", "quantile_alpha", "huber_slope")
 """Parameters that XGBoost takes without listing them."""
 
@@ -66,13 +79,15 @@ def build_learner(name: str, params: dict[str, Any], numbers: bool = False) -> A
 
         learner: Any = Classifier()
     else:
-        learner = getattr((import_extra if module == "xgboost" else import_module)(module), kind)()
+        extra = module in ("xgboost", "catboost")
+        learner = getattr((import_extra if extra else import_module)(module), kind)()
     valid = {*learner.get_params(), *(lightgbm.parameter_names() if module == "lightgbm" else ())}
     valid.update(XGBOOST_LOSS_KEYS if numbers and module == "xgboost" else ())
+    valid.update(signature(type(learner)).parameters if module == "catboost" else ())
     for key in params:
         if key not in valid:
             raise ValueError(f"{name} has no parameter {key!r}. {nearest(key, sorted(valid))}")
-    learner.set_params(**params)
+    learner.set_params(**DEFAULTS.get(name.casefold(), {}) | params)
     if adapter_of(learner) or isinstance(learner, NetworkLearner):
         return learner
     return Pipeline([("encode", TableEncoder()), ("learn", learner)])

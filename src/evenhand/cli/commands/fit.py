@@ -21,6 +21,7 @@ from evenhand.cli.commands.roles import (
     filled_numbers,
     person_ids,
     row_options,
+    unit_sentence,
 )
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.data.columns import Column, Numbers, Text, arrow_of
@@ -46,11 +47,12 @@ HIDE = "To hide one, list it under drop; to allow it, under keep."
 
 
 def summary(model: Any) -> str:
-    """Which columns the learner saw, and as what."""
+    """Which columns the learner saw and as what, and the unit of any rates."""
     text = model.fitted_.predictor.categorical()
     numbers = [name for name in model.feature_names_in_ if name not in text]
     kinds = [(kind, names) for kind, names in (("numbers", numbers), ("categories", text)) if names]
-    return "\n".join(f"Features read as {kind}: {listing(names, 20)}." for kind, names in kinds)
+    lines = [f"Features read as {kind}: {listing(names, 20)}." for kind, names in kinds]
+    return "\n".join([*lines, *unit_sentence(model.result_.provenance.get("exposure"))])
 
 
 def result_object(model: Any) -> dict[str, Any]:
@@ -194,6 +196,7 @@ def _of_file(rules: RuleFile, model: Any, fitted: Fitted, facts: Facts) -> Any:
     if not rules.positive and fitted.classes and fitted.classes.values.dtype.kind in "biuf":
         model.set_params(pos_label=None)
     provenance = fitted.result.provenance | {"label": rules.settings.label or ""}
+    provenance |= {"exposure": rules.settings.exposure} if rules.settings.exposure else {}
     result = replace(fitted.result, provenance=provenance)
     return model.set_fitted(replace(fitted, result=result, **facts))
 

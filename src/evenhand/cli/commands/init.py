@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evenhand.cli.commands import claims
 from evenhand.cli.commands.labels import conventional_positive, label_key
 from evenhand.cli.commands.persons import looks_like_ids, person_codes_in, person_column
 from evenhand.cli.commands.protected import attributes_among
@@ -41,7 +42,12 @@ RARE = 0.01
 """Whole numbers from 0 are taken for counts if the highest is in under this share of the rows."""
 LOSSES = (
     '# learner = { objective = "huber" }  # or "l1"; by default the squared error',
-    '# learner = { objective = "poisson" }  # or "gamma" or "tweedie"; give any exposure as weight',
+    '# learner = { objective = "poisson" }  # or "gamma" or "tweedie"',
+    '# exposure = ""     # if the label is a total, such as claims: the column to divide it by',
+)
+PRICES = (
+    'metric = "mean_score"  # or mean_residual, for actual less expected claims',
+    "ratio = 0.9  # the lowest mean price over the highest",
 )
 DISTRIBUTION = (
     'metric = "selection_rate"  # or, without top: mean_score, mean_residual, mean_absolute_error, ...',
@@ -104,7 +110,14 @@ class _Starter:
         taken = (label, self._query, *self._sensitive, *self._ids)
         others = {name: column for name, column in columns.items() if name not in taken}
         self._copies = copies_among(others, {name: columns[name] for name in self._sensitive})
-        self._label = label or self._guess_label()
+        exposure = claims.exposure_among({n: v for n, v in self._numbers.items() if n != label})
+        counts = claims.counts_among(self._numbers) if exposure and not self._query else []
+        self._label = label or next(iter(counts), None) or self._guess_label()
+        amounts = self._regresses and exposure != self._label
+        insured = amounts and claims.are_claims(self._label, self._numbers[self._label])
+        self._exposure = exposure if insured else None
+        features = {n: c for n, c in others.items() if n not in (self._label, self._exposure)}
+        self._leaks = claims.leaks_among(features, columns[self._label])
         self._person = None if self._query else self._guess_person(batch, list(columns))
         if self._person:
             person = person_codes_in(batch.table[self._person])
@@ -143,6 +156,7 @@ class _Starter:
         numbers = self._numbers[self._label]
         values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
         thinning = values[0] == 0 == counts.argmax() and counts[-1] < RARE * counts.sum()
+        thinning |= claims.is_count(numbers) and bool(claims.exposure_among(self._numbers))
         return bool(len(values) > MAX_GROUPS or (values % 1).any() or thinning)
 
     @property
@@ -152,18 +166,17 @@ class _Starter:
     def text(self, source: str, unreadable: list[str], missing: Sequence[str]) -> str:
         """The whole rule file: one rule, and others as comments."""
         distinct = self._distinct
-        others = [name for name in distinct if name not in (self._label, self._query)]
+        others = [n for n in distinct if n not in (self._label, self._query, self._exposure)]
         named = [name for name in self._sensitive if name in others]
         few = [name for name in others if 2 <= distinct[name] <= MAX_GROUPS]
         ranges = [name for name in others if name in self._numbers and distinct[name] > MAX_GROUPS]
         usable = [name for name in named if name in (*few, *ranges)]
-        groupings = (
-            sorted(usable, key=lambda n: (distinct[n], n in self._numbers)) or [*few, *ranges][:1]
-        )
+        examples = sorted([*few, *ranges], key=self._leaks.__contains__)[:1]
+        groupings = sorted(usable, key=lambda n: (distinct[n], n in self._numbers)) or examples
         if not groupings:
             raise ValueError("No column holds a few groups that a rule could compare. Add one.")
         ids = [name for name in self._ids if name in others]
-        hidden = dict.fromkeys((*unreadable, *ids, *named, *self._copies))
+        hidden = dict.fromkeys((*unreadable, *ids, *named, *self._copies, *self._leaks))
         dropped = [name for name in hidden if name != groupings[0]]
         example = "# No column suggests a protected attribute, so this column is only an example."
         lines = [
@@ -176,11 +189,12 @@ class _Starter:
                 f"# {as_toml(n)} is a copy or recoding of {as_toml(of)}."
                 for n, of in self._copies.items()
             ),
+            *(f"# {as_toml(name)} gives the label away." for name in self._leaks),
             self._about_missing(missing, [name for name in others if name not in dropped]),
             '# unknown = "omit"  # leave the rows of an unknown group out of the rules, and count them',
             "# keep = []         # columns that a rule groups by and the learner may see",
             "# categorical = []  # numbers that are codes",
-            '# weight = ""       # a column of sample weights',
+            self._about_weight(),
             self._about_person(),
             *self._about_model(),
             "# confidence = 0.95 # set rows aside to certify the model\n",
@@ -192,7 +206,29 @@ class _Starter:
             lines += ["", *(f"# {line}" for line in self._rule(name))]
         return "\n".join([*lines, ""])
 
+    @property
+    def _is_rate(self) -> bool:
+        """Whether the label is already divided by an exposure."""
+        name, labels = self._label, self._numbers.get(self._label, np.zeros(0))
+        return bool(self._exposure and claims.is_rate(name, labels, self._numbers[self._exposure]))
+
+    def _about_weight(self) -> str:
+        if self._is_rate:
+            return f"weight = {as_toml(self._exposure)}  # the label is already a rate per unit of this"
+        return '# weight = ""       # a column of sample weights'
+
+    def _about_claims(self) -> Sequence[str]:
+        """The exposure, and the generalised linear model that is usual for a count or an amount."""
+        labels, exposure = self._numbers[self._label], self._numbers[self._exposure or ""]
+        counted = claims.is_count((labels * exposure).round(1) if self._is_rate else labels)
+        loss = "poisson" if counted else "tweedie"
+        total = f"exposure = {as_toml(self._exposure)}  # the label is a total: predict it per unit of this"
+        learner = f'learner = "{loss}_regression"  # or trees: {{ objective = "{loss}" }}'
+        return [learner] if self._is_rate else [total, learner]
+
     def _about_model(self) -> Sequence[str]:
+        if self._exposure:
+            return self._about_claims()
         if self._regresses:
             return LOSSES if np.nanmin(self._numbers[self._label]) >= 0 else LOSSES[:1]
         return () if self._query or self._several else OPERATING_POINT
@@ -279,6 +315,8 @@ class _Starter:
             gap = "gap = 0.1  # highest minus lowest"
             per_query = "# per_query = true  # in each query, not on average"
             return ["[[rule]]", 'metric = "pairwise_error"', f"by = {by}", gap, per_query]
+        if self._exposure:
+            return ["[[rule]]", PRICES[0], f"by = {by}", PRICES[1]]
         if self._regresses:
             return ["[[rule]]", DISTRIBUTION[0], f"by = {by}", *DISTRIBUTION[1:]]
         metric = 'metric = "selection_rate"  # or recall, false_positive_rate, precision, error_rate, ...'

@@ -1,4 +1,4 @@
-"""The columns of a file that have a role: relevance, weights, persons, queries, ids."""
+"""The columns of a file that have a role: relevance, weights, exposures, persons, queries, ids."""
 
 from dataclasses import replace
 from typing import Any
@@ -28,23 +28,54 @@ def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
 
 
 def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
-    """The sample weights, if the rule file names a column of them."""
-    name = rules.settings.weight
-    if name is None:
-        return None
-    weights = batch.numbers(name)
-    if (bad := batch.rows[~(weights >= 0) | np.isinf(weights)]).size:
-        raise ValueError(f"Column {name!r}, row {bad[0]} needs a weight of 0 or more.")
-    return weights
+    """The weights times the exposures, if the rule file names a column of either."""
+    factors = [_not_negative(rules, batch, name) for name in rules.weighting]
+    return np.prod(factors, axis=0) if factors else None
+
+
+def _not_negative(rules: RuleFile, batch: Batch, name: str) -> Array:
+    values, kind = (
+        batch.numbers(name),
+        "a weight" if name == rules.settings.weight else "an exposure",
+    )
+    if (bad := batch.rows[~(values >= 0) | np.isinf(values)]).size:
+        raise ValueError(f"Column {name!r}, row {bad[0]} needs {kind} of 0 or more.")
+    return values
+
+
+def per_exposure(rules: RuleFile, batch: Batch, totals: Array) -> Array:
+    """The labels as rates, if the rule file names an exposure.
+
+    A row without exposure has no weight. It gets the others' mean rate, which any loss accepts.
+    """
+    if (name := rules.settings.exposure) is None:
+        return totals
+    exposure, known = _not_negative(rules, batch, name), ~np.isnan(totals)
+    if (lost := batch.rows[(exposure == 0) & known & (totals != 0)]).size:
+        raise ValueError(
+            f"Row {lost[0]} has a total in column {rules.settings.label!r}, but its exposure in column "
+            f"{name!r} is 0, so it has no rate. Correct the exposure, or remove the row."
+        )
+    usual = totals[known].sum() / (exposure[known].sum() or 1)
+    return np.divide(totals, exposure, out=np.where(known, usual, np.nan), where=exposure > 0)
+
+
+def unit_sentence(exposure: str | None) -> list[str]:
+    return [f"The predictions are per unit of {exposure!r}."] if exposure else []
 
 
 def check_some_weight(rules: RuleFile, total: float) -> None:
     if not total:
-        raise ValueError(f"The weights in column {rules.settings.weight!r} are all 0.")
+        raise ValueError(
+            f"The weights in column {' times '.join(map(repr, rules.weighting))} are all 0."
+        )
 
 
 def filled_numbers(rules: RuleFile, batch: Batch, name: str, gaps: bool = False) -> Array:
-    """A relevance, or what a regressor predicts: a finite number in every row, but for any `gaps`."""
+    """A relevance, or what a regressor predicts: a finite number in every row, but for any `gaps`.
+
+    With an exposure, the numbers are per unit of it.
+    """
     column = batch.column(name)
     if isinstance(column, Text):
         with batch.naming_rows():
@@ -59,7 +90,7 @@ def filled_numbers(rules: RuleFile, batch: Batch, name: str, gaps: bool = False)
     if (infinite := batch.rows[np.isinf(column.values)]).size:
         raise ValueError(f"Column {name!r} is infinite in row {infinite[0]}. Correct or remove it.")
     check_filled(batch, name, np.isnan(column.values) & (not gaps))
-    return column.values
+    return per_exposure(rules, batch, column.values)
 
 
 def scores_in(batch: Batch, name: str) -> Array:

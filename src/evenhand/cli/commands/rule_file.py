@@ -76,6 +76,7 @@ class Settings(BaseModel):
     unknown: str = "group"
     merge: dict[str, dict[str, Value | Items[Value]]] = {}
     weight: str | None = None
+    exposure: str | None = None
     person: str | None = None
     independent: bool = False
     query: str | None = None
@@ -117,7 +118,7 @@ class RuleFile:
     def withheld(self) -> set[str]:
         """The columns that are no features unless they are kept. Those of strata are not among them."""
         settings = self.settings
-        roles = filter(None, [settings.label, settings.weight, settings.person, settings.query])
+        roles = filter(None, [settings.label, *self.weighting, settings.person, settings.query])
         sensitive = (name for rule in self.rules for name in rule.grouping.column_names)
         return {*roles, *sensitive, *settings.drop}
 
@@ -125,7 +126,12 @@ class RuleFile:
     def needed(self) -> list[str]:
         """The columns that the rules read, beside the label."""
         settings = self.settings
-        return [*filter(None, [settings.weight, settings.person, settings.query]), *self.grouped]
+        return [*self.weighting, *filter(None, [settings.person, settings.query]), *self.grouped]
+
+    @property
+    def weighting(self) -> list[str]:
+        """The columns whose product is a row's weight."""
+        return list(filter(None, [self.settings.weight, self.settings.exposure]))
 
     @property
     def seeks_persons(self) -> bool:
@@ -246,6 +252,16 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
         raise ValueError(
             f"person names {settings.person!r}, which cannot be a feature or the label."
         )
+    if (exposure := settings.exposure) is not None:
+        if settings.task != "regression":
+            raise ValueError(
+                'exposure says that the label is a total over that column, so it needs task = "regression".'
+            )
+        if exposure in (*settings.keep, settings.label, settings.weight):
+            raise ValueError(
+                f"exposure names {exposure!r}, which cannot also be a feature, the label or the weight. "
+                "The exposure already weighs the rows."
+            )
     kind = _estimator(settings, rules)
     if settings.confidence is not None:
         check_number("confidence", settings.confidence, 0.5, 1, strict=True)
@@ -266,13 +282,13 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
 def _with_uses(declared: RuleFile) -> Dialect:
     """The dialect, with the columns that the rule file uses as numbers and as categories."""
     settings, groups = declared.settings, category_columns(declared.rules)
-    numbers = {*declared.grouped, settings.weight} - groups
+    numbers = {*declared.grouped, *declared.weighting} - groups
     categories: dict[str, list[str]] = {name: [] for name in (*groups, *settings.categorical)}
-    if declared.graded:
+    if declared.graded and settings.label:
         numbers.add(settings.label)
     elif settings.label:
         categories[settings.label] = list(map(to_text, declared.positive))
-    return declared.dialect.with_uses(filter(None, numbers), categories)
+    return declared.dialect.with_uses(numbers, categories)
 
 
 def _estimator(settings: Settings, rules: list[Rule]) -> Any:

@@ -70,7 +70,13 @@ class _FileScan(FileAudit):
     ) -> None:
         super().__init__(declared, path, subject)
         settings = declared.settings
-        roles = {settings.label, settings.weight, settings.person, subject.decision, subject.score}
+        roles = {
+            settings.label,
+            *declared.weighting,
+            settings.person,
+            subject.decision,
+            subject.score,
+        }
         self._searched = [n for n in self.file.names if n and n not in (*roles, *self.file.index)]
         if columns is not None:
             spelled = {header_key(name): name for name in self.file.names}

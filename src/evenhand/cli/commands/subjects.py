@@ -122,10 +122,13 @@ class OfNumbers(Subject):
     def read(
         self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
     ) -> Predictions:
-        return replace(rows, numeric=True, selection=selection_of(self.rules, None))
+        quality = self.model and self.model.result_.audit.totals.quality
+        power = quality.power if quality else None
+        return replace(rows, numeric=True, power=power, selection=selection_of(self.rules, None))
 
     def described(self) -> str:
-        return "" if self.model else f"The predictions are in column {self.score!r}."
+        source = [] if self.model else [f"The predictions are in column {self.score!r}."]
+        return " ".join([*source, *roles.unit_sentence(self.declared.settings.exposure)])
 
 
 class OfDecisions(Subject):
@@ -274,6 +277,7 @@ def _of_model(declared: RuleFile, model: Any) -> Subject:
         only = "rankings." if "ranking" in tasks else 'regression, which takes task = "regression".'
         raise ValueError(f"The rule file and the model differ: only one is for {only}")
     if declared.regresses:
+        _check_same_unit(declared, model)
         return OfNumbers(declared, model)
     if (classes := several_classes(model)) is None:
         return OfModel(declared, model, cutoff=0.0)
@@ -288,6 +292,23 @@ def _of_model(declared: RuleFile, model: Any) -> Subject:
             "with predict, list one class under positive, and audit its column with --score."
         )
     return OfModel(declared, model, cutoff=0.0)
+
+
+def _check_same_unit(declared: RuleFile, model: Any) -> None:
+    """Refuse to set a model's rates against totals, or its totals against rates, of its file's label."""
+    trained, settings = model.result_.provenance, declared.settings
+    if not model.fitted_.reading or trained.get("label") != settings.label:
+        return
+    if (exposure := trained.get("exposure")) and not settings.exposure:
+        raise ValueError(
+            f"The model predicts {settings.label!r} per unit of {exposure!r}. Name that column in the "
+            f'rule file, as in exposure = "{exposure}".'
+        )
+    if settings.exposure and not exposure:
+        raise ValueError(
+            f"The model was trained without exposure, so it predicts totals of {settings.label!r}, and "
+            "the rule file asks for rates. Train it again under this rule file."
+        )
 
 
 def _of_scores(declared: RuleFile, name: str, cutoff: float | None) -> OfScores:
