@@ -1,17 +1,20 @@
 """The default model on ordinary jobs, judged on people that it has not seen.
 
-Default settings on nine tables, under six ordinary rules, by two groups, several groups and
-intersections, on two splits each. Sex and race are no features. Training has 400 to 30,000 rows, and a
-rule holds if it is met on up to 40,000 others. Points lost are of accuracy, against the plain LightGBM.
-The floor is the best single threshold on the plain model that holds on the test rows. `silent` counts
-the nearly constant models that gave no warning. OxonFair has inferred groups and aims at half the bound;
-jobs on which its search fails are left out.
+Default settings on seven public and two generated tables, under six ordinary rules, by two groups,
+several groups and intersections. Sex and race are no features. Training has 310 to 12,000 rows, and a
+rule `holds` if it is met on five times as many others. The `ceiling` is how often a model with exactly
+equal rates on its training rows would hold, given the sampling error of both sets of rows.
 
-The script uses public names only, so `PYTHONPATH` can point it at another version of the package.
+Points lost are of accuracy, against the plain LightGBM. `share / plain` is of the rarer decision. A model
+is `outside the band` if its share of new rows is so by more than two standard errors. `plain fits` and
+`predicting` are CPU times over those of the plain LightGBM. OxonFair has inferred groups and aims at half
+the bound; jobs on which its search fails are left out.
+
+Apart from `repairs`, the script uses public names only, so `PYTHONPATH` can point it at another version.
 """
 
 import warnings
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -19,20 +22,29 @@ from lightgbm import LGBMClassifier
 
 import evenhand as eh
 from benchmarks.harness import Bench, show, timed
-from benchmarks.sweep_jobs import GROUPINGS, RULES, SOURCES, rules_of, split
+from benchmarks.sweep_jobs import (
+    GENERATED,
+    GROUPINGS,
+    MANY,
+    MANY_RULES,
+    RULES,
+    TABLES,
+    many_rules,
+    rules_of,
+    split,
+)
+from benchmarks.sweep_judging import audited, beside_plain, ceiling, past_the_bound
 
-MEASURABLE = 300
-"""Training rows in the metric's denominator, in the smallest group."""
-NEARLY_CONSTANT = 0.1
-"""A model is nearly constant if it has less than this share of the plain model's rarer decisions."""
+TIMED_ROWS = 5_000
+split = lru_cache(12)(split)
 
 
 @cache
 def plain_model(folder, table, seed):
-    """Its scores of the test rows, its decisions on the training rows, and its seconds."""
+    """Its decisions on the new rows, and its seconds to fit and to predict."""
     train, test = split(folder, table, seed)
-    model, seconds = timed(lambda: LGBMClassifier(n_jobs=1, verbose=-1).fit(train.X, train.y))
-    return model.predict(test.X, raw_score=True), model.predict(train.X), seconds
+    model, fitting = timed(lambda: LGBMClassifier(n_jobs=1, verbose=-1).fit(train.X, train.y))
+    return model.predict(test.X), fitting, timed(lambda: model.predict(test.X[:TIMED_ROWS]))[1]
 
 
 def split_seed(rule, grouping, seed):
@@ -40,58 +52,51 @@ def split_seed(rule, grouping, seed):
     return 1000 + 6 * seed + (list(RULES).index(rule) + 2 * list(GROUPINGS).index(grouping)) % 6
 
 
-def audited(rules, data, decisions):
-    return eh.audit(rules, data.y, 1 * decisions, sensitive_features=data.S)
-
-
-def is_behind_floor(rules, test, scores, accuracy):
-    """Whether a threshold on the plain model, or a constant, holds on `test` and is 3 points better."""
-    cuts = [-np.inf, *np.quantile(scores, np.linspace(0.02, 0.98, 49)), np.inf]
-    better = (cut for cut in cuts if 100 * np.mean((scores > cut) == test.y) > accuracy + 3)
-    return any(audited(rules, test, scores > cut).met for cut in better)
-
-
-def judged(rules, train, test, decisions, plain):
-    """What decisions on the test rows come to. `plain` is what `plain_model` returns."""
-    audit, accuracy = audited(rules, test, decisions), np.mean(decisions == test.y)
-    rarer, plain_rarer = (min(d.mean(), 1 - d.mean()) for d in (decisions, plain[0] > 0))
-    return {
-        "smallest group": audited(rules, train, plain[1]).to_frame().n.min(),
-        "holds": audit.met,
-        "violation": max(audit.measures()["max"], 0),
-        "accuracy": 100 * accuracy,
-        "points lost": 100 * (np.mean((plain[0] > 0) == test.y) - accuracy),
-        "below a constant": accuracy < max(test.y.mean(), 1 - test.y.mean()) - 0.01,
-        "nearly constant": rarer < NEARLY_CONSTANT * plain_rarer,
-    }
-
-
 def fit(train, rules, **options):
-    with warnings.catch_warnings(record=True, action="always") as said:
+    with warnings.catch_warnings(action="ignore"):
         model = eh.FairClassifier(rules=rules, **options)
-        return model.fit(train.X, train.y, sensitive_features=train.S), bool(said)
+        return model.fit(train.X, train.y, sensitive_features=train.S)
 
 
-def default(folder, table, rule, grouping, seed):
+def default(folder, table, rule, grouping, seed, **options):
     seed = split_seed(rule, grouping, seed)
-    (train, test), plain = split(folder, table, seed), plain_model(folder, table, seed)
-    (model, warned), seconds = timed(lambda: fit(train, rules_of(rule, grouping)))
-    found = judged(model.rules_, train, test, model.predict(test.X), plain)
-    return found | {
-        "met": model.result_.met,
-        "silent": found["nearly constant"] and not warned,
-        "3 points behind the floor": is_behind_floor(
-            model.rules_, test, plain[0], found["accuracy"]
-        ),
-        "plain fits": seconds / plain[2],
+    (train, test), (plain, *usual) = split(folder, table, seed), plain_model(folder, table, seed)
+    model, fitting = timed(lambda: fit(train, rules_of(rule, grouping), **options))
+    decisions, result = model.predict(test.X), model.result_
+    audit, (metrics, bound) = audited(model.rules_, test, decisions), RULES[rule]
+    columns = ["two", "other"] if grouping == "intersections" else [grouping]
+    forecast = result.forecast(len(test.y)).iloc[-1] if hasattr(result, "forecast") else {}
+    return {
+        "met": result.met,
+        "holds": audit.met,
+        "ceiling": ceiling(metrics, bound, columns, audit, test, decisions),
+        "violation": audit.measures()["max"],
+        "forecast": forecast.get("met", np.nan),
+        **beside_plain(test, decisions, plain),
+        "plain fits": fitting / usual[0],
+        "predicting": timed(lambda: model.predict(test.X[:TIMED_ROWS]))[1] / usual[1],
     }
 
 
-def reseeded(folder, table, rule, grouping):
-    """The share of test decisions that change when only `random_state` does."""
-    (train, test), rules = split(folder, table, 0), rules_of(rule, grouping)
-    first, second = (fit(train, rules, random_state=seed)[0].predict(test.X) for seed in (0, 1))
-    return {"changed": np.mean(first != second)}
+def of_many(folder, table, rule, seed, **options):
+    (train, test), plain = split(folder, table, seed, True), plain_model(folder, table, seed)
+    model, fitting = timed(lambda: fit(train, many_rules(rule), **options))
+    decisions = model.predict(test.X)
+    audit = audited(model.rules_, test, decisions)
+    return {
+        "met": model.result_.met,
+        **past_the_bound(*MANY_RULES[rule], audit, test, decisions),
+        **beside_plain(test, decisions, plain[0]),
+        "plain fits": fitting / plain[1],
+    }
+
+
+def without(folder, repair, table, rule):
+    """A job by several groups, with one repair turned off."""
+    from benchmarks.sweep_repairs import turned_off
+
+    with turned_off(repair):
+        return default(folder, table, rule, "several", 0)
 
 
 def oxonfair(folder, table, rule, grouping, seed):
@@ -103,43 +108,69 @@ def oxonfair(folder, table, rule, grouping, seed):
         decisions = half_bound(train, test, *RULES[rule], grouping, seed)
     except ValueError:  # its search fails where no row is inferred to be in some group
         return {}
-    return judged(rules_of(rule, grouping), train, test, decisions, plain)
+    holds = audited(rules_of(rule, grouping), test, decisions).met
+    return {"holds": holds, **beside_plain(test, decisions, plain[0])}
 
 
 def tables(bench):
-    return ["compas"] if bench.quick else list(SOURCES)
+    return ["compas"] if bench.quick else TABLES
 
 
 def defaults(bench):
-    """The default model"""
+    """The default model. `inside` has the points lost where the share is within a factor of 1.3"""
     axes = {"rule": RULES, "grouping": GROUPINGS}
     runs = bench.grid(default, seed=bench.splits(2), table=tables(bench), **axes)
-    runs["jobs"], measurable = 1, runs["smallest group"] >= MEASURABLE
-    runs["median lost"] = runs["points lost"]
-    means = dict.fromkeys(["met", "holds", "points lost"], "mean") | {"median lost": "median"}
-    counts = ["below a constant", "nearly constant", "silent", "3 points behind the floor"]
-    figures = {"jobs": "sum", **means, **dict.fromkeys(counts, "sum"), "plain fits": "median"}
-    runs["groups"] = np.where(measurable, f"all of {MEASURABLE} rows", "some smaller")
-    for by in ("all", "groups", "rule", "grouping", "table"):
-        show(runs.assign(all="jobs").groupby(by, sort=False).agg(figures))
+    runs["jobs"], runs["median lost"] = 1, runs["points lost"]
+    runs["inside"] = runs["points lost"].where(runs["share / plain"].between(1 / 1.3, 1.3))
+    figures = {
+        "jobs": "sum",
+        **dict.fromkeys(["met", "holds", "ceiling", "points lost", "inside"], "mean"),
+        **dict.fromkeys(["median lost", "share / plain", "recall / plain"], "median"),
+        **dict.fromkeys(["outside the band", "nearly constant"], "sum"),
+        **dict.fromkeys(["plain fits", "predicting"], "median"),
+    }
+    for by in ("all", "rule", "grouping", "table"):
+        show(runs.assign(all="jobs").groupby(by, sort=False).agg(figures), digits=2)
 
 
-def stability(bench):
-    """Decisions that change with the seed"""
-    runs = bench.grid(reseeded, table=tables(bench), rule=list(RULES)[::2], grouping=["two"])
-    show(runs.groupby("table", sort=False)[["changed"]].mean().T.assign(all=runs.changed.mean()))
+def many_groups(bench):
+    """About 200 intersections of at least 30 rows, against the overall rate: means of three splits.
+
+    `worst` is the largest violation on new rows, and `past 2 errors` the share of the groups that lie two
+    standard errors past the bound. Each noise floor is the same figure under the ceiling's model
+    """
+    axes = {"table": list(MANY)[: 1 if bench.quick else None], "rule": MANY_RULES}
+    runs = bench.grid(of_many, seed=[1000 + seed for seed in bench.splits(3)], **axes)
+    show(runs.drop(columns=["seed", "accuracy"]).groupby(list(axes), sort=False).mean())
+
+
+def repairs(bench):
+    """Each repair turned off in turn, on the jobs by several groups.
+
+    `violation` is the mean of the worst on new rows, and is negative inside the bound. The last variants
+    belong to the multipliers that move within a run, and are to be read against "steering"
+    """
+    from benchmarks.sweep_repairs import REPAIRS
+
+    small = [table for table in tables(bench) if table not in ("census_kdd", "groups shown")]
+    runs = bench.grid(without, repair=REPAIRS, table=small, rule=RULES)
+    means = dict.fromkeys(["met", "holds", "violation", "points lost"], "mean")
+    figures = means | {"outside the band": "sum", "plain fits": "median"}
+    show(runs.replace(np.inf, np.nan).groupby("repair", sort=False).agg(figures))
 
 
 def against_oxonfair(bench):
     """Against OxonFair, aimed at half the bound"""
-    large = [table for table in tables(bench) if SOURCES[table].train_rows >= 2000]
+    large = [table for table in tables(bench) if table not in ("drug_use", *GENERATED)]
     axes = {"table": large, "rule": list(RULES)[:3], "grouping": ["two", "several"]}
-    ours, theirs = (bench.grid(run, seed=bench.splits(2), **axes) for run in (default, oxonfair))
+    ours, theirs = (bench.grid(run, seed=bench.splits(1), **axes) for run in (default, oxonfair))
     runs = pd.concat([ours.assign(method="Evenhand"), theirs.assign(method="OxonFair")])
-    runs = runs.loc[theirs.index[theirs.accuracy.notna()]].astype({"holds": float})
-    figures = {"seed": "size", "holds": "mean", "accuracy": "mean"}
+    runs = runs.loc[theirs.index[theirs.accuracy.notna()]]
+    runs = runs.astype(dict.fromkeys(["holds", "outside the band"], float))
+    figures = {"seed": "size", "holds": "mean", "accuracy": "mean", "outside the band": "sum"}
     show(runs.groupby("method").agg(figures).rename(columns={"seed": "jobs"}))
 
 
 if __name__ == "__main__":
-    Bench("sweep", {"default": defaults, "seeds": stability, "oxonfair": against_oxonfair}).main()
+    parts = {"default": defaults, "many": many_groups, "repairs": repairs}
+    Bench("sweep", parts | {"oxonfair": against_oxonfair}).main()
