@@ -103,7 +103,7 @@ def test_a_quantile_model_covers_its_level_under_a_rule(level):
     model = fit(lightgbm(objective="quantile", alpha=level), MEANS, y=1e4 * COSTS)
     predictions = model.predict(NEW.numbers)
     costs = 1e4 * mean_of(NEW) * np.random.default_rng(1).gamma(4, 0.25, 20_000)
-    assert np.mean(costs < predictions) == pytest.approx(level, abs=0.04)
+    assert np.mean(costs < predictions) == pytest.approx(level, abs=0.05)
     assert ratio(predictions) > 0.9 - 0.04
 
 

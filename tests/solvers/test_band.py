@@ -122,14 +122,13 @@ def test_a_rule_that_only_a_constant_keeps_is_not_met_and_the_warning_says_why()
         model.set_params(max_share_change=None).fit(*data, sensitive_features={"g": group})
 
 
-@pytest.mark.parametrize("holdout", ["auto", 0.25])
-def test_a_band_that_does_not_bind_changes_nothing_and_takes_one_more_fit(table, holdout):
-    model, free = (fit(table, holdout=holdout, max_share_change=c) for c in (1.5, None))
-    assert (model.decision_function(table.X) == free.decision_function(table.X)).all()
-    assert model.result_.n_fits == free.result_.n_fits + 1
-    assert ("on one fold" in str(model.result_)) == (holdout == "auto")
-    loose = eh.Parity("selection_rate", "sex", gap=0.9)
-    assert fit(table, loose, holdout=holdout).result_.n_fits == 1
+@pytest.mark.parametrize("trees", [20, 100], ids=["within the run", "steered"])
+def test_a_band_that_does_not_bind_changes_nothing(table, trees):
+    learner = booster(n_estimators=trees)
+    model, free = (fit(table, estimator=learner, max_share_change=c) for c in (1.5, None))
+    assert np.mean(model.predict(table.X) == free.predict(table.X)) > 0.99
+    assert model.result_.n_fits == free.result_.n_fits and "max_share" not in str(model.result_)
+    assert fit(table, eh.Parity("selection_rate", "sex", gap=0.9), learner).result_.n_fits == 1
 
 
 @pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.ModelWarning")

@@ -25,7 +25,6 @@ from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.folds import CrossRun, Folds
 from evenhand.models.learners.losses import log_loss
-from evenhand.solvers.smoothing import cost_smoother
 
 LOOSE = eh.Parity("selection_rate", "sex", gap=0.9)
 
@@ -46,7 +45,7 @@ def test_the_model_is_the_mean_of_the_folds_and_each_scores_only_its_test_rows(
     whole = start_run(make(), TrainingData(features, table.y == 1, np.ones(3000)), features, 0)
     run, signed = CrossRun(whole, Folds(splits)), 1.0 - 2 * table.y
     run.restart()
-    alone = [whole.fold(*split) for split in splits]
+    alone = [whole.fold(*split, 1) for split in splits]
     for one, rows in [(run, run.rows), *zip(alone, (train for train, _ in splits), strict=True)]:
         one.restart()
         for _ in range(5):
@@ -138,8 +137,8 @@ def test_certification_rows_are_in_no_fold(table):
 @pytest.mark.parametrize(
     ("rows", "learner", "folds"),
     [
-        (3000, booster(n_estimators=5), 4),
-        (3000, make_pipeline(StandardScaler(), booster(n_estimators=5)), 4),
+        (3000, booster(n_estimators=5), 2),
+        (3000, make_pipeline(StandardScaler(), booster(n_estimators=5)), 2),
         (3000, LogisticRegression(), 0),
         (30_000, booster(n_estimators=5), 0),
     ],
@@ -175,24 +174,3 @@ def test_a_frozen_model_is_validated_on_all_the_folds_rows(table):
 def test_folds_that_cannot_work_are_refused(table, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(table, **options)
-
-
-@pytest.mark.parametrize("visible", [True, False])
-def test_smoothed_costs_are_the_expected_costs_given_the_features(visible):
-    """A tenth of the rows cost 9 and the others -1. If the group is hidden, all share the 9."""
-    random = np.random.default_rng(0)
-    group, y = random.random((2, 4000)) < [[0.1], [0.5]]
-    X, found = np.column_stack([random.normal(size=4000), group * visible]), []
-
-    class Smoothing(eh.solvers.Boosting):
-        def solve(self, problem):
-            smoother = cost_smoother(problem.train, problem.train.constraints, 1)
-            found.append(smoother.costs(np.where(group, 9.0, -1.0)))
-            return super().solve(problem)
-
-    model = eh.FairClassifier(
-        booster(), rules=eh.Parity("selection_rate", "g", gap=1), solver=Smoothing()
-    )
-    model.fit(X + [[3, 0]] * y[:, None], y, sensitive_features={"g": group})
-    assert found[0].mean() == pytest.approx(np.where(group, 9, -1).mean(), abs=0.05)
-    assert found[0][group].mean() == pytest.approx(9 if visible else 0.9, abs=0.3)

@@ -69,7 +69,7 @@ def test_a_cross_fitted_model_selects_its_top_share_of_new_rows(learner, form, o
     positive = options.get("pos_label", True)
     selected = model.predict(form(NEW)) == positive
     error = np.sqrt(0.1 * 0.9 * (1 / len(X) + 2 / len(NEW)))
-    assert model.result_.folds == 4
+    assert model.result_.folds == 3
     assert selected.mean() == pytest.approx(0.1, abs=3 * error)
     proba = model.predict_proba(form(NEW))[:, int(positive)]
     np.testing.assert_array_equal(selected, proba > model.threshold_)

@@ -106,7 +106,7 @@ def test_validation_rows_must_be_of_other_persons(held):
 
 def test_too_few_persons_are_named():
     X, y, S, _ = repeated()
-    for options in ({}, {"confidence": 0.9}):
+    for options in ({"cv": 4}, {"confidence": 0.9}):
         with pytest.raises(ValueError, match="3 persons are too few"):
             model(**options).fit(X, y, sensitive_features=S, person=np.arange(3000) % 3)
 

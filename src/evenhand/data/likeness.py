@@ -51,7 +51,8 @@ def keeps(codes: Array, trait: Array, mixed: float = MAX_MIXED) -> bool | None:
     with the chance 1 - sum(p^2), where p holds the shares of the trait's values.
     """
     rows = np.random.default_rng(0).permutation(np.flatnonzero((codes >= 0) & (trait >= 0)))
-    rows = rows[np.argsort(codes[rows], kind="stable")]
+    short = codes[rows].astype(np.min_scalar_type(codes.max(initial=0)))  # these sort far faster
+    rows = rows[np.argsort(short, kind="stable")]
     paired = np.diff(codes[rows]) == 0
     shares = np.bincount(trait[rows]) / max(len(rows), 1)
     if (expected := paired.sum() * (1 - shares @ shares)) < MIN_EXPECTED:

@@ -30,26 +30,14 @@ def swapped_scores(
 
 def swapped(data: Any, own: Array, donors: Array, column: Array) -> Any:
     """A table whose row i is row `own[i]`, but for cell `column[i]`, which is row `donors[i]`'s."""
-    return _mixed(data, own, donors, lambda row, at: column[row] == at)
-
-
-def spliced(table: DataTable, count: int, seed: int) -> DataTable:
-    """Made-up rows, each with the even columns of one random row and the odd columns of another."""
-    own, donors = np.random.default_rng(seed).integers(len(table), size=(2, count))
-    return DataTable(_mixed(table.native(), own, donors, lambda _, at: at % 2 == 1), table.argument)
-
-
-def _mixed(data: Any, own: Array, donors: Array, donated: Callable[[Array, Any], Any]) -> Any:
-    """The rows `own`, with the cells of the rows `donors` wherever `donated(row, column)` is true."""
-    every = np.arange(len(own))
 
     def rows(position: int) -> Array:
-        return np.where(donated(every, position), donors, own)
+        return np.where(column == position, donors, own)
 
     if sparse.issparse(data):
         kept, taken = data[own].tocoo(), data[donors].tocoo()
-        kept.data = np.where(donated(kept.row, kept.col), 0, kept.data)
-        taken.data = np.where(donated(taken.row, taken.col), taken.data, 0)
+        kept.data = np.where(column[kept.row] == kept.col, 0, kept.data)
+        taken.data = np.where(column[taken.row] == taken.col, taken.data, 0)
         return (kept + taken).tocsr()
     if isinstance(data, Mapping):
         return {name: np.asarray(data[name])[rows(at)] for at, name in enumerate(data)}
@@ -60,6 +48,6 @@ def _mixed(data: Any, own: Array, donors: Array, donated: Callable[[Array, Any],
         return DataTable(data, "X").take(donors).native()
     cells = np.asarray(data, dtype=object if isinstance(data, list) else None)
     flat = cells.reshape(len(cells), -1)
-    mixed = np.where(donated(every[:, None], np.arange(flat.shape[1])), flat[donors], flat[own])
+    mixed = np.where(column[:, None] == np.arange(flat.shape[1]), flat[donors], flat[own])
     mixed = mixed.reshape(len(own), *cells.shape[1:])
     return mixed.tolist() if isinstance(data, list) else mixed

@@ -159,12 +159,12 @@ class _InMemory(LoadedData):
 
     def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
         plain, data = solution.plain, self._problem.validation
-        if plain is None:
+        if (scores := plain.scores if plain else solution.plain_scores) is None:
             return None
         job, point = self._job, None
         if job.on_scores or job.thresholding.active:
-            point = self._task.operating_point(job, data, plain.scores, solution.model.offset)
-        return self._task.audit(data, plain.scores - (point.cut if point else 0), point, role, 0.95)
+            point = self._task.operating_point(job, data, scores, solution.model.offset)
+        return self._task.audit(data, scores - (point.cut if point else 0), point, role, 0.95)
 
 
 def _varies(solution: Solution, data: ConstrainedData, scores: Array) -> bool:

@@ -18,7 +18,6 @@ from evenhand.render.blocks import Document, Section
 from evenhand.render.charts import figure_or_new
 from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame
-from evenhand.solvers.base import ShareChange
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +37,8 @@ class Result(Documented):
     audit : Audit
         The audit of the validation rows.
     plain : Audit or None
-        With `baseline=True`, the audit on the same rows of a model trained without rules.
+        The audit on the same rows of a model trained without rules. A classifier has one by default,
+        and other models with `baseline=True`.
     certificate : Audit or None
         With `confidence`, the audit of the certification rows.
     prices : list of float
@@ -98,7 +98,8 @@ class Result(Documented):
     """Whether a frozen model within this one was trained on the validation rows."""
     repeated: bool = False
     """Whether rows repeat well beyond chance, so that training has seen copies of the validation rows."""
-    share_change: ShareChange | None = None
+    binding_band: float | None = None
+    """`max_share_change`, if the band holds the model back."""
 
     @property
     def met(self) -> bool:
@@ -176,7 +177,7 @@ class Result(Documented):
         return [*result_sentences(self), *forecast]
 
     def changes(self, *, backend: str | None = None) -> Any:
-        """Compare each group's rate with the plain model's. This needs `baseline=True`.
+        """Compare each group's rate with the plain model's. This needs `plain`.
 
         Parameters
         ----------
@@ -270,8 +271,6 @@ class Result(Documented):
     def _measured_proxies(self) -> Proxies:
         if self.proxy_record is not None:
             return self.proxy_record
-        if self.plain is None:
-            raise ValueError("No plain model was trained to compare with. Fit with baseline=True.")
         raise ValueError(
             "This fit did not measure proxies. That takes a fit of its own with baseline=True and "
             "some rules, and a learner that can score a row in which one value is another row's."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from itertools import compress
+from itertools import compress, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
 from evenhand.audits.totals import ClassTotals, DecisionTotals, NumberTotals, Totals
-from evenhand.audits.verdicts import CONFIRMED, UNDEFINED
+from evenhand.audits.verdicts import CONFIRMED, UNDEFINED, VIOLATED
 from evenhand.audits.wording.quality import quality_sentence
 from evenhand.audits.wording.rules import (
     IN_A_FIT,
@@ -27,8 +27,13 @@ from evenhand.fitting.proxies.wording import own_column_warning, proxy_warning
 from evenhand.rules.constraints.system import TINY_GROUP
 from evenhand.rules.declarations import Parity
 from evenhand.rules.groupings.noisy import UNCONFIRMED
-from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_residual
-from evenhand.solvers.base import ShareChange
+from evenhand.rules.rates.metrics import (
+    Metric,
+    ScoreMetric,
+    denominator_moves,
+    is_error,
+    is_residual,
+)
 from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
 
 if TYPE_CHECKING:
@@ -48,8 +53,7 @@ FALLBACKS = {
     "own": "The threshold was moved after training, which met the rules at less cost.",
     "plain": "This is the plain model with another threshold, which did better than training.",
     "shrunk": "The predictions were drawn toward their mean after training, which met the rules.",
-    "band": "The threshold was moved after training, to stay within max_share_change.",
-    "unchanged": "This is the plain model, since training found no better one within max_share_change.",
+    "unchanged": "This is the plain model, since training found no better one.",
 }
 
 
@@ -83,39 +87,60 @@ def result_sentences(result: Result) -> list[str]:
     return [*lines, *filter(None, [weakness(result), own_column_warning(result)])]
 
 
-def _share_change(result: Result) -> ShareChange | None:
-    """What the rules did to the decisions, if the plain model's are known."""
-    before, after = result.plain and result.plain.totals, result.audit.totals
-    if isinstance(before, ClassTotals) and isinstance(after, ClassTotals):
-        return ShareChange([before.decided, after.decided], None)
-    if isinstance(before, DecisionTotals) and isinstance(after, DecisionTotals):
-        shares = [[1 - p, p] for p in (before.selected or 0, after.selected or 0)]
-        recalls = [one.recall for one in (before, after) if one.recall is not None]
-        return ShareChange(shares, recalls or None)
-    return result.share_change
-
-
 def _change_sentences(result: Result) -> list[str]:
-    if not result.prices or (change := _share_change(result)) is None:
+    """What the rules did to the share selected, to recall and to the worst-off group."""
+    if not result.prices or result.plain is None:
         return []
-    (before, after), totals, at, what = change.shares, result.audit.totals, 1, "selected"
-    if isinstance(totals, ClassTotals):
-        at = int(np.abs(np.subtract(after, before)).argmax())
-        what = f"of class {totals.classes[at]!r}, which moved most,"
-    text = f"the rules took the share {what} from {before[at]:.1%} to {after[at]:.1%}"
-    if change.recalls:
-        text += f", and recall from {change.recalls[0]:.1%} to {change.recalls[1]:.1%}"
-    lines = [f"Against the plain model{' on one fold' * change.one_fold}, {text}."]
+    before, after, lines = result.plain.totals, result.audit.totals, []
+    changes = []
+    if isinstance(before, ClassTotals) and isinstance(after, ClassTotals):
+        at = int(np.abs(np.subtract(after.decided, before.decided)).argmax())
+        what = f"the share of class {after.classes[at]!r}, which moved most,"
+        changes = [(what, before.decided[at], after.decided[at])]
+    elif isinstance(before, DecisionTotals) and isinstance(after, DecisionTotals):
+        pairs = {"the share selected": "selected", "recall": "recall"}.items()
+        changes = [(what, getattr(before, name), getattr(after, name)) for what, name in pairs]
+    moves = [f"{what} from {a:.1%} to {b:.1%}" for what, a, b in changes if None not in (a, b)]
+    if moves:
+        lines.append(f"Against the plain model, the rules took {', and '.join(moves)}.")
+    each = list(zip(result.plain.evidence, result.audit.evidence, strict=True))
+    found = (_worst_off(*pair) for pair in compress(each, result.binding))
+    lines += islice(filter(None, found), FEW)
     if result.met and (band := _binding_band(result)):
-        lines.append(
-            f"The model was trained to keep {band}, which it would not otherwise have done."
-        )
+        lines.append(f"Training had to keep {band}.")
     return lines
+
+
+def _worst_off(plain: Evidence, fair: Evidence) -> str | None:
+    """What became of the group with the plain model's lowest rate, or its highest rate of errors.
+
+    Groups of a handful of rows are passed over, unless there are no others.
+    """
+    rule, before = fair.rule, plain.values_beside(fair)
+    groups = fair.listed[np.isfinite(before[fair.listed] + fair.rates.values[fair.listed])]
+    if len(groups) < 2 or not fair.sampled or is_residual(rule.metric):
+        return None
+    groups = groups[fair.rows[groups] >= min(TINY_GROUP, fair.rows[groups].max())]
+    highest = _counts_errors(rule.metric)
+    at = groups[np.argmax(before[groups] if highest else -before[groups])]
+    name, style = fair.groups.names(np.array([at]))[0], bound_style(fair)
+    what = rule.metric.name + (f" for class {rule.classes[0]!r}" if rule.classes else "")
+    return (
+        f"The group with the {'highest' if highest else 'lowest'} {what}, {name!r}, went from "
+        f"{style(before[at])} to {style(fair.rates.values[at])}."
+    )
+
+
+def _counts_errors(metric: Metric) -> bool:
+    """Whether a higher rate is worse, since it is one of wrong outcomes."""
+    if metric.of_scores or not metric.numerator:
+        return is_error(metric)
+    return not (metric.numerator[0] or metric.numerator[3])
 
 
 def _binding_band(result: Result) -> str | None:
     """The band in words, if the model had to be trained under it."""
-    if result.share_change is None or (limit := result.share_change.limit) is None:
+    if (limit := result.binding_band) is None:
         return None
     what = "each class" if isinstance(result.audit.totals, ClassTotals) else "the rarer decision"
     return (
@@ -203,8 +228,27 @@ def _conflict(result: Result) -> str:
         )
     return (
         f"The model that came nearest does not keep every rule. Those that bind, each with the "
-        f"nearest bound that it does meet: {listed}. {advice}"
+        f"nearest bound that it does meet: {listed}. {_by_chance(result)}{advice}"
     )
+
+
+def _by_chance(result: Result) -> str:
+    """Which of the groups that miss a bound do so by more than sampling error."""
+    missing, beyond = 0, []
+    for finding in result.audit.findings:
+        evidence = finding.evidence
+        if not evidence.status.met and (evidence.status.undefined_reason or not evidence.sampled):
+            return ""
+        missing += int((evidence.status.violation[evidence.listed] > 0).sum())
+        beyond += evidence.groups.names(
+            evidence.listed[finding.verdicts[evidence.listed] == VIOLATED]
+        )
+    if not beyond:
+        return "Every miss is within sampling error, so new rows may still keep the rules. "
+    named = ", ".join(map(repr, list(dict.fromkeys(beyond))[:FEW])) + ", ..." * (len(beyond) > FEW)
+    others = missing - len(beyond)
+    rest = f" The other misses, {others:,} in all, are within it." if others > 0 else ""
+    return f"The miss is beyond sampling error for {named}.{rest} "
 
 
 def _about_certificate(result: Result) -> list[str]:
@@ -278,8 +322,7 @@ def cost_notes(result: Result, at: int) -> list[str]:
         rule = after.rule  # no class among several is known to be the favourable one
         counts = () if rule.metric.of_scores or rule.classes else rule.metric.numerator
         one_way = isinstance(after.rule, Parity) and bool(counts) and bool(rose) != bool(fell)
-        of_errors = one_way and not (counts[0] or counts[3])
-        better = fell if of_errors else rose
+        better = fell if _counts_errors(rule.metric) else rose
         levelled = (
             f" Parity comes from levelling {'up' if better else 'down'} alone." if one_way else ""
         )

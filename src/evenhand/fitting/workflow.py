@@ -160,7 +160,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         own_columns=own_columns(sample, job.rules, solution.model if selects else None),
         seen_by_frozen=Part.VALIDATION in seen,
         repeated=record.copies,
-        share_change=solution.share_change,
+        binding_band=solution.binding_band,
     )
     schema = without_dropped(record.schema, solution.model)
     predictor = replace(solution.predictor, schema=schema)

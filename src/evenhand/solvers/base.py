@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from evenhand.data.swaps import spliced
 from evenhand.models.base import Model
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.cutoffs import CellCutoffs
@@ -22,12 +21,12 @@ from evenhand.models.predictor import Predictor
 from evenhand.multipliers.models import Multipliers, as_multipliers
 from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.margins import Margin
-from evenhand.solvers.selection import Iterate
+from evenhand.solvers.selection import Iterate, history_of
 from evenhand.utils.checks import Array
 
-MADE_UP_ROWS = 10_000
-"""Every real row has trained some fold, so the folds are compared on made-up rows. This many
-measure a share of 2% to within about a fourteenth of itself."""
+MADE_UP_ROWS, RARER_ROWS = 10_000, 250
+"""Every real row has trained some fold, so the folds are compared on made-up rows. This many measure a
+share of 2% to about a fourteenth of itself. For decisions, enough for this many of the rarest class do."""
 
 Progress = Callable[[int, int], None]
 """A callback that is told the steps done and the steps expected."""
@@ -68,7 +67,7 @@ class Problem:
     wants_plain: bool = False
     """Whether the user asked for the model without rules, so that a fit of that model is to be kept."""
     plain: "Fit | None" = None
-    """The model without rules, once the band is among the constraints."""
+    """A classifier's model without rules, which is trained first."""
 
     @property
     def constrained(self) -> ConstrainedData:
@@ -95,12 +94,11 @@ class Problem:
         """`Solution.fold_scores` for a model of this run. It is valid until the run restarts."""
         if not isinstance(run, CrossRun):
             return None
-
-        def scores() -> Array:
-            rows = spliced(self.train.features, MADE_UP_ROWS, self.seed)
-            return np.array([model.scores(rows) for model in run.fold_models(trees, changes)])
-
-        return cache(scores)
+        data, count = self.train, MADE_UP_ROWS
+        if data.has_threshold:
+            classes = np.bincount(data.labels)
+            count = min(count, RARER_ROWS * len(data.labels) // classes[classes > 0].min())
+        return cache(lambda: run.fold_scores(trees, changes, data.features, count, self.seed))
 
     def without_tiny_groups(self) -> "Problem":
         """The problem without the groups that are too small to measure, or itself if it has none."""
@@ -124,8 +122,8 @@ class Problem:
     def constant_loss(self) -> float:
         """The loss of the better constant that meets the rules, or 1 if neither does."""
         data = self.validation
-        if self.plain is not None:  # the band rules out constants, but a weak model is still weak
-            data = replace(data, constraints=data.constraints.without_band())
+        # The band rules out constants, but a weak model is still weak.
+        data = replace(data, constraints=data.constraints.without_band())
         return data.constant_loss(feasible=True)
 
     def max_margin_cost(self, least_loss: float) -> float:
@@ -135,6 +133,13 @@ class Problem:
     def record_of(self, scores: Array) -> Iterate:
         """The record of a model that gives the validation rows these scores."""
         return self.record(self.validation.evaluate(scores))
+
+    def unchanged(self, plain: "Fit", n_fits: int) -> tuple["Solution", Iterate]:
+        """The solution whose model is one that was trained without rules, and its record."""
+        record, zeros = self.record_of(plain.scores), np.zeros(len(self.validation.constraints))
+        model, history = plain.model(), history_of([record], 0)
+        found = Solution(model, n_fits, history, zeros, validation_scores=plain.scores)
+        return replace(found, fold_scores=plain.fold_scores, margin_missed=record.missed), record
 
     def record(self, evaluation: Evaluation, standard_errors: Array | None = None) -> Iterate:
         """The record of a model. `standard_errors` may be those of a similar model, to save time."""
@@ -156,13 +161,18 @@ class Fit(NamedTuple):
     scores: Array
     model: Callable[[], Model]
     fold_scores: Callable[[], Array] | None = None
+    branch: Run | None = None
+    """For a booster without rules, a run that starts from its earlier trees."""
 
     def shifted(self, amount: float | Array) -> "Fit":
         """The fit whose scores are higher by `amount`."""
-        model, folds = self.model().shifted(amount), self.fold_scores
-        return Fit(
-            self.scores + amount, lambda: model, (lambda: folds() + amount) if folds else None
-        )
+        model, folds = cache(lambda: self.model().shifted(amount)), self.fold_scores
+        return Fit(self.scores + amount, model, (lambda: folds() + amount) if folds else None)
+
+    def scaled(self, factor: float, centre: float) -> "Fit":
+        """The fit whose scores lie `factor` times as far from the `centre`."""
+        model = cache(lambda: self.model().scaled(factor, centre))
+        return Fit(centre + factor * (self.scores - centre), model)
 
 
 class Start(NamedTuple):
@@ -187,24 +197,8 @@ class Fallback(StrEnum):
     """The model without rules, with another threshold."""
     SHRUNK = "shrunk"
     """The solver's model, with its predictions drawn toward the best constant."""
-    BAND = "band"
-    """The solver's model, with a threshold that brings it inside the band."""
     UNCHANGED = "unchanged"
-    """The model without rules, since no better one lies inside the band."""
-
-
-class ShareChange(NamedTuple):
-    """What the rules did to the decisions. Each pair has the plain model's figure, then this model's.
-
-    `shares` has each class's share of the decisions, and `recalls` is None for more than two classes.
-    `limit` is `max_share_change` if the band binds. Archives store the fields in this order.
-    """
-
-    shares: list[list[float]]
-    recalls: list[float] | None
-    one_fold: bool = False
-    """Whether the figures are of one fold's test rows, and not of all validation rows."""
-    limit: float | None = None
+    """The model without rules, since training found no better one."""
 
 
 @dataclass(frozen=True)
@@ -220,8 +214,8 @@ class Solution:
     """The model without rules, if the solver fitted one on its way."""
     cutoffs: CellCutoffs | None = None
     row_hash: RowHash | None = None
-    preview: Array | None = None
-    """The validation scores of a partly trained plain model."""
+    plain_scores: Array | None = None
+    """The validation scores of the model without rules, if that model is not kept."""
     fold_scores: Callable[[], Array] | None = None
     """If the model is a mean over folds, gives folds x rows: their scores of rows that none has seen."""
     margin_missed: float = 0.0
@@ -231,7 +225,8 @@ class Solution:
     """Per rule, the loss that a unit of its bound costs, if the multipliers are in other units."""
     learner: Any = None
     """For a model without rules, the estimator that was trained."""
-    share_change: ShareChange | None = None
+    binding_band: float | None = None
+    """`max_share_change`, if the band holds the model back."""
 
     @property
     def predictor(self) -> Predictor:
@@ -239,7 +234,7 @@ class Solution:
 
     @property
     def fit(self) -> Fit:
-        """The model with its validation scores, which `solve_with_floor` fills in if they are missing."""
+        """The model with its validation scores, which `solve_and_repair` fills in if they are missing."""
         assert self.validation_scores is not None
         return Fit(self.validation_scores, lambda: self.model, self.fold_scores)
 
@@ -300,13 +295,17 @@ class Solver(BaseEstimator, ABC):
     def solve(self, problem: Problem) -> Solution:
         """Train. The solution is audited afterwards, whatever the solver believes of it."""
 
+    def plain(self, problem: Problem) -> Fit | None:
+        """A classifier's model without rules, if this solver trains that in a way of its own."""
+        return None
+
     def pose(self, problem: Problem) -> Problem:
         """The problem to solve, given the user's, whose estimator may still be a pipeline or a search."""
         return problem
 
     @property
     def chooses_best(self) -> bool:
-        """Whether the solver is set to return its best model, which the floor may then replace."""
+        """Whether the solver is set to return its best model, which may then be repaired."""
         return getattr(self, "iterate", "best") == "best"
 
     @property

@@ -90,7 +90,8 @@ class _Refits(MixingLoop):
         self.plain: Fit | None = None
 
     def primal(self) -> Candidate:
-        fit = self._learner.fit_under(self._multipliers, self._point)
+        fit = None if self.iterates else self.problem.plain
+        fit = fit or self._learner.fit_under(self._multipliers, self._point)
         self.plain = self.plain or fit
         return Candidate(fit.scores, lambda: fit)
 

@@ -14,7 +14,6 @@ from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response, ThresholdDensity, threshold_density
 from evenhand.rules.constraints.system import Constraints, Linearizations, Outcomes, RuleConstraints
 from evenhand.rules.rates.cutoffs import cutoffs_at
-from evenhand.solvers.smoothing import Smoother
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -103,11 +102,10 @@ class Rows(NamedTuple):
 
 
 class Shifts(NamedTuple):
-    """Amounts to subtract from all scores, the loss under each, and whether each gives a constant."""
+    """Amounts to subtract from all scores, and the loss under each."""
 
     amounts: Array
     losses: Array
-    constant: Array
 
 
 @dataclass(frozen=True)
@@ -132,6 +130,11 @@ class ConstrainedData(TrainingData, ABC):
     @property
     @abstractmethod
     def objective(self) -> "TrainingObjective": ...
+
+    @property
+    def classifies(self) -> bool:
+        """Whether each row gets one of some classes."""
+        return self.pointwise and not self.of_numbers
 
     @property
     def leaf_steps(self) -> "LeafSteps | None":
@@ -199,7 +202,7 @@ class ConstrainedData(TrainingData, ABC):
 
     @property
     def shrink_centre(self) -> float | None:
-        """The score toward which the floor may shrink a model, or None if shrinking changes no outcome."""
+        """The score toward which a model may be shrunk, or None if shrinking changes no outcome."""
         return None
 
 
@@ -238,7 +241,6 @@ class TrainingObjective(ABC):
         rows: Array | slice,
         multipliers: Array,
         latest: Evaluation | None,
-        smoother: Smoother | None = None,
     ) -> Objective:
         """A booster's objective on these training `rows`."""
 

@@ -30,10 +30,15 @@ class Margin:
     cost_cap: float = 1.0
     automatic: bool = False
     """Whether this is the task's default, which neither the user nor a certificate asked for."""
+    min_cost: float = MIN_COST
+
+    def is_near(self, shortfalls: Array, errors: Array) -> bool:
+        """Whether a search may stop: no constraint with a standard error lacks over a tenth of this."""
+        return not self.size or bool((shortfalls <= self.size / 10 * errors)[errors > 0].all())
 
     def max_cost(self, lift: float) -> float:
         """The loss that the margin may cost a model which leads a constant by `lift`."""
-        return min(max(LIFT_SHARE * lift, MIN_COST), self.cost_cap)
+        return min(max(LIFT_SHARE * lift, self.min_cost), self.cost_cap)
 
     def aim(self, usable: Array, multipliers: Array, max_cost: float) -> float:
         """The share of the `usable` margins to aim at, under these multipliers."""

@@ -22,10 +22,13 @@ class Refits(ABC):
     def fit(self, signed: Array) -> Fit:
         """Fit the labels [signed < 0] with the weights |signed|."""
 
+    def fit_plain(self) -> Fit:
+        """Fit without the rules."""
+        return self.fit(self.plain)
+
     def fit_under(self, multipliers: Array, point: Linearizations) -> Fit:
         """Fit the Lagrangian of these multipliers, with moving denominators linearised at `point`."""
-        fit = self.fit(self._train.objective.signed_weights(self.plain, multipliers, point))
-        return fit._replace(fold_scores=None)  # the next fit restarts the run that they read
+        return self.fit(self._train.objective.signed_weights(self.plain, multipliers, point))
 
 
 def refits(problem: Problem) -> Refits:
@@ -37,19 +40,38 @@ class BoosterRefits(Refits):
     """Encodes and bins the rows once. Under cross-fitting the model is the mean of the folds' boosters."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._train, self._run = problem, problem.train, problem.start_run()
-        self.plain = problem.train.plain_weights(self._run.weights)
+        self._problem, self._train, self.run = problem, problem.train, problem.start_run()
+        self.plain = problem.train.plain_weights(self.run.weights)
 
     def fit(self, signed: Array) -> Fit:
-        run, scale = self._run, np.abs(self.plain).sum() / np.abs(signed).sum()
+        run, scale = self.run, np.abs(self.plain).sum() / np.abs(signed).sum()
         run.restart()
         objective = self._train.objective.for_booster(scale * signed, run.rows, np.zeros(0), None)
         for _ in range(run.rounds):
             run.grow(objective)
         model = run.model(run.trees)
-        return Fit(
-            run.validation_scores(), lambda: model, self._problem.fold_scores(run, run.trees)
-        )
+        return Fit(run.validation_scores(), lambda: model)
+
+    def fit_plain(self, branch_at: int = 0) -> Fit:
+        """The stock booster's fit, with its early stopping. It uses the run up.
+
+        The fit has a `branch` from the end of the round `branch_at`, unless that is 0.
+        """
+        run, data, branch = self.run, self._problem.validation, None
+        run.restart()
+        objective = self._train.objective.for_booster(self.plain, run.rows, np.zeros(0), None)
+        best = None
+        for done in range(1, run.rounds + 1):
+            run.grow(objective)
+            branch = run.branch() if done == branch_at else branch
+            if stopping := run.stopping:
+                now = data.evaluate(run.validation_scores())
+                if stopping.should_stop(done, data.stopping_loss(stopping, now)):
+                    break
+                best = (run.trees, now.scores) if stopping.best_round == done else best
+        trees, scores = best or (run.trees, run.validation_scores())
+        model = cache(partial(run.model, trees))
+        return Fit(scores, model, self._problem.fold_scores(run, trees), branch)
 
 
 class EstimatorRefits(Refits):

@@ -54,8 +54,7 @@ def plain_fit(problem: Problem) -> Fit:
         if data.positive_first and not problem.positive_first:
             _check_orientation(scores, data.labels)
         return Fit(scores, lambda: model)
-    learner = refits(problem)
-    return learner.fit(learner.plain)
+    return refits(problem).fit_plain()
 
 
 def _check_orientation(scores: Array, positive: Array) -> None:

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from sklearn import config_context
 
 from evenhand.data.features import TableEncoder
@@ -14,7 +13,7 @@ from evenhand.models.learners.refitting import seeded
 from evenhand.models.learners.searches import searched
 from evenhand.solvers.band import solve_in_band
 from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
-from evenhand.solvers.selection import Iterate, history_of
+from evenhand.solvers.selection import Iterate
 from evenhand.solvers.unconstrained import Unconstrained
 
 
@@ -35,12 +34,8 @@ def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
 def unchanged(problem: Problem) -> tuple[Solution, Iterate]:
     """The learner as it was trained without the rules, and its record."""
     assert problem.start is not None
-    fit, zeros = problem.start.fit, np.zeros(len(problem.validation.constraints))
-    record = problem.record_of(fit.scores)
-    solution = Solution(fit.model(), problem.start.n_fits, history_of([record], 0), zeros)
-    return replace(
-        solution, validation_scores=fit.scores, plain=fit, margin_missed=record.missed
-    ), record
+    solution, record = problem.unchanged(problem.start.fit, problem.start.n_fits)
+    return replace(solution, plain=problem.start.fit), record
 
 
 def trained_once(problem: Problem) -> Start:

@@ -118,7 +118,7 @@ class MulticlassData(DecisionData):
             bins = np.bincount(np.searchsorted(own, leads[:, position]), added, len(own) + 1)
             totals = self.rows.allreduce(np.append(bins, dot(weights, self.labels != rival)))
             losses = totals[-1] + np.cumsum(totals[-2::-1])[-2::-1]
-            found.append((own[:, None] * unit, losses, np.arange(len(own)) == 0))
+            found.append((own[:, None] * unit, losses))
         return Shifts(*map(np.concatenate, zip(*found, strict=True)))
 
     def plain_weights(self, weights: Array) -> Array:

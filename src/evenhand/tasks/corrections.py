@@ -17,7 +17,6 @@ from evenhand.models.learners.numeric_losses import Pinball, Squared
 from evenhand.multipliers.controller import Response
 from evenhand.solvers.base import Corrector, Fit, Problem, Solution, Start
 from evenhand.solvers.data import Evaluation
-from evenhand.solvers.smoothing import Smoother
 from evenhand.tasks.classes import ClassSteps, MulticlassData, SoftmaxObjective, TieDensity
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.utils.checks import Array
@@ -140,7 +139,7 @@ class ClassCorrector(Corrector):
         posed = replace(problem, estimator=LGBMClassifier(**params), start=zeros)
         found = boost(posed.with_each(_NudgedData.of))
         model, scores = NudgedModel(*found.model.parts), as_scores(found.fit.scores)
-        found = replace(found, model=model, validation_scores=scores, preview=None)
+        found = replace(found, model=model, validation_scores=scores)
         return replace(found, n_fits=start.n_fits + 1, plain=start.fit)
 
 
@@ -171,13 +170,11 @@ class _NudgeObjective(SoftmaxObjective):
         rows: Array | slice,
         multipliers: Array,
         latest: Evaluation | None,
-        smoother: Smoother | None = None,
     ) -> Objective:
         """The squared distance of the corrections from minus the costs of a unit of weight."""
         costs = np.zeros_like(plain)
         if latest is not None:
-            costs = self.signed_weights(costs, multipliers, latest.point)
-            costs = _centred(smoother.costs(costs) if smoother else costs)
+            costs = _centred(self.signed_weights(costs, multipliers, latest.point))
         costs, weights = costs[rows], np.outer(np.ones(self.data.width), self.data.weights[rows]).T
         return lambda scores: (weights * scores + costs, weights)
 

@@ -17,7 +17,6 @@ from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.multipliers.controller import Response
 from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps, Shifts, TrainingObjective
-from evenhand.solvers.smoothing import Smoother
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -109,11 +108,8 @@ class CostSensitive(TrainingObjective):
         rows: Array | slice,
         multipliers: Array,
         latest: Evaluation | None,
-        smoother: Smoother | None = None,
     ) -> Objective:
         signed = plain if latest is None else self.signed_weights(plain, multipliers, latest.point)
-        if smoother:
-            signed = plain + smoother.costs(signed - plain)
         return self._surrogate(signed[rows])
 
     def for_network(
@@ -170,7 +166,7 @@ class BinaryData(DecisionData):
 
     def shifts(self, scores: Array, count: int) -> Shifts:
         cuts = self._thresholds(scores, count)
-        return Shifts(cuts, self._losses_at(scores, cuts), np.isin(cuts, cuts[[0, -1]]))
+        return Shifts(cuts, self._losses_at(scores, cuts))
 
     def _losses_at(self, scores: Array, cuts: Array) -> Array:
         """The loss at each of the increasing thresholds `cuts`."""

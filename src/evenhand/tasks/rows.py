@@ -27,12 +27,14 @@ from evenhand.models.calibration import OperatingPoint
 from evenhand.models.learners.folds import Folds
 from evenhand.rules.constraints.system import Constraints, bind
 from evenhand.rules.declarations import Rule, check_features, columns_of
+from evenhand.solvers.base import ObjectiveKind
 from evenhand.solvers.data import ConstrainedData, RowMap, Rows
 from evenhand.tasks.base import Job, Split, Task
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.splitting import (
-    AUTO_FOLDS,
+    DECISION_FOLDS,
     MAX_AUTO_ROWS,
+    OTHER_FOLDS,
     Splits,
     counted,
     dealt,
@@ -160,7 +162,8 @@ class RowTask(Task):
             strata, count = strata_of(job.rules, weights, self.kinds(labels), sensitive), job.cv
             strata = strata if row_weights.person is None else strata_of_persons(strata, person)
             if count == "auto":
-                count = AUTO_FOLDS if len(rows) < MAX_AUTO_ROWS and is_scarce(on_all()) else None
+                count = DECISION_FOLDS if job.objective is ObjectiveKind.DECISIONS else OTHER_FOLDS
+                count = count if len(rows) < MAX_AUTO_ROWS and is_scarce(on_all()) else None
             if count:
                 splits = dealt(strata, person, count, job.seed)
             else:

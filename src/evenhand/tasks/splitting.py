@@ -26,8 +26,9 @@ Splits = list[tuple[Array, Array]]
 """For each fold, the sorted positions of its training rows and of its test rows."""
 
 CERTIFICATION_SHARE = 0.25
-AUTO_FOLDS = 4
-"""Each fold then trains on three quarters of the rows, as a fit with the automatic holdout does."""
+DECISION_FOLDS, OTHER_FOLDS = 2, 3
+"""The model has a booster's trees for each fold. Two folds do for decisions between two classes, whose
+last trees are steered. Multipliers that move within a run need folds that are more like their mean."""
 MAX_AUTO_ROWS = 200_000
 """From this many rows, `holdout="auto"` holds out a quarter, at about the cost of a plain fit."""
 AMPLE_ROWS = 10_000

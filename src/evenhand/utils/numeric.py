@@ -1,5 +1,6 @@
 """Arithmetic that is guarded against empty totals."""
 
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -31,3 +32,8 @@ def scrambled(keys: Array) -> Array:
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
+
+
+def chance_limit(count: int) -> float:
+    """The standard errors that the largest of this many errors passes at most 1 time in 20 (Bonferroni)."""
+    return -NormalDist().inv_cdf(0.05 / max(count, 1))

@@ -1,11 +1,10 @@
 """Fits of one learner on one split, under several sets of bounds, which share what work they can."""
 
 import warnings
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +21,8 @@ from evenhand.models.learners.pipelines import split_pipeline
 from evenhand.solvers import Boosting
 from evenhand.solvers.band import is_in_band
 from evenhand.solvers.base import Problem, Solution, Solver
-from evenhand.solvers.selection import Iterate, history_of
+from evenhand.solvers.repair import first_met
+from evenhand.solvers.selection import history_of
 from evenhand.solvers.wrappers import solve_wrapped
 from evenhand.utils.warnings import DataWarning
 
@@ -152,16 +152,9 @@ def _between(problem: Problem, loose: Solution, strict: Solution, share: float) 
     `strict` has the weight `share`, or as much more as it takes to meet the problem's rules.
     """
     first, last = loose.fit.scores, strict.fit.scores
-
-    @cache
-    def record(weight: float) -> Iterate:
-        return problem.record_of(first + weight * (last - first))
-
-    if not record(share).met:
-        weights = np.linspace(share, 1, STEPS, endpoint=False).tolist()
-        step = bisect_left(weights, True, key=lambda weight: record(weight).met)
-        share = weights[min(step, STEPS - 1)]
-    if not (found := record(share)).met or found.constant:
+    if not problem.record_of(first + share * (last - first)).met:
+        share = first_met(problem, first, last, np.linspace(share, 1, STEPS, endpoint=False))
+    if not (found := problem.record_of(first + share * (last - first))).met or found.constant:
         raise _NoMeanError
     folds = None
     if loose.fold_scores and strict.fold_scores:

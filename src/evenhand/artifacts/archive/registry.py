@@ -61,7 +61,7 @@ from evenhand.rules.rates.means import MeanEstimate
 from evenhand.rules.rates.metrics import LostFunction, Metric, PairMetric, ScoreMetric, as_metric
 from evenhand.rules.rates.selections import Cuts
 from evenhand.solvers import BestResponse, Boosting, Correction, Cutoffs, Gradient, Reweighting
-from evenhand.solvers.base import LostSolver, ShareChange
+from evenhand.solvers.base import LostSolver
 from evenhand.solvers.unconstrained import Unconstrained
 
 ROLES = {"fresh": Role.HELD_OUT, "steered": Role.IN_SAMPLE, "certificate": Role.CERTIFICATION}
@@ -215,14 +215,13 @@ register(
     Result,
     "audit n_fits history held_out prices provenance n_rows? label_fingerprint? plain certificate "
     "sketch? folds margin_missed fallback? operating_point? on_scores proxies:proxy_record? "
-    "own_columns seen_by_frozen repeated share_change?",
+    "own_columns seen_by_frozen repeated binding_band?",
     defaults={"folds": 0, "margin_missed": 0, "own_columns": {}}
     | {"on_scores": False, "seen_by_frozen": False, "repeated": False},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},
     read=lambda stored: {
         **_data_of_result(stored),
         "proxy_record": stored["proxies"] and Proxies.restored(stored["proxies"]),
-        "share_change": stored["share_change"] and ShareChange(*stored["share_change"]),
     },
 )
 register(

@@ -162,6 +162,7 @@ class _OnWorkers(LoadedData):
     def __init__(self, job: Job, group: WorkerGroup, held: list[Any], splits: bool) -> None:
         assert isinstance(job.task, RowTask)
         self._job, self._task, self._group = job, job.task, group
+        self._plain: Solution | None = None
         classes, encoder = self._survey(held)
         shares = CERTIFICATION_SHARE if job.certifies else 0, job.holdout if splits else 0
         shared = {"binner": self._binner, "task": job.task, "classes": classes, "shares": shares}
@@ -231,18 +232,24 @@ class _OnWorkers(LoadedData):
         return classes, Encoder(names, list(map(known.get, names)), named=True)
 
     def solve(self, solver: Solver, margin: Margin, progress: Progress) -> Solution:
-        return self._boost(replace(self._plan, margin=margin), solver)
+        solution, self._plain = self._boost(replace(self._plan, margin=margin), solver)
+        return solution
 
     def baseline(self, solver: Solver) -> Solution:
         plan = replace(self._plan, constraints=self.constraints.without_rules())
-        return self._boost(plan, solver)
+        return self._plain or self._boost(plan, solver)[0]
+
+    def known_baseline(self, solution: Solution, role: Role) -> Audit | None:
+        if self._plain is None or self._job.baseline:  # `baseline` then gives the model too
+            return None
+        return self.audit(self._plain, Part.VALIDATION, role)
 
     def sample(self) -> Sample:
         parts = self._group.run(shards.sample_rows, self._held, total=self.record.n_rows)
         rows = shards.joined(parts)
         return Sample(rows.features, rows.sensitive, rows.features)
 
-    def _boost(self, plan: Plan, solver: Solver) -> Solution:
+    def _boost(self, plan: Plan, solver: Solver) -> tuple[Solution, Solution | None]:
         client, workers = self._group.client, self._group.workers
         host = distributed.comm.get_address_host(workers[0])
         tracker = client.run(start_tracker, len(workers), host, workers=workers[:1])[workers[0]]

@@ -135,8 +135,8 @@ class Plan:
 
 def boost(
     shard: Shard, start: int, threads: int, plan: Plan, solver: Solver, tracker: dict[str, Any]
-) -> Solution | None:
-    """Take part in the run. Only the first worker returns the solution."""
+) -> tuple[Solution, Solution | None] | None:
+    """Take part in the run. Only the first worker returns the solution, and any plain one."""
     estimator = clone(plan.job.estimator).set_params(n_jobs=plan.job.estimator.n_jobs or threads)
     with collective.CommunicatorContext(**tracker):
         train = plan.data(shard, start, Part.TRAIN)
@@ -145,6 +145,12 @@ def boost(
             codes = train.rows.labels ^ train.positive_first
             estimator.base_score = start_score(estimator, codes, train.rows.weights)
         problem = Problem(estimator, train, validation, plan.margin, plan.job.seed)
-        problem = replace(problem, max_share_change=plan.job.max_share_change)
-        solution = plan.job.task.finish(plan.job, validation, solve_in_band(solver, problem))
-    return None if start else replace(solution, validation_scores=None, plain=None, preview=None)
+        problem = replace(problem, max_share_change=plan.job.max_share_change, wants_plain=True)
+        solution, plain = solve_in_band(solver, problem), None
+        if solution.plain:
+            plain = plan.job.task.finish(
+                plan.job, validation, problem.unchanged(solution.plain, 1)[0]
+            )
+        solution = plan.job.task.finish(plan.job, validation, solution)
+    local: dict[str, Any] = dict.fromkeys(["validation_scores", "plain", "plain_scores"])
+    return None if start else (replace(solution, **local), plain and replace(plain, **local))

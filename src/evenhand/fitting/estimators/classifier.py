@@ -47,7 +47,7 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         One of `evenhand.solvers`; by default the fastest that suits the estimator.
     holdout : float or "auto", default "auto"
         The share of the rows that is held out for validation, unless `X_val` is given. With 0 the
-        rules are kept on the training rows. "auto" cross-fits a booster in four folds where
+        rules are kept on the training rows. "auto" cross-fits a booster in two or three folds where
         validation rows would be scarce, and otherwise holds out a quarter.
     cv : int or splitter, optional
         Cross-fit any learner in this many folds, or in those of a scikit-learn splitter. A splitter
@@ -62,7 +62,8 @@ class FairClassifier(ClassifierMixin, RowEstimator):
     random_state : int, RandomState or Generator, default 0
         Seeds the split, and the estimator if it has no seed of its own.
     baseline : bool, default False
-        Whether to train the model without rules too, to show who gained or lost against it.
+        Whether to measure, against the model without rules, which features the rules acted through.
+        That model is trained anyway, unless the solver's `iterate` is other than "best".
     threshold : float, optional
         Select where the probability of the positive class is above this. Rules without a `top` of
         their own hold there.

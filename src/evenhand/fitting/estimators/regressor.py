@@ -30,7 +30,7 @@ class FairRegressor(RegressorMixin, RowEstimator):
         One of `evenhand.solvers`; by default the fastest that suits the estimator and the rules.
     holdout : float or "auto", default "auto"
         The share of the rows that is held out for validation, unless `X_val` is given. With 0 the
-        rules are kept on the training rows. "auto" cross-fits a booster in four folds where
+        rules are kept on the training rows. "auto" cross-fits a booster in three folds where
         validation rows would be scarce, and otherwise holds out a quarter.
     cv : int or splitter, optional
         Cross-fit any learner in this many folds, or in those of a scikit-learn splitter.

@@ -102,7 +102,7 @@ class BoosterModel(Model):
 
     def scores(self, features: DataTable) -> Array:
         matrix = self.encoder.transform(features)
-        return np.asarray(self._margins(matrix) if matrix.shape[0] else (), dtype=np.float64)
+        return np.asarray(self.margins(matrix) if matrix.shape[0] else (), dtype=np.float64)
 
     def contributions(self, features: DataTable) -> Array:
         return self._contributions(self.encoder.transform(features))
@@ -115,7 +115,8 @@ class BoosterModel(Model):
         """One booster whose scores lie this `share` of the way to those of another from the same run."""
 
     @abstractmethod
-    def _margins(self, matrix: Any) -> Any: ...
+    def margins(self, matrix: Any) -> Any:
+        """The scores of a matrix from the encoder."""
 
     @abstractmethod
     def _contributions(self, matrix: Any) -> Array:
@@ -146,24 +147,37 @@ class Run(ABC):
     """The training rows' weights in the loss: sample weights times the user's class weights."""
     leaves_are_free = True
     """Whether leaf values can be changed, which takes one tree for each score in a round."""
+    is_monotone = False
+    """Whether any feature has a monotone constraint."""
     rows: Array | slice = slice(None)
     """The training row of each training score."""
     width = 1
     """How many scores a row has. Each round grows a tree for each, in their order."""
+    inherited = 0
+    """The rounds that a `branch` has from the run that it left."""
 
     def _take_settings(self, run: "Run") -> None:
         self.rounds, self.learning_rate, self.stopping = run.rounds, run.learning_rate, run.stopping
         self.weights, self.rows, self.width = run.weights, run.rows, run.width
-        self.leaves_are_free = run.leaves_are_free
+        self.leaves_are_free, self.is_monotone = run.leaves_are_free, run.is_monotone
 
     @property
     @abstractmethod
     def trees(self) -> int:
         """How many rounds have added to the model."""
 
+    @property
+    def own_trees(self) -> int:
+        """How many of the last rounds have leaves that this run can change."""
+        return self.trees - self.inherited
+
     @abstractmethod
     def restart(self) -> None:
-        """Begin with no trees, on the rows that are already prepared."""
+        """Begin with no trees but the inherited ones, on the rows that are already prepared."""
+
+    def branch(self) -> "Run":
+        """A run that starts from the trees so far, whatever this one grows next."""
+        raise NotImplementedError
 
     @abstractmethod
     def grow(self, objective: Objective) -> None: ...
@@ -195,6 +209,7 @@ class BoosterRun(Run):
 
     _objective: StockObjective | None = None
     """The stock objective, if the learner is a regressor."""
+    threads: int
     _signs: Array
     """The monotone constraint of each feature."""
     _damping = 1.0
@@ -204,7 +219,8 @@ class BoosterRun(Run):
         self._encoder, self.width, self.weights = train.fit_encoder(), train.width, train.weights
 
     def check_parameters(self) -> None:
-        if self._objective and self._by_quantiles and self._signs.any():
+        self.is_monotone = bool(self._signs.any())
+        if self._objective and self._by_quantiles and self.is_monotone:
             raise ValueError(
                 f"Under the {self._objective.name} loss each leaf is set to a quantile, which breaks "
                 "monotone_constraints. Leave them out, or choose a loss such as Huber's."
@@ -231,15 +247,18 @@ class BoosterRun(Run):
         return (scores - residuals).astype(np.float32), weights.astype(np.float32)
 
     @abstractmethod
-    def fold(self, train: Array, test: Array) -> "BoosterRun":
-        """A run that trains on some of the training rows, and scores others."""
+    def branch(self) -> "BoosterRun": ...
+
+    @abstractmethod
+    def fold(self, train: Array, test: Array, threads: int) -> "BoosterRun":
+        """A run that trains on some of the training rows with so many `threads`, and scores others."""
 
     @abstractmethod
     def export(self, trees: int, changes: Sequence[Array]) -> Any:
         """The trees of `model`, in the form that `assemble` takes."""
 
     @abstractmethod
-    def assemble(self, exported: Sequence[Any]) -> Model:
+    def assemble(self, exported: Sequence[Any]) -> BoosterModel:
         """One stock booster whose scores are the mean of those of the exported trees."""
 
     def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:

@@ -1,10 +1,14 @@
 """Cross-fitting: a learner for each fold, so that each row is scored by one that never saw it."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from copy import copy
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
+from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.models.learners.base import BoosterRun, Objective, Run
 from evenhand.models.learners.monotone import LeafOrder
@@ -35,31 +39,46 @@ class CrossRun(Run):
     """A booster for each fold, grown in lockstep under one objective. The model is their mean.
 
     Its training rows are those of all folds, end to end, and its validation scores are out of fold.
-    The folds share the rows that `whole` has encoded and binned.
+    The folds share the rows that `whole` has encoded and binned, and share out its threads.
     """
 
     def __init__(self, whole: BoosterRun, folds: Folds) -> None:
         self._whole, self._folds = whole, folds
-        self._runs = [whole.fold(train, test) for train, test in folds.splits]
+        at_once = min(whole.threads, len(folds))
+        self._runs = [whole.fold(*split, whole.threads // at_once) for split in folds.splits]
+        self._map: Any = ThreadPoolExecutor(at_once).map if at_once > 1 else map
         self._take_settings(whole)
         trains = [train for train, _ in folds.splits]
         self.rows = np.concatenate(trains)
         self._starts = np.cumsum([len(train) for train in trains[:-1]])
+        self._counts = [[0] * len(folds)]
+        """Each fold's trees after each round. A round that finds no split may add none."""
 
     def restart(self) -> None:
         for run in self._runs:
             run.restart()
-        # Each fold's trees after each round. A round that finds no split may add none.
-        self._counts = [[0] * len(self._runs)]
+        self._counts = self._counts[: self.inherited + 1]
+
+    def branch(self) -> "CrossRun":
+        run = copy(self)
+        run._runs, run.inherited = [one.branch() for one in self._runs], self.trees
+        return run
 
     @property
     def trees(self) -> int:
         return len(self._counts) - 1
 
+    @property
+    def own_trees(self) -> int:
+        return min(run.own_trees for run in self._runs)
+
     def grow(self, objective: Objective) -> None:
         gradients, hessians = (np.split(p, self._starts) for p in objective(self.train_scores()))
-        for run, gradient, hessian in zip(self._runs, gradients, hessians, strict=True):
-            run.grow(lambda _, slopes=(gradient, hessian): slopes)  # type: ignore[misc]
+        list(
+            self._map(
+                lambda run, *slopes: run.grow(lambda _: slopes), self._runs, gradients, hessians
+            )
+        )
         self._counts.append([run.trees for run in self._runs])
 
     def train_scores(self) -> Array:
@@ -71,8 +90,9 @@ class CrossRun(Run):
     def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
         """Leaf l of fold f has the number l * folds + f."""
         counts, folds = self._counts[trees], len(self._runs)
+        count = min(count, *np.subtract(counts, self._counts[self.inherited]).tolist())
         found = [
-            [part * folds + fold for part in run.leaves(counts[fold], min(count, *counts))]
+            [part * folds + fold for part in run.leaves(counts[fold], count)]
             for fold, run in enumerate(self._runs)
         ]
         return np.concatenate([f[0] for f in found]), self._folds.joined([f[1] for f in found])
@@ -85,9 +105,16 @@ class CrossRun(Run):
     def model(self, trees: int, changes: Sequence[Array] = ()) -> Model:
         return self._whole.assemble(self._exported(trees, changes))
 
-    def fold_models(self, trees: int, changes: Sequence[Array] = ()) -> list[Model]:
-        """The models of which `model` is the mean."""
-        return [self._whole.assemble([one]) for one in self._exported(trees, changes)]
+    def fold_scores(
+        self, trees: int, changes: Sequence[Array], features: DataTable, count: int, seed: int
+    ) -> Array:
+        """Folds x rows: what the models of which `model` is the mean give `count` made-up rows."""
+        models = [self._whole.assemble([one]) for one in self._exported(trees, changes)]
+        own, donors = np.random.default_rng(seed).integers(len(features), size=(2, count))
+        rows = spliced(
+            *(models[0].encoder.transform(features.take(part)) for part in (own, donors))
+        )
+        return np.array([model.margins(rows) for model in models], float)
 
     def _exported(self, trees: int, changes: Sequence[Array]) -> list[Any]:
         counts, folds = self._counts[trees], len(self._runs)
@@ -95,3 +122,11 @@ class CrossRun(Run):
             run.export(counts[fold], [change[fold::folds] for change in changes])
             for fold, run in enumerate(self._runs)
         ]
+
+
+def spliced(first: Any, second: Any) -> Any:
+    """The even columns of one matrix, dense or sparse, with the odd columns of another."""
+    odd = np.arange(first.shape[1]) % 2 == 1
+    if sparse.issparse(first):
+        return (first.multiply(~odd) + second.multiply(odd)).tocsr()
+    return np.where(odd, second, first)

@@ -67,7 +67,7 @@ class LightGBMModel(BoosterModel):
 
     n_jobs: int | None = None
 
-    def _margins(self, matrix: Any) -> Any:
+    def margins(self, matrix: Any) -> Any:
         threads = available_threads(self.n_jobs) if matrix.shape[0] > 1 else 1
         return self.booster.predict(matrix, raw_score=True, num_threads=threads)
 
@@ -266,6 +266,7 @@ class Run(BoosterRun):
         categorical = _categorical(_take(params, "categorical_feature", []), self._encoder)
         self._n_jobs = _peek(params, "num_threads")
         self._params = _native_params(params, seed, train.features)
+        self.threads = self._params["num_threads"]
         if self._by_quantiles:  # the stock objective runs, and puts its start into the first tree
             self._params["objective"], self._offset = self._stock, np.zeros(1)
         self._matrices = [self._encoder.transform(train.features)]
@@ -288,6 +289,10 @@ class Run(BoosterRun):
             for matrix in self._matrices[1:]
         ]
         self._subsets: list[Array] = []
+        self._first_trees: Callable[[], list[TextTree]] = list
+        """Gives the trees that a branch inherits."""
+        self._starts = [self._offset] * 2
+        """What the trees add to, for the training rows and for the validation rows."""
 
     def _set_objective(
         self, estimator: lgb.LGBMModel, train: TrainingData, params: dict[str, Any]
@@ -315,10 +320,18 @@ class Run(BoosterRun):
         self._offset = start if _plain(_peek(params, "boost_from_average", True)) else 0 * start
         return labels
 
-    def fold(self, train: Array, test: Array) -> "Run":
+    def fold(self, train: Array, test: Array, threads: int) -> "Run":
         run = copy(self)
-        run._subsets = [train, test]
+        run._subsets, run._params = [train, test], self._params | {"num_threads": threads}
         run._data, *run._valid = (self._data.subset(rows.tolist()) for rows in run._subsets)
+        return run
+
+    def branch(self) -> "Run":
+        """A new booster, whose scores add to those of the trees so far."""
+        run = copy(self)
+        run._starts = [self.train_scores(), self.validation_scores()]
+        run.inherited, run._offset = (trees := self.trees), 0 * self._offset
+        run._first_trees = cache(lambda: self.export(trees, ())[1])
         return run
 
     def restart(self) -> None:
@@ -336,7 +349,7 @@ class Run(BoosterRun):
 
     @property
     def trees(self) -> int:
-        return self._booster.current_iteration()
+        return self.inherited + self._booster.current_iteration()
 
     def grow(self, objective: Objective) -> None:
         if self._by_quantiles:
@@ -344,7 +357,8 @@ class Run(BoosterRun):
         if self._stuck or self._by_quantiles:
             self._booster.update()
         else:
-            self._booster.update(fobj=lambda raw, _: self._damped(*objective(raw + self._offset)))
+            start = self._starts[0]
+            self._booster.update(fobj=lambda raw, _: self._damped(*objective(raw + start)))
 
     def _aim_at(self, targets: tuple[Array, Array]) -> None:
         """Give the stock objective these labels and weights, which it reads only when it is set up."""
@@ -360,19 +374,19 @@ class Run(BoosterRun):
         self._targets = targets
 
     def train_scores(self) -> Array:
-        return self._kept_scores(self._booster.eval_train)
+        return self._kept_scores(self._booster.eval_train, self._starts[0])
 
     def validation_scores(self) -> Array:
-        return self._kept_scores(
-            self._booster.eval_valid if self._valid else self._booster.eval_train
-        )
+        if not self._valid:
+            return self.train_scores()
+        return self._kept_scores(self._booster.eval_valid, self._starts[1])
 
-    def _kept_scores(self, evaluate: Callable[..., Any]) -> Array:
+    def _kept_scores(self, evaluate: Callable[..., Any], start: Array) -> Array:
         """LightGBM keeps every data set's scores up to date, but shows them only to a metric."""
         seen = []
 
         def metric(scores: Array, _: Any) -> tuple[str, float, bool]:
-            seen.append((0 * scores if self._stuck else scores) + self._offset)
+            seen.append((0 * scores if self._stuck else scores) + start)
             return "", 0.0, False
 
         evaluate(metric)
@@ -380,6 +394,8 @@ class Run(BoosterRun):
 
     def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
         options = {"pred_leaf": True, "num_threads": self._params["num_threads"]}
+        trees -= self.inherited
+        count = min(count, trees)
         leaves = [
             self._booster.predict(rows, trees - count, max(count, 1), **options)
             for rows in self._matrices
@@ -391,21 +407,22 @@ class Run(BoosterRun):
         return found[0], found[-1]
 
     def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
-        last = slice((trees - count) * self.width, trees * self.width)
-        return [tree.order(self._signs) for tree in self.export(trees, ())[1][last]]
+        own = trees - self.inherited
+        last = split_text(self._booster.model_to_string(count, own - count))[1]
+        return [TextTree(block, 0.0, np.zeros(0)).order(self._signs) for block in last]
 
     def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list[TextTree], str]:
         """The text before the trees, the trees, and the text after them.
 
         LightGBM saves no offset, so it goes into the trees of the first round.
         """
-        text = self._booster.model_to_string(num_iteration=max(trees, 1))
+        text = self._booster.model_to_string(num_iteration=max(trees - self.inherited, 1))
         if self._stuck:  # the stock objective has put a start of its own there
             text = re.sub(r"\nleaf_value=.*", "\nleaf_value=0", text)
         header, blocks, footer = split_text(text)
         added = [*[np.zeros(0)] * (len(blocks) - len(changes)), *changes]
         offsets = self._offset.tolist() + [0.0] * (len(blocks) - self.width)
-        return header, list(map(TextTree, blocks, offsets, added)), footer
+        return header, [*self._first_trees(), *map(TextTree, blocks, offsets, added)], footer
 
     def assemble(self, exported: Sequence[Any]) -> LightGBMModel:
         """The folds' trees take turns, so that the first rounds of the mean are still a model."""

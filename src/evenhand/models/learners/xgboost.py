@@ -51,7 +51,7 @@ PARAMETERS = {
 class XGBoostModel(BoosterModel):
     missing: float = np.nan
 
-    def _margins(self, matrix: Any) -> Any:
+    def margins(self, matrix: Any) -> Any:
         options: dict[str, Any] = {"predict_type": "margin", "validate_features": False}
         return self.booster.inplace_predict(matrix, missing=self.missing, **options)
 
@@ -69,7 +69,7 @@ class XGBoostModel(BoosterModel):
         """The booster's own start stays, so the first tree makes up for it."""
         model = replace(self, booster=_loaded(_saved(self.booster, factor), self.booster))
         row = np.zeros((1, len(self.encoder.names)))
-        return model.shifted(centre + factor * (self._margins(row) - centre) - model._margins(row))
+        return model.shifted(centre + factor * (self.margins(row) - centre) - model.margins(row))
 
     def blended(self, other: "XGBoostModel", share: float) -> "XGBoostModel":
         saved = [_saved(self.booster, 1 - share), _saved(other.booster, share)]
@@ -250,6 +250,9 @@ def _by_position(params: dict[str, Any], names: list[str]) -> dict[str, Any]:
 
 
 class Run(BoosterRun):
+    _trunk: xgb.Booster
+    """The booster that a branch has its first trees from."""
+
     def __init__(
         self, estimator: xgb.XGBModel, train: TrainingData, validation: DataTable, seed: int
     ):
@@ -268,7 +271,7 @@ class Run(BoosterRun):
         patience = estimator.early_stopping_rounds
         self.stopping = EarlyStopping.of(patience, "eval_metric", metric, 0, self._objective)
         self._missing, self._n_jobs = estimator.missing, params.get("nthread", estimator.n_jobs)
-        params["n_jobs"] = training_threads(self._n_jobs, train.features)
+        self.threads = params["n_jobs"] = training_threads(self._n_jobs, train.features)
         options: dict[str, Any] = {
             "feature_names": self._feature_names(),
             "feature_types": _types(estimator, self._encoder),
@@ -311,16 +314,23 @@ class Run(BoosterRun):
                 self._damping = np.exp(float(params.get("max_delta_step", 0.7)))
         return labels
 
-    def fold(self, train: Array, test: Array) -> "Run":
+    def fold(self, train: Array, test: Array, threads: int) -> "Run":
         run = copy(self)
+        run._params = self._params | {"n_jobs": threads}
         run._data = [self._data[0].slice(rows) for rows in (train, test)]
         for data in run._data:
             data.feature_names = self._data[0].feature_names
             data.feature_types = self._data[0].feature_types
         return run
 
+    def branch(self) -> "Run":
+        run = copy(self)
+        run._trunk, run.inherited = self._booster, self.trees
+        return run
+
     def restart(self) -> None:
-        self._booster = xgb.Booster(self._params, self._data)
+        start = self._trunk[: self.inherited] if self.inherited else None
+        self._booster = xgb.Booster(self._params, self._data, start)
 
     @property
     def trees(self) -> int:

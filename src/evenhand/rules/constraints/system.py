@@ -129,6 +129,10 @@ class Constraints:
         """Whether one row's decision can move several constraints in the same direction."""
         return len(self.rules) > 1 or any(rule.overlap for rule in self.rules)
 
+    @property
+    def has_band(self) -> bool:
+        return any(rule.form.is_band for rule in self.rules)
+
     def _with(self, rules: Sequence[RuleConstraints], row_weights: RowWeights) -> Self:
         changed = copy(self)
         Constraints.__init__(changed, rules, row_weights)

@@ -76,7 +76,7 @@ def refit_leaves(
     best, since = Refitted(leaves.changes, now.scores, problem.record(now, standard_errors)), 0
     constant = data.constant_loss(feasible=False)
     useful = max(constant, best.iterate.loss + max_cost)
-    max_loss = useful if problem.plain is None else max(useful, constant + PAST_CONSTANT)
+    max_loss = max(useful, constant + PAST_CONSTANT) if constraints.has_band else useful
     many = len(constraints) > MANY_CONSTRAINTS
     aim = margins / 2 if many else margins
     nearest = best.iterate.key(max_cost)

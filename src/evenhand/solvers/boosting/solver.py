@@ -1,6 +1,6 @@
-"""Multipliers that move inside one boosting run."""
+"""The Boosting solver: its last trees steered along the groups, or multipliers that move inside its run."""
 
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,20 @@ import numpy as np
 from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.multipliers.controller import Controller
 from evenhand.multipliers.models import Multipliers
-from evenhand.solvers.base import ObjectiveKind, Problem, Solution, Solver
-from evenhand.solvers.boosting.leaves import Scores, infeasibility, refit_leaves
+from evenhand.solvers.base import Fit, ObjectiveKind, Problem, Solution, Solver
+from evenhand.solvers.boosting.directions import (
+    MAX_CONTRASTS,
+    contrasts,
+    grow_directions,
+    rounds_before,
+)
+from evenhand.solvers.boosting.leaves import MANY_CONSTRAINTS, Scores, infeasibility, refit_leaves
+from evenhand.solvers.boosting.steering import Steering
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate, SolverLoop
 from evenhand.solvers.margins import OVERSHOOT
+from evenhand.solvers.refits import BoosterRefits
 from evenhand.solvers.selection import history_of
-from evenhand.solvers.smoothing import Smoother, cost_smoother
 from evenhand.utils.checks import Array, check_choice
 
 STEP_RATE, MIN_STEPS = 0.3, 20
@@ -27,15 +34,19 @@ STEPS_PER_ERROR = 8
 
 
 class Boosting(Solver):
-    """Train LightGBM or XGBoost once, and move the Lagrange multipliers every few trees.
+    """Train LightGBM or XGBoost under the rules, in one boosting run.
+
+    For decisions between two classes, the last trees learn to tell the groups apart, and their leaves
+    are set so that the rules are kept. Otherwise, or if that fails, the Lagrange multipliers move every
+    few trees of a run.
 
     Parameters
     ----------
     multipliers : multiplier model, optional
-        One of `evenhand.multipliers`. By default each constraint has its own multiplier.
+        One of `evenhand.multipliers`, which then always moves within the run.
     iterate : {"best", "last"}, default "best"
-        With "best", the leaf values of the last trees are adjusted if no late round meets the rules,
-        and the best round is returned. "last" takes the last round as it is.
+        "best" returns the best model, after adjusting the leaves of the last trees. "last" always
+        moves the multipliers within the run, and takes its last round as it is.
 
     Examples
     --------
@@ -57,11 +68,54 @@ class Boosting(Solver):
     def obstacle(self, estimator: Any) -> str | None:
         return boosting_obstacle(estimator)
 
+    def plain(self, problem: Problem) -> Fit:
+        learner, data = BoosterRefits(problem), problem.validation
+        if _has_many(problem):  # steps are slow then, so only the second half is grown again
+            return learner.fit_plain(0 if learner.run.stopping else learner.run.rounds // 2)
+        steers = self.multipliers is None and data.has_threshold and data.width == 1
+        return learner.fit_plain(rounds_before(learner.run, data.constraints) if steers else 0)
+
     def solve(self, problem: Problem) -> Solution:
         check_choice("iterate", self.iterate, ("best", "last"))
+        if problem.plain and not problem.start:
+            record = problem.record_of(problem.plain.scores)
+            if record.met and not record.missed:
+                return problem.unchanged(problem.plain, 1)[0]
+        steered, will_do = _steered(problem)
+        if steered and will_do:
+            return steered
         loop = _Rounds(problem, self.multiplier_model, as_it_is=self.iterate == "last")
         loop.run()
-        return loop.solution()
+        found = loop.solution()
+        if steered:
+            found = min(found, steered, key=lambda one: problem.record_of(one.fit.scores).key(0))
+        return replace(found, n_fits=1 + bool(steered))
+
+
+def _has_many(problem: Problem) -> bool:
+    return len(problem.validation.constraints.without_band()) > MANY_CONSTRAINTS
+
+
+def _steered(problem: Problem) -> tuple[Solution | None, bool]:
+    """The plain model with other last trees, if it has a branch for them, and whether that will do.
+
+    It will if it meets the rules. Under a margin, it also will if there are more groups than contrasts and
+    every miss lies within sampling error, since to close those misses would be to fit noise.
+    """
+    run = problem.plain and problem.plain.branch
+    if not run or _has_many(problem) or not len(targets := contrasts(problem.train, problem.seed)):
+        return None, False
+    directions = grow_directions(run, problem.train, targets)
+    if not directions.leaves:
+        return None, False
+    loop = Steering(problem, directions.start, directions.moves)
+    loop.run()
+    amounts, scores, multipliers = loop.kept[chosen := loop.chosen()]
+    final, history = (run.trees, directions.changes(amounts)), history_of(loop.iterates, chosen)
+    solution = Solution(run.model(*final), 1, history, multipliers, validation_scores=scores)
+    excused = problem.margin.size and len(targets) == MAX_CONTRASTS and chosen == loop.within_error
+    will_do = loop.iterates[chosen].met or bool(excused)
+    return replace(solution, fold_scores=problem.fold_scores(run, *final)), will_do
 
 
 class _Rounds(SolverLoop):
@@ -69,13 +123,16 @@ class _Rounds(SolverLoop):
 
     def __init__(self, problem: Problem, model: Multipliers, as_it_is: bool) -> None:
         train, constraints = problem.train, problem.constrained.constraints
-        self._run = run = problem.start_run()
+        branch = problem.plain.branch if problem.plain and _has_many(problem) else None
+        self._run = run = branch or problem.start_run()
         run.restart()
-        stride = min(round(STEP_RATE / run.learning_rate), run.rounds // MIN_STEPS)
+        stride = min(
+            round(STEP_RATE / run.learning_rate), (run.rounds - run.inherited) // MIN_STEPS
+        )
         stride = max(stride, 1) if model.free and train.pointwise and not run.stopping else 1
-        self._ends = [*range(stride, run.rounds, stride), run.rounds]
-        """The number of boosting rounds at the end of each step."""
-        super().__init__(problem, len(self._ends))
+        self._ends = [*range(run.inherited, run.rounds, stride), run.rounds]
+        """The number of boosting rounds at the start, and at the end of each step."""
+        super().__init__(problem, len(self._ends) - 1)
         self._controller = Controller(constraints, model, stride * run.learning_rate, problem.seed)
         self._as_it_is = as_it_is
         leaves_move = run.leaves_are_free and train.leaf_steps is not None
@@ -83,30 +140,23 @@ class _Rounds(SolverLoop):
         self._refits = leaves_move and model.free and model.radius is None and not as_it_is
         self._plain, self._multipliers = train.plain_weights(run.weights), self._controller.integral
         self._latest: Evaluation | None = None
-        self._warm_up = round(min(run.rounds / 10, 1 / run.learning_rate) / stride)
-        """The steps without rules. Their scores give the floor a preview of the plain model."""
+        self._warm_up = round(
+            (min(run.rounds / 10, 1 / run.learning_rate) - run.inherited) / stride
+        )
+        """The steps without rules, since the first trees decide too little to measure."""
         if not leaves_move:  # the steps themselves must then land inside the bounds
             self.overshoot = 5 * OVERSHOOT
-        self._preview: Array | None = None
         self._measured = -STEPS_PER_ERROR, 0.0
         self._start: Scores | None = None
         """The best of the late rounds, from which leaf refitting would start."""
 
-    @cached_property
-    def _smoother(self) -> Smoother | None:
-        """Built when a rule first binds, and only under cross-fitting, which means that rows are scarce."""
-        problem, train = self.problem, self.problem.train
-        if problem.folds is None:
-            return None
-        return cost_smoother(train, train.constraints, problem.estimator.n_jobs)
-
     def primal(self) -> Candidate:
         run, multipliers = self._run, self._multipliers
-        state = (self._latest, self._smoother) if multipliers.any() else (None, None)
+        latest = self._latest if multipliers.any() else None
         train = self.problem.train
-        objective = train.objective.for_booster(self._plain, run.rows, multipliers, *state)
+        objective = train.objective.for_booster(self._plain, run.rows, multipliers, latest)
         done = len(self.iterates)
-        for _ in range(self._ends[done - 1] if done else 0, self._ends[done]):
+        for _ in range(self._ends[done], self._ends[done + 1]):
             run.grow(objective)
         scores, trees = run.validation_scores(), run.trees
         return Candidate(scores, lambda: (trees, scores), run.train_scores)
@@ -123,7 +173,6 @@ class _Rounds(SolverLoop):
         controller, data, self._latest = self._controller, constrained.data, constrained
         if len(self.iterates) < self._warm_up and data.pointwise:
             return
-        self._preview = constrained.scores if self._preview is None else self._preview
         self._margins = self.margins(constrained, controller.integral)
         violations = data.constraints.violations(constrained.point, self._margins)
         response, errors = data.objective.response(constrained), self._standard_errors
@@ -170,6 +219,5 @@ class _Rounds(SolverLoop):
             history,
             multipliers,
             validation_scores=scores,
-            preview=self._preview,
             fold_scores=self.problem.fold_scores(run, *final),
         )

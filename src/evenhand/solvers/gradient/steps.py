@@ -67,7 +67,7 @@ class _Steps(MixingLoop):
             model, constraints, network, settings.optimizer, settings.learning_rate
         )
         self._path = None if settings.checkpoint is None else Path(settings.checkpoint)
-        if self._path and problem.plain:  # the run under the band follows one that has finished
+        if self._path and problem.validation.constraints.has_band:  # a run without it has finished
             self._path = self._path.with_name(f"{self._path.name}.band")
         if self._path and self._path.exists():
             record = self._ascent.resume(self._path, self._fingerprint)

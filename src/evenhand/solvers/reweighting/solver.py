@@ -81,7 +81,7 @@ class _ErrorFits(SolverLoop):
         self.controller = Controller(problem.validation.constraints, Table(), USUAL_LEARNING_RATE)
 
     def primal(self) -> Candidate:
-        fit = self._learner.fit(self._signed)._replace(fold_scores=None)
+        fit = self._learner.fit(self._signed)
         return Candidate(fit.scores, lambda: fit)
 
     def dual(self, constrained: Evaluation) -> None:

@@ -63,7 +63,8 @@ class Trials(SolverLoop):
         return self.made[-1]
 
     def primal(self) -> Candidate:
-        fit = self._learner.fit_under(self._multipliers, self._point)
+        fit = None if self.made else self.problem.plain
+        fit = fit or self._learner.fit_under(self._multipliers, self._point)
         return Candidate(fit.scores, lambda: fit)
 
     def dual(self, constrained: Evaluation) -> None:

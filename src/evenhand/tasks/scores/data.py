@@ -14,7 +14,6 @@ from evenhand.multipliers.controller import Response
 from evenhand.rules.constraints.system import Constraints, Linearizations
 from evenhand.solvers.base import Solution
 from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps, Rows, TrainingObjective
-from evenhand.solvers.smoothing import Smoother
 from evenhand.tasks.scores.outcomes import Scored, local_means
 from evenhand.tasks.scores.rules import (
     OnErrors,
@@ -189,7 +188,6 @@ class ScoreObjective(TrainingObjective):
         rows: Array | slice,
         multipliers: Array,
         latest: Evaluation | None,
-        smoother: Smoother | None = None,
     ) -> Objective:
         """The pushes are computed once, at the first scores that the booster passes in."""
         own = np.abs(self.data.rows.distribute(plain)), self.data.loss_targets
@@ -199,7 +197,7 @@ class ScoreObjective(TrainingObjective):
         def objective(scores: Array) -> tuple[Array, Array]:
             nonlocal weights, displacements
             if latest is not None and displacements is None:
-                at = Placement(latest.outcomes, rows, scores, smoother)
+                at = Placement(latest.outcomes, rows, scores)
                 displacements, added = self.pushes(multipliers, latest.point, at).astype(np.float32)
                 weights = self._reweighted(weights, added)
             return self.data.loss_function.objective(targets, scores, weights, displacements)

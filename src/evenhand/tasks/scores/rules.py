@@ -27,7 +27,6 @@ from evenhand.rules.rates.cutoffs import chance_of_ties, shares_of, slack_at
 from evenhand.rules.rates.layouts import Groups, Repeated
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_error, span
 from evenhand.solvers.data import RowMap
-from evenhand.solvers.smoothing import Smoother
 from evenhand.tasks.scores.outcomes import CutoffWindows, Scored
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY, divide, dot
@@ -49,7 +48,6 @@ class Placement:
     now: Scored
     rows: Array | slice
     scores: Array
-    smoother: Smoother | None = None
 
     @cached_property
     def bins(self) -> Array:
@@ -132,7 +130,6 @@ class ScoreRule(RuleConstraints, ABC):
 
         def given(label: Array | None) -> Array:
             costs = self.costs(scaled, point, label, np.inf)
-            costs = at.smoother.costs(costs) if at.smoother else costs
             return self.rows.repeat(divide(costs, self.rates.weights))[at.rows]
 
         if not denominator_moves(self.rates.metric):
@@ -294,17 +291,10 @@ class OverRange(ScoreRule):
         coefficients = self.form.by_cutoff(self.form.rate_coefficients(multipliers))
         coefficients = divide(rates.row_weights.rows * coefficients, rates.size)
 
-        def in_cells(per_rate: Array, cells: Array) -> Array:
-            return self.groups.spread(point.windows.kernel, per_rate, at.bins, cells[at.rows])
-
-        def along(factor: Array) -> Array:
-            if at.smoother is None:
-                return in_cells(coefficients * factor, cell)
-            parts = at.smoother.stand_ins
-            terms = [w[at.rows] * in_cells(coefficients * factor, cell[r]) for r, w in parts]
-            return np.sum(terms, axis=0)
-
-        pushes = [along(factor) for factor in point.factors]
+        pushes = [
+            self.groups.spread(point.windows.kernel, coefficients * factor, at.bins, cell[at.rows])
+            for factor in point.factors
+        ]
         if rates.linear and rates.slopes[0][0] == rates.slopes[0][1]:
             return rates.slopes[0][0] * pushes[0]
         negative, positive = np.transpose(rates.slopes) @ np.array(pushes)
