@@ -85,7 +85,7 @@ def test_boosters_share_their_work_and_the_declared_point_is_the_fit_itself(tabl
     model = eh.FairClassifier(booster(), rules=GAP)
     found = eh.frontier(model, table.X, table.y, sensitive_features=table.S)
     trained = [at for at, point in enumerate(found.models) if point.result_.n_fits]
-    assert trained == [0, found.declared, 9] and found.models[0].result_.folds == 2
+    assert trained == [0, found.declared, 9] and found.models[0].result_.folds == 3
     first, *others = (found.models[at].fitted_.predictor.model.input_encoder for at in trained)
     assert all(encoder is first for encoder in others), "the rows are to be prepared only once"
     model.fit(table.X, table.y, sensitive_features=table.S)

@@ -137,8 +137,8 @@ def test_certification_rows_are_in_no_fold(table):
 @pytest.mark.parametrize(
     ("rows", "learner", "folds"),
     [
-        (3000, booster(n_estimators=5), 2),
-        (3000, make_pipeline(StandardScaler(), booster(n_estimators=5)), 2),
+        (3000, booster(n_estimators=5), 3),
+        (5000, make_pipeline(StandardScaler(), booster(n_estimators=5)), 2),
         (3000, LogisticRegression(), 0),
         (30_000, booster(n_estimators=5), 0),
     ],

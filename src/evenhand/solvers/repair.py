@@ -17,7 +17,9 @@ from evenhand.solvers.selection import Iterate, history_of
 from evenhand.utils.checks import Array
 
 PLAINLY = 0.005
-"""The loss by which a model on the path must be better to replace the solver's, to outweigh its luck."""
+"""The loss by which a model on the path must be better to replace the solver's, which was asked for."""
+MAX_LUCK = 0.01
+"""The best of many thresholds must also lead by the standard error of a loss, up to this much."""
 TINY_GROUPS_COST = 0.01
 """The loss that everyone may bear for rules in groups so small that their rates are mostly noise."""
 THRESHOLDS = 100
@@ -101,30 +103,24 @@ def _best_on(
     Without `exact`, a multiplier model keeps the rules only approximately by design, so no loss is
     spent to meet them.
     """
-    points = sorted(path, key=lambda point: point.loss)
+    points, data = sorted(path, key=lambda point: point.loss), problem.validation
     max_cost = problem.max_margin_cost(min([own.loss, *(point.loss for point in points)]))
-    bar = own.cost(max_cost) - PLAINLY if own.met else np.inf
-    if not (own.met or exact or own.outside):
-        bar = own.loss + PLAINLY
+    luck = min(0.5 / np.sqrt(data.constraints.row_weights.rows), MAX_LUCK) * data.has_threshold
+    as_good = own.loss + PLAINLY
+    bar = np.inf if exact or own.outside or not data.has_threshold else as_good
+    bar = own.cost(max_cost) - PLAINLY - luck if own.met else bar
     best, found = own, None
     for point in points:
         if point.loss >= bar:
             break
         record = problem.record_of((fit := point.fit()).scores)
-        useless = record.constant or (
-            record.loss > 0.5 > own.loss and problem.validation.has_threshold
-        )
-        if (
-            record.met
-            and record.cost(max_cost) < bar
-            and (not useless or record.loss <= own.loss + PLAINLY)
-        ):
+        # A model that is nearly constant, or worse than a coin toss, is no way to meet a rule.
+        useless = data.has_threshold and (record.constant or record.loss > 0.5 > own.loss)
+        if record.met and record.cost(max_cost) < bar and (not useless or record.loss <= as_good):
             bar, best, found = record.cost(max_cost), record, (fit, point.kind)
         elif own.outside and not best.met and record.key(0) < best.key(0):
             best, found = record, (fit, point.kind)
-    if found is None:
-        return solution
-    return with_fallback(solution, found[0], best, found[1])
+    return solution if found is None else with_fallback(solution, found[0], best, found[1])
 
 
 def first_met(problem: Problem, start: Array, end: Array, shares: Array) -> float:

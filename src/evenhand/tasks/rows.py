@@ -32,9 +32,8 @@ from evenhand.solvers.data import ConstrainedData, RowMap, Rows
 from evenhand.tasks.base import Job, Split, Task
 from evenhand.tasks.scores.data import ScoreData
 from evenhand.tasks.splitting import (
-    DECISION_FOLDS,
     MAX_AUTO_ROWS,
-    OTHER_FOLDS,
+    TWO_FOLDS_FROM,
     Splits,
     counted,
     dealt,
@@ -162,8 +161,8 @@ class RowTask(Task):
             strata, count = strata_of(job.rules, weights, self.kinds(labels), sensitive), job.cv
             strata = strata if row_weights.person is None else strata_of_persons(strata, person)
             if count == "auto":
-                count = DECISION_FOLDS if job.objective is ObjectiveKind.DECISIONS else OTHER_FOLDS
-                count = count if len(rows) < MAX_AUTO_ROWS and is_scarce(on_all()) else None
+                two = job.objective is ObjectiveKind.DECISIONS and len(rows) >= TWO_FOLDS_FROM
+                count = 3 - two if len(rows) < MAX_AUTO_ROWS and is_scarce(on_all()) else None
             if count:
                 splits = dealt(strata, person, count, job.seed)
             else:

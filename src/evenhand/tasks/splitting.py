@@ -26,9 +26,11 @@ Splits = list[tuple[Array, Array]]
 """For each fold, the sorted positions of its training rows and of its test rows."""
 
 CERTIFICATION_SHARE = 0.25
-DECISION_FOLDS, OTHER_FOLDS = 2, 3
-"""The model has a booster's trees for each fold. Two folds do for decisions between two classes, whose
-last trees are steered. Multipliers that move within a run need folds that are more like their mean."""
+TWO_FOLDS_FROM = 4_000
+"""From this many rows, decisions between two classes are cross-fitted in two folds, and not in three.
+
+The model has a booster's trees for each fold. Two folds cost accuracy on fewer rows, and are too unlike
+their mean for multipliers that move within a run, as those of other objectives do."""
 MAX_AUTO_ROWS = 200_000
 """From this many rows, `holdout="auto"` holds out a quarter, at about the cost of a plain fit."""
 AMPLE_ROWS = 10_000

@@ -189,10 +189,11 @@ class Run(ABC):
     def validation_scores(self) -> Array: ...
 
     @abstractmethod
-    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+    def leaves(self, trees: int, count: int, with_train: bool = True) -> tuple[Array, Array]:
         """The leaf of each training and validation row in the last `count` of the first `trees`.
 
-        Both numbers count rounds, and both arrays are rows x (count * width).
+        Both numbers count rounds, and both arrays are rows x (count * width). Without `with_train`,
+        the first array is not needed, and a run may skip the work.
         """
 
     @abstractmethod
@@ -315,8 +316,8 @@ class ContinuedRun(Run):
     def validation_scores(self) -> Array:
         return self._run.validation_scores() + self._validation
 
-    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
-        return self._run.leaves(trees, count)
+    def leaves(self, trees: int, count: int, with_train: bool = True) -> tuple[Array, Array]:
+        return self._run.leaves(trees, count, with_train)
 
     def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
         return self._run.leaf_orders(trees, count)

@@ -87,7 +87,7 @@ class CrossRun(Run):
     def validation_scores(self) -> Array:
         return self._folds.joined([run.validation_scores() for run in self._runs])
 
-    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+    def leaves(self, trees: int, count: int, with_train: bool = True) -> tuple[Array, Array]:
         """Leaf l of fold f has the number l * folds + f."""
         counts, folds = self._counts[trees], len(self._runs)
         count = min(count, *np.subtract(counts, self._counts[self.inherited]).tolist())

@@ -392,13 +392,13 @@ class Run(BoosterRun):
         evaluate(metric)
         return seen[0]
 
-    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+    def leaves(self, trees: int, count: int, with_train: bool = True) -> tuple[Array, Array]:
         options = {"pred_leaf": True, "num_threads": self._params["num_threads"]}
         trees -= self.inherited
         count = min(count, trees)
         leaves = [
             self._booster.predict(rows, trees - count, max(count, 1), **options)
-            for rows in self._matrices
+            for rows in (self._matrices if with_train else self._matrices[-1:])
         ]
         found = [
             np.reshape(part, (np.shape(part)[0], -1))[:, : count * self.width] for part in leaves
@@ -408,7 +408,9 @@ class Run(BoosterRun):
 
     def leaf_orders(self, trees: int, count: int) -> list[LeafOrder]:
         own = trees - self.inherited
-        last = split_text(self._booster.model_to_string(count, own - count))[1]
+        last = split_text(self._booster.model_to_string(count, own - count))[1][
+            : count * self.width
+        ]
         return [TextTree(block, 0.0, np.zeros(0)).order(self._signs) for block in last]
 
     def export(self, trees: int, changes: Sequence[Array]) -> tuple[str, list[TextTree], str]:

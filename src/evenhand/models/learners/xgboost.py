@@ -355,11 +355,11 @@ class Run(BoosterRun):
         scores = self._booster.predict(data, output_margin=True)
         return scores.reshape(-1, self.width) if self.width > 1 else scores.ravel()
 
-    def leaves(self, trees: int, count: int) -> tuple[Array, Array]:
+    def leaves(self, trees: int, count: int, with_train: bool = True) -> tuple[Array, Array]:
         last = self._booster[trees - count : trees]
         found = [
             last.predict(data, pred_leaf=True).astype(np.int32).reshape(-1, count * self.width)
-            for data in self._data
+            for data in (self._data if with_train else self._data[-1:])
         ]
         return found[0], found[-1]
 

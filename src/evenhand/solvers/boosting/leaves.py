@@ -118,7 +118,7 @@ class _Leaves:
             self._train, self._scores, self._rows = self._validation, start.validation, slice(None)
         rows = int(self._train.constraints.row_weights.rows)
         count = min(start.trees, MAX_TREES, max(MAX_ENTRIES // (rows * run.width), MIN_TREES))
-        parts = run.leaves(start.trees, count)[1 if ample else 0 :]
+        parts = run.leaves(start.trees, count, not ample)[1 if ample else 0 :]
         found = [part.T.astype(np.intp, order="C") for part in parts]
         self._train_leaves, self._validation_leaves = found[0], found[-1]
         self._orders = run.leaf_orders(start.trees, len(found[0]) // run.width)

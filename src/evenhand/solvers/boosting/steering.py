@@ -108,22 +108,23 @@ class Steering(SolverLoop):
         return self._settled
 
     def run(self) -> None:
-        """The last round may have leapt past the bound, as where scores tie, so its way is searched too."""
+        """Without a margin, the last round's way is searched too, since tied scores make rates leap."""
         super().run()
         problem, last = self.problem, len(self.iterates) - 1
-        if not self.iterates[last].met:
+        if problem.margin.size or not self.iterates[last].met:
             return
         amounts, scores, multipliers = self.kept[last]
         before, earlier, _ = self.kept.get(last - 1, (0.0, self._start, None))
         share = first_met(problem, earlier, scores, np.arange(1, POINTS) / POINTS)
-        now = problem.validation.evaluate(earlier + share * (scores - earlier))
-        self.iterates.append(problem.record(now, self.standard_errors(now)))
-        self.kept[last + 1] = before + share * (amounts - before), now.scores, multipliers
-        if self.best([last + 1, last]) == last:
-            del self.iterates[-1], self.kept[last + 1]
+        scores = earlier + share * (scores - earlier)
+        if (record := problem.record_of(scores)).met:
+            self.iterates[last] = record
+            self.kept[last] = before + share * (amounts - before), scores, multipliers
 
     def chosen(self) -> int:
-        """The best round. If none meets the rules, the later ones may only have chased noise."""
+        """The last round if it settled. If no round meets the rules, later ones only chased noise."""
+        if self._settled:
+            return len(self.iterates) - 1
         best = self.best(self.kept)
         return best if self.iterates[best].met or self.within_error is None else self.within_error
 
