@@ -11,7 +11,8 @@ import pyarrow as pa
 from pyarrow import csv
 
 
-def synthetic_policies(rows, seed):
+def synthetic_policies(rows, seed, late_rise=0.0):
+    """`late_rise` is the share by which claims become more frequent from month 10."""
     random = np.random.default_rng(seed)
     male = random.random(rows) < 0.5
     mileage = random.lognormal(9.1 + 0.35 * male, 0.35)
@@ -20,16 +21,19 @@ def synthetic_policies(rows, seed):
     city = random.random(rows) < 0.4
     exposure = random.uniform(0.25, 1, rows).round(2)
     frequency = 0.25 * (mileage / 10_000) ** 0.6 * np.exp(0.5 * city - 0.03 * years_licensed)
-    cost = random.gamma(4 * random.poisson(frequency * exposure), 250 + 2 * power)
+    month = random.integers(1, 13, rows)
+    claims = random.poisson(frequency * exposure * (1 + late_rise * (month >= 10)))
     return pa.table(
         {
             "sex": np.where(male, "male", "female"),
-            "mileage": mileage.round(-2),
+            "thousand_km": (mileage / 1000).round(1),
             "power": power.round(),
             "years_licensed": years_licensed,
             "area": np.where(city, "city", "country"),
             "exposure": exposure,
-            "cost_per_year": (cost / exposure).round(2),
+            "month": month,
+            "claims": claims,
+            "cost": random.gamma(4 * claims, 250 + 2 * power).round(2),
         }
     )
 
@@ -38,5 +42,5 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
     csv.write_csv(synthetic_policies(40_000, seed=1), folder / "policies.csv")
-    csv.write_csv(synthetic_policies(20_000, seed=2), folder / "new_policies.csv")
+    csv.write_csv(synthetic_policies(40_000, seed=2, late_rise=0.5), folder / "new_policies.csv")
     print(f"Wrote synthetic motor policies (no real people) to {folder}/.")

@@ -22,7 +22,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from xgboost import XGBClassifier, XGBRegressor
@@ -187,6 +187,7 @@ LEARNERS = {
     "numbers lightgbm": lambda X: LGBMRegressor(n_estimators=6, n_jobs=1, verbose=-1),
     "classes catboost": cat,
     "numbers catboost": lambda X: cat(X, CatBoostRegressor),
+    "numbers poisson": lambda X: linear(X, PoissonRegressor(alpha=0.01)),
     "numbers ridge": lambda X: linear(X, Ridge()),
     "numbers xgboost": lambda X: linear(X, xgb(XGBRegressor)),
 }
@@ -223,14 +224,16 @@ def fitted(name, X, S, merit, setting):
     """The model, and the stock learner where the model should equal it."""
     learner, options = LEARNERS[name](X), SETTINGS[setting]
     y = np.digitize(merit, [-0.5, 1] if name.startswith("classes") else [0])
-    y = merit if is_regressor(learner) else y
+    y = np.exp(merit / 3) if name.endswith("poisson") else merit if is_regressor(learner) else y
     if name.startswith("frozen"):
         learner = FrozenEstimator(learner.fit(X, y))
     if is_regressor(learner) and options:
         options = {"rules": eh.Parity("mean_score", "sex", gap=0.1)}
     kind = eh.FairRegressor if is_regressor(learner) else eh.FairClassifier
     model = kind(learner, holdout=0, **options).fit(X, y, sensitive_features=S)
-    is_stock = isinstance(learner, FrozenEstimator) or name.endswith(("logistic", "ridge"))
+    is_stock = isinstance(learner, FrozenEstimator) or name.endswith(
+        ("logistic", "ridge", "poisson")
+    )
     return model, clone(learner).fit(X, y) if is_stock and not options else None
 
 

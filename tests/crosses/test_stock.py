@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMClassifier, LGBMRegressor
+from scipy.special import logit
 from sklearn import discriminant_analysis as da
 from sklearn import ensemble, linear_model, naive_bayes, neighbors, neural_network, svm, tree
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
@@ -38,6 +39,7 @@ from sklearn.preprocessing import (
 from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
 import evenhand as eh
+from evenhand.models.learners.pipelines import final_estimator
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.ConvergenceWarning",
@@ -122,6 +124,8 @@ CLASSIFIERS = {
     "logistic": lambda a, b: logistic(),
     "logistic class_weight": lambda a, b: logistic(class_weight={a: 1, b: 4}),
     "logistic balanced": lambda a, b: logistic(class_weight="balanced"),
+    "logistic liblinear": lambda a, b: logistic(solver="liblinear", C=0.05, intercept_scaling=2),
+    "logistic without intercept": lambda a, b: logistic(fit_intercept=False, solver="newton-cg"),
     "ridge": lambda a, b: linear_model.RidgeClassifier(class_weight={a: 2, b: 1}),
     "sgd": lambda a, b: linear_model.SGDClassifier(loss="log_loss", random_state=0),
     "linear svm": lambda a, b: svm.LinearSVC(random_state=0),
@@ -248,6 +252,8 @@ REGRESSORS = {
     "positive coefficients": linear_model.LinearRegression(positive=True),
     "poisson": linear_model.PoissonRegressor(alpha=0.01),
     "gamma": linear_model.GammaRegressor(alpha=0.01),
+    "tweedie": linear_model.TweedieRegressor(power=1.5, alpha=0.01, solver="newton-cholesky"),
+    "lasso": linear_model.Lasso(0.01),
     "normal with a log link": linear_model.TweedieRegressor(power=0, link="log", alpha=0.01),
     "linear quantile": linear_model.QuantileRegressor(quantile=0.8, alpha=0),
     "forest": trees(),
@@ -431,6 +437,16 @@ def assert_keeps_the_structure(score, X, learner):
         assert np.diff(score(grid).reshape(60, 25)).min() >= -1e-6, name
 
 
+def is_linear(estimator):
+    """Whether `Coefficients` can train it, as it cannot a frozen model."""
+    return eh.solvers.Coefficients().obstacle(final_estimator(estimator)) is None
+
+
+def assert_is_linear(link, predict, columns):
+    scores, design = link(predict(NEW[0][columns])), np.c_[np.ones(len(NEW[0])), NEW[0][READ]]
+    np.testing.assert_allclose(design @ np.linalg.lstsq(design, scores)[0], scores, atol=1e-4)
+
+
 SIZES = {"even groups": people(1200, 2), "a small group": people(1200, 3, minority=0.12)}
 SETUPS = {
     "bare": ("bare", "even groups"),
@@ -460,6 +476,8 @@ def test_under_a_binding_rule_a_classifier_keeps_its_structure(name, positive, s
     model = eh.FairClassifier(estimator, rules=rule, solver=solver, pos_label=positive, **options)
     model.fit(X[columns], y, sensitive_features=groups)
     assert_keeps_the_structure(lambda X: model.predict_proba(X)[:, 1], NEW[0][columns], learner)
+    if is_linear(estimator):
+        assert_is_linear(logit, lambda X: model.predict_proba(X)[:, 1], columns)
 
 
 MEANS = {
@@ -484,7 +502,10 @@ def test_under_a_binding_rule_a_regressor_keeps_its_structure(name, rules, setup
     model.fit(X[columns], amounts(latent), sensitive_features=groups)
     assert_keeps_the_structure(model.predict, NEW[0][columns], learner)
     boosts = "lightgbm" in name or "xgboost" in name or "levels" in name
-    if not (boosts and any(word in name for word in MAY_BE_NEGATIVE)):
+    if is_linear(estimator):
+        additive = name in ("ridge", "positive coefficients")
+        assert_is_linear(np.asarray if additive else np.log, model.predict, columns)
+    elif not (boosts and any(word in name for word in MAY_BE_NEGATIVE)):
         assert model.predict(NEW[0][columns]).min() > 0
 
 

@@ -79,7 +79,8 @@ def test_a_corrected_quantile_stays_one_under_a_rule_on_errors():
 def test_corrected_shares_stay_between_0_and_1(learner, tmp_path):
     X, level, groups = spreading(2000, 0)
     y = np.clip(level / 60, 0, 1)
-    model = eh.FairRegressor(learner, rules=eh.Parity("mean_score", "g", gap=0.05))
+    rule = eh.Parity("mean_score", "g", gap=0.05)
+    model = eh.FairRegressor(learner, rules=rule, solver=eh.solvers.Correction())
     predicted = model.fit(X, y, sensitive_features=groups).predict(3 * X)
     assert model.result_.met
     assert 0 <= predicted.min() < predicted.max() <= 1

@@ -21,7 +21,15 @@ from xgboost import XGBClassifier, XGBRanker, XGBRegressor
 
 import evenhand as eh
 from benchmarks.baselines.linear_post import LinearPost
-from evenhand.solvers import BestResponse, Boosting, Correction, Cutoffs, Gradient, Reweighting
+from evenhand.solvers import (
+    BestResponse,
+    Boosting,
+    Coefficients,
+    Correction,
+    Cutoffs,
+    Gradient,
+    Reweighting,
+)
 
 SCENARIOS = ["one rule", "weights", "several rules"]
 
@@ -242,6 +250,7 @@ CLASSIFIERS = {
         LogisticRegression(), BestResponse(rounds=30, step=0.4, iterate="shrunk"), margin=0.5
     ),
     "gradient": Binary(eh.torch.Classifier(steps=400), Gradient()),
+    "coefficients": Binary(LogisticRegression(), Coefficients()),
     "cutoffs": Binary(LogisticRegression(), Cutoffs()),
     "own solver": Binary(LogisticRegression(), DualAscent()),
     "dask": OnDask(XGBClassifier(**XGBOOST), Boosting()),
@@ -261,6 +270,7 @@ REGRESSORS = {
     "regression, gradient": Numeric(
         eh.torch.Classifier((8,), steps=200, learning_rate=0.03), Gradient()
     ),
+    "regression, coefficients": Numeric(LinearRegression(), Coefficients()),
     "regression, correction": Numeric(LinearRegression(), Correction()),
 }
 SEVERAL_CLASSES = {
@@ -269,6 +279,7 @@ SEVERAL_CLASSES = {
     "classes, gradient": Choices(
         eh.torch.Classifier((8,), steps=200, learning_rate=0.03), Gradient()
     ),
+    "classes, coefficients": Choices(LogisticRegression(), Coefficients()),
     "classes, correction": Choices(LogisticRegression(), Correction()),
 }
 SETUPS = CLASSIFIERS | RANKERS | REGRESSORS | SEVERAL_CLASSES

@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import sklearn
+from catboost import CatBoostClassifier
 from helpers import GAP, booster, loans, run
 from lightgbm import LGBMRanker, LGBMRegressor
 from scipy import stats
@@ -33,7 +34,15 @@ from xgboost import XGBClassifier, XGBRanker, XGBRegressor
 import evenhand as eh
 from evenhand.models.composite import BlendedModel, ConstantModel
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
-from evenhand.solvers import BestResponse, Boosting, Correction, Cutoffs, Gradient, Reweighting
+from evenhand.solvers import (
+    BestResponse,
+    Boosting,
+    Coefficients,
+    Correction,
+    Cutoffs,
+    Gradient,
+    Reweighting,
+)
 from evenhand.solvers.unconstrained import Unconstrained
 
 HERE = Path(__file__).parent
@@ -208,9 +217,21 @@ def declared(data):
         "regressor-xgboost": regressor(
             XGBRegressor(n_estimators=5, max_depth=2), rules=on_scores[0], holdout=0.25
         ),
-        "regressor-corrected": regressor(make_pipeline(numbers, PoissonRegressor()), rules=means),
+        "regressor-corrected": regressor(
+            make_pipeline(numbers, PoissonRegressor()), rules=means, solver=Correction()
+        ),
+        "regressor-coefficients": regressor(
+            make_pipeline(numbers, PoissonRegressor(alpha=0.01)), rules=means, solver=Coefficients()
+        ),
+        "catboost": classifier(
+            CatBoostClassifier(5, depth=2, thread_count=1, cat_features=["trade"]),
+            rules=GAP,
+            top=0.4,
+        ),
         "classes-lightgbm": classifier(small, rules=GAP, holdout=0.25, baseline=True),
-        "classes-corrected": classifier(linear, rules=GAP.amended(classes=["high"]), holdout=0.25),
+        "classes-corrected": classifier(
+            linear, rules=GAP.amended(classes=["high"]), holdout=0.25, solver=Correction()
+        ),
         "typed-lightgbm": classifier(small, rules=GAP, top=0.4, holdout=0.25),
         "typed-xgboost": classifier(
             XGBClassifier(n_estimators=5, max_depth=2, enable_categorical=True),

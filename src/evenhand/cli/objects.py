@@ -11,6 +11,7 @@ from evenhand.cli.commands.fit import result_object, summary
 from evenhand.fitting.proxies.wording import proxy_sentences
 from evenhand.fitting.result import Result
 from evenhand.fitting.wording import cost_notes
+from evenhand.models.terms import linear_form
 from evenhand.render.frames import as_records
 
 
@@ -26,6 +27,9 @@ def of_fit(model: Any) -> dict[str, Any]:
     found["forecast"] = as_records(result.forecaster().columns())
     found["notes"] += as_notes(proxy_sentences(result))
     found["certificate"] = result.certificate and result.certificate.as_dict()
+    found["model"] = result.description
+    if linear_form(model.fitted_.predictor.model):
+        found["coefficients"] = as_records(model.coefficients(backend="pyarrow").to_pydict())
     if plain is not None:
         found["changes"] = as_records(result.changes(backend="pyarrow").to_pydict())
     if result.proxy_record is not None:

@@ -1,12 +1,14 @@
-"""The defaults that depend on a fit's other settings: its solver and its margin."""
+"""The defaults that depend on a fit's other settings: its solver, its calibration and its margin."""
 
+from dataclasses import replace
 from math import sqrt
 from typing import Any
 
 from scipy.special import ndtri
 
+from evenhand.models.calibration import ThresholdSettings
 from evenhand.models.learners.searches import possible_learners
-from evenhand.solvers import Boosting, Correction, Cutoffs, Gradient, Reweighting
+from evenhand.solvers import Boosting, Coefficients, Correction, Cutoffs, Gradient, Reweighting
 from evenhand.solvers.base import ObjectiveKind, Solver
 from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job, Task
@@ -26,7 +28,14 @@ def choose_solver(model: Any, task: Task, estimator: Any, objective: ObjectiveKi
     if solver is None:
         able = (
             one
-            for one in (Boosting(), Gradient(), Reweighting(), Cutoffs(), Correction())
+            for one in (
+                Boosting(),
+                Gradient(),
+                Reweighting(),
+                Cutoffs(),
+                Coefficients(),
+                Correction(),
+            )
             if objective in one.objectives
             if not obstacle_to(one) and (one.cross_fits or not cross_fits)
         )
@@ -44,6 +53,22 @@ def choose_solver(model: Any, task: Task, estimator: Any, objective: ObjectiveKi
             "of cv, or choose Reweighting."
         )
     return solver
+
+
+def choose_calibration(
+    model: Any, settings: ThresholdSettings, solver: Solver, estimator: Any
+) -> ThresholdSettings:
+    """A scorecard is calibrated by a straight line, which one without an intercept gets only if asked.
+
+    It then selects above 0.5, as its `estimator_` does, unless class weights have set another point.
+    """
+    if not (settings.calibrate and isinstance(solver, Coefficients)):
+        return settings
+    learners = [estimator, *possible_learners(model.estimator)]
+    if model.calibrate == "auto" and not all(getattr(one, "fit_intercept", 0) for one in learners):
+        return replace(settings, calibrate=False)
+    placed = settings.moves_the_cut or any(getattr(one, "class_weight", 0) for one in learners)
+    return replace(settings, threshold=settings.threshold if placed else 0.5, straight=True)
 
 
 def choose_margin(job: Job, validation: float, certification: float) -> Margin:

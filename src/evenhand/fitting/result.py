@@ -18,6 +18,7 @@ from evenhand.render.blocks import Document, Section
 from evenhand.render.charts import figure_or_new
 from evenhand.render.document import Documented
 from evenhand.render.frames import as_frame
+from evenhand.utils.checks import Array
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,6 +35,8 @@ class Result(Documented):
     constant : bool
         Whether every validation row gets the same decision or prediction, or every document of a
         query the same score.
+    description : str
+        What the final model is, such as "a random forest, corrected by 60 trees".
     audit : Audit
         The audit of the validation rows.
     plain : Audit or None
@@ -100,6 +103,9 @@ class Result(Documented):
     """Whether rows repeat well beyond chance, so that training has seen copies of the validation rows."""
     binding_band: float | None = None
     """`max_share_change`, if the band holds the model back."""
+    description: str = field(default="", compare=False)
+    plain_coefficients: Array | None = None
+    """Those of a linear plain model, as scores x terms."""
 
     @property
     def met(self) -> bool:

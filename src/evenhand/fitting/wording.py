@@ -72,6 +72,7 @@ def result_sentences(result: Result) -> list[str]:
             f"Those are the out-of-fold {wording(result.audit.totals).outputs} of {result.folds} "
             "folds: each row's comes from a model that was not trained on it."
         )
+    lines.append(f"The model is {result.description}.")
     lines += selection_sentence(result.audit)
     lines += [*operating_sentence(result), wording(result.audit.totals).sentence]
     if result.plain is not None:
@@ -305,7 +306,7 @@ def _price(price: float, evidence: Evidence, result: Result) -> str:
     gain = f"buy about {price:.2g} points of accuracy"
     if result.on_scores or isinstance(totals, NumberTotals):
         gain = f"lower the loss by about {points:.2g}% of a constant model's"
-    if isinstance(totals, NumberTotals):
+    if isinstance(totals, NumberTotals) and totals.power is None:
         gain += f" (under squared loss, add {points / 100:.2g} to R2)"
     return f"Price: a bound looser by {step:,.15g} would {gain}."
 

@@ -14,7 +14,7 @@ from evenhand.data.dataset import Part
 from evenhand.data.labels import Classes, SeveralClasses
 from evenhand.data.tables import DataTable, check_aligned
 from evenhand.fitting.backend import Backend
-from evenhand.fitting.choice import choose_margin, choose_solver
+from evenhand.fitting.choice import choose_calibration, choose_margin, choose_solver
 from evenhand.fitting.learnt_types import without_dropped
 from evenhand.fitting.provenance import provenance
 from evenhand.fitting.proxies.measuring import find_proxies, own_columns
@@ -23,10 +23,12 @@ from evenhand.fitting.result import Result
 from evenhand.fitting.wording import FROZEN_ROWS, NEW_ROWS
 from evenhand.models.calibration import clearance
 from evenhand.models.contributions import through, with_base
+from evenhand.models.description import described
 from evenhand.models.learners.base import draw_seed
 from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.models.learners.pipelines import final_estimator, is_frozen
 from evenhand.models.predictor import Predictor
+from evenhand.models.terms import linear_form
 from evenhand.rules.declarations import as_rules, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver, no_progress
 from evenhand.tasks.base import Job
@@ -129,6 +131,7 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
     by_rule = zip(
         constraints.rules, constraints.split(solution.multipliers), audit.evidence, strict=True
     )
+    plain_form = linear_form(plain_model) if plain_model and linear_form(solution.model) else None
     result = Result(
         audit,
         n_fits,
@@ -160,6 +163,8 @@ def fit_model(model: Any, backend: Backend, progress: Progress = no_progress) ->
         own_columns=own_columns(sample, job.rules, solution.model if selects else None),
         seen_by_frozen=Part.VALIDATION in seen,
         repeated=record.copies,
+        description=described(solution.predictor),
+        plain_coefficients=plain_form.table(record.names)[1] if plain_form else None,
         binding_band=solution.binding_band,
     )
     schema = without_dropped(record.schema, solution.model)
@@ -203,6 +208,7 @@ def _checked_job(model: Any, backend: Backend) -> Job:
     thresholding = model.threshold_settings(rules, backend.has_validation or model.holdout != 0)
     objective = task.objective(rules, thresholding)
     solver = choose_solver(model, task, final_estimator(estimator), objective)
+    thresholding = choose_calibration(model, thresholding, solver, final_estimator(estimator))
     settings = (
         *_validation(model, final_estimator(estimator), solver, backend),
         model.margin,

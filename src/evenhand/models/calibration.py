@@ -90,6 +90,8 @@ class ThresholdSettings:
     top: float | None = None
     threshold: float | None = None
     calibrate: bool = False
+    straight: bool = False
+    """Whether the calibration is Platt's, which a linear model takes into its coefficients."""
 
     @property
     def moves_the_cut(self) -> bool:

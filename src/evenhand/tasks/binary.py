@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 from lightgbm import LGBMClassifier
+from scipy.special import logit
 from sklearn.base import is_classifier, is_regressor
 
 from evenhand.data.labels import Classes, find_classes
 from evenhand.models.calibration import (
+    Calibration,
     OperatingPoint,
     ThresholdSettings,
     for_mean_of_folds,
@@ -22,6 +24,7 @@ from evenhand.models.learners.losses import LogLoss
 from evenhand.models.learners.pipelines import final_estimator, is_frozen, with_plain_columns
 from evenhand.models.learners.refitting import signed_labels
 from evenhand.models.learners.stopping import EarlyStopping
+from evenhand.models.terms import folded
 from evenhand.rules.constraints.system import RuleConstraints
 from evenhand.rules.declarations import Rule, need_positive
 from evenhand.rules.rates.metrics import Metric
@@ -123,6 +126,12 @@ class BinaryTask(RowTask):
             return solution
         if solution.fold_scores and job.thresholding.follows_ranks:
             point, scores = for_mean_of_folds(point, scores, solution.fold_scores())
+        if job.thresholding.straight:  # the line moves into the model's coefficients
+            line, identity = point.calibration.logit, Calibration.shift(0.0)
+            zero, one, cut = line(np.array([0.0, 1.0, point.cut])).tolist()
+            cut = cut if job.thresholding.threshold is None else float(logit(point.threshold))
+            solution = replace(solution, model=folded(solution.model, one - zero, zero))
+            point, scores = replace(point, cut=cut, calibration=identity), line(scores)
         return replace(solution, validation_scores=scores - point.cut, operating_point=point)
 
     def outputs(self, scores: Array, exact: bool) -> Array:

@@ -1,6 +1,7 @@
 """Decisions among three or more classes. A row gets the class of highest score."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,11 @@ from evenhand.models.learners.boosters import adapter_of
 from evenhand.models.learners.labels import adapt_to_labels
 from evenhand.models.learners.losses import softmax
 from evenhand.models.learners.pipelines import final_estimator
+from evenhand.models.terms import folded
 from evenhand.rules.constraints.classes import ClassConstraints, bind_classes, by_class
 from evenhand.rules.declarations import Rule
-from evenhand.solvers.base import ObjectiveKind
+from evenhand.solvers import Coefficients
+from evenhand.solvers.base import ObjectiveKind, Solution
 from evenhand.solvers.data import Rows
 from evenhand.tasks.base import Job, Split
 from evenhand.tasks.binary import BinaryTask
@@ -107,6 +110,11 @@ class MulticlassTask(RowTask):
             assert split.classes is not None
             _check_present(split.classes, train.labels[rows], train.weights[rows])
         return split
+
+    def finish(self, job: Job, data: Any, solution: Solution) -> Solution:
+        """Any shift of a linear model's classes goes into its own intercepts."""
+        linear = isinstance(job.solver, Coefficients)
+        return replace(solution, model=folded(solution.model)) if linear else solution
 
     def outputs(self, scores: Array, exact: bool) -> Array:
         return scores.argmax(axis=1)

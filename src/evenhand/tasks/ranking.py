@@ -24,7 +24,7 @@ from evenhand.data.labels import Classes
 from evenhand.data.rankings import read_grades, read_query_ids
 from evenhand.models.calibration import ThresholdSettings
 from evenhand.models.learners.base import NetworkLearner, Objective
-from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.models.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
 from evenhand.multipliers.controller import ThresholdDensity
 from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, QueryRules, Ranking
@@ -129,7 +129,7 @@ class RankingTask(Task):
             steps, last = split_pipeline(with_plain_columns(estimator))
             return Pipeline([*(steps.steps if steps else []), ("rank", self.prepare(last))])
         estimator = LGBMRanker() if estimator is None else estimator
-        if adapter := adapter_of(estimator):
+        if (adapter := adapter_of(estimator)) and not is_catboost(estimator):
             return adapter.without_objective(estimator)
         if isinstance(estimator, NetworkLearner):
             return estimator

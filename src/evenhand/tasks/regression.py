@@ -1,7 +1,7 @@
 """Predicting a number. Training is that of `tasks.scores`, under the learner's own loss."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,6 +19,7 @@ from evenhand.models.learners.losses import Loss
 from evenhand.models.learners.numeric_losses import Squared, Tweedie, loss_of
 from evenhand.models.learners.pipelines import final_estimator, with_plain_columns
 from evenhand.rules.declarations import Rule, check_for_numbers
+from evenhand.solvers import Coefficients
 from evenhand.solvers.base import Fit, ObjectiveKind, Solution
 from evenhand.solvers.data import Rows
 from evenhand.solvers.margins import Margin
@@ -37,9 +38,12 @@ BANDS = 5
 class NumericData(ScoreData):
     """Rows with a number each. The rules' own 0/1 labels are all 0, and no rule reads them."""
 
+    shrinks: bool = field(default=True, kw_only=True)
+    """False where the model must stay the learner's own class, so that no map may follow it."""
+
     @property
-    def shrink_centre(self) -> float:
-        return self.constant_score
+    def shrink_centre(self) -> float | None:
+        return self.constant_score if self.shrinks else None
 
     @property
     def class_labels(self) -> Array:
@@ -133,7 +137,9 @@ class RegressionTask(RowTask):
         loss.check(rows.labels, "y_val")
         if isinstance(final_estimator(job.estimator), NetworkLearner):
             loss = Squared(float(trained_on.mean()), float(trained_on.std()) or 1.0)
-        return NumericData.of(rows, loss_function=loss)
+        return NumericData.of(
+            rows, loss_function=loss, shrinks=not isinstance(job.solver, Coefficients)
+        )
 
     def finish(self, job: Job, data: Any, solution: Solution) -> Solution:
         """Apply the loss's link, so that the scores of the model and of the plain model are predictions."""

@@ -42,8 +42,8 @@ def test_a_stored_archive_exports_or_is_refused_by_name(archive, path):
     if written_under(archive) > minor(sklearn.__version__):
         pytest.skip("it holds the state of a newer scikit-learn")
     model, rows = eh.load(archive), pd.read_csv(HERE / "rows.csv")
-    if archive.stem == "mixture":
-        with pytest.raises(TypeError, match="Cannot export a mixture"):
+    if archive.stem in ("mixture", "catboost"):
+        with pytest.raises(TypeError, match=f"(?i)Cannot export a {archive.stem}"):
             eh.export(model, path)
     else:
         assert_exports(model, path, rows[FEATURES], rows)

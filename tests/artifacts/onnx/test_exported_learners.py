@@ -61,7 +61,12 @@ def plain(learner, task="two", X=TRAIN.X, frozen=False, **options):
 
 @pytest.mark.parametrize(
     ("name", "task"),
-    [(name, task) for task in LABELS for name in (REGRESSORS if task == "numbers" else LEARNERS)],
+    [
+        (name, task)
+        for task in LABELS
+        for name in (REGRESSORS if task == "numbers" else LEARNERS)
+        if name != "catboost"
+    ],
 )
 def test_the_command_lines_learners(name, task, path):
     model = plain(build_learner(name, SMALL.get(name, {}), task == "numbers"), task)

@@ -70,6 +70,23 @@ def test_the_starter_file_gives_a_tariff_that_covers_the_claims():
     assert prices.std() > 0.3 * prices.mean()
 
 
+def test_the_coefficients_give_the_prices_from_the_raw_columns():
+    table = OLD.assign(
+        power=OLD.power.mask(OLD.index % 9 == 0), use=np.where(OLD.month > 1, "a", "b")
+    )
+    table.to_csv("old.csv", index=False)
+    found = {
+        row["term"]: row["fair"]
+        for row in answer("fit rules.toml old.csv -o model")["coefficients"]
+    }
+    terms = {"intercept": 1, "power": table.power.fillna(0), "miles": table.miles}
+    terms |= {"power is missing": table.power.isna(), "use = a": table.use == "a"}
+    terms |= {"use = b": table.use == "b"}
+    assert list(found) == list(terms)
+    by_hand = np.exp(sum(found[name] * values for name, values in terms.items()))
+    np.testing.assert_allclose(eh.load("model").predict(table), by_hand)
+
+
 @pytest.mark.parametrize(
     ("table", "label", "expected"),
     [

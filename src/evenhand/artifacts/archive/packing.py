@@ -20,6 +20,7 @@ from evenhand.artifacts.archive.stand_ins import restored_catboost
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.learnt_types import guessed_schema
 from evenhand.fitting.workflow import Fitted
+from evenhand.models.description import described
 from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.models.learners.pipelines import with_plain_columns
 from evenhand.rules.rates.metrics import LostFunction, function_name
@@ -27,11 +28,12 @@ from evenhand.solvers.base import LostSolver, Solver
 from evenhand.utils.checks import import_extra
 
 
-def _with_schema(stored: Values) -> Values:
-    """Formats 1 and 2 did not keep the columns' types."""
+def _derived(stored: Values) -> Values:
+    """No archive keeps the model's description, and formats 1 and 2 did not keep the columns' types."""
     predictor = stored["decider"]
     schema = predictor.schema or guessed_schema(predictor.model, stored["names"])
-    return {"predictor": replace(predictor, schema=schema)}
+    result = replace(stored["result"], description=described(predictor))
+    return {"predictor": replace(predictor, schema=schema), "result": result}
 
 
 FITTED = Codec(
@@ -40,7 +42,7 @@ FITTED = Codec(
     "decider:predictor result names width classes? reading references",
     defaults={"reading": {}, "references": []},
     write=lambda fitted: {"references": list(fitted.references)},
-    read=_with_schema,
+    read=_derived,
 )
 FILE_FACTS = ("missing", "dates")
 """What a model knows of the file that it was trained from. These stand at the top of the manifest."""

@@ -60,7 +60,15 @@ from evenhand.rules.rates.estimates import BoundedEstimate, NormalEstimate
 from evenhand.rules.rates.means import MeanEstimate
 from evenhand.rules.rates.metrics import LostFunction, Metric, PairMetric, ScoreMetric, as_metric
 from evenhand.rules.rates.selections import Cuts
-from evenhand.solvers import BestResponse, Boosting, Correction, Cutoffs, Gradient, Reweighting
+from evenhand.solvers import (
+    BestResponse,
+    Boosting,
+    Coefficients,
+    Correction,
+    Cutoffs,
+    Gradient,
+    Reweighting,
+)
 from evenhand.solvers.base import LostSolver
 from evenhand.solvers.unconstrained import Unconstrained
 
@@ -155,6 +163,7 @@ register(
 )
 register("BestResponse", BestResponse, "multipliers rounds step iterate")
 register("Boosting", Boosting, "multipliers iterate")
+register("Coefficients", Coefficients)
 register("Correction", Correction, "features multipliers")
 register("Cutoffs", Cutoffs)
 register(
@@ -215,7 +224,7 @@ register(
     Result,
     "audit n_fits history held_out prices provenance n_rows? label_fingerprint? plain certificate "
     "sketch? folds margin_missed fallback? operating_point? on_scores proxies:proxy_record? "
-    "own_columns seen_by_frozen repeated binding_band?",
+    "plain_coefficients? own_columns seen_by_frozen repeated binding_band?",
     defaults={"folds": 0, "margin_missed": 0, "own_columns": {}}
     | {"on_scores": False, "seen_by_frozen": False, "repeated": False},
     write=lambda result: {"proxies": result.proxy_record.stored()} if result.proxy_record else {},

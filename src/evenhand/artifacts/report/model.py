@@ -1,4 +1,4 @@
-"""What a report says of the model itself: its fingerprint, its features, and how it was trained."""
+"""What a report says of the model itself: its fingerprint, features, coefficients and training."""
 
 import json
 from functools import partial
@@ -11,12 +11,15 @@ from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.proxies.wording import proxy_warning
 from evenhand.fitting.result import Result
 from evenhand.fitting.wording import weakness
-from evenhand.render.blocks import Section
+from evenhand.models.terms import linear_form
+from evenhand.render.blocks import Document, Section, TableBlock, quiet
 from evenhand.render.charts import BROKEN, COLOURS, Chart, Legend
 from evenhand.utils.checks import listing
 
 MAX_FEATURES = 200
 """The names of more features would fill a printed page."""
+MAX_TERMS = 2000
+"""Enough for a tariff by postcode. A model of words would run to hundreds of pages."""
 
 
 def fingerprint(result: Result) -> str:
@@ -64,7 +67,31 @@ def features_section(model: FairEstimator) -> Section:
         }
     count = f"The model reads {fitted.width:,} {'feature' if fitted.width == 1 else 'features'}"
     facts = {kind: listing(some, MAX_FEATURES) for kind, some in kinds.items()}
-    return Section("Features", [f"{count}." if names else f"{count}, which have no names.", facts])
+    count += "." if names else ", which have no names."
+    return Section("Features", [count, facts])
+
+
+def coefficient_sections(model: Any) -> Document:
+    """For a linear model, its coefficients beside any plain model's, and under a log link the factors."""
+    if (form := linear_form(model.fitted_.predictor.model)) is None:
+        return
+    frame = model.coefficients(backend="pyarrow")
+    found = frame.slice(0, MAX_TERMS).to_pydict()
+    table = {name: list(map(str, found[name])) for name in ("class", "term") if name in found}
+    each = {name: np.array(found[name], float) for name in ("plain", "fair")}
+    each = {name: values for name, values in each.items() if not np.isnan(values).all()}
+    notes = ["The linear predictor is the sum of each term's value times its coefficient."]
+    if form.logarithmic:
+        each |= {f"{name} factor": np.exp(np.minimum(values, 700)) for name, values in each.items()}
+        notes.append(
+            "A prediction is the product of the factors, each to the power of its term's value."
+        )
+    elif len(classes := getattr(model, "classes_", ())) == 2:
+        notes.append(f"It rises toward the class {listing(np.asarray(classes).tolist()[1:])}.")
+    if len(frame) > MAX_TERMS:
+        notes.append(f"These are {MAX_TERMS:,} of the {len(frame):,} rows of model.coefficients().")
+    table |= {name: [f"{value:.6g}" for value in values] for name, values in each.items()}
+    yield Section("Coefficients", [*quiet([" ".join(notes)]), TableBlock(table, list(each))])
 
 
 def training_chart(result: Result) -> Chart:

@@ -18,6 +18,7 @@ from evenhand.analyses.monitor import wording as monitors
 from evenhand.analyses.monitor.result import Monitor
 from evenhand.analyses.subgroups.result import Scan
 from evenhand.artifacts.report.model import (
+    coefficient_sections,
     features_section,
     fingerprint,
     model_notices,
@@ -51,6 +52,8 @@ ROWS = {
     Role.IN_SAMPLE: "{}, to which the model was tuned",
     Role.CERTIFICATION: "{}, set aside for certification",
 }
+TOP_FACTS = ("label", "exposure")
+"""These facts of a fit stand at the top of the page, and the others under its method."""
 AUDIT_METHOD = (
     "A rule is confirmed or violated only where the rows show it at the stated confidence, which "
     "allows for all the rules, groups and cutoffs that are tested. That speaks for people drawn like "
@@ -184,9 +187,10 @@ def _own_evidence(result: Result) -> Audit:
 def _about(main: Audit | None, result: Result | None, given: Mapping[str, Any]) -> dict[str, Any]:
     facts = {"date": date.today().isoformat()}
     if result is not None:
+        facts["model"] = result.description
         facts["model fingerprint"] = fingerprint(result)
     facts["data"] = f"fingerprint {main.totals.fingerprint[:16]}" if main else ""
-    facts["label"] = result.provenance.get("label", "") if result else ""
+    facts |= {key: result.provenance.get(key, "") if result else "" for key in TOP_FACTS}
     facts |= given
     if main is not None:
         if selection := main.selection or (result and result.audit.selection):
@@ -238,6 +242,7 @@ def _report(
             yield from alternative.document(page=True)
     if model is not None:
         yield features_section(model)
+        yield from coefficient_sections(model)
     yield _method(AUDIT_METHOD, _method_facts(main, result))
     if result and (tuning := list(_tuning(result, fit, main))):
         yield from [Section("Tuning evidence"), *tuning]
@@ -289,7 +294,7 @@ def _method_facts(main: Audit | None, result: Result | None) -> dict[str, str]:
         facts["fingerprint of the evidence"] = main.totals.fingerprint
     if result is not None:
         facts["operating point"] = "".join(operating_sentence(result))
-        facts |= result.provenance | {"label": ""}  # the label stands at the top of the page
+        facts |= result.provenance | dict.fromkeys(TOP_FACTS, "")
     return facts
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Self
 
+import numpy as np
 from sklearn.utils import Tags, get_tags
 
 from evenhand.data.dataset import Arguments
@@ -9,6 +10,8 @@ from evenhand.data.tables import is_dask
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.terms import linear_form
+from evenhand.render.frames import as_frame
 
 
 class RowEstimator(FairEstimator):
@@ -75,6 +78,43 @@ class RowEstimator(FairEstimator):
     def estimator_(self) -> Any:
         """The trained learner, after any pipeline steps. Its labels are positions in `classes_`."""
         return self._fitted.predictor.model.trained("estimator")
+
+    def coefficients(self, *, backend: str | None = None) -> Any:
+        """Return the coefficients of a linear model, beside those of the model without rules.
+
+        They are on the scale of the learner's link, so under a log link their exponentials are the
+        factors of a tariff. For two classes they give the log-odds of `classes_[1]`, as in scikit-learn.
+
+        Parameters
+        ----------
+        backend : {"pandas", "polars", "pyarrow"}, optional
+            The library of the frame. The default is the first of these that is installed.
+
+        Returns
+        -------
+        data frame
+            The columns `term`, `plain` and `fair`. The intercept comes first, and the other terms have
+            the names that any Pipeline gives. `plain` is NaN without a plain model. With three or more
+            classes, each has its own rows, and a column `class` follows. A model from the command line
+            has a coefficient per unit of each raw number.
+
+        Raises
+        ------
+        TypeError
+            If the model is not linear.
+        """
+        fitted = self._fitted
+        if (form := linear_form(fitted.predictor.model)) is None:
+            raise TypeError(
+                f"The model is {fitted.result.description}, so no coefficients give its scores. "
+                "solvers.Coefficients() keeps a linear learner linear."
+            )
+        (terms, fair), plain = form.table(fitted.names), fitted.result.plain_coefficients
+        plain = np.nan * fair if plain is None or plain.shape != fair.shape else plain
+        columns = {"term": terms * len(fair), "plain": plain.ravel(), "fair": fair.ravel()}
+        if len(fair) > 1:
+            columns["class"] = np.repeat(self.classes_, len(terms))
+        return as_frame(columns, backend)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -19,12 +19,15 @@ from evenhand.models.learners.refitting import needs_codes, seeded, weight_param
 
 
 def possible_learners(estimator: Any) -> list[Any]:
-    """The final learners that a search may choose by setting one parameter; none without a search."""
+    """The final learners that a search may choose by setting one parameter; none without a search.
+
+    One draw stands for a distribution.
+    """
     search = split_pipeline(cloneable(estimator))[1]
     found = []
     for grid in grids_of(search) if is_search(search) else ():
         for name, options in grid.items():
-            for option in options if isinstance(options, list | tuple) else ():
+            for option in [options.rvs(random_state=0)] if hasattr(options, "rvs") else options:
                 learner = clone(search.estimator)
                 swaps = {k: v[0] for k, v in grid.items() if name.startswith(f"{k}__")}
                 learner.set_params(**clone(swaps | {name: option}, safe=False))

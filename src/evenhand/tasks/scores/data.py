@@ -182,6 +182,15 @@ class ScoreObjective(TrainingObjective):
             )
         return totals[1:]
 
+    def gradient(self, multipliers: Array, now: Evaluation) -> Array:
+        """The gradient of multipliers . violations in the scores, which `now` has for these rows."""
+        data, at = self.data, Placement(now.outcomes, slice(None), now.scores)
+        total = self.pushes(multipliers, now.point, at, gradient=True)[0]
+        for rule, part, point in _by_rule(data.constraints, multipliers, now.point):
+            if rule.reweights and part.any():
+                total += rule.push(part, point, at) * rule.error_slopes(now.outcomes)
+        return total * data.weights / data.constraints.row_weights.rows
+
     def for_booster(
         self,
         plain: Array,

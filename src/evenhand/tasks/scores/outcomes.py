@@ -147,6 +147,7 @@ class Scored:
         ranks, used = self.ranks, self.ranks.weights > 0
         scores, positives = self.bin_scores[used], ranks.totals(self.data.labels)[used]
         knots = np.r_[scores[0], ranks.quantiles(KNOTS).clip(scores[0], scores[-1]), scores[-1]]
+        knots = knots[[0, -1]] if self.thresholding.straight else knots
         return Calibration.fit(scores, ranks.weights[used], positives, knots)
 
     @cached_property

@@ -366,6 +366,12 @@ class OnErrors(OnMeans):
 
     reweights = True
 
+    def error_slopes(self, now: Scored) -> Array:
+        """The slope of each row's error in its score, as a central difference that smooths a kink."""
+        step, values = 0.1 * now.predictions.std() or 1.0, self._metric.values
+        low, high = (values(now.data.labels, now.predictions + move) for move in (-step, step))
+        return (high - low) / (2 * step) * now.loss.mean_slope(now.linked)
+
     def _density(self, point: ScoreLinearization) -> Array:
         return np.array([max(ERROR_RESPONSE * point.values[-1], TINY)])
 
