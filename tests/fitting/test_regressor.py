@@ -130,7 +130,7 @@ def test_claim_rates_are_priced_under_a_ratio(learner, tmp_path):
     np.testing.assert_array_equal(eh.load(tmp_path / "model").predict(NEW.numbers), prices)
 
 
-@pytest.mark.parametrize("learner", [lightgbm(), Ridge()], ids=["boosting", "correction"])
+@pytest.mark.parametrize("learner", [lightgbm(), Ridge()], ids=["boosting", "coefficients"])
 def test_the_unit_of_the_labels_does_not_matter(learner):
     rules = [MEANS, eh.Parity("selection_rate", "sex", gap=0.1, top=(0.1, 0.9))]
     one, other = (

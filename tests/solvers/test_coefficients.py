@@ -223,6 +223,7 @@ def test_several_classes_keep_a_softmax_of_linear_scores():
         [PRICES, eh.Bound("mean_residual", at_least=-0.05, at_most=0.05)],
         [eh.Parity("mean_absolute_error", "sex", gap=0.1)],
         [eh.Parity("mean_squared_error", "sex", ratio=0.4), PRICES],
+        [eh.Parity("mean_score", eh.Noisy("sex", [[0.9, 0.1], [0.1, 0.9]]), gap=0.1)],
         [eh.Parity("standardized_mean_score", "sex", gap=0.2)],
         [eh.Parity("selection_rate", "sex", gap=0.1, top=(0.05, 0.95))],
         [eh.Parity("mean_score", eh.Intersections("sex", "region"), ratio=0.85, against="overall")],

@@ -298,7 +298,9 @@ class Noisy(Grouping):
             ]
             try:
                 proba, ones = self.memberships(known, sensitive, labels)[1], np.ones(len(labels))
-                rates = InvertedRates(BUILT_IN["selection_rate"], proba, labels, RowWeights(ones))
+                rates = InvertedRates(
+                    BUILT_IN["selection_rate"], proba, labels > 0, RowWeights(ones)
+                )
                 memberships = rates.memberships()
             except ValueError:  # the sample lacks a value; if all rows do, `bind` reports it
                 memberships = np.empty((0, len(labels)))
