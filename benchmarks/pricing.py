@@ -1,17 +1,16 @@
 """Linear models under rules: two motor books, and a scorecard on Adult.
 
-Each table is split at random into 70% for `fit` and 30% for testing. Evenhand runs at its defaults, so it
+Each table is split at random into 70% for `fit` and 30% for testing: three times for the tariffs, and eight
+times for the premiums' cover. Evenhand runs at its defaults, so it
 trains on three quarters of its rows and keeps a margin. The independent optimum is SciPy's SLSQP on the
 same objective, with all the rows, no margin, and a constraint for each pair of groups. Times are CPU
 seconds on one thread, and a stock fit is that of the same Pipeline on the same rows.
 """
 
-import subprocess
-import sys
 import tempfile
+from contextlib import chdir
 from functools import cache
 from itertools import permutations
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,10 +22,12 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 from sklearn.metrics import mean_poisson_deviance, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from typer.testing import CliRunner
 
 import evenhand as eh
 from benchmarks.datasets import load
 from benchmarks.harness import Bench, show, timed
+from evenhand.cli.main import app
 
 ALPHA = 1e-4
 BOOKS = {  # claims, exposure, sex, numbers, categories
@@ -241,29 +242,29 @@ def scorecard(bench):
     show(bench.grid(scored, seed=bench.splits(5)))
 
 
-def from_a_rule_file(folder, data, label):
-    table, exposure = pd.read_csv(folder / f"{data}.csv.gz"), BOOKS[data][1]
-    label = (
-        BOOKS[data][0]
-        if label == "count"
-        else {"be_mtpl": "amount", "aus_car": "ClaimAmount"}[data]
-    )
-    train, test = parts(table, 0)
-    with tempfile.TemporaryDirectory() as place:
-        train.to_csv(Path(place, "train.csv"), index=False)
+def from_a_rule_file(folder, data, label, seed):
+    table, (count, exposure) = pd.read_csv(folder / f"{data}.csv.gz"), BOOKS[data][:2]
+    label = count if label == "count" else {"be_mtpl": "amount", "aus_car": "ClaimAmount"}[data]
+    train, test = parts(table, seed)
+    with tempfile.TemporaryDirectory() as place, chdir(place):
+        train.to_csv("train.csv", index=False)
         for words in f"init train.csv --label {label}", "fit rules.toml train.csv -o model":
-            command = [sys.executable, "-m", "evenhand", *words.split()]
-            subprocess.run(command, cwd=place, check=True, capture_output=True)
-        model = eh.load(Path(place, "model"))
-    prices, total = model.predict(test), test[label].sum()
-    error = np.sqrt(((test[label] - prices * test[exposure]) ** 2).sum()) / total
-    figures = {"premiums over claims": prices @ test[exposure] / total, "its standard error": error}
-    return {"model": model.result_.description} | figures
+            done = CliRunner().invoke(app, words.split())
+            assert done.exit_code == 0, done.output
+        model = eh.load("model")
+    premiums, total = model.predict(test) * test[exposure], test[label].sum()
+    return {
+        "premiums over claims": premiums.sum() / total,
+        "within 3%": abs(premiums.sum() / total - 1) <= 0.03,
+        "standard error of a split's claims": np.linalg.norm(test[label] - premiums) / total,
+        "on the rows of the fit": model.predict(train) @ train[exposure] / train[label].sum(),
+    }
 
 
 def cover(bench):
-    """Premiums on the test rows from the rule file that `evenhand init` writes, left as it is"""
-    show(bench.grid(from_a_rule_file, data=BOOKS, label=["count", "amount"]))
+    """Test premiums from the rule file that `evenhand init` writes, as means over the splits"""
+    runs = bench.grid(from_a_rule_file, data=BOOKS, label=["count", "amount"], seed=bench.splits(8))
+    show(runs.drop(columns="seed").groupby(["data", "label"], sort=False).mean())
 
 
 if __name__ == "__main__":
