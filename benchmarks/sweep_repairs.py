@@ -24,8 +24,8 @@ REPAIRS = {
     "steering and leaf refitting": WITHIN_A_RUN | {f"{BOOSTING}.leaves.MAX_STEPS": 0},
     "steering and step adaptation": WITHIN_A_RUN
     | {"evenhand.multipliers.controller.Controller._adapt_steps": lambda _, h, __: np.ones(len(h))},
-    "steering and the cap on label costs": WITHIN_A_RUN
-    | {"evenhand.tasks.decisions.MAX_LABEL_COST": np.inf},
+    "steering and the plain model's denominators": WITHIN_A_RUN
+    | {"evenhand.solvers.base.Problem.linearized": lambda _, latest: latest},
 }
 
 

@@ -67,7 +67,7 @@ def test_rules_are_met_by_a_useful_model(table, held, make, rules):
         assert accuracy >= best_accuracy(rules, loans(20_000, seed=2)) - 0.03
     else:
         assert_near_the_best(decisions, rules, held)
-    assert model.result_.n_fits <= 2, "only the plain model may take a second fit"
+    assert model.result_.n_fits <= 3, "only the plain model and the band may take further fits"
 
 
 def standard_error(decisions, groups):

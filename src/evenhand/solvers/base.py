@@ -19,6 +19,7 @@ from evenhand.models.learners.folds import CrossRun, Folds
 from evenhand.models.mixtures import RowHash
 from evenhand.models.predictor import Predictor
 from evenhand.multipliers.models import Multipliers, as_multipliers
+from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.data import ConstrainedData, Evaluation
 from evenhand.solvers.margins import Margin
 from evenhand.solvers.selection import Iterate, history_of
@@ -125,6 +126,24 @@ class Problem:
         # The band rules out constants, but a weak model is still weak.
         data = replace(data, constraints=data.constraints.without_band())
         return data.constant_loss(feasible=True)
+
+    def linearized(self, latest: Evaluation) -> Evaluation:
+        """An evaluation with the point at which every solver that reweights rows takes their costs.
+
+        A rate N / D with a moving denominator keeps a bound b exactly if N - b D does, which is linear in
+        the decisions. So b is where the rule wants the plain model's rate to be. The scale 1 / D is the
+        plain model's too, since costs that followed a shrinking denominator would shrink it further.
+        """
+        constraints = latest.data.constraints
+        if not latest.data.has_threshold or all(rule.rates.linear for rule in constraints.rules):
+            return latest
+        return replace(latest, point=constraints.at_bounds(self._plain_point or latest.point))
+
+    @cached_property
+    def _plain_point(self) -> Linearizations | None:
+        """None without a plain model, or if that leaves a rate undefined."""
+        point = self.plain and self.validation.evaluate(self.plain.scores).point
+        return point if point and self.validation.constraints.worst(point) < np.inf else None
 
     def max_margin_cost(self, least_loss: float) -> float:
         """The loss that the margin may cost, given the least loss of any model so far."""

@@ -3,11 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from evenhand.models.learners.refitting import refitting_obstacle
 from evenhand.multipliers.controller import Controller
-from evenhand.solvers.base import Fit, ObjectiveKind, Problem, Solution, Solver
+from evenhand.solvers.base import ObjectiveKind, Problem, Solution, Solver
 from evenhand.solvers.data import Evaluation
 from evenhand.solvers.loop import Candidate
 from evenhand.solvers.mixing import MIXTURES, MixingLoop
@@ -73,7 +71,7 @@ class BestResponse(Solver):
         loop = _Refits(self, problem)
         loop.run()
         solution = loop.solution(lambda fit: fit, len(loop.iterates), loop.controller.integral)
-        return replace(solution, plain=loop.plain)
+        return replace(solution, plain=loop.problem.plain)
 
 
 class _Refits(MixingLoop):
@@ -87,19 +85,17 @@ class _Refits(MixingLoop):
         )
         self._learner, self._multipliers = refits(problem), self.controller.integral
         self._point = constraints.linearize(problem.validation.labels)
-        self.plain: Fit | None = None
 
     def primal(self) -> Candidate:
         fit = None if self.iterates else self.problem.plain
         fit = fit or self._learner.fit_under(self._multipliers, self._point)
-        self.plain = self.plain or fit
+        if self.problem.plain is None:  # the first fit has no multipliers
+            self.problem = replace(self.problem, plain=fit)
         return Candidate(fit.scores, lambda: fit)
 
     def dual(self, constrained: Evaluation) -> None:
         controller, constraints = self.controller, constrained.data.constraints
-        point = constrained.point
-        if len(self.iterates) == 1 and constraints.worst(point) < np.inf:
-            self._point = constraints.at_bounds(point)  # moving denominators are linearised once
+        point, self._point = constrained.point, self.problem.linearized(constrained).point
         violations = constraints.violations(point, self.margins(constrained, controller.integral))
         if self._step is None:
             response = constrained.data.objective.response(constrained)

@@ -20,12 +20,6 @@ from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps, Shifts
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
-MAX_LABEL_COST = 1.5
-"""The cap on cost(y=1) - cost(y=0), per unit of weight, under a rule with a moving denominator.
-
-The loss makes that difference -2. Past 2, a model would level a group's precision or false omission
-rate by preferring the wrong rows, while below it the costs can still move a threshold anywhere.
-"""
 FAR_WEIGHT = 0.02
 """The least weight of a row in leaf refitting, so that leaves far from the threshold do not drift."""
 
@@ -96,9 +90,7 @@ class CostSensitive(TrainingObjective):
 
     def signed_weights(self, plain: Array, multipliers: Array, point: Linearizations) -> Array:
         constraints = self.data.constraints
-        signed = constraints.costs(
-            constraints.row_weights.rows * multipliers, point, None, MAX_LABEL_COST
-        )
+        signed = constraints.costs(constraints.row_weights.rows * multipliers, point)
         signed += plain
         return signed
 

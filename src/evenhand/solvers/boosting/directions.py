@@ -8,6 +8,7 @@ the groups, and any weighted sum of those values is again an ordinary booster.
 
 from dataclasses import dataclass
 from functools import partial
+from math import ceil
 
 import numpy as np
 
@@ -50,10 +51,11 @@ class Directions:
 def rounds_before(run: Run, constraints: Constraints) -> int:
     """The rounds that learn the label alone, or 0 if the run has no trees to spare for the groups."""
     groups = sum(len(rule.rates.groups) - 1 for rule in constraints.rules)
-    last = min(max(TREES, 2 * min(groups, MAX_CONTRASTS)), run.rounds // 2)
+    spare = min(run.rounds // 2, run.rounds - ceil(CONVERGED / run.learning_rate - 1e-9))
+    enough = spare >= TREES or spare == run.rounds // 2 >= TREES // 2
     free = run.leaves_are_free and not run.is_monotone and not run.stopping
-    spares = last >= TREES // 2 and (run.rounds - last) * run.learning_rate >= CONVERGED
-    return run.rounds - last if groups and free and spares else 0
+    last = min(max(TREES, 2 * min(groups, MAX_CONTRASTS)), spare)
+    return run.rounds - last if groups and free and enough else 0
 
 
 def contrasts(train: ConstrainedData, seed: int) -> Array:

@@ -170,7 +170,8 @@ class _Rounds(SolverLoop):
         return self._standard_errors
 
     def dual(self, constrained: Evaluation) -> None:
-        controller, data, self._latest = self._controller, constrained.data, constrained
+        controller, data = self._controller, constrained.data
+        self._latest = self.problem.linearized(constrained)
         if len(self.iterates) < self._warm_up and data.pointwise:
             return
         self._margins = self.margins(constrained, controller.integral)

@@ -90,6 +90,7 @@ class _Steps(MixingLoop):
                 sample = sampled(len(constraints), self._settings.sample, self._seed, step)
                 violations = constraints.violations(now.point, self._margins)
                 self.multipliers = self._ascent.step(violations, sample, partial(_response, now))
+                now = problem.linearized(now)
                 descend = train.objective.for_network(network, self._plain, self.multipliers, now)
             descend(step)
         scores = network.scores(self._validation)

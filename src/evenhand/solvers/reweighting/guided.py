@@ -27,17 +27,12 @@ FITS_PER_BLEND = 10
 
 def guide(trials: Trials) -> Array:
     """Search until a model meets the rules with a small duality gap. Returns the last multipliers."""
-    constraints, plain = trials.problem.validation.constraints, trials.made[0]
-    proba = expit(plain.evaluation.scores)
-    costs = [np.zeros(len(proba))]
-    # Linearised once: costs that followed a shrinking denominator would shrink it further.
-    anchor, misses = plain, 0
+    proba = expit(trials.made[0].evaluation.scores)
+    costs, misses = [np.zeros(len(proba))], 0
     while not _good_enough(trials) and not trials.spent:
         latest = trials.made[-1]
         misses += not latest.iterate.met
-        if anchor.iterate.violation == np.inf:
-            anchor = latest
-        point = constraints.at_bounds(anchor.point)
+        point = trials.problem.linearized(latest.evaluation).point
         forecast = _Forecast(trials, point, costs, proba)
         multipliers = forecast.solve(caution=1.3 ** max(misses - 2, 0))
         wanted = forecast.costs(multipliers)
