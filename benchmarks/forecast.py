@@ -1,8 +1,7 @@
 """Whether the forecast of a default fit comes true on new rows.
 
-Each job draws a rule and a grouping of the sweep, and 1,500 or 4,000 training rows of its own. Up to
-40,000 other rows of a public table stand for the population, and so do 40,000 generated rows. In the
-generated tables, the features show the groups well, a little or not at all.
+Each job draws a table, a rule and a grouping of the sweep, and up to 1,500 or 4,500 training rows of its
+own. Up to 20,000 other rows stand for the population.
 
 A rule `held` if it is met on those new rows. They are a sample too, so `met`, the forecast for an audit
 of that many rows, is the exact counterpart of `held`. `holds` is the forecast for the population.
@@ -15,34 +14,20 @@ import numpy as np
 import pandas as pd
 
 import evenhand as eh
-from benchmarks.datasets import Data
 from benchmarks.harness import Bench, show
 from benchmarks.sweep_jobs import GROUPINGS, RULES, rules_of, split
 
-TABLES = ("generated", "adult", "generated", "bank", "lsac", "census_kdd")
-NEW_ROWS = 40_000
-
-
-def generated(random, rows):
-    shares = {"two": [0.35, 0.65], "several": [0.15, 0.25, 0.6], "other": [0.5, 0.5]}
-    S = pd.DataFrame({name: random.choice(len(p), rows, p=p) for name, p in shares.items()})
-    skill = random.normal(size=rows) + S.to_numpy() @ random.normal(0, 0.3, 3)
-    proxies = random.normal(size=(rows, 3)) + random.choice([0, 0.7, 2]) * S.to_numpy()
-    y = skill + random.normal(size=rows) > random.uniform(-0.5, 1)
-    return Data(np.c_[skill, proxies], 1 * y, S.astype(str))
+TABLES = ("groups shown", "adult", "groups hidden", "bank", "lsac", "census_kdd", "acs_income")
+NEW_ROWS = 20_000
 
 
 def fitted(folder, seed):
     """A job's model, and the audit of its new rows."""
     random, table = np.random.default_rng(seed), TABLES[seed % len(TABLES)]
-    rows = random.choice([1_500, 4_000])
+    rows = random.choice([1_500, 4_500])
     rules = rules_of(random.choice(list(RULES)), random.choice(list(GROUPINGS)))
-    if table == "generated":
-        data = generated(random, rows + NEW_ROWS)
-        train, new = data.take(np.arange(rows)), data.take(np.arange(rows, len(data.y)))
-    else:
-        train, new = split(folder, table, seed)
-        train, new = train.take(np.arange(rows)), new.take(np.arange(min(len(new.y), NEW_ROWS)))
+    train, new = split(folder, table, seed)
+    train, new = train.take(slice(rows)), new.take(slice(NEW_ROWS))
     with warnings.catch_warnings(action="ignore"):
         model = eh.FairClassifier(rules=rules).fit(train.X, train.y, sensitive_features=train.S)
         return model, eh.audit(model.rules_, new.y, model.predict(new.X), sensitive_features=new.S)

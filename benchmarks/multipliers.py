@@ -7,7 +7,9 @@ then on test rows. The multipliers have fixed learning rates, as in the paper. T
 on these data, and are not the defaults. FairFictitiousPlay is a reconstruction.
 
 On Adult, `Boosting` keeps every intersection of sex, race, eight age bands, marital status and US birth
-that has 100 rows within 0.05 of the overall selection rate, on 5 splits of 80/20, with `holdout=0`.
+that has 100 rows within 0.05 of the overall selection rate, on 5 splits of 80/20. All but the default
+settings have `holdout=0`, no margin and no band. The noise floor is the test violation of random decisions
+that select as many, and so have no true violation at all.
 """
 
 from dataclasses import replace
@@ -24,7 +26,7 @@ from benchmarks.baselines.fictitious_play import RADII, chances, fictitious_play
 from benchmarks.datasets import RACE_SHARES, communities, load
 from benchmarks.harness import Bench, show, timed
 from benchmarks.learners import encoded
-from evenhand.multipliers import Common, Linear, Network, Shared
+from evenhand.multipliers import Common, Linear, Network, Shared, Table
 from evenhand.solvers import Boosting, Gradient
 
 SLACK = 0.01
@@ -152,7 +154,8 @@ def table_2(bench):
 
 ADULT_SOLVERS = {
     "plain": None,
-    "Table (the default)": Boosting(),
+    "default settings": Boosting(),
+    "Table": Boosting(multipliers=Table()),
     "Table, last round": Boosting(iterate="last"),
     "Network, last round": Boosting(multipliers=Network(), iterate="last"),
     "Linear, last round": Boosting(multipliers=Linear(), iterate="last"),
@@ -169,14 +172,9 @@ def one_adult(folder, multipliers, split):
     by = eh.Intersections("sex", "race", ages, "marital-status", "us", min_size=100)
     solver = ADULT_SOLVERS[multipliers]
     rule = eh.Parity("selection_rate", by, gap=0.05 if solver else 1, against="overall")
-    model = eh.FairClassifier(
-        LGBMClassifier(n_jobs=1),
-        rules=[rule],
-        solver=solver,
-        holdout=0,
-        margin=0,
-        max_share_change=None,
-    )
+    papers = {"holdout": 0, "margin": 0, "max_share_change": None}
+    options = {} if multipliers == "default settings" else papers
+    model = eh.FairClassifier(LGBMClassifier(n_jobs=1), rules=[rule], solver=solver, **options)
     model.fit(train.X, train.y, sensitive_features=train.S)
     result = {"groups": len(model.rules_[0].by), "met": bool(solver) and model.result_.met}
     result["test accuracy"] = model.score(test.X, test.y)
@@ -186,7 +184,9 @@ def one_adult(folder, multipliers, split):
             fixed, part.y, model.predict(part.X), sensitive_features=part.S
         ).measures()
         result |= {f"{name} {key}": measures[key] for key in ("p95", "max")}
-    return result
+    coin = np.random.default_rng(split).random(len(test.y)) < model.predict(test.X).mean()
+    measures = eh.audit(fixed, test.y, coin, sensitive_features=test.S).measures()
+    return result | {f"floor of {key}": measures[key] for key in ("p95", "max")}
 
 
 def adult(bench):
