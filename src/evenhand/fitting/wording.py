@@ -175,9 +175,9 @@ def weakness(result: Result) -> str | None:
     if not result.prices:
         return None
     # Where the user sets the cutoff, its share and its accuracy say little of the model.
-    point, auc = result.operating_point, totals.measures().get("auc")
+    point, auc = result.operating_point, totals.measures().get("auc") if result.on_scores else None
     rare_by_choice = point is not None and point.top is not None and not totals.constant
-    poor = auc < 0.55 if result.on_scores and auc is not None else totals.worse_than_constant
+    poor = auc < 0.55 if auc is not None else totals.worse_than_constant
     if totals.nearly_constant and not rare_by_choice:
         trivially = "The rules are met trivially." if met else "The model is constant."
         finding = trivially if totals.constant else "The model is nearly constant."

@@ -78,7 +78,6 @@ class ClassConstraints(Constraints):
         multipliers: Array,
         point: Linearizations,
         proba: Array | None = None,
-        limit: float = np.inf,
     ) -> Array:
         """Rows x classes: what each decision adds to multipliers . violations, to first order."""
         assert proba is None
@@ -87,9 +86,9 @@ class ClassConstraints(Constraints):
             if not part.any():
                 continue
             if rule.position is None:
-                costs[np.arange(self.rows), rule.labels] += rule.costs(part, now, None, limit)
+                costs[np.arange(self.rows), rule.labels] += rule.costs(part, now)
             else:
-                costs[:, rule.position] += rule.costs(part, now, None, limit)
+                costs[:, rule.position] += rule.costs(part, now)
         return costs
 
 

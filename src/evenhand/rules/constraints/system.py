@@ -20,7 +20,6 @@ from evenhand.rules.groupings.plain import groups_in_strata
 from evenhand.rules.rates.base import Linearization, Rates, eligible
 from evenhand.rules.rates.function import rates_of
 from evenhand.rules.rates.layouts import Groups, Partition, check_groups
-from evenhand.rules.rates.metrics import denominator_moves
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import TINY
 
@@ -77,17 +76,9 @@ class RuleConstraints:
             size=point.size * ~self.ignored,
         )
 
-    def costs(
-        self, multipliers: Array, point: Linearization, proba: Array | None, limit: float
-    ) -> Array:
+    def costs(self, multipliers: Array, point: Linearization, proba: Array | None = None) -> Array:
         """See `Constraints.costs`."""
-        rates, coefficients = self.rates, self.form.rate_coefficients(multipliers)
-        if limit == np.inf or not denominator_moves(rates.metric):
-            return rates.costs(coefficients, point, proba)
-        negative, positive = (rates.costs(coefficients, point, np.array(y)) for y in (0.0, 1.0))
-        extra, allowed = positive - negative, limit * rates.weights
-        share = np.divide(allowed, extra, out=np.ones(len(extra)), where=extra > allowed)
-        return share * (negative + extra * (rates.labels if proba is None else proba))
+        return self.rates.costs(self.form.rate_coefficients(multipliers), point, proba)
 
     def worst(self, point: Linearization) -> float:
         status = self.form.comparison.status(point)
@@ -225,15 +216,13 @@ class Constraints:
         multipliers: Array,
         point: Linearizations,
         proba: Array | None = None,
-        limit: float = np.inf,
     ) -> Array:
         """Per row, what deciding 1 instead of 0 adds to multipliers . violations, to first order.
 
-        With `proba` of a positive label, the costs are averaged over the label. Where a denominator
-        moves, a row's costs shrink until a positive label costs at most `limit` more than a negative.
+        With `proba` of a positive label, the costs are averaged over the label.
         """
         parts = zip(self.rules, self.split(multipliers), point, strict=True)
-        terms = [rule.costs(part, now, proba, limit) for rule, part, now in parts if part.any()]
+        terms = [rule.costs(part, now, proba) for rule, part, now in parts if part.any()]
         return sum(terms[1:], terms[0]) if terms else np.zeros(self.rows)
 
     def squared_slopes(self, per_row: Array, point: Linearizations) -> Array:

@@ -129,7 +129,7 @@ class ScoreRule(RuleConstraints, ABC):
         scaled = self.rates.row_weights.rows * multipliers
 
         def given(label: Array | None) -> Array:
-            costs = self.costs(scaled, point, label, np.inf)
+            costs = self.costs(scaled, point, label)
             return self.rows.repeat(divide(costs, self.rates.weights))[at.rows]
 
         if not denominator_moves(self.rates.metric):
