@@ -71,14 +71,12 @@ def test_it_comes_near_the_bayes_optimal_model_with_the_same_gap(make, options, 
 
 @both
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-def test_the_model_is_one_stock_booster_with_the_trees_that_were_asked_for(
-    make, form, only_steering
-):
-    learner, rule = make(), eh.Parity("recall", "g", gap=0.08)
+def test_the_model_is_one_stock_booster_with_half_as_many_trees_again(make, form, only_steering):
+    learner, rule = make(n_estimators=80), eh.Parity("recall", "g", gap=0.08)
     model = eh.FairClassifier(learner, rules=rule).fit(form(X), Y, sensitive_features={"g": GROUP})
     stock = model.booster_
     trees = stock.num_trees() if make is lightgbm else stock.num_boosted_rounds()
-    assert trees == model.result_.folds * learner.n_estimators and model.result_.n_fits == 1
+    assert (trees, model.result_.folds) == (120, 2) and model.result_.n_fits == 1
     found = getattr(stock, "inplace_predict", stock.predict)(form(NEW[:500]))
     np.testing.assert_allclose(found, model.predict_proba(form(NEW[:500]))[:, 1], atol=1e-5)
 

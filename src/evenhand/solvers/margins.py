@@ -33,8 +33,8 @@ class Margin:
     min_cost: float = MIN_COST
 
     def is_near(self, shortfalls: Array, errors: Array) -> bool:
-        """Whether a search may stop: no constraint with a standard error lacks over a tenth of this."""
-        return not self.size or bool((shortfalls <= self.size / 10 * errors)[errors > 0].all())
+        """Whether a search may stop: no constraint with a standard error lacks over a fifth of this."""
+        return not self.size or bool((shortfalls <= self.size / 5 * errors)[errors > 0].all())
 
     def max_cost(self, lift: float) -> float:
         """The loss that the margin may cost a model which leads a constant by `lift`."""

@@ -13,7 +13,6 @@ from math import ceil
 import numpy as np
 
 from evenhand.models.learners.base import Run
-from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.rates.layouts import Groups
 from evenhand.solvers.boosting.leaves import MAX_ENTRIES
 from evenhand.solvers.data import ConstrainedData
@@ -23,7 +22,10 @@ from evenhand.utils.numeric import divide
 MAX_CONTRASTS = 24
 """With fewer free numbers than small groups, a model cannot chase the noise in each group's rate."""
 TREES = 20
-"""The trees that are given to the contrasts, unless those need two each."""
+"""The trees that are given to the contrasts."""
+ALL_FOLDS = 1.5
+"""The folds together keep this many times the learner's trees, so that their mean is quick to predict.
+A fold has fewer rows, and gains little from its later trees, but keeps at least half of them."""
 CONVERGED = 3.0
 """The learning rates of the trees before them must add up to this, which fits about 95% of the signal."""
 STEP, PRIOR_ROWS = 0.3, 50
@@ -48,14 +50,18 @@ class Directions:
         return [amounts @ new - old for new, old in zip(self.leaves, self.grown, strict=True)]
 
 
-def rounds_before(run: Run, constraints: Constraints) -> int:
+def rounds_before(run: Run, folds: int) -> int:
     """The rounds that learn the label alone, or 0 if the run has no trees to spare for the groups."""
-    groups = sum(len(rule.rates.groups) - 1 for rule in constraints.rules)
-    spare = min(run.rounds // 2, run.rounds - ceil(CONVERGED / run.learning_rate - 1e-9))
-    enough = spare >= TREES or spare == run.rounds // 2 >= TREES // 2
+    last, least = _last_trees(run), ceil(CONVERGED / run.learning_rate - 1e-9)
     free = run.leaves_are_free and not run.is_monotone and not run.stopping
-    last = min(max(TREES, 2 * min(groups, MAX_CONTRASTS)), spare)
-    return run.rounds - last if groups and free and enough else 0
+    if not free or last < TREES // 2 or run.rounds - last < least:
+        return 0
+    share = np.clip(ALL_FOLDS / max(folds, 1), 0.5, 1)
+    return max(int(share * run.rounds) - last, least)
+
+
+def _last_trees(run: Run) -> int:
+    return min(TREES, run.rounds // 2)
 
 
 def contrasts(train: ConstrainedData, seed: int) -> Array:
@@ -84,12 +90,12 @@ def contrasts(train: ConstrainedData, seed: int) -> Array:
 
 
 def grow_directions(run: Run, train: ConstrainedData, targets: Array) -> Directions:
-    """Grow a branch to its end. Its trees take turns among the `targets`, which are contrasts x rows."""
+    """Grow a branch's last trees, which take turns among the `targets`, which are contrasts x rows."""
     run.restart()
     start, before = run.validation_scores(), run.train_scores()
     targets, weights = targets[:, run.rows], train.weights[run.rows].astype(np.float32)
     left = targets.copy()
-    for done in range(run.rounds - run.inherited):
+    for done in range(_last_trees(run)):
         residuals = left[done % len(left)]
         run.grow(lambda _, slopes=(-weights * residuals, weights): slopes)  # type: ignore[misc]
         after = run.train_scores()

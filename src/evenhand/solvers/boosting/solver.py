@@ -72,8 +72,11 @@ class Boosting(Solver):
         learner, data = BoosterRefits(problem), problem.validation
         if _has_many(problem):  # steps are slow then, so only the second half is grown again
             return learner.fit_plain(0 if learner.run.stopping else learner.run.rounds // 2)
-        steers = self.multipliers is None and data.has_threshold and data.width == 1
-        return learner.fit_plain(rounds_before(learner.run, data.constraints) if steers else 0)
+        grouped = any(len(rule.rates.groups) > 1 for rule in data.constraints.rules)
+        steers = self.multipliers is None and data.has_threshold and data.width == 1 and grouped
+        return learner.fit_plain(
+            rounds_before(learner.run, len(problem.folds or ())) if steers else 0
+        )
 
     def solve(self, problem: Problem) -> Solution:
         check_choice("iterate", self.iterate, ("best", "last"))

@@ -27,7 +27,7 @@ ROUNDS = 8
 """The penalties double in each, so that the last ones are over a hundred times the first."""
 SOFTNESS = 0.25
 """T, in log-odds. A lower value would follow single rows, and a higher one would misjudge the rates."""
-PENALTY = 0.002
+PENALTY = 0.001
 """The first r_j times the constraint's standard error and its room, which is at most `ROOM` of those."""
 ROOM = 3
 POINTS = 128
