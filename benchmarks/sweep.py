@@ -155,7 +155,7 @@ def repairs(bench):
     small = [table for table in tables(bench) if table not in ("census_kdd", "groups shown")]
     runs = bench.grid(without, repair=REPAIRS, table=small, rule=RULES)
     means = dict.fromkeys(["met", "holds", "violation", "points lost"], "mean")
-    figures = means | {"outside the band": "sum", "plain fits": "median"}
+    figures = means | {"outside the band": "sum"}
     show(runs.replace(np.inf, np.nan).groupby("repair", sort=False).agg(figures))
 
 
