@@ -104,6 +104,8 @@ WEIGHTS = "class_weight"
 # Each takes the two labels in sorted order.
 CLASSIFIERS = {
     "lightgbm": lambda a, b: lightgbm(),
+    "lightgbm steered": lambda a, b: lightgbm(n_estimators=20, learning_rate=0.4),
+    "xgboost steered": lambda a, b: xgboost(n_estimators=20, scale_pos_weight=2),
     "lightgbm monotone": lambda a, b: lightgbm(monotone_constraints=UP),
     "lightgbm monotone as text": lambda a, b: lightgbm(mc="1,0,1"),
     "lightgbm scale_pos_weight": lambda a, b: lightgbm(scale_pos_weight=4),
