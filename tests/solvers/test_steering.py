@@ -197,3 +197,15 @@ def test_weights_and_either_positive_class_are_steered_alike(weighted, first, on
     selected = model.predict(NEW) == (not first)
     rates = [np.average(selected[g], weights=weights[1][g]) for g in (NEW_GROUP, ~NEW_GROUP)]
     assert model.result_.met and min(rates) / max(rates) >= 0.8
+
+
+def test_the_mean_of_the_folds_keeps_a_bound_on_the_share_that_it_selects():
+    """The features say little, so single folds select many rows by their noise alone."""
+    random = np.random.default_rng(0)
+    features, new = random.normal(size=(4000, 10)), random.normal(size=(20_000, 10))
+    y = random.random(4000) < expit(0.3 * features[:, 0] - 1)
+    rule = eh.Bound("selection_rate", at_least=0.15)
+    with warnings.catch_warnings(action="ignore", category=eh.ModelWarning):
+        model = eh.FairClassifier(LGBMClassifier(n_jobs=1), rules=rule).fit(features, y)
+    stated, error = model.result_.audit.totals.selected, np.sqrt(0.15 * 0.85 / 1000)
+    assert model.result_.met and model.predict(new).mean() == pytest.approx(stated, abs=2 * error)

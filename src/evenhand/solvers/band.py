@@ -95,16 +95,18 @@ def solve_in_band(solver: Solver, problem: Problem) -> Solution:
     plain = start.fit if start else solver.plain(problem) or plain_fit(problem)
     problem = replace(problem, plain=plain)
     band = Band.around(data, _decided(data, plain.scores), change or NO_BAND)
-    # A branch of the plain booster is cheap to train, and takes the band's constraints at no cost.
-    solution = None if change and plain.branch else solve_and_repair(solver, problem)
-    if solution is None or not band.holds(_decided(data, solution.fit.scores)):
-        fits = (
-            solution.n_fits - (start.n_fits if start else bool(solution.plain)) if solution else 0
-        )
+    if change and plain.branch:  # a booster's branch takes the band's constraints at no cost
         solution = _solved_under(band, solver, problem)
-        solution = replace(solution, n_fits=solution.n_fits + fits)
+    else:
+        solution = solve_and_repair(solver, problem)
+        if change and not band.holds(_decided(data, solution.fit.scores)):
+            first, solution = solution, _solved_under(band, solver, problem)
+            shared = start.n_fits if start else bool(first.plain)
+            solution = replace(solution, n_fits=first.n_fits + solution.n_fits - shared)
     if solution.fold_scores and data.has_threshold:
-        solution = _as_measured(band, data, solution)
+        # Without a band, a binding rule may be a `Bound` on the share or on a rate that follows it.
+        exact = not change and solution.multipliers.any()
+        solution = _as_measured(band, 0 if exact else MAX_DRIFT, data, solution)
     counted = start or solution.plain or plain.branch or solution.fit.scores is plain.scores
     kept, n_fits = solution.plain or (plain if problem.wants_plain else None), solution.n_fits
     return replace(solution, plain=kept, plain_scores=plain.scores, n_fits=n_fits + (not counted))
@@ -131,8 +133,8 @@ def _decided(data: ConstrainedData, scores: Array) -> Array:
     return _shares(data, data.decisions(scores))
 
 
-def _as_measured(band: Band, data: ConstrainedData, solution: Solution) -> Solution:
-    """The mean of the folds, shifted to decide within `MAX_DRIFT` of the measured shares, and in the band.
+def _as_measured(band: Band, leeway: float, data: ConstrainedData, solution: Solution) -> Solution:
+    """The mean of the folds, shifted to decide in the band, and within `leeway` of the measured shares.
 
     Shares are measured out of fold. The mean of the folds' boosters has less noise, so it gives a rare
     decision to fewer rows, most of all where the rules have crowded the scores at the threshold.
@@ -144,7 +146,7 @@ def _as_measured(band: Band, data: ConstrainedData, solution: Solution) -> Solut
         np.bincount(data.decisions(s), minlength=count) / len(s)
         for s in (np.concatenate(folds), mean)
     )
-    drift, room = of_mean - single, MAX_DRIFT * np.minimum(measured, 1 - measured)
+    drift, room = of_mean - single, leeway * np.minimum(measured, 1 - measured)
     allowed = drift.clip(-room, room).clip(
         np.minimum(band.low - measured, 0), np.maximum(band.high - measured, 0)
     )
