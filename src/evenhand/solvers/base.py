@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, StrEnum, auto
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,16 +90,17 @@ class Problem:
         return ContinuedRun(joint, start.fit.model(), start.train_scores, start.fit.scores)
 
     def fold_scores(
-        self, run: Run, trees: int, changes: Sequence[Array] = ()
+        self, run: Run, scores: Array, trees: int, changes: Sequence[Array] = ()
     ) -> Callable[[], Array] | None:
-        """`Solution.fold_scores` for a model of this run. It is valid until the run restarts."""
-        if not isinstance(run, CrossRun):
+        """`Solution.fold_scores` for a model with these validation `scores`, until its run restarts."""
+        if not isinstance(run, CrossRun) or (folds := self.folds) is None:
             return None
         data, count = self.train, MADE_UP_ROWS
         if data.has_threshold:
             classes = np.bincount(data.labels)
             count = min(count, RARER_ROWS * len(data.labels) // classes[classes > 0].min())
-        return cache(lambda: run.fold_scores(trees, changes, data.features, count, self.seed))
+        pairs = partial(folds.pairs, scores, count, self.seed)
+        return cache(lambda: run.fold_scores(trees, changes, data.features, pairs()))
 
     def without_tiny_groups(self) -> "Problem":
         """The problem without the groups that are too small to measure, or itself if it has none."""

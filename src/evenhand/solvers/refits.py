@@ -71,7 +71,7 @@ class BoosterRefits(Refits):
                 best = (run.trees, now.scores) if stopping.best_round == done else best
         trees, scores = best or (run.trees, run.validation_scores())
         model = cache(partial(run.model, trees))
-        return Fit(scores, model, self._problem.fold_scores(run, trees), branch)
+        return Fit(scores, model, self._problem.fold_scores(run, scores, trees), branch)
 
 
 class EstimatorRefits(Refits):

@@ -14,6 +14,9 @@ from evenhand.models.learners.base import BoosterRun, Objective, Run
 from evenhand.models.learners.monotone import LeafOrder
 from evenhand.utils.checks import Array
 
+NEIGHBOURS = 0.02
+"""Two rows' scores are close if their ranks are within this share of all rows."""
+
 
 class Folds:
     """For each fold, the sorted positions of its training rows and of its test rows.
@@ -33,6 +36,20 @@ class Folds:
     def joined(self, per_fold: Sequence[Array]) -> Array:
         """Values for each fold's test rows, as one array over the validation rows."""
         return np.concatenate(per_fold)[self._order]
+
+    def pairs(self, scores: Array, count: int, seed: int) -> Array:
+        """2 x count: random rows, of which every other pair has close out-of-fold `scores`.
+
+        Rows joined at random have too few extreme scores where features are correlated, and close ones
+        too many where scores are noisy. Half of each measures a far share best.
+        """
+        random, rows = np.random.default_rng(seed), len(scores)
+        ranks = random.integers(rows, size=(2, count))
+        steps = random.integers(1, 2 + int(NEIGHBOURS * rows), len(ranks[0, ::2]))
+        ranks[1, ::2] = np.abs(ranks[0, ::2] + random.choice([-1, 1], len(steps)) * steps)
+        ranks = np.minimum(ranks, 2 * (rows - 1) - ranks).clip(0)
+        lead = scores if scores.ndim == 1 else scores.max(axis=1) - scores.mean(axis=1)
+        return self.validation[np.argsort(lead, kind="stable")][ranks]
 
 
 class CrossRun(Run):
@@ -106,14 +123,14 @@ class CrossRun(Run):
         return self._whole.assemble(self._exported(trees, changes))
 
     def fold_scores(
-        self, trees: int, changes: Sequence[Array], features: DataTable, count: int, seed: int
+        self, trees: int, changes: Sequence[Array], features: DataTable, pairs: Array
     ) -> Array:
-        """Folds x rows: what the models of which `model` is the mean give `count` made-up rows."""
+        """Folds x rows: what the models of which `model` is the mean give some made-up rows.
+
+        Each of those joins the columns of two training rows, whose positions are in the 2 x rows `pairs`.
+        """
         models = [self._whole.assemble([one]) for one in self._exported(trees, changes)]
-        own, donors = np.random.default_rng(seed).integers(len(features), size=(2, count))
-        rows = spliced(
-            *(models[0].encoder.transform(features.take(part)) for part in (own, donors))
-        )
+        rows = spliced(*(models[0].encoder.transform(features.take(part)) for part in pairs))
         return np.array([model.margins(rows) for model in models], float)
 
     def _exported(self, trees: int, changes: Sequence[Array]) -> list[Any]:

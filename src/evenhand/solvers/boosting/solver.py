@@ -118,7 +118,7 @@ def _steered(problem: Problem) -> tuple[Solution | None, bool]:
     solution = Solution(run.model(*final), 1, history, multipliers, validation_scores=scores)
     excused = problem.margin.size and len(targets) == MAX_CONTRASTS and chosen == loop.within_error
     will_do = loop.iterates[chosen].met or bool(excused)
-    return replace(solution, fold_scores=problem.fold_scores(run, *final)), will_do
+    return replace(solution, fold_scores=problem.fold_scores(run, scores, *final)), will_do
 
 
 class _Rounds(SolverLoop):
@@ -223,5 +223,5 @@ class _Rounds(SolverLoop):
             history,
             multipliers,
             validation_scores=scores,
-            fold_scores=self.problem.fold_scores(run, *final),
+            fold_scores=self.problem.fold_scores(run, scores, *final),
         )
