@@ -95,3 +95,23 @@ def planted(queries, documents=40, seed=0, noise_features=0):
     X[:, 3] = tilt + 0.3 * X[:, 3]  # past clicks, say
     y = np.digitize(merit + tilt + 1.5 * random.normal(size=rows), [0, 1, 2, 3])
     return Queries(np.column_stack([X, group, topic]), y, group, query)
+
+
+def applicants(queries, documents=40, seed=0, proxy=1.5):
+    """Group 1 has less merit on paper. No feature is the group, but one shows it by `proxy` deviations."""
+    random, rows = np.random.default_rng(seed), queries * documents
+    group, X = (random.random(rows) < 0.4).astype(int), random.normal(size=(rows, 8))
+    X[:, 0] -= 0.7 * group
+    X[:, 3] += proxy * group
+    merit = X[:, 0] + 0.7 * X[:, 1] + 0.5 * np.sin(2 * X[:, 2])
+    y = np.digitize(merit + random.normal(size=rows), [0, 1, 2, 3])
+    return Queries(X, y, group, np.repeat(np.arange(queries), documents))
+
+
+@cache
+def speed_dating(folder):
+    """The meetings and their events. A chooser is a query, and the group is Asian partners."""
+    table = pd.read_csv(folder / "speed_dating.csv.gz")
+    X = table.drop(columns=["event", "chooser", "race", "yes"]).to_numpy(float)
+    group = (table.race == "asian").to_numpy(int)
+    return Queries(X, table.yes.to_numpy(), group, table.chooser.to_numpy()), table.event.to_numpy()

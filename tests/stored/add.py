@@ -168,6 +168,7 @@ def declared(data):
     )
     classifier, ranker, regressor = eh.FairClassifier, eh.FairRanker, eh.FairRegressor
     means = eh.Parity("mean_score", "sex", ratio=0.9)
+    seen = [eh.Parity("exposure", "sex", ratio=0.9), eh.Bound("recall", at_least=0.1, first=3)]
     return {
         "lightgbm": classifier(small, rules=every_kind, confidence=0.9, baseline=True),
         "xgboost": classifier(
@@ -195,6 +196,7 @@ def declared(data):
         "ranker-lightgbm": ranker(LGBMRanker(n_estimators=8, num_leaves=6), rules=each),
         "ranker-xgboost": ranker(XGBRanker(n_estimators=5, max_depth=2), rules=mean),
         "ranker-network": ranker(network, rules=mean),
+        "ranker-exposure": ranker(LGBMRanker(n_estimators=8, num_leaves=6), rules=seen),
         "stand-ins": classifier(make_pipeline(numbers, search), rules=GAP, solver=Cutoffs()),
         "left-out": classifier(
             small, rules=[eh.Parity("selection_rate", by, gap=0.2) for by in partial_groups]

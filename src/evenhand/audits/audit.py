@@ -19,6 +19,7 @@ from evenhand.rules.declarations import (
     as_rules,
     check_task,
     columns_of,
+    need_labels,
 )
 from evenhand.rules.rates.metrics import Metric, PairMetric
 from evenhand.utils.checks import check_number
@@ -67,7 +68,8 @@ def audit(
         The id of the person whom each row is about, of any type. Give it if anyone may have several
         rows: intervals and verdicts then count persons. Ranking metrics refuse it.
     query : array-like of shape (n_rows,), optional
-        The id of each document's query. Ranking metrics require it, and others refuse it.
+        The id of each document's query. Ranking metrics and rules with `first` require it, and
+        others refuse it.
     pos_label : class label, optional
         The positive one of two classes. It is needed if a rule depends on it, unless the classes
         are 0 and 1, -1 and 1, or False and True. Make it the favourable outcome.
@@ -103,7 +105,9 @@ def audit(
     if query is None:
         check_task(rules, Metric.task, "Pass query, and scores as y_pred.")
     else:
-        check_task(rules, PairMetric.task, "query is for ranking metrics.")
+        check_task(
+            rules, PairMetric.task, "query is for ranking metrics, and for rules with first."
+        )
         if person is not None:
             raise ValueError(PERSON_IN_RANKING)
     check_number("confidence", confidence, 0.5, 1, strict=True)
@@ -114,7 +118,8 @@ def audit(
     sensitive = Sensitive.of(sensitive_features, columns_of(rules))
     if query is not None:
         given = (y_pred, "y_pred") if y_score is None else (y_score, "y_score")
-        grades, scores = read_grades(y_true, "y_true", pos_label), read_numbers(*given)
+        scores, unlabelled = read_numbers(*given), y_true is None and not need_labels(rules)
+        grades = 0 * scores if unlabelled else read_grades(y_true, "y_true", pos_label)
         weights = read_weights(sample_weight, len(scores))
         bound = QueryRules(rules, read_queries(query, "query"), grades, weights, sensitive)
         return audit_ranking(bound.on(), scores, confidence)

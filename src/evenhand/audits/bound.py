@@ -98,14 +98,15 @@ def audit_ranking(
 ) -> Audit:
     """Audit the documents' scores against the rules that are bound to their queries."""
     documents, constraints = ranking.documents, ranking.constraints
-    in_order, weights = ranking.pairs.in_order(scores), constraints.row_weights.weights
+    order, weights = ranking.order(scores), constraints.row_weights.weights
     queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
     totals = RankingTotals(
         len(scores),
         len(queries),
-        float(np.average(1 - in_order, weights=weights)) if weights.any() else None,
+        float(np.average(1 - order.in_order, weights=weights)) if weights.any() else None,
         ndcg(documents, scores),
         bool((scores == scores[first][query]).all()),
         audit_fingerprint(constraints, documents.labels, scores, documents.query),
     )
-    return Audit([gather(rule, in_order) for rule in constraints.rules], totals, confidence, role)
+    evidence = [gather(bound, order.outcomes_of(bound.rates)) for bound in constraints.rules]
+    return Audit(evidence, totals, confidence, role)

@@ -17,6 +17,7 @@ from evenhand.rules.constraints.queries import Documents
 from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.groupings.base import FixedGroups
 from evenhand.rules.rates.layouts import Groups
+from evenhand.rules.rates.positions import Positions
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide, dot
 
@@ -202,20 +203,14 @@ def ndcg(documents: Documents, scores: Array) -> float | None:
     As in scikit-learn's `ndcg_score`, the gain is the label, and tied documents share their places.
     """
     query, gains = documents.query, documents.labels - min(documents.labels.min(), 0)
-    found, best = (_discounted(query, gains, by) for by in (scores, gains))
+    positions = Positions(query)
+    worth = positions.discount * (positions.place < TOP)
+    found, best = (
+        np.bincount(query, gains * positions.ranked(by).shared(worth)) for by in (scores, gains)
+    )
     weights = np.bincount(query, documents.weights) / np.maximum(np.bincount(query), 1) * (best > 0)
     ratios = found / np.where(best > 0, best, 1)
     return float(weights @ ratios / weights.sum()) if weights.any() else None
-
-
-def _discounted(query: Array, gains: Array, scores: Array) -> Array:
-    """Per query, the sum of gain / log2(place + 2) over its first `TOP` places, counted from 0."""
-    order = np.lexsort((-scores, query))
-    query, gains, scores = query[order], gains[order], scores[order]
-    place = np.arange(len(query)) - np.searchsorted(query, query)
-    tie = np.cumsum((place == 0) | (scores != np.roll(scores, 1))) - 1
-    shared = np.bincount(tie, (place < TOP) / np.log2(place + 2)) / np.bincount(tie)
-    return np.bincount(query, gains * shared[tie])
 
 
 def _log_loss(likelihood: Array, weights: Array) -> float:

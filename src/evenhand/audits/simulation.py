@@ -49,7 +49,8 @@ class Simulation:
     def __init__(self, evidence: Evidence, tuned: bool) -> None:
         rule, stack, curve = evidence.rule, evidence.stack, evidence.curve
         self._evidence, self._comparison = evidence, evidence.comparison
-        about = rule.metric.name, [by.describe() for by in rule.groupings], rule.classes, rule.top
+        cut = rule.first or rule.top
+        about = rule.metric.name, [by.describe() for by in rule.groupings], rule.classes, cut
         self._random = np.random.default_rng(crc32(str(about).encode()))
         self._places, tops = evidence.places, np.full(1, 0.5)
         if curve is not None:

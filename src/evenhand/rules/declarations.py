@@ -21,13 +21,14 @@ from evenhand.rules.groupings.plain import as_grouping
 from evenhand.rules.rates.cutoffs import Top
 from evenhand.rules.rates.metrics import (
     Metric,
+    PairMetric,
     as_metric,
     depends_on_positive,
     has_ratio,
     reads_labels,
     span,
 )
-from evenhand.utils.checks import Array, check_choice, check_number, nearest
+from evenhand.utils.checks import Array, check_choice, check_count, check_number, nearest
 
 CHECKED_ROWS = 50_000
 """About how many evenly spaced rows `check_features` reads."""
@@ -44,6 +45,7 @@ class Rule:
     given: Any
     top: Top | None
     classes: tuple[Any, ...] | None
+    first: int | None
 
     @property
     def grouping(self) -> Grouping:
@@ -60,9 +62,15 @@ class Rule:
         """Whether the decisions alone cannot tell if the rule is kept."""
         return self.top is not None or self.metric.of_scores
 
+    @property
+    def task(self) -> str:
+        """The name of the task whose outcomes the rule counts."""
+        return self.metric.task if self.first is None else PairMetric.task
+
     def _scope(self) -> str:
         """The words that say where the rule holds."""
-        words = " in each query" if self.per_query else ""
+        words = "" if self.first is None else f" in the first {self.first}"
+        words += f" {'of' if words else 'in'} each query" if self.per_query else ""
         if self.classes is not None:
             names = ", ".join(map(to_text, self.classes))
             words += f" for class{'es' if len(self.classes) > 1 else ''} {names}"
@@ -114,6 +122,23 @@ def _checked_top(top: Any, metric: Metric) -> Top | None:
             "Declare it by its numerator, or give top one share."
         )
     return (low, high) if low < high else low
+
+
+def _checked_first(first: Any, metric: Metric, by: Any, **others: Any) -> int | None:
+    if first is None:
+        return None
+    if metric.has_queries or metric.of_scores or metric.coefficients is not None:
+        kind = metric.kind if metric.coefficients is None else "a function"
+        raise ValueError(
+            f"first is for metrics of counts, such as selection_rate, and {metric.name} is {kind}."
+        )
+    for name in (name for name, value in others.items() if value is not None):
+        raise ValueError(f"first makes a rule on rankings, and those take no {name}.")
+    if any(part.omits or not part.observed for part in as_grouping(by).parts):
+        raise ValueError(
+            "first makes a rule on rankings, and those take no noisy groups and cannot omit any."
+        )
+    return check_count("first", first)
 
 
 def _checked_classes(classes: Any, metric: Metric) -> tuple[Any, ...] | None:
@@ -171,7 +196,7 @@ class Parity(Rule):
     side : {"both", "above", "below"}, default="both"
         Whether to limit rates above the reference, below it, or both. One side needs a reference.
     per_query : bool, default=False
-        Whether a ranking metric must keep the rule within every query, and not just on average.
+        Whether a rule on rankings must be kept within every query, and not just on average.
     given : str, Bins, Merged or list of them, optional
         Columns of `sensitive_features` that form strata, such as products. The rule is kept within
         each stratum, against that stratum's own groups, overall rate or reference group.
@@ -182,6 +207,9 @@ class Parity(Rule):
     classes : label or list of labels, optional
         With three or more classes, those that the rule counts as positive, each in turn against
         the rest. By default it holds for every class, and "accuracy" and "error_rate" are overall.
+    first : int, optional
+        The rule is about rankings, and the first so many documents of each query count as selected.
+        A tie across that cut counts as if it were broken at random. A label above 0 is positive.
 
     Attributes
     ----------
@@ -199,6 +227,8 @@ class Parity(Rule):
     selection_rate by sex: gap <= 0.05 within each product in the top 30% to 70%
     >>> print(eh.Parity("selection_rate", by="sex", gap=0.05, classes=["approve", "decline"]))
     selection_rate by sex: gap <= 0.05 for classes approve, decline
+    >>> print(eh.Parity("selection_rate", by="sex", ratio=0.8, first=10))
+    selection_rate by sex: ratio >= 0.8 in the first 10
     """
 
     metric: Metric
@@ -211,6 +241,7 @@ class Parity(Rule):
     given: Any
     top: Top | None
     classes: tuple[Any, ...] | None
+    first: int | None
 
     def __init__(
         self,
@@ -225,6 +256,7 @@ class Parity(Rule):
         given: Any = None,
         top: float | Sequence[float] | None = None,
         classes: Any = None,
+        first: int | None = None,
     ) -> None:
         metric, by = _checked(metric, by)
         if by is None:
@@ -244,8 +276,10 @@ class Parity(Rule):
         reference = _reference(against, by)
         if reference == "each" and side != "both":
             raise ValueError(f"{side=} needs a reference: set against to 'overall' or to a group.")
-        if per_query and not metric.has_queries:
-            raise ValueError(f"per_query is for ranking metrics, and {metric.name} is not one.")
+        if per_query and not metric.has_queries and first is None:
+            raise ValueError(
+                f"per_query is for ranking metrics and rules with first, and {metric.name} is neither."
+            )
         vars(self).update(
             metric=metric,
             by=by,
@@ -254,6 +288,7 @@ class Parity(Rule):
             against=reference,
             side=side,
             per_query=bool(per_query),
+            first=_checked_first(first, metric, by, given=given, top=top, classes=classes),
             given=_checked_given(given, metric, by),
             top=_checked_top(top, metric),
             classes=_checked_classes(classes, metric),
@@ -291,6 +326,8 @@ class Bound(Rule):
         The share or range of shares selected, as for `Parity`.
     classes : label or list of labels, optional
         The classes that count as positive, as for `Parity`.
+    first : int, optional
+        How many documents of each query count as selected, as for `Parity`.
 
     Attributes
     ----------
@@ -312,6 +349,7 @@ class Bound(Rule):
     at_most: float | None
     top: Top | None
     classes: tuple[Any, ...] | None
+    first: int | None
 
     against, per_query, given = None, False, None
 
@@ -324,6 +362,7 @@ class Bound(Rule):
         at_most: float | None = None,
         top: float | Sequence[float] | None = None,
         classes: Any = None,
+        first: int | None = None,
     ) -> None:
         metric, by = _checked(metric, by)
         if at_least is None and at_most is None:
@@ -333,7 +372,8 @@ class Bound(Rule):
             low = at_least = check_number("at_least", at_least, low, high)
         if at_most is not None:
             at_most = check_number("at_most", at_most, low, high)
-        vars(self).update(metric=metric, by=by, at_least=at_least, at_most=at_most)
+        first = _checked_first(first, metric, by, top=top, classes=classes)
+        vars(self).update(metric=metric, by=by, at_least=at_least, at_most=at_most, first=first)
         vars(self).update(top=_checked_top(top, metric), classes=_checked_classes(classes, metric))
 
     def __str__(self) -> str:
@@ -403,9 +443,11 @@ def need_unrevealing_features(rules: Iterable[Rule]) -> bool:
 
 def check_task(rules: Iterable[Rule], task: str, remedy: str) -> None:
     """Refuse rules on the outcomes of another task."""
-    for metric in (rule.metric for rule in rules):
-        if metric.task != task:
-            raise ValueError(f"{metric.name} is {metric.kind}, not one for {task}. {remedy}")
+    for rule in (rule for rule in rules if rule.task != task):
+        what = f"{rule.metric.name} is {rule.metric.kind}"
+        if rule.first is not None:
+            what = f"With first, {rule.metric.name} is {PairMetric.kind}"
+        raise ValueError(f"{what}, not one for {task}. {remedy}")
 
 
 def check_for_numbers(rules: Sequence[Rule]) -> None:

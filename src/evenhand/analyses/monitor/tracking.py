@@ -34,10 +34,10 @@ def check_rules(rules: Sequence[Rule], has_labels: bool) -> None:
     if not rules:
         raise ValueError("rules is empty, so there is nothing to monitor. Give at least one rule.")
     for rule in rules:
-        if rule.metric.has_queries:
+        if rule.metric.has_queries or rule.first:
             raise ValueError(
-                f"The rule '{rule}' cannot be monitored, since {rule.metric.name} is "
-                f"{rule.metric.kind}. Audit each period's queries."
+                f"The rule '{rule}' cannot be monitored, since it is on a ranking metric. "
+                "Audit each period's queries."
             )
         if not rule.grouping.observed and not rule.grouping.additive:
             raise ValueError(

@@ -58,7 +58,14 @@ from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.rules.groupings.thresholds import Thresholds
 from evenhand.rules.rates.estimates import BoundedEstimate, NormalEstimate
 from evenhand.rules.rates.means import MeanEstimate
-from evenhand.rules.rates.metrics import LostFunction, Metric, PairMetric, ScoreMetric, as_metric
+from evenhand.rules.rates.metrics import (
+    ExposureMetric,
+    LostFunction,
+    Metric,
+    PairMetric,
+    ScoreMetric,
+    as_metric,
+)
 from evenhand.rules.rates.selections import Cuts
 from evenhand.solvers import (
     BestResponse,
@@ -111,10 +118,11 @@ def _without_levels(predictor: Predictor) -> Values:
 
 
 # Rules
-register("Parity", Parity, "metric by gap ratio against side per_query given? top? classes?")
-register("Bound", Bound, "metric by at_least at_most top? classes?")
+register("Parity", Parity, "metric by gap ratio against side per_query given? top? classes? first?")
+register("Bound", Bound, "metric by at_least at_most top? classes? first?")
 register("Metric", Metric, "name numerator denominator coefficients")
 register("PairMetric", PairMetric, "name numerator denominator coefficients cross")
+register("ExposureMetric", ExposureMetric, constructed=True)
 register("ScoreMetric", ScoreMetric, "name", read=lambda stored: vars(as_metric(stored["name"])))
 register("LostFunction", LostFunction, "name")
 

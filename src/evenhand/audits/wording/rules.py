@@ -9,6 +9,7 @@ from scipy.special import betaincinv
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
+from evenhand.audits.forecast import is_unlimited
 from evenhand.audits.measuring import ALL_TIED, NO_CUTOFF
 from evenhand.audits.wording.quality import paired, quality_sentence, style_in
 from evenhand.audits.wording.totals import wording
@@ -162,6 +163,11 @@ def _remarks(evidence: Evidence) -> list[str]:
         notes.append(
             f"{(past > 0).sum():,} of the {len(past):,} queries that can be checked are past the "
             f"bound. The 90th percentile of their violations is {np.percentile(past, 90):.4f}."
+        )
+    if (first := evidence.rule.first) and is_unlimited(evidence):
+        notes.append(
+            f"No query has more than {first:,} documents, so all are selected in any order. "
+            "That confirms nothing."
         )
     undefined = evidence.listed[np.isnan(evidence.rates.values[evidence.listed])]
     if undefined.size:

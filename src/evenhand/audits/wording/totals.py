@@ -129,6 +129,8 @@ def _of_rankings(totals: RankingTotals) -> Wording:
     error, ndcg = ("undefined" if x is None else f"{x:.4f}" for x in totals.figures().values())
     brief = f"pairwise error {error} and NDCG@{TOP} {ndcg}"
     sentence = f"The ranking of {totals.rows:,} documents has {brief}."
+    if totals.pairwise_error is None and totals.ndcg is None:
+        sentence = f"None of the {totals.rows:,} documents is known to be relevant."
     if totals.constant:
         sentence = f"The scores are constant within every query. {sentence}"
     constant = "every document one score"

@@ -293,8 +293,10 @@ class FileAudit:
             return roles.filled_numbers(self._declared, batch, self._label, gaps=True)
         return roles.per_exposure(self._declared, batch, batch.numbers(self._label))
 
-    def _relevance(self, batch: Batch) -> tuple[Array, Any]:
-        """The labels of a ranking and, if they are two classes, the better one."""
+    def _relevance(self, batch: Batch) -> tuple[Array | None, Any]:
+        """Any labels of a ranking and, if they are two classes, the better one."""
+        if not self._label:
+            return None, None
         if self._declared.graded:
             return roles.filled_numbers(self._declared, batch, self._label), None
         column = LabelColumn(self._declared, batch, self._label)

@@ -314,7 +314,8 @@ class _Starter:
         if self._query:
             gap = "gap = 0.1  # highest minus lowest"
             per_query = "# per_query = true  # in each query, not on average"
-            return ["[[rule]]", 'metric = "pairwise_error"', f"by = {by}", gap, per_query]
+            metric = 'metric = "pairwise_error"  # or exposure, or selection_rate with first = 10'
+            return ["[[rule]]", metric, f"by = {by}", gap, per_query]
         if self._exposure:
             return ["[[rule]]", PRICES[0], f"by = {by}", PRICES[1]]
         if self._regresses:

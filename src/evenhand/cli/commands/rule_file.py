@@ -309,7 +309,8 @@ def _estimator(settings: Settings, rules: list[Rule]) -> Any:
             "Take one of them out."
         )
     kind: Any = FairRanker if ranks else FairClassifier
-    remedy = "Take query out." if ranks else 'Name the column of queries, as in query = "qid".'
+    remedy = 'Name the column of queries, as in query = "qid".'
+    remedy = "Add first = 10 or the like to the rule, or take query out." if ranks else remedy
     check_task(rules, kind.task.name, remedy)
     return kind
 

@@ -12,12 +12,12 @@ from evenhand.data.tables import check_aligned
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.rules.constraints.queries import Documents
-from evenhand.tasks.ranking import RankingTask
+from evenhand.tasks.ranking.task import RankingTask
 from evenhand.utils.checks import Array
 
 
 class FairRanker(FairEstimator):
-    """Train a scorer so that its rankings keep rules on pairwise errors.
+    """Train a scorer so that its rankings keep rules on exposure, the first places or pairwise errors.
 
     Parameters
     ----------
@@ -26,7 +26,7 @@ class FairRanker(FairEstimator):
         perhaps at the end of a Pipeline. Whatever its own objective, it is trained on the pairs of
         documents within each query.
     rules : Parity, Bound or a list of them, default=()
-        Rules on "pairwise_error" or "marginal_pairwise_error".
+        Rules on "exposure", "pairwise_error" or "marginal_pairwise_error", and rules with `first`.
     solver : Boosting or Gradient, optional
         By default, the one that suits the estimator.
     holdout : float or "auto", default="auto"
@@ -107,6 +107,7 @@ class FairRanker(FairEstimator):
             The columns that the rules group by.
         sample_weight : array-like of shape (n_documents,), optional
             A pair weighs the product of its documents' weights, and a query the mean of its documents'.
+            Exposure and rules with `first` weigh each document. Weights do not change positions.
         X_val, y_val, query_val, sensitive_features_val, sample_weight_val : optional
             Your own validation queries, in the place of those that `holdout` would take.
 

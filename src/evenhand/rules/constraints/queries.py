@@ -1,9 +1,16 @@
-"""Ranking rules bound to queries. The classes of pairs are the rows, and all else is as for decisions."""
+"""Ranking rules bound to queries.
+
+The rows of a rule on pairwise errors are classes of pairs, and those of any other rule are documents.
+All else is as for decisions.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
+from scipy import sparse
 
 from evenhand.data.columns import Text
 from evenhand.data.sensitive import Sensitive
@@ -13,15 +20,20 @@ from evenhand.rules.constraints.system import Constraints, RuleConstraints, colu
 from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.base import Strata
 from evenhand.rules.groupings.plain import groups_in_strata
-from evenhand.rules.rates.layouts import joint_codes
-from evenhand.rules.rates.metrics import PairMetric
+from evenhand.rules.rates.base import Linearization, Rates
+from evenhand.rules.rates.layouts import Groups, Matrix, Partition, joint_codes
+from evenhand.rules.rates.metrics import PairMetric, reads_labels
 from evenhand.rules.rates.pair_rates import PairRates, PairScope
 from evenhand.rules.rates.pairs import BATCH, Pairs
+from evenhand.rules.rates.position_rates import PooledRates, PositionRates, RatesInQueries
+from evenhand.rules.rates.positions import Positions, Ranked
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 MAX_CELLS, MAX_CLASSES = 64, 50_000_000
 """Limits on memory: the pairs are summed in cells^2 classes for each query."""
+MAX_GROUPS, MAX_TOTALS = 10_000, 20_000_000
+"""Limits on memory for the other rules, which total each group in each query."""
 MAX_QUERY_MULTIPLIER = 2.0
 """The most that one query's multiplier may add to the weight of its pairs, in multiples of that
 weight. Some queries can never keep the rule, and their multipliers must not dominate the loss."""
@@ -35,17 +47,53 @@ class Documents:
     labels: Array
     weights: Array
 
-    def take(self, rows: Array) -> "Documents":
+    def take(self, rows: Array | slice) -> "Documents":
         return Documents(self.query[rows], self.labels[rows], self.weights[rows])
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Some queries' documents, their pairs, and the constraints on those pairs."""
+    """Some queries' documents, their pairs and positions, and the constraints on those."""
 
     documents: Documents
     pairs: Pairs
+    positions: Positions
     constraints: Constraints
+
+    def order(self, scores: Array) -> "Order":
+        return Order(self, scores)
+
+
+@dataclass(frozen=True)
+class Order:
+    """The outcomes of some scores, of which each rule reads its own kind."""
+
+    ranking: Ranking
+    scores: Array
+
+    @cached_property
+    def in_order(self) -> Array:
+        """Per class of pairs, the share that is in order."""
+        return self.ranking.pairs.in_order(self.scores)
+
+    @cached_property
+    def _ranked(self) -> Ranked:
+        return self.ranking.positions.ranked(self.scores)
+
+    def outcomes_of(self, rates: Rates) -> Array:
+        return (
+            self._ranked.shared(rates.worth) if isinstance(rates, PositionRates) else self.in_order
+        )
+
+
+class RankingRule(RuleConstraints):
+    """A rule that takes its outcomes from an `Order`."""
+
+    def linearize(self, outcomes: Order) -> Linearization:
+        return super().linearize(outcomes.outcomes_of(self.rates))
+
+    def variance(self, outcomes: Order) -> Array:
+        return super().variance(outcomes.outcomes_of(self.rates))
 
 
 class QueryRules:
@@ -68,25 +116,30 @@ class QueryRules:
         query_features: Callable[[], Array] = lambda: np.zeros((0, 0)),
     ) -> None:
         self._documents, self._queries = Documents(query.codes, labels, weights), len(query.levels)
+        _check_relevance(rules, labels)
         counts = (weights > 0) & validation
         found = [r.grouping.locate(r.fixed, columns_for(r, sensitive), counts) for r in rules]
-        sizes = [len(fixed) for fixed, _ in found]
-        _check_size(max(sizes, default=0), "groups", self._queries)
-        members = [np.column_stack(list(groups.members())).astype(np.int8) for _, groups in found]
-        self._cell, cells = joint_codes(np.hstack([np.zeros((len(labels), 0), np.int8), *members]))
-        self._cells = len(cells)
-        _check_size(self._cells, "combinations of groups", self._queries)
-        self._members = np.split(cells.T.astype(bool), np.cumsum(sizes))[:-1]
+        for rule, (_, groups) in zip(rules, found, strict=True):
+            _check_size(len(groups), "groups", self._queries, _of_pairs(rule))
+        self._groups = [_on_occupied_cells(groups) for _, groups in found]
+        # Only the groups of rules on pairs divide the pairs into classes.
+        paired = compress(self._groups, map(_of_pairs, rules))
+        codes = np.array([np.zeros(len(labels), int), *(groups.cell for groups in paired)])
+        self._cell, cells = joint_codes(codes.T)
+        self._cells, self._examples = len(cells), np.unique(self._cell, return_index=True)[1]
+        _check_size(self._cells, "combinations of groups", self._queries, of_pairs=True)
         self._forms: list[Form] = []
         names = [f"query {name}" for name in query.levels]
         n_constrained = len(np.unique(query.codes[constrained]))
-        for rule, (fixed, groups), inside in zip(rules, found, members, strict=True):
+        for rule, (fixed, groups), own in zip(rules, found, self._groups, strict=True):
+            _check_size(own.layout.cells, "combinations of groups", self._queries, _of_pairs(rule))
             strata = None
             if rule.per_query:
                 stratified = groups_in_strata(names, fixed, rule.against == "overall")
-                part, width = inside.mean(axis=0), len(stratified.levels[1])
+                part = groups.sum(np.ones(len(labels)))[:-1] / len(labels)
                 share = np.append(part * (1 - part) if _crosses(rule) else part, 1) / n_constrained
-                strata = Strata(stratified, query_features, share[:width], MAX_QUERY_MULTIPLIER)
+                share = share[: len(stratified.levels[1])]
+                strata = Strata(stratified, query_features, share, MAX_QUERY_MULTIPLIER)
             self._forms.append(form_of(rule, fixed, groups, strata))
 
     def on(self, rows: Array | None = None, batch: int = BATCH) -> Ranking:
@@ -95,29 +148,68 @@ class QueryRules:
         documents, cell, queries = self._documents.take(rows), self._cell[rows], self._queries
         query, labels, weight = documents.query, documents.labels, documents.weights
         pairs = Pairs(query, labels, weight, cell, self._cells, batch)
+        positions = Positions(query, queries)
         # A query weighs the mean of its documents' weights, however many pairs it has.
-        means = divide(np.bincount(query, weight, queries), np.bincount(query, None, queries))
+        means = divide(np.bincount(query, weight, queries), positions.lengths)
         totals = np.bincount(pairs.query, pairs.weight)
         weights = pairs.weight * (means[pairs.query] / totals[pairs.query])
         weights *= len(rows) / (weights.sum() or 1)
         row_weights = RowWeights(weights, np.array([weights, weights]))
-        rules = []
-        for form, members in zip(self._forms, self._members, strict=True):
-            rule, count = form.comparison.rule, len(form.comparison.groups)
-            scope = PairScope(rule.metric, members, _crosses(rule), rule.per_query, count)
-            rules.append(RuleConstraints(PairRates(scope, pairs, means, row_weights), form))
-        return Ranking(documents, pairs, Constraints(rules, row_weights))
+
+        def rates_of(rule: Rule, groups: Groups, count: int) -> Rates:
+            if _of_pairs(rule):
+                members = np.array(list(groups.take(self._examples).members()))
+                scope = PairScope(rule.metric, members, _crosses(rule), rule.per_query, count)
+                return PairRates(scope, pairs, means, row_weights)
+            kind, groups = RatesInQueries if rule.per_query else PooledRates, groups.take(rows)
+            if rule.per_query:
+                groups = groups.within(query, queries, rule.against == "overall")
+            return kind(rule.metric, groups, labels > 0, weight, query, positions, rule.first)
+
+        rules = [
+            RankingRule(rates_of(form.comparison.rule, groups, len(form.comparison.groups)), form)
+            for form, groups in zip(self._forms, self._groups, strict=True)
+        ]
+        return Ranking(documents, pairs, positions, Constraints(rules, row_weights))
+
+
+def _of_pairs(rule: Rule) -> bool:
+    return isinstance(rule.metric, PairMetric)
 
 
 def _crosses(rule: Rule) -> bool:
     """Whether only pairs across groups count. Without groups, all pairs do."""
-    assert isinstance(rule.metric, PairMetric)
-    return rule.metric.cross and rule.grouping.declared is not None
+    metric = rule.metric
+    return isinstance(metric, PairMetric) and metric.cross and rule.grouping.declared is not None
 
 
-def _check_size(count: int, what: str, queries: int) -> None:
-    if count > MAX_CELLS or count * count * queries > MAX_CLASSES:
+def _on_occupied_cells(groups: Groups) -> Groups:
+    """The same groups on the fewest cells, in a layout that is quick to repeat for every query."""
+    if isinstance(groups.layout, Partition):
+        return groups
+    _, examples, cell = np.unique(groups.cell, return_index=True, return_inverse=True)
+    merged, members = joint_codes(np.array(list(groups.take(examples).members()), np.int8).T)
+    return Groups(Matrix(sparse.csr_array(members.T, dtype=float)), merged[cell], len(groups))
+
+
+def _check_relevance(rules: Sequence[Rule], labels: Array) -> None:
+    for rule in rules:
+        if rule.first and reads_labels(rule.metric) and 0 < labels.min() < labels.max():
+            raise ValueError(
+                f"The rule '{rule}' counts a label above 0 as relevant, and all labels are. Give "
+                "irrelevant documents the label 0, or name the relevant class as pos_label."
+            )
+
+
+def _check_size(count: int, what: str, queries: int, of_pairs: bool) -> None:
+    made = f"The ranking rules make {count:,} {what} in {queries:,} queries."
+    if of_pairs and (count > MAX_CELLS or count * count * queries > MAX_CLASSES):
         raise ValueError(
-            f"The ranking rules make {count:,} {what} in {queries:,} queries. The limit is "
-            f"{MAX_CELLS}, and {MAX_CLASSES:,} for their square times the queries. Merge some."
+            f"{made} For pairwise errors the limit is {MAX_CELLS}, and {MAX_CLASSES:,} for their "
+            "square times the queries. Merge some."
+        )
+    if count > MAX_GROUPS or (not of_pairs and count * queries > MAX_TOTALS):
+        raise ValueError(
+            f"{made} The limit is {MAX_GROUPS:,}, and {MAX_TOTALS:,} for their number times the "
+            "queries. Merge some."
         )

@@ -136,6 +136,20 @@ class PairMetric(Metric):
 
 
 @dataclass(frozen=True, init=False, repr=False)
+class ExposureMetric(Metric):
+    """A group's mean of 1 / log2(1 + position), each divided by the mean of its query.
+
+    Its weights are those of the selection rate, with that value in the place of the decision.
+    """
+
+    task, kind, has_queries = PairMetric.task, PairMetric.kind, True
+    unit = counted = "documents"
+
+    def __init__(self) -> None:
+        super().__init__("exposure", {"tp": 1, "fp": 1})
+
+
+@dataclass(frozen=True, init=False, repr=False)
 class ScoreMetric(Metric):
     """A group's weighted mean of a value that each row's label and score give.
 
@@ -197,6 +211,8 @@ def span(metric: Metric) -> tuple[float, float]:
         return -inf, inf
     if isinstance(metric, ScoreMetric):
         return -inf if metric.signed else 0, inf
+    if isinstance(metric, ExposureMetric):
+        return 0, inf
     pairs = zip(metric.numerator, metric.denominator, strict=True)
     ends = [top / bottom if bottom else top * inf for top, bottom in pairs if top or bottom]
     return min(ends), max(ends)
@@ -215,7 +231,7 @@ def is_residual(metric: Metric) -> bool:
 def is_selection_rate(metric: Metric) -> bool:
     """Whether the metric has the weights of the selection rate, under whatever name."""
     weights = metric.numerator, metric.denominator
-    return not metric.of_scores and weights == ((0, 1, 0, 1), (1, 1, 1, 1))
+    return type(metric) is Metric and weights == ((0, 1, 0, 1), (1, 1, 1, 1))
 
 
 def has_ratio(metric: Metric) -> bool:
@@ -278,6 +294,7 @@ BUILT_IN = {
         ScoreMetric("mean_absolute_error", lambda y, score: np.abs(y - score), signed=False),
         PairMetric("pairwise_error", cross=True),
         PairMetric("marginal_pairwise_error", cross=False),
+        ExposureMetric(),
     )
 }
 

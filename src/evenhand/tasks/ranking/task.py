@@ -1,11 +1,11 @@
-"""The ranking task: the constraints' rows are classes of pairs, and their outcome is being in order.
+"""The ranking task: a loss on pairs of documents, under rules on those pairs or on positions.
 
 Rules on pairwise errors within each query follow Narasimhan, Cotter, Zhou, Wang and Guo,
 "Approximate Heavily-Constrained Learning with Lagrange Multiplier Models" (2020), Section 6.3.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -23,19 +23,18 @@ from evenhand.data.features import TableEncoder
 from evenhand.data.labels import Classes
 from evenhand.data.rankings import read_grades, read_query_ids
 from evenhand.models.calibration import ThresholdSettings
-from evenhand.models.learners.base import NetworkLearner, Objective
+from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.models.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
-from evenhand.multipliers.controller import ThresholdDensity
-from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, QueryRules, Ranking
+from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, Order, QueryRules, Ranking
 from evenhand.rules.constraints.system import Linearizations
 from evenhand.rules.declarations import Rule, columns_of
 from evenhand.rules.rates.metrics import PairMetric
 from evenhand.rules.rates.pairs import BATCH
 from evenhand.solvers.base import ObjectiveKind, Solver
-from evenhand.solvers.data import ConstrainedData, Evaluation, RowMap
+from evenhand.solvers.data import ConstrainedData, RowMap, TrainingObjective
 from evenhand.tasks.base import Job, Split, Task
-from evenhand.tasks.decisions import CostSensitive
+from evenhand.tasks.ranking.objective import RankingObjective
 from evenhand.tasks.splitting import assign_queries
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
@@ -50,21 +49,24 @@ class RankingData(ConstrainedData):
     pointwise = False
 
     @property
-    def objective(self) -> CostSensitive:
-        return _PairObjective(self)
+    def objective(self) -> TrainingObjective:
+        return RankingObjective(self, self.ranking)
 
     @property
     def class_labels(self) -> Array:
         return self.labels > self.labels.mean()
 
-    def outcomes(self, scores: Array) -> Array:
-        return self.ranking.pairs.in_order(scores)
+    def outcomes(self, scores: Array) -> Order:
+        return self.ranking.order(scores)
 
-    def loss(self, outcomes: Array) -> float:
-        return dot(self.rows.weights, 1 - outcomes) / float(self.rows.weights.sum())
+    def loss(self, outcomes: Order) -> float:
+        return dot(self.rows.weights, 1 - outcomes.in_order) / float(self.rows.weights.sum())
 
-    def is_nearly_constant(self, outcomes: Array) -> bool:
-        return bool(np.allclose(outcomes, 0.5))
+    def variance(self, outcomes: Order) -> float:
+        return super().variance(outcomes.in_order)
+
+    def is_nearly_constant(self, outcomes: Order) -> bool:
+        return bool(np.allclose(outcomes.in_order, 0.5))
 
     def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
         """Under rules for each query, the loss plus the mean violation times the largest multiplier.
@@ -84,36 +86,11 @@ class RankingData(ConstrainedData):
         return -self.rows.weights
 
 
-class _PairObjective(CostSensitive):
-    data: RankingData
-
-    def response(self, evaluation: Evaluation) -> ThresholdDensity:
-        """The density of the pairs' score differences at 0, taking the scores to be normal."""
-        scores = evaluation.scores
-        level = 1 / (np.sqrt(np.pi) * max(float(scores[:: 1 + len(scores) // 1024].std()), 1e-3))
-        return ThresholdDensity(level, lambda: np.full(self.data.constraints.rows, level))
-
-    def _surrogate(self, signed: Array) -> Objective:
-        return partial(self.data.ranking.pairs.slopes, signed)
-
-    def _descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
-        pairs, squared = self.data.ranking.pairs, loop.loss != "hinge"
-
-        def step(number: int) -> None:
-            if loop.batch_size == pairs.documents:
-                loop.follow(slice(None), lambda scores: pairs.slopes(signed, scores, squared)[0])
-                return
-            index = loop.batch_index(number, len(pairs.batches))
-            batch, own = pairs.batches[index], signed[pairs.spans[index]]
-            loop.follow(batch.rows, lambda scores: batch.slopes(own, scores, squared)[0])
-
-        return step
-
-
 class RankingTask(Task):
     """Scores that order the documents of each query. Whole queries are held out."""
 
-    name, remedy = PairMetric.task, "Use pairwise_error, or train a FairClassifier."
+    name = PairMetric.task
+    remedy = "Add first=10 or the like, use exposure or pairwise_error, or train a FairClassifier."
 
     def objective(self, rules: Sequence[Rule], thresholding: ThresholdSettings) -> ObjectiveKind:
         return ObjectiveKind.PAIRS

@@ -1,0 +1,1 @@
+"""The ranking task: its split into queries, and its objective."""
