@@ -171,8 +171,8 @@ def test_sampling_keeps_the_rule_on_twenty_memberships_and_confirms_nothing(
     frame = model.result_.audit.to_frame()
     assert model.result_.met
     assert not model.result_.plain.met
-    assert len(frame) == 40
-    assert np.ptp(frame.value.to_numpy().reshape(20, 2), axis=1).max() <= 0.05
+    assert len(frame) == 42
+    assert np.ptp(frame.value.to_numpy().reshape(21, 2), axis=1).max() <= 0.05
     found = eh.audit(model.rules_, None, np.arange(20_000) % 2, sensitive_features=flipped.S)
     assert (found.met, found.verdict) == (True, "inconclusive")
 

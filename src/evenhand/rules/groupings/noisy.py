@@ -51,9 +51,9 @@ class Noisy(Grouping):
         needs a table for each label, as `{"positive": table, "negative": table}`.
     method : {"invert", "sample"}, default="invert"
         "invert" recovers the true groups' rates by least squares. It assumes that what is observed
-        tells nothing more about the decision once the true group is known. "sample" assumes the
-        reverse, and keeps the rule on each of 20 drawn memberships (Narasimhan et al. 2020,
-        Section 6.2).
+        tells nothing more about the decision once the true group is known. "sample" also keeps the
+        rule on each of 20 drawn memberships (Narasimhan et al. 2020, Section 6.2), which assume the
+        reverse. It lets the model read the observed column, and never confirms a rule.
     random_errors : bool, default=False
         Whether you know that the errors are made at random within each true group, as clerical errors
         and randomised answers are. A guess from names or postcodes is not: features can follow it, and
@@ -318,8 +318,9 @@ class Noisy(Grouping):
             )
             return [assumed, *[UNCONFIRMED] * (not self.can_confirm(certifying=False))]
         return [
-            f"The groups are drawn at random. That assumes that the true group tells nothing more about "
-            f"the {outcome} once {observed} is known. Where it does, the true gaps are wider than these."
+            f"The draws assume that the true group tells nothing more about the {outcome} once {observed} "
+            "is known, and otherwise understate the gaps. The inverted rates, where the table and the "
+            f"metric allow them, assume the reverse. If the model reads {observed}, both can understate."
         ]
 
 

@@ -37,7 +37,26 @@ class MembershipProbabilities:
     labelled: Array
 
 
-class InvertedRates(WeightedRates):
+class SignedRates(WeightedRates):
+    """Rates of groups whose memberships are estimates, which may be negative or above 1."""
+
+    def linearize(self, decisions: Array) -> Linearization:
+        """The estimates are clipped to the metric's range, which the true rates cannot leave."""
+        point = super().linearize(decisions)
+        return replace(point, values=np.clip(point.values, *span(self.metric)))
+
+    def counted(self, decisions: Array) -> tuple[Array, Array]:
+        """The expected numbers of rows."""
+        return count_rows(self.metric, self.tally(decisions, 1.0 * self.row_weights.row_counts))
+
+    def variances(self, decisions: Array) -> tuple[Array, Array]:
+        """With the memberships taken as exact."""
+        squared = self.influence(decisions) ** 2
+        variance = (self._squared.squares(decisions).sums * squared).sum(axis=0)
+        return 2 * variance, 2 * squared.sum(axis=0)
+
+
+class InvertedRates(SignedRates):
     """The rates of true groups, recovered by weighted least squares.
 
     If the decision depends on the true group alone, the cells' mean outcomes are T @ mu, where T is
@@ -47,7 +66,8 @@ class InvertedRates(WeightedRates):
         M @ (the cells' totals),  where  M = diag(s) @ inverse(T' W T) @ T'.
 
     M is groups x cells, has entries of either sign, and serves as the layout. Each stratum is solved
-    by itself.
+    by itself. That includes a label which the metric does not read, since training learns from all rows
+    how the features tell the groups apart.
     """
 
     def __init__(
@@ -55,18 +75,23 @@ class InvertedRates(WeightedRates):
     ) -> None:
         self._proba, table = proba, proba.table
         self._cell_weights = np.bincount(proba.cell, row_weights.weights, len(table))
-        self._members = members = np.zeros(table.T.shape)
+        members = np.zeros(table.T.shape)
         by_label = np.abs([metric.numerator, metric.denominator]).reshape(2, 2, 2).sum(axis=(0, 2))
         read = by_label[1 * labels] * row_weights.weights > 0
-        for stratum in np.unique(proba.stratum[proba.cell[read]]):
+        needed = np.unique(proba.stratum[proba.cell[read]])
+        for stratum in np.unique(proba.stratum):
             inside = proba.stratum == stratum
             weighted = table[inside].T * self._cell_weights[inside]
             gram = weighted @ table[inside]
             # The check leaves out the cells' weights, so that a rare observed value does not fail it.
             occurring = table[inside & (self._cell_weights > 0)]
+            if stratum not in needed and not _is_invertible(occurring.T @ occurring):
+                continue
             check_invertible(occurring.T @ occurring, "On these rows, the table of probabilities")
             sizes = weighted.sum(axis=1, keepdims=True)
             members[:, inside] = sizes * np.linalg.solve(gram, table[inside].T)
+        self._members = members * np.isin(proba.stratum, needed)
+        """M in the strata that the metric reads."""
         placed = table.any(axis=1)
         left_out = None if placed.all() else LeftOutCells([UNKNOWN], np.where(placed, 1, 0))
         groups = Groups(Matrix(members), proba.cell, len(members), left_out)
@@ -84,15 +109,6 @@ class InvertedRates(WeightedRates):
     def reweighted(self, rows: Array, row_weights: RowWeights) -> Rates:
         proba = replace(self._proba, cell=self._proba.cell[rows])
         return InvertedRates(self.metric, proba, self.labels[rows], row_weights)
-
-    def linearize(self, decisions: Array) -> Linearization:
-        """The estimates are clipped to the metric's range, which the true rates cannot leave."""
-        point = super().linearize(decisions)
-        return replace(point, values=np.clip(point.values, *span(self.metric)))
-
-    def counted(self, decisions: Array) -> tuple[Array, Array]:
-        """The expected numbers of rows."""
-        return count_rows(self.metric, self.tally(decisions, 1.0 * self.row_weights.row_counts))
 
     def variances(self, decisions: Array) -> tuple[Array, Array]:
         """All rows of a person count as one, however much they differ."""
@@ -149,13 +165,15 @@ class InvertedRates(WeightedRates):
         return variance
 
 
-def check_invertible(gram: Array, what: str) -> None:
-    """Refuse a table T of probabilities that is nearly singular, given `gram` = T' T.
-
-    The columns are scaled alike first, because a rare group is no reason to refuse.
-    """
+def _is_invertible(gram: Array) -> bool:
+    """The columns are scaled alike first, because a rare group is no reason to refuse."""
     scale = np.sqrt(np.diag(gram))
-    if not scale.all() or np.linalg.cond(gram / np.outer(scale, scale)) > WORST_CONDITION**2:
+    return bool(scale.all() and np.linalg.cond(gram / np.outer(scale, scale)) <= WORST_CONDITION**2)
+
+
+def check_invertible(gram: Array, what: str) -> None:
+    """Refuse a table T of probabilities that is nearly singular, given `gram` = T' T."""
+    if not _is_invertible(gram):
         raise NotInvertibleError(
             f"{what} is singular or nearly so: what is observed hardly tells some true groups "
             "apart, and their rates cannot be recovered. Merge those groups, or observe more."
