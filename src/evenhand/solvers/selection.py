@@ -46,6 +46,11 @@ class Iterate:
         """Models inside the band come first, and of those the ones that meet the rules, by their cost."""
         return self.outside, self.penalized_loss or max(self.violation, 0), self.cost(max_cost)
 
+    def useful_key(self, max_cost: float) -> tuple[float, bool, float]:
+        """As `key`, but models that miss the rules are ranked by their loss plus their violation."""
+        missing = self.loss + self.violation
+        return self.outside, not self.met, self.cost(max_cost) if self.met else missing
+
 
 def balanced(iterates: Sequence[Iterate]) -> int:
     """Cotter et al.'s best iterate: the one whose worse rank, by loss or by violation, is best."""

@@ -91,7 +91,9 @@ class Boosting(Solver):
         loop.run()
         found = loop.solution()
         if steered:
-            found = min(found, steered, key=lambda one: problem.record_of(one.fit.scores).key(0))
+            found = min(
+                found, steered, key=lambda one: problem.record_of(one.fit.scores).useful_key(0)
+            )
         return replace(found, n_fits=1 + bool(steered))
 
 

@@ -125,7 +125,7 @@ class Steering(SolverLoop):
         """The last round if it settled. If no round meets the rules, later ones only chased noise."""
         if self._settled:
             return len(self.iterates) - 1
-        best = self.best(self.kept)
+        best = min(self.kept, key=lambda at: self.iterates[at].useful_key(self.max_margin_cost))
         return best if self.iterates[best].met or self.within_error is None else self.within_error
 
 
