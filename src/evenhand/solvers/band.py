@@ -23,6 +23,7 @@ from evenhand.rules.constraints.system import RuleConstraints, bind_rule
 from evenhand.rules.declarations import Bound
 from evenhand.solvers.base import Problem, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
+from evenhand.solvers.noise import under_noise
 from evenhand.solvers.repair import solve_and_repair
 from evenhand.solvers.unconstrained import plain_fit
 from evenhand.utils.checks import Array
@@ -95,7 +96,10 @@ def solve_in_band(solver: Solver, problem: Problem) -> Solution:
     plain = start.fit if start else solver.plain(problem) or plain_fit(problem)
     problem = replace(problem, plain=plain)
     band = Band.around(data, _decided(data, plain.scores), change or NO_BAND)
-    if change and plain.branch:  # a booster's branch takes the band's constraints at no cost
+    problem, will_do = under_noise(problem, plain)
+    if will_do:
+        solution = problem.unchanged(plain, start.n_fits if start else 1)[0]
+    elif change and plain.branch:  # a booster's branch takes the band's constraints at no cost
         solution = _solved_under(band, solver, problem)
     else:
         solution = solve_and_repair(solver, problem)

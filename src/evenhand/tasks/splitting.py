@@ -136,8 +136,11 @@ def is_scarce(constraints: Constraints) -> bool:
 
     A denominator that moves with the decisions may come to hold only as many rows as the rarer class.
     A group that has no rows, as in some stratum, has no rate to measure. Without rules, all rows
-    are one group, whose calibration is measured.
+    are one group, whose calibration is measured. A noisy group's rate is far less certain than its
+    size suggests.
     """
+    if not all(rule.rule.grouping.observed for rule in constraints.rules):
+        return True
     rows_each = constraints.rows / (constraints.row_weights.persons or constraints.rows)
     for rates in (rule.rates for rule in constraints.rules):
         positives = rates.labels.mean()

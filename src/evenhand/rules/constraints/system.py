@@ -39,6 +39,8 @@ class RuleConstraints:
     form: Form
     ignored: Array | None = None
     """A mask of the rates that training treats as undefined."""
+    max_error: Array | float = np.inf
+    """The largest standard error that training reckons with, for each constraint."""
 
     def linearize(self, outcomes: Outcomes) -> Linearization:
         return self._without_ignored(self.rates.linearize(outcomes))
@@ -133,8 +135,11 @@ class Constraints:
         """The same constraints on some of the rows."""
         return self._with([rule.take(rows) for rule in self.rules], self.row_weights.take(rows))
 
+    def with_rules(self, rules: Sequence[RuleConstraints]) -> Self:
+        return self._with(rules, self.row_weights)
+
     def without_rules(self) -> Self:
-        return self._with([], self.row_weights)
+        return self.with_rules([])
 
     def followed_by(self, rules: Sequence[RuleConstraints]) -> Self:
         return self._with([*self.rules, *rules], self.row_weights)
@@ -147,7 +152,10 @@ class Constraints:
         masks = [rule.tiny_groups for rule in self.rules]
         if not any(mask.any() for mask in masks):
             return self
-        rules = [replace(rule, ignored=mask) for rule, mask in zip(self.rules, masks, strict=True)]
+        rules = [
+            replace(rule, ignored=mask if rule.ignored is None else mask | rule.ignored)
+            for rule, mask in zip(self.rules, masks, strict=True)
+        ]
         return self._with(rules, self.row_weights)
 
     def split(self, vector: Array) -> list[Array]:
@@ -232,7 +240,10 @@ class Constraints:
 
     def standard_errors(self, outcomes: Outcomes) -> Array:
         """Per constraint, the sampling standard error of the violation."""
-        return self._join(rule.form.standard_errors(rule.variance(outcomes)) for rule in self.rules)
+        return self._join(
+            np.minimum(rule.form.standard_errors(rule.variance(outcomes)), rule.max_error)
+            for rule in self.rules
+        )
 
     def project(self, wanted: Array, gain: Array) -> Array:
         """The valid multipliers nearest to `wanted`."""
