@@ -63,9 +63,8 @@ def test_a_radius_caps_the_multipliers():
     assert norms.max() == pytest.approx(0.1) and norms[-1] == pytest.approx(0.1)
 
 
-def test_a_common_multiplier_reaches_the_value_that_keeps_the_constraints_on_average():
-    """Later steps swing around that value, since the steps of constraints that stay violated grow."""
-    np.testing.assert_allclose(train(Common())[30:50], PLAIN.sum() / SLOPES.sum(), rtol=0.01)
+def test_a_common_multiplier_stays_at_the_value_that_keeps_the_constraints_on_average():
+    np.testing.assert_allclose(train(Common())[40:], PLAIN.sum() / SLOPES.sum(), rtol=0.01)
 
 
 def test_plain_ascent_adds_the_step_times_the_violations_and_stays_above_zero():

@@ -17,7 +17,7 @@ def train(rank, ranks, multipliers):
     X, y = torch.tensor(table.numbers), torch.tensor(table.y).double()
     torch.manual_seed(0)
     model = nn.Linear(3, 1).double()
-    torch.manual_seed(rank)  # the ranks' multiplier networks start apart
+    torch.manual_seed(rank)  # the ranks' own seeds must not reach the multipliers
     lagrangian = eh.torch.Lagrangian([GAP], y, sensitive_features=table.S, multipliers=multipliers)
     shared = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
     optimizer = torch.optim.Adam([*shared.parameters(), *lagrangian.parameters()], 0.02)

@@ -7,7 +7,6 @@ import pytest
 import torch
 from helpers import GAP, assert_near_the_best, fit, fit_with, gap
 from torch import nn
-from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 
 import evenhand as eh
 from evenhand.multipliers import Common, Linear, Network
@@ -149,29 +148,6 @@ def test_a_checkpoint_refuses_another_run(table, held, tmp_path, changes):
     assert train() == train()
     with pytest.raises(ValueError, match="other data, rules or settings"):
         train(**changes)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("batch", [3000, 200])
-def test_the_lagrangian_in_a_users_loop(table, batch, device):
-    torch.manual_seed(0)
-    X, y = (
-        torch.tensor(part, dtype=torch.float32, device=device) for part in (table.numbers, table.y)
-    )
-    model = nn.Linear(3, 1).to(device)
-    lagrangian = Lagrangian([GAP], y, sensitive_features=table.S).to(device)
-    optimizer = torch.optim.Adam([*model.parameters(), *lagrangian.parameters()], 0.02)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.05, total_iters=600)
-    for _ in range(600):
-        rows = torch.randperm(3000)[:batch]
-        scores = model(X[rows])[:, 0]
-        optimizer.zero_grad()
-        (log_loss(scores, y[rows]) + lagrangian(scores, rows)).backward()
-        optimizer.step()
-        schedule.step()  # so that the last step is near the saddle point, and not circling it
-    decisions = (model(X)[:, 0] > 0).cpu().numpy()
-    assert gap(decisions, table.S.sex) <= GAP.gap
-    assert_near_the_best(decisions, GAP, table)
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from evenhand.multipliers.models import Multipliers
+from evenhand.multipliers.models import Multipliers, Table
 from evenhand.rules.constraints.system import Constraints, Linearizations
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot, inverse
@@ -92,15 +92,18 @@ class Controller:
     while its violation will not shrink, and halves when it overshoots.
     """
 
+    SAVED = ("integral", "_step_multiplier", "_previous")
+    """The attributes that a checkpoint needs, beside those of the `projection`."""
+
     def __init__(
         self, constraints: Constraints, model: Multipliers, learning_rate: float, seed: int = 0
     ) -> None:
         self._integral = INTEGRAL * min(USUAL_LEARNING_RATE / learning_rate, 1) ** 0.5
         self._proportional = PROPORTIONAL * min(USUAL_LEARNING_RATE / learning_rate, 1.5)
         self._constraints, self._model = constraints, model
-        self._project = (
-            model.projection(constraints, seed) if len(constraints) else constraints.project
-        )
+        usable = model if len(constraints) else Table()
+        self.projection = usable.projection(constraints, seed)
+        self._pooled = usable.pooling(constraints)
         self.integral = np.zeros(len(constraints))
         """The multipliers without the proportional part, which the latest violations add."""
         self._step_multiplier = np.ones(len(constraints))
@@ -113,37 +116,41 @@ class Controller:
         standard_errors: Array,
         response: Response,
         point: Linearizations,
+        pace: float = 1.0,
     ) -> Array:
-        """The multipliers for the next round, from the violations and their standard errors."""
-        constraints = self._constraints
+        """The multipliers for the next round, from the violations and their standard errors.
+
+        A `pace` below 1 slows the integral part, for a learner that may lag by many rounds.
+        """
+        constraints, share = self._constraints, pace * self._integral
         self._update_gain(response, point)
         gain = self._gain
         if constraints.overlap:
             direction = constraints.project(self.integral + gain * violations, gain) - self.integral
             if (answer := self._response.along(constraints, direction, point)) > 0:
                 gain = gain * np.clip(dot(violations, direction) / answer, 1e-9, 1)
-        step_multiplier = self._adapt_steps(violations, standard_errors)
+        step_multiplier = self._adapt_steps(self._pooled(violations), standard_errors)
         steady, quick = (
             gain * step_multiplier,
             gain * np.minimum(step_multiplier, np.sqrt(step_multiplier)),
         )
-        wanted = self.integral + self._integral * steady * violations
+        wanted = self.integral + share * steady * violations
         before, self.integral = (
             self.integral,
-            self._model.within_radius(self._project(wanted, steady)),
+            self._model.within_radius(self.projection(wanted, steady)),
         )
         if self._model.free:
             self.integral = constraints.netted(self.integral)
             proportional = self._proportional * quick * violations
         else:  # keep the proportional step within the multiplier model's span
-            proportional = self._proportional / self._integral / 2 * (self.integral - before)
+            proportional = self._proportional / share / 2 * (self.integral - before)
         return self._model.within_radius(constraints.project(self.integral + proportional, quick))
 
     def ascend(self, violations: Array, step: float) -> Array:
         """A plain step of projected gradient ascent."""
         gain = np.full(len(violations), step)
         self.integral = self._model.within_radius(
-            self._project(self.integral + gain * violations, gain)
+            self.projection(self.integral + gain * violations, gain)
         )
         return self._constraints.project(self.integral, gain)
 

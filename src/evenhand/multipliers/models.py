@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator
 from evenhand.rules.constraints import features as described
 from evenhand.rules.constraints.system import Constraints
 from evenhand.utils.checks import Array, check_count, check_number, import_extra
-from evenhand.utils.numeric import inverse
+from evenhand.utils.numeric import divide, inverse
 
 Projection = Callable[[Array, Array], Array]
 """Maps `wanted` and `gain`, both of shape (constraints,), to the model's multipliers m with the least
@@ -42,6 +42,10 @@ class Multipliers(BaseEstimator):
     def active(self, constraints: Constraints, violations: Array) -> Array | None:
         """Return the mask of the constraints that get a multiplier in this step, or None for all."""
         return None
+
+    def pooling(self, constraints: Constraints) -> Callable[[Array], Array]:
+        """Return the map from the violations to those that this model can bring to 0."""
+        return lambda violations: violations
 
     def within_radius(self, multipliers: Array) -> Array:
         """Return the multipliers, scaled down to a Euclidean norm of `radius` if they exceed it."""
@@ -140,6 +144,19 @@ class Shared(Multipliers):
             return np.maximum(np.bincount(parts, weights * wanted) / totals, 0)[parts]
 
         return project
+
+    def pooling(self, constraints: Constraints) -> Callable[[Array], Array]:
+        """Return the map to each part's mean, since its single constraints may stay broken for good."""
+        parts = self._parts(constraints)
+
+        def pooled(violations: Array) -> Array:
+            active = self.active(constraints, violations)
+            counted = np.ones(len(parts)) if active is None else active
+            return divide(np.bincount(parts, counted * violations), np.bincount(parts, counted))[
+                parts
+            ]
+
+        return pooled
 
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         parts = self._parts(_required(self, constraints))
@@ -312,6 +329,10 @@ class WithFree(Multipliers):
         return lambda wanted, gain: np.r_[
             project(wanted[:count], gain[:count]), np.maximum(wanted[count:], 0)
         ]
+
+    def pooling(self, constraints: Constraints) -> Callable[[Array], Array]:
+        pooled, count = self.model.pooling(self.own), len(self.own)
+        return lambda violations: np.r_[pooled(violations[:count]), violations[count:]]
 
     def build_module(self, constraints: Constraints | None, width: int | None = None) -> Any:
         more = len(_required(self, constraints)) - len(self.own)

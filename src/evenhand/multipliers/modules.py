@@ -176,6 +176,13 @@ class NetworkProjection:
         self._squared_units = module.units.double().numpy() ** 2
         self._optimizer = torch.optim.Adam(module.parameters(), lr=0.1 * module.step)
 
+    def state_dict(self) -> list[Any]:
+        return deepcopy([part.state_dict() for part in (self._module, self._optimizer)])
+
+    def load_state_dict(self, state: list[Any]) -> None:
+        self._module.load_state_dict(state[0])
+        self._optimizer.load_state_dict(deepcopy(state[1]))
+
     def __call__(self, wanted: Array, gain: Array) -> Array:
         weights = inverse(gain)
         # The loss is in the network's own units, however small the multipliers are.

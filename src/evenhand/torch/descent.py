@@ -15,15 +15,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from evenhand.multipliers.models import Multipliers
 from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.rates.metrics import function_name
-from evenhand.torch.lagrangian import DualStep
 from evenhand.torch.loop import Loop, make_optimizer
 from evenhand.utils.atomic import replacing
 from evenhand.utils.checks import Array
-from evenhand.utils.numeric import dot
+from evenhand.utils.numeric import dot, inverse
 
 PLAIN = int | float | str | None
 
@@ -33,6 +33,52 @@ LOOK_AHEAD = 5
 """The network trains on the multipliers that this many more such steps would give."""
 MAX_RATE_GROWTH, MAX_RATE_FACTOR = 1.2, 100
 """How far the learning rate may grow in one step and in all, so that a noisy response cannot run away."""
+
+
+class DualStep(nn.Module):
+    """The multipliers of a fixed set of constraints, and a loss whose descent is their ascent."""
+
+    def __init__(self, multipliers: Multipliers, constraints: Constraints) -> None:
+        super().__init__()
+        self._multipliers, self._constraints = multipliers, constraints
+        self.pricer = multipliers.build_module(constraints)
+        self._units = self.pricer.units.double().numpy()
+
+    def forward(
+        self, violations: Array, sample: Array | None = None, eased: bool = False
+    ) -> tuple[Array, Tensor]:
+        """The valid multipliers, of shape (constraints,), and the loss -multipliers . violations.
+
+        With `sample`, only those constraints get a multiplier, scaled up to stand for all. With
+        `eased`, the loss has the module's `pull` in the place of the violations.
+        """
+        model, device = self._multipliers, self.pricer.units.device
+        raw = self.pricer(slice(None) if sample is None else torch.as_tensor(sample, device=device))
+        active = model.active(self._constraints, violations)
+        if active is not None and not active.all():
+            raw = raw * raw.new_tensor(active if sample is None else active[sample])
+        values = raw.detach().double().cpu().numpy()
+        pull, units = (
+            part if sample is None else part[sample] for part in (violations, self._units)
+        )
+        if eased:
+            pull = self.pricer.pull(pull, values * inverse(units))
+        loss = -(raw @ raw.new_tensor(pull))
+        if sample is None:
+            valid = self.valid(values, None)
+            if not np.array_equal(valid, values) and (active is None or active.all()):
+                self.pricer.correct(raw.new_tensor(valid))
+            return valid, loss
+        scale = len(violations) / len(sample)
+        return self.valid(
+            np.bincount(sample, scale * values, len(violations)), sample
+        ), scale * loss
+
+    def valid(self, wanted: Array, sample: Array | None) -> Array:
+        """The valid multipliers nearest to these. Those of a sample need not balance."""
+        if sample is None:
+            wanted = self._constraints.project(wanted, self._units)
+        return self._multipliers.within_radius(np.maximum(wanted, 0))
 
 
 class Ascent:
