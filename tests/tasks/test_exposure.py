@@ -1,5 +1,6 @@
 """Exposure and rules on the first places, against hand arithmetic and every way of breaking ties."""
 
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -108,7 +109,7 @@ def blocs(random, queries, favoured, size):
 
 @pytest.mark.parametrize(("queries", "favoured"), [(4, 0.7), (20, 0.9), (100, 0.6)])
 @pytest.mark.parametrize("against", ["each", "overall"])
-@pytest.mark.slow("overall|^(?!.*100)")
+@pytest.mark.slow("overall|^(?!.*-20-)")
 def test_verdicts_at_the_bound_are_wrong_at_most_one_time_in_twenty(queries, favoured, against):
     random, discount = np.random.default_rng(0), 1 / np.log2(2 + np.arange(20))
     lead = (2 * favoured - 1) / (1 + (against == "overall"))
@@ -132,8 +133,10 @@ def test_longer_queries_are_no_more_evidence():
 def test_rows_that_could_not_have_shown_a_breach_confirm_nothing():
     found = audited(FIRST, [2, 1] * 500, "ab" * 500, np.repeat(range(500), 2))
     assert (found.met, found.verdict) == (True, "inconclusive")
-    assert "No query has more than 5 documents" in str(found)
+    assert "no longer than 5 documents" in str(found)
     assert found.forecast().confirmed[0] == 0
+    tied = audited(EXPOSURE, [0] * 1000, "ab" * 500, np.repeat(range(500), 2))
+    assert (tied.met, tied.verdict) == (True, "inconclusive")
     assert audited(EXPOSURE, [4, 3, 2, 1], "aabb", "xxyy").verdict == "inconclusive"
 
 
@@ -181,7 +184,7 @@ def test_both_rules_hold_on_new_queries(data, estimator, tmp_path):
     [
         [eh.Parity("exposure", "group", gap=0.03, against="overall")],
         [eh.Parity("recall", "group", gap=0.05, first=5)],
-        [eh.Parity("precision", "group", gap=0.04, first=5)],
+        [eh.Parity("precision", "group", gap=0.03, first=10)],
         [eh.Bound("selection_rate", "group", at_least=0.22, first=5)],
         [FIRST, eh.Parity("pairwise_error", "group", gap=0.1)],
     ],
@@ -205,13 +208,22 @@ def test_a_certificate(data):
 
 @pytest.mark.parametrize("solver", [None, Boosting(multipliers=Linear())])
 @pytest.mark.slow("solver1")
-def test_a_rule_for_each_query_is_broken_less_and_not_by_ties(data, solver):
+def test_a_rule_for_each_query_is_broken_less(data, solver):
     rules = [eh.Parity("exposure", "group", ratio=0.8, per_query=True)]
     before, after = (judged(rules, data, None, own, solver=solver)[1] for own in ([], rules))
     test = data[1]
     floor = eh.audit(rules, None, np.random.default_rng(0).random(len(test.y)), **test.options)
     assert after.measures()["l1"] < (before.measures()["l1"] + floor.measures()["l1"]) / 2
     assert after.totals.ndcg > before.totals.ndcg - 0.06
+
+
+def test_training_gets_no_credit_for_ties_under_a_rule_for_each_query():
+    """The groups are noise, so only a model that ties most documents could break the rule less."""
+    train = applicants(300, 20)
+    train = replace(train, group=np.random.default_rng(0).permutation(train.group))
+    rules = [eh.Parity("selection_rate", "group", gap=0.1, first=5, per_query=True)]
+    stumps = small().set_params(num_leaves=2, learning_rate=0.05)
+    assert len(np.unique(judged(rules, (train, train), stumps)[0].predict(train.X))) > 10
 
 
 def test_the_command_line_fits_and_audits_without_labels(data, tmp_path):

@@ -16,7 +16,7 @@ from evenhand.audits.totals import RankingTotals, audit_fingerprint, totals_of
 from evenhand.audits.wording.selection import UNFAVOURABLE, is_impact_ratio
 from evenhand.rules.constraints.classes import ClassConstraints
 from evenhand.rules.constraints.comparison import RuleStatus
-from evenhand.rules.constraints.queries import Ranking
+from evenhand.rules.constraints.queries import Order, Ranking
 from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import Array
@@ -98,7 +98,7 @@ def audit_ranking(
 ) -> Audit:
     """Audit the documents' scores against the rules that are bound to their queries."""
     documents, constraints = ranking.documents, ranking.constraints
-    order, weights = ranking.order(scores), constraints.row_weights.weights
+    order, weights = Order(ranking, scores), constraints.row_weights.weights
     queries, first, query = np.unique(documents.query, return_index=True, return_inverse=True)
     totals = RankingTotals(
         len(scores),

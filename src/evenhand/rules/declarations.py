@@ -20,6 +20,7 @@ from evenhand.rules.groupings.base import FixedGroups, Grouping, Reference
 from evenhand.rules.groupings.plain import as_grouping
 from evenhand.rules.rates.cutoffs import Top
 from evenhand.rules.rates.metrics import (
+    ExposureMetric,
     Metric,
     PairMetric,
     as_metric,
@@ -66,6 +67,11 @@ class Rule:
     def task(self) -> str:
         """The name of the task whose outcomes the rule counts."""
         return self.metric.task if self.first is None else PairMetric.task
+
+    @property
+    def reads_positions(self) -> bool:
+        """Whether the rule counts the positions of documents in their queries."""
+        return self.first is not None or isinstance(self.metric, ExposureMetric)
 
     def _scope(self) -> str:
         """The words that say where the rule holds."""

@@ -35,7 +35,7 @@ def _to_confirm(forecast: Forecast, audit: Audit) -> list[str]:
         ]
     if any(one.least is not None for one in audit.evidence):
         return ["A verdict may take more outcomes, and not only more rows."]
-    if any(is_unlimited(one) and not one.rule.first for one in audit.evidence):
+    if any(is_unlimited(one) and not one.rule.reads_positions for one in audit.evidence):
         return ["Some intervals have no limit, so a verdict takes more rows."]
     if isnan(forecast.holds):
         return []

@@ -164,11 +164,11 @@ def _remarks(evidence: Evidence) -> list[str]:
             f"{(past > 0).sum():,} of the {len(past):,} queries that can be checked are past the "
             f"bound. The 90th percentile of their violations is {np.percentile(past, 90):.4f}."
         )
-    if (first := evidence.rule.first) and is_unlimited(evidence):
-        notes.append(
-            f"No query has more than {first:,} documents, so all are selected in any order. "
-            "That confirms nothing."
+    if evidence.rule.reads_positions and is_unlimited(evidence):
+        short = (
+            f"no longer than {evidence.rule.first} documents, or " if evidence.rule.first else ""
         )
+        notes.append(f"Every query is {short}wholly tied, which can confirm nothing.")
     undefined = evidence.listed[np.isnan(evidence.rates.values[evidence.listed])]
     if undefined.size:
         more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""

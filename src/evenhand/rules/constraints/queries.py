@@ -60,9 +60,6 @@ class Ranking:
     positions: Positions
     constraints: Constraints
 
-    def order(self, scores: Array) -> "Order":
-        return Order(self, scores)
-
 
 @dataclass(frozen=True)
 class Order:
@@ -80,6 +77,12 @@ class Order:
     def _ranked(self) -> Ranked:
         return self.ranking.positions.ranked(self.scores)
 
+    @cached_property
+    def untied(self) -> "Order":
+        """The order with its ties broken by lot. Every model gets the same lots."""
+        lots = np.random.default_rng(0).random(len(self.scores))
+        return Order(self.ranking, self.scores + 1e-9 * lots)
+
     def outcomes_of(self, rates: Rates) -> Array:
         return (
             self._ranked.shared(rates.worth) if isinstance(rates, PositionRates) else self.in_order
@@ -87,13 +90,20 @@ class Order:
 
 
 class RankingRule(RuleConstraints):
-    """A rule that takes its outcomes from an `Order`."""
+    """A rule in training, which takes its outcomes from an `Order`.
+
+    For a rule in each query, ties are broken. Shared outcomes have none of the chance that breaks
+    such a rule, so training would otherwise prefer the model that orders the fewest documents.
+    """
+
+    def _own(self, outcomes: Order) -> Array:
+        return (outcomes.untied if self.rule.per_query else outcomes).outcomes_of(self.rates)
 
     def linearize(self, outcomes: Order) -> Linearization:
-        return super().linearize(outcomes.outcomes_of(self.rates))
+        return super().linearize(self._own(outcomes))
 
     def variance(self, outcomes: Order) -> Array:
-        return super().variance(outcomes.outcomes_of(self.rates))
+        return super().variance(self._own(outcomes))
 
 
 class QueryRules:
@@ -120,10 +130,10 @@ class QueryRules:
         counts = (weights > 0) & validation
         found = [r.grouping.locate(r.fixed, columns_for(r, sensitive), counts) for r in rules]
         for rule, (_, groups) in zip(rules, found, strict=True):
-            _check_size(len(groups), "groups", self._queries, _of_pairs(rule))
+            _check_size(len(groups), "groups", self._queries, not rule.reads_positions)
         self._groups = [_on_occupied_cells(groups) for _, groups in found]
         # Only the groups of rules on pairs divide the pairs into classes.
-        paired = compress(self._groups, map(_of_pairs, rules))
+        paired = compress(self._groups, (not rule.reads_positions for rule in rules))
         codes = np.array([np.zeros(len(labels), int), *(groups.cell for groups in paired)])
         self._cell, cells = joint_codes(codes.T)
         self._cells, self._examples = len(cells), np.unique(self._cell, return_index=True)[1]
@@ -132,7 +142,9 @@ class QueryRules:
         names = [f"query {name}" for name in query.levels]
         n_constrained = len(np.unique(query.codes[constrained]))
         for rule, (fixed, groups), own in zip(rules, found, self._groups, strict=True):
-            _check_size(own.layout.cells, "combinations of groups", self._queries, _of_pairs(rule))
+            _check_size(
+                own.layout.cells, "combinations of groups", self._queries, not rule.reads_positions
+            )
             strata = None
             if rule.per_query:
                 stratified = groups_in_strata(names, fixed, rule.against == "overall")
@@ -157,7 +169,7 @@ class QueryRules:
         row_weights = RowWeights(weights, np.array([weights, weights]))
 
         def rates_of(rule: Rule, groups: Groups, count: int) -> Rates:
-            if _of_pairs(rule):
+            if not rule.reads_positions:
                 members = np.array(list(groups.take(self._examples).members()))
                 scope = PairScope(rule.metric, members, _crosses(rule), rule.per_query, count)
                 return PairRates(scope, pairs, means, row_weights)
@@ -171,10 +183,6 @@ class QueryRules:
             for form, groups in zip(self._forms, self._groups, strict=True)
         ]
         return Ranking(documents, pairs, positions, Constraints(rules, row_weights))
-
-
-def _of_pairs(rule: Rule) -> bool:
-    return isinstance(rule.metric, PairMetric)
 
 
 def _crosses(rule: Rule) -> bool:

@@ -49,10 +49,14 @@ class PositionRates(CountRates):
         return float(np.mean(self.worth * normal)) if np.ptp(self.worth) else 0.0
 
     @cached_property
+    def _unordered(self) -> Array:
+        """The outcomes if all documents are tied."""
+        return self._positions.ranked(np.zeros(len(self._query))).shared(self.worth)
+
+    @cached_property
     def _scale(self) -> Array:
-        """One over the denominators in a random order, which unlike a model's own cannot run empty."""
-        in_ties = self._positions.ranked(np.zeros(len(self._query))).shared(self.worth)
-        return self._fraction(in_ties)[1]
+        """One over the denominators under ties, which unlike a model's own cannot run empty."""
+        return self._fraction(self._unordered)[1]
 
     def _point(self, values: Array) -> Linearization:
         filled = np.where(np.isnan(values), values[-1], values)
@@ -140,7 +144,7 @@ class PooledRates(PositionRates):
         return variance + query_variance / 2
 
     def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
-        """If all positions are worth the same, no order could show a breach, so there are no limits."""
+        """Outcomes that no order has touched could not have shown a breach, and so give no limits."""
         variance, query_variance = self._variances(decisions)
-        query_variance += 0 if np.ptp(self.worth) else np.inf
+        query_variance += np.inf if np.allclose(decisions, self._unordered) else 0
         return self._summary(decisions, NormalEstimate(values, variance, query_variance))

@@ -57,7 +57,7 @@ class RankingData(ConstrainedData):
         return self.labels > self.labels.mean()
 
     def outcomes(self, scores: Array) -> Order:
-        return self.ranking.order(scores)
+        return Order(self.ranking, scores)
 
     def loss(self, outcomes: Order) -> float:
         return dot(self.rows.weights, 1 - outcomes.in_order) / float(self.rows.weights.sum())
@@ -68,19 +68,22 @@ class RankingData(ConstrainedData):
     def is_nearly_constant(self, outcomes: Order) -> bool:
         return bool(np.allclose(outcomes.in_order, 0.5))
 
+    def constant_loss(self, feasible: bool) -> float:
+        return 0.5
+
     def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
         """Under rules for each query, the loss plus the mean violation times the largest multiplier.
 
-        That is what training lowers. The worst query's violation would be a poor guide, because
-        a model that ties all documents has the least.
+        That is what training lowers. The worst query's violation would be a poor guide, since it
+        is mostly chance. To break a rule on the average costs 1 more, so that such rules come first.
         """
         if not any(bound.rule.per_query for bound in self.constraints.rules):
             return None
-        return loss + MAX_QUERY_MULTIPLIER * sum(
-            np.fmax(bound.form.comparison.violation(of_rule.values), 0).sum()
-            / max(np.count_nonzero(of_rule.size[:-1]), 1)
-            for bound, of_rule in zip(self.constraints.rules, point, strict=True)
-        )
+        for bound, own in zip(self.constraints.rules, point, strict=True):
+            past = np.fmax(bound.form.comparison.violation(own.values), 0).sum()
+            loss += MAX_QUERY_MULTIPLIER * past / max(np.count_nonzero(own.size[:-1]), 1)
+            loss += past > 0 and not bound.rule.per_query
+        return loss
 
     def plain_weights(self, weights: Array) -> Array:
         return -self.rows.weights
