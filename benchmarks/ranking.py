@@ -1,7 +1,24 @@
-"""Per-query fair ranking: Tables 4 and 6 of the multiplier paper, a planted bias, and the cost.
+"""Fair ranking: exposure, the first places, Tables 4 and 6 of the multiplier paper, and the cost.
 
-`p90` is the 90th percentile over queries of the gap minus its bound. Means and standard errors are over 5
-splits, with two thirds of the queries for training and validation.
+`exposure` trains on 2,000 generated queries of 40 documents, under an exposure ratio of 0.95, a ratio of
+0.8 in the first ten, or both, and tests on 4,000. No feature is the group, but one shows it by `proxy`
+standard deviations. `shift` adds a multiple of a LightGBM classifier's probability of the group to
+lambdarank's scores. That multiple is tuned on the test queries, until each of the rules' ratios is as high
+as Evenhand's.
+
+`dating` has the speed dating data: each chooser is a query, and the group is Asian partners, which is no
+feature. People recur within an event, so each third of the events is ranked by a model that was trained
+and validated on other events, in 10 splits. The rules are ratios of 0.98 for exposure and 0.95 in the
+first five. DetGreedy reorders lambdarank's lists, and sees the group.
+
+`floor` sets rules for each query beside their noise floor, on the test queries of such splits. That floor
+is the unconstrained model's ranking with the groups shuffled within each query, and for pairwise errors
+within each label, so that the ranker is perfectly fair. `past` is the share of the queries past the bound,
+`violation` their mean excess with kept queries as 0. Ties are broken at random, since shared places would
+flatter a coarse model.
+
+In `tables`, `p90` is the 90th percentile over queries of the gap minus its bound. Means and standard
+errors are over 5 splits, with two thirds of the queries for training and validation.
 
 | Data | Queries | Group | Rule |
 | --- | --- | --- | --- |
@@ -25,15 +42,19 @@ units, and 100,000 steps of one query. It takes the logarithm of the features, u
 ReLU multiplier network, and moves the multipliers of all queries every 50 steps. It has no figures here.
 """
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 import torch
-from lightgbm import LGBMRanker
+from lightgbm import LGBMClassifier, LGBMRanker
+from scipy.optimize import brentq
+from sklearn.base import clone
 
 import evenhand as eh
 from benchmarks import rankings
+from benchmarks.baselines.det_greedy import det_greedy
 from benchmarks.harness import Bench, mean_and_error, show, timed
 
 METHODS = ["unconstrained", "on average", "per query"]
@@ -46,7 +67,7 @@ SCORERS = {  # small, since the paper's 128 units memorise these samples and the
     "network": eh.torch.Classifier(
         (8,), steps=600, optimizer=partial(torch.optim.Adam, weight_decay=0.03), learning_rate=0.005
     ),
-    "LightGBM": LGBMRanker(n_estimators=60, num_leaves=4, learning_rate=0.05, n_jobs=1),
+    "LightGBM": LGBMRanker(n_estimators=60, num_leaves=4, learning_rate=0.05, n_jobs=1, verbose=-1),
 }
 
 
@@ -174,5 +195,158 @@ def cost(bench):
     show(bench.grid(one_cost, documents=documents, features=[20, 136]), digits=2)
 
 
+SEEN = {
+    "exposure": eh.Parity("exposure", "group", ratio=0.95),
+    "first 10": eh.Parity("selection_rate", "group", ratio=0.8, first=10),
+    "first 5": eh.Parity("selection_rate", "group", ratio=0.8, first=5),
+}
+
+
+def ratios(scores, data, names):
+    """Group 1's rates over group 0's, and NDCG@10."""
+    found = eh.audit([SEEN[name] for name in names], data.y, scores, **data.options)
+    rates = (one.rates.values for one in found.evidence)
+    figures = {name: values[1] / values[0] for name, values in zip(names, rates, strict=True)}
+    return figures | {"NDCG": found.totals.ndcg}
+
+
+def lambdarank(estimator, data):
+    return clone(estimator).fit(data.X, data.y, group=np.unique_counts(data.query).counts)
+
+
+@cache
+def plain_and_guess(queries, proxy, seed):
+    train = rankings.applicants(queries, seed=seed, proxy=proxy)
+    test = rankings.applicants(2 * queries, seed=100 + seed, proxy=proxy)
+    plain, seconds = timed(lambda: lambdarank(booster(), train))
+    guess = LGBMClassifier(n_jobs=1, verbose=-1).fit(train.X, train.group)
+    return train, test, plain.predict(test.X), guess.predict_proba(test.X)[:, 1], seconds
+
+
+def one_exposure(_, queries, proxy, rule, seed):
+    train, test, plain, guess, plain_seconds = plain_and_guess(queries, proxy, seed)
+    both = ["exposure", "first 10"]
+    names = {"none": [], "both": both}.get(rule, [rule])
+    model = eh.FairRanker(booster(), rules=[SEEN[name] for name in names], random_state=seed)
+    seconds = timed(lambda: model.fit(train.X, train.y, **train.options))[1]
+    scores = model.predict(test.X)
+    own, amount = ratios(scores, test, both), 0
+
+    def lead(amount):
+        shifted = ratios(plain + amount * guess, test, names)
+        return min(shifted[name] - own[name] for name in names)
+
+    if names:
+        amount = brentq(lead, 0, 30, xtol=0.01)
+    shifted = ratios(plain + amount * guess, test, both)["NDCG"]
+    held = not names or eh.audit(model.rules_, test.y, scores, **test.options).met
+    return own | {
+        "holds": 1.0 * held,
+        "NDCG - shift's": own["NDCG"] - shifted,
+        "time / lambdarank": seconds / plain_seconds,
+    }
+
+
+def exposure(bench):
+    """Exposure and the first ten on generated test queries, against a shift by the guessed group"""
+    runs = bench.grid(
+        one_exposure,
+        queries=[200 if bench.quick else 2000],
+        proxy=[1.5, 0.5],
+        seed=bench.splits(3),
+        rule=["none", "exposure", "first 10", "both"],
+    )
+    show(mean_and_error(runs.drop(columns="queries"), ["proxy", "rule"]))
+
+
+def out_of_fold(folder, name, seed, fit):
+    """Test queries, and their scores from the model `fit(train, validation)`.
+
+    Each third of the events or of MQ2008's queries is tested in turn. A quarter of the rest validates.
+    """
+    if name == "speed dating":
+        data, unit = rankings.speed_dating(folder)
+    else:
+        unit = (data := rankings.public(folder, name)).query
+    codes = np.unique(unit, return_inverse=True)[1]
+    drawn = np.random.default_rng(seed).permutation(codes.max() + 1)[codes]
+    scores, validates = np.empty(len(codes)), drawn // 3 % 4 == 1
+    for tested in (drawn % 3 == fold for fold in range(3)):
+        model = fit(data.take(~tested & ~validates), data.take(~tested & validates))
+        scores[tested] = model.predict(data.X[tested])
+    return data, scores
+
+
+def fair(rules, train, validation):
+    held = {"X": validation.X, "y": validation.y} | validation.options
+    options = train.options | {f"{name}_val": value for name, value in held.items()}
+    return eh.FairRanker(SCORERS["LightGBM"], rules=rules).fit(train.X, train.y, **options)
+
+
+def one_dating(folder, method, seed):
+    def fit(train, validation):
+        if method != "Evenhand":
+            return lambdarank(SCORERS["LightGBM"], train)
+        tight = SEEN["exposure"].amended(ratio=0.98), SEEN["first 5"].amended(ratio=0.95)
+        return fair(tight, train, validation)
+
+    data, scores = out_of_fold(folder, "speed dating", seed, fit)
+    if method == "DetGreedy":
+        scores = det_greedy(scores, data.group, data.query)
+    if method == "random order":
+        scores = np.random.default_rng(seed).random(len(scores))
+    return ratios(scores, data, list(SEEN))
+
+
+def dating(bench):
+    """Asian partners' rates over the others', on other events than those trained on"""
+    methods = ["random order", "lambdarank", "DetGreedy", "Evenhand"]
+    show(mean_and_error(bench.grid(one_dating, method=methods, seed=bench.splits(10)), ["method"]))
+
+
+IN_EACH = {
+    "pairwise gap 0.25": eh.Parity("pairwise_error", "group", gap=0.25, per_query=True),
+    "exposure ratio 0.8": eh.Parity("exposure", "group", ratio=0.8, per_query=True),
+    "first 5 gap 0.25": eh.Parity("selection_rate", "group", gap=0.25, first=5, per_query=True),
+}
+
+
+@cache
+def scores_under(rules, folder, data, seed):
+    rows, scores = out_of_fold(folder, data, seed, partial(fair, rules))
+    return rows, scores + 1e-9 * np.random.default_rng([seed, 1]).random(len(scores))
+
+
+def one_floor(folder, data, rule, method, seed):
+    each = IN_EACH[rule]
+    rows, scores = scores_under((each,) * (method == "per query"), folder, data, seed)
+    if method == "noise floor":
+        within = (rows.y if "pairwise" in rule else 0 * rows.y, rows.query)
+        shuffled = np.lexsort((np.random.default_rng(seed).random(len(scores)), *within))
+        group = np.empty_like(rows.group)
+        group[np.lexsort(within)] = rows.group[shuffled]
+        rows = replace(rows, group=group)
+    found = eh.audit(each, rows.y, scores, **rows.options)
+    worst = found.evidence[0].worst_by_stratum()
+    return {
+        "past": (worst > 0).mean(),
+        "violation": worst.clip(0).mean(),
+        "NDCG": found.totals.ndcg,
+    }
+
+
+def floor(bench):
+    """Rules for each query on real test queries, beside a perfectly fair ranker"""
+    runs = bench.grid(
+        one_floor,
+        data=["speed dating", "MQ2008"],
+        rule=list(IN_EACH),
+        method=["noise floor", "unconstrained", "per query"],
+        seed=bench.splits(10),
+    )
+    show(mean_and_error(runs, ["data", "rule", "method"]))
+
+
 if __name__ == "__main__":
-    Bench("ranking", {"tables": tables, "planted": planted, "cost": cost, "full": full}).main()
+    parts = exposure, dating, floor, tables, planted, cost, full
+    Bench("ranking", {part.__name__: part for part in parts}).main()
