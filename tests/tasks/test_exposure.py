@@ -1,6 +1,5 @@
 """Exposure and rules on the first places, against hand arithmetic and every way of breaking ties."""
 
-from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -190,7 +189,7 @@ def test_both_rules_hold_on_new_queries(data, estimator, tmp_path):
     ],
     ids=lambda rules: rules[-1].metric.name,
 )
-@pytest.mark.slow("exposure|precision|selection")
+@pytest.mark.slow("exposure|precision|selection|recall")
 def test_other_rules_are_trained(data, rules):
     model, found = judged(rules, data, baseline=True)
     assert (model.result_.met, model.result_.plain.met) == (True, False)
@@ -218,12 +217,16 @@ def test_a_rule_for_each_query_is_broken_less(data, solver):
 
 
 def test_training_gets_no_credit_for_ties_under_a_rule_for_each_query():
-    """The groups are noise, so only a model that ties most documents could break the rule less."""
-    train = applicants(300, 20)
-    train = replace(train, group=np.random.default_rng(0).permutation(train.group))
-    rules = [eh.Parity("selection_rate", "group", gap=0.1, first=5, per_query=True)]
-    stumps = small().set_params(num_leaves=2, learning_rate=0.05)
-    assert len(np.unique(judged(rules, (train, train), stumps)[0].predict(train.X))) > 10
+    """The two documents of a query are alike. They share the first place, but one of them must get it."""
+    X = np.random.default_rng(0).normal(size=(400, 1))
+    rule = eh.Parity("selection_rate", "group", gap=0.5, first=1, per_query=True)
+    pairs = {"query": np.repeat(range(200), 2), "sensitive_features": [0, 1] * 200}
+    tied_in_each_query = np.repeat(X[::2], 2, axis=0)
+    result = (
+        eh.FairRanker(small(), rules=rule).fit(tied_in_each_query, [0, 1] * 200, **pairs).result_
+    )
+    assert result.met
+    assert {step["violation"] for step in result.history} == {0.5}
 
 
 def test_the_command_line_fits_and_audits_without_labels(data, tmp_path):
