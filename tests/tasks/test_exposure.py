@@ -218,13 +218,11 @@ def test_a_rule_for_each_query_is_broken_less(data, solver):
 
 def test_training_gets_no_credit_for_ties_under_a_rule_for_each_query():
     """The two documents of a query are alike. They share the first place, but one of them must get it."""
-    X = np.random.default_rng(0).normal(size=(400, 1))
+    X = np.random.default_rng(0).normal(size=(200, 1)).repeat(2, axis=0)
     rule = eh.Parity("selection_rate", "group", gap=0.5, first=1, per_query=True)
     pairs = {"query": np.repeat(range(200), 2), "sensitive_features": [0, 1] * 200}
-    tied_in_each_query = np.repeat(X[::2], 2, axis=0)
-    result = (
-        eh.FairRanker(small(), rules=rule).fit(tied_in_each_query, [0, 1] * 200, **pairs).result_
-    )
+    with pytest.warns(eh.ModelWarning, match="met trivially"):
+        result = eh.FairRanker(small(), rules=rule).fit(X, [0, 1] * 200, **pairs).result_
     assert result.met
     assert {step["violation"] for step in result.history} == {0.5}
 

@@ -28,7 +28,7 @@ from evenhand.rules.rates.pairs import BATCH, Pairs
 from evenhand.rules.rates.position_rates import PooledRates, PositionRates, RatesInQueries
 from evenhand.rules.rates.positions import Positions, Ranked
 from evenhand.utils.checks import Array
-from evenhand.utils.numeric import divide
+from evenhand.utils.numeric import divide, scrambled
 
 MAX_CELLS, MAX_CLASSES = 64, 50_000_000
 """Limits on memory: the pairs are summed in cells^2 classes for each query."""
@@ -80,13 +80,14 @@ class Order:
     @cached_property
     def untied(self) -> "Order":
         """The order with its ties broken by lot. Every model gets the same lots."""
-        lots = np.random.default_rng(0).random(len(self.scores))
+        lots = scrambled(np.arange(len(self.scores), dtype=np.uint64)) / 2.0**64
         return Order(self.ranking, self.scores + 1e-9 * lots)
 
     def outcomes_of(self, rates: Rates) -> Array:
-        return (
-            self._ranked.shared(rates.worth) if isinstance(rates, PositionRates) else self.in_order
-        )
+        """An outcome for each row of these rates."""
+        if isinstance(rates, PositionRates):
+            return self._ranked.shared(rates.worth)
+        return self.in_order
 
 
 class RankingRule(RuleConstraints):

@@ -69,6 +69,7 @@ class RankingData(ConstrainedData):
         return bool(np.allclose(outcomes.in_order, 0.5))
 
     def constant_loss(self, feasible: bool) -> float:
+        """That of a random order."""
         return 0.5
 
     def penalized_loss(self, loss: float, point: Linearizations) -> float | None:
