@@ -34,7 +34,9 @@ from evenhand.rules.rates.metrics import (
     is_error,
     is_residual,
 )
-from evenhand.utils.warnings import ModelWarning, ProxyWarning, UnmetRulesWarning, warn
+from evenhand.solvers.noise import BLURRED, error_to_slack
+from evenhand.utils.checks import Array
+from evenhand.utils.warnings import DataWarning, ModelWarning, ProxyWarning, UnmetRulesWarning, warn
 
 if TYPE_CHECKING:
     from evenhand.fitting.result import Result
@@ -45,6 +47,8 @@ SMALL_GROUP = 100
 """A rate of fewer rows can have a standard error past 0.05, the usual size of a whole gap."""
 NOTABLE_SHORTFALL = 0.5
 """A model that lacks more than this share of its margin has lost most of that protection."""
+DOUBTFUL = BLURRED / 2
+"""No margin covers a noisy group whose standard error is past this many times the slack of its bound."""
 FROZEN_ROWS = (
     "The frozen model was itself trained on these rows, or on many of them, so they flatter it."
 )
@@ -59,7 +63,11 @@ FALLBACKS = {
 
 def result_sentences(result: Result) -> list[str]:
     """The outcome in words, the verdict first."""
-    lines = [headline(result.audit, "validation"), *_about_certificate(result)]
+    lines = [
+        headline(result.audit, "validation"),
+        *_about_certificate(result),
+        *_about_noise(result),
+    ]
     if not result.met:
         lines.append(_conflict(result))
     lines += _change_sentences(result)
@@ -160,7 +168,9 @@ def operating_sentence(result: Result) -> list[str]:
 
 
 def warn_about(result: Result) -> None:
-    """Warn of a model that misses its rules, that is of little use, or that relies on proxies."""
+    """Warn of rules that are missed or lost in noise, a model of little use, and reliance on proxies."""
+    for sentence in _about_noise(result):
+        warn(sentence, DataWarning)
     if not result.met:
         warn(_conflict(result), UnmetRulesWarning)
     if finding := weakness(result):
@@ -212,6 +222,37 @@ def _small_groups(evidence: Evidence) -> str | None:
     )
 
 
+def _blurred(evidence: Evidence) -> Array:
+    """The noisy groups whose rates are far less certain than the rule's bound is wide, the worst first."""
+    if evidence.rule.grouping.observed:
+        return np.zeros(0, int)
+    ratios = error_to_slack(evidence.comparison, evidence.rates.values, evidence.rates.variance)
+    found = np.flatnonzero(ratios > DOUBTFUL)
+    return found[np.argsort(-evidence.rates.variance[found], kind="stable")]
+
+
+def _about_noise(result: Result) -> list[str]:
+    """For each rule whose groups are lost in noise, what training made of that, and the remedy."""
+    lines = []
+    for evidence, price in zip(result.audit.evidence, result.prices, strict=False):
+        if not (groups := _blurred(evidence)[:FEW]).size:
+            continue
+        widths = evidence.rates.widths(0.025)[0][groups]
+        named = zip(evidence.groups.names(groups), widths, strict=True)
+        listed = ", ".join(f"{name!r} to within {width:.2g}" for name, width in named)
+        outcome = (
+            "much doubt. Training aimed at the estimates, but the true groups may still break the rule"
+            if price > 0
+            else "too little to steer by. No accuracy was spent on it, and the true groups may break it"
+        )
+        folds = " With cv, all rows would validate." * (result.held_out and not result.folds)
+        lines.append(
+            f"Under {evidence.rule}, the noise leaves {outcome}. The rows give the rate of {listed}. "
+            f"Merge small groups, record the groups better, or give more rows.{folds}"
+        )
+    return lines
+
+
 def _conflict(result: Result) -> str:
     binding = list(compress(result.audit.evidence, result.binding))
     listed = "; ".join(f"{evidence.rule}: {status_text(evidence)}" for evidence in binding)
@@ -220,6 +261,8 @@ def _conflict(result: Result) -> str:
     band = _binding_band(result)
     advice = "Loosen it." if band and len(binding) == 1 else advice
     advice = next(filter(None, map(_small_groups, unmet)), advice)
+    if any(_blurred(evidence).size for evidence in unmet):
+        advice = "Longer training will not help, since the groups are too noisy."
     if any(evidence.rule.per_query for evidence in unmet):
         advice = "Queries with few pairs miss a bound by chance: look at the share that is past it."
     if band:
