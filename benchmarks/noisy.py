@@ -1,27 +1,35 @@
 """Fairness for true groups that are seen with noise: Tables 3 and 5 of the multiplier paper, and more.
 
-Figures are means and standard errors over the splits. `flipped` is LightGBM on Adult in 10 splits of 80/20,
+Figures are means and standard errors over the splits. `flipped` is LightGBM on Adult in 5 splits of 80/20,
 with sex flipped in 30% of the rows and no feature, and a selection-rate gap of 0.03. The gap is the true
 groups', on test rows.
 
-`tables` is a linear model on one-hot Adult in 10 splits, where no true race's recall may be more than
-0.05 below everyone's. `violation` is the worst true group's on the test rows, where each of the two small
-groups has about 110 positives. The observed race is a feature for all but the plain model and the default,
-and the true race for none.
+In the other parts, no true race's recall may be more than 0.05 below everyone's. `violation` is the worst
+true group's on the test rows. The true race is never a feature.
+
+`population` is `FairClassifier` with all its defaults, beside stock LightGBM. Adult has 5 splits of 60/40,
+Census KDD 3 of 50/50, and the generated table 5 of 30,000 and 300,000 rows. `unspent` is the share of fits
+whose result says that the noise leaves too little to steer by, and `doubted` is the share that train but
+warn of the noise. The paper's loop, which is linear, runs on one generated split.
+
+`tables` and `baselines` are linear models on one-hot Adult, in 2 and in 10 splits. Each of the two small
+groups has about 110 positives among the test rows, which is too few to order methods by their violation.
+The observed race is a feature for all but the plain model and the default.
 
 - `default` is `FairClassifier` with its default settings around a linear `eh.torch.Classifier`.
 - `20 candidates` is `method="sample"` with `Linear()` multipliers, and `one multiplier a group` is the same
-  with `Shared("rule")`. `fresh candidates` is the paper's own loop, with a new membership at each of 3,000
-  steps.
+  with `Shared("rule")`. Both keep the inverted rates too, which the paper does not.
+- `fresh candidates` is the paper's own loop, with a new membership at each of 3,000 steps.
 - DRO and SoftAssign follow Wang et al. (2020). Their step size is chosen among three on the true groups of
   the validation rows, which the other methods never see.
 """
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import evenhand as eh
@@ -151,16 +159,8 @@ def one_table_cell(folder, method, noise, seed):
     return {"error": np.mean(decisions != y), "violation": violation(y, decisions, true)}
 
 
-def tables(bench):
-    """Equal opportunity by race on Adult, for a linear model"""
-    methods = [
-        "default (invert)",
-        "20 candidates",
-        "one multiplier a group",
-        "fresh candidates",
-        *ROBUST,
-    ]
-    levels, seeds = LEVELS[:: 4 if bench.quick else 1], bench.splits(10)
+def linear_table(bench, methods, splits):
+    levels, seeds = LEVELS[:: 4 if bench.quick else 1], bench.splits(splits)
     runs = [bench.grid(one_table_cell, method=["plain"], noise=[0], seed=seeds)]
     runs.append(bench.grid(one_table_cell, method=methods, noise=levels, seed=seeds))
     table = mean_and_error(pd.concat(runs), ["method", "noise"])
@@ -169,6 +169,71 @@ def tables(bench):
         for method, noise in table.index
     ]
     show(table.assign(**{"the paper's error, violation": paper}))
+
+
+def tables(bench):
+    """Equal opportunity by race on Adult, for a linear model"""
+    linear_table(bench, ["default (invert)", "20 candidates", "one multiplier a group"], 2)
+
+
+def baselines(bench):
+    """The same rule under the published methods"""
+    linear_table(bench, ["fresh candidates", *ROBUST], 10)
+
+
+@cache
+def races(folder, name):
+    """The features, the labels, the true groups, and the number of rows to train on."""
+    if name == "generated":  # two groups have lower scores, and each shows in a feature of its own
+        random = np.random.default_rng(0)
+        true, X = random.choice(3, 330_000, p=[0.7, 0.2, 0.1]), random.normal(size=(330_000, 6))
+        X[:, 0] -= np.take([0, 0.8, 0.5], true)
+        X[:, 2:4] += 1.2 * (true[:, None] == [1, 2])
+        y = random.random(len(X)) < expit(1.5 * X[:, 0] + X[:, 1] - 0.7)
+        return pd.DataFrame(X).add_prefix("x"), 1 * y, true, 30_000
+    data = datasets.load(folder, name)
+    true = np.select([data.S.race == "White", data.S.race == "Black"], [0, 1], 2)
+    share = 0.6 if name == "adult" else 0.5
+    return data.X.drop(columns="race"), data.y, true, int(share * len(true))
+
+
+def one_population(folder, table, method, noise, seed):
+    X, y, true, rows = races(folder, table)
+    random = np.random.default_rng(seed)
+    train, test = np.split(random.permutation(len(y)), [rows])
+    seen, said = with_noise(true, noise, 3, random), ""
+    if method == "plain":
+        model = LGBMClassifier(n_jobs=1, verbose=-1).fit(X.iloc[train], y[train])
+        decisions = model.predict(X.iloc[test])
+    elif method == "default":
+        by = eh.Noisy.estimate("race", seen[train], true[train], y=y[train])
+        rule = eh.Parity("recall", by, gap=robust.SLACK, against="overall", side="below")
+        model = eh.FairClassifier(rules=rule, random_state=seed)
+        model.fit(X.iloc[train], y[train], sensitive_features=seen[train])
+        decisions, said = model.predict(X.iloc[test]), str(model.result_)
+    else:
+        parts = X.to_numpy()[train], y[train], seen[train], true[train]
+        decisions = linear_model(method, parts, None, seed)(X.to_numpy()[test], seen[test])
+    return {
+        "error": np.mean(decisions != y[test]),
+        "violation": violation(y[test], decisions, true[test]),
+        "unspent": "No accuracy was spent" in " ".join(said.split()),
+        "doubted": "may still break" in " ".join(said.split()),
+    }
+
+
+def population(bench):
+    """Equal opportunity by race at the default settings, on many new rows"""
+    levels, runs = LEVELS[: 4 : 3 if bench.quick else 1], []
+    for name, splits in {"generated": 5, "adult": 5, "census_kdd": 3}.items():
+        grid = partial(bench.grid, one_population, table=[name])
+        runs.append(grid(method=["plain"], noise=[0], seed=bench.splits(splits)))
+        runs.append(grid(method=["default"], noise=levels, seed=bench.splits(splits)))
+        if name == "generated":
+            runs.append(grid(method=["fresh candidates"], noise=levels, seed=[0]))
+    runs, keys, shares = pd.concat(runs), ["table", "method", "noise"], ["unspent", "doubted"]
+    figures = mean_and_error(runs.drop(columns=shares), keys).replace(" ± nan", "", regex=True)
+    show(figures.join(runs.groupby(keys)[shares].mean()), digits=2)
 
 
 def one_flip(folder, groups, seed):
@@ -205,8 +270,9 @@ def flipped(bench):
         "noisy taken as true",
         "sampled",
     ]
-    show(mean_and_error(bench.grid(one_flip, groups=groups, seed=bench.splits(10)), ["groups"]))
+    show(mean_and_error(bench.grid(one_flip, groups=groups, seed=bench.splits(5)), ["groups"]))
 
 
 if __name__ == "__main__":
-    Bench("noisy", {"flipped": flipped, "tables": tables}).main()
+    parts = [flipped, population, tables, baselines]
+    Bench("noisy", {part.__name__: part for part in parts}).main()
