@@ -215,10 +215,9 @@ class Lagrangian(nn.Module):
         if self._steering is not None:
             self._steering.restore(state)
 
-    def _load_from_state_dict(
-        self, state: dict[str, Any], prefix: str, *rest: Any, **named: Any
-    ) -> None:
+    def _load_from_state_dict(self, *arguments: Any, **named: Any) -> None:
         """Convert a state dict of earlier releases, which holds a multiplier module's parameters."""
+        state, prefix = arguments[:2]
         start = f"{prefix}prices.pricer."
         saved = {key[len(start) :]: state.pop(key) for key in list(state) if key.startswith(start)}
         if saved and self._steering is not None:
@@ -227,7 +226,7 @@ class Lagrangian(nn.Module):
             state[f"{prefix}multipliers"] = multipliers = module().detach()
             self._steering.start_from(multipliers.double().numpy())
             state[f"{prefix}_extra_state"] = self.get_extra_state()
-        super()._load_from_state_dict(state, prefix, *rest, **named)
+        super()._load_from_state_dict(*arguments, **named)
 
 
 def _without_value(loss: Tensor) -> Tensor:
