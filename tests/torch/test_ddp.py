@@ -21,7 +21,7 @@ def train(rank, ranks, multipliers):
     lagrangian = eh.torch.Lagrangian([GAP], y, sensitive_features=table.S, multipliers=multipliers)
     shared = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
     optimizer = torch.optim.Adam([*shared.parameters(), *lagrangian.parameters()], 0.02)
-    for step in range(100):
+    for step in range(300):
         rows = np.random.default_rng(step).permutation(2000)[:600][rank::ranks]
         scores = shared(X[rows])[:, 0]
         optimizer.zero_grad()

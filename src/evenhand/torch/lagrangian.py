@@ -42,7 +42,8 @@ class Lagrangian(nn.Module):
     With `rules`, call it as `lagrangian(scores, rows)`, and add the term to a loss that is a mean
     over the batch. The calls themselves move the Lagrange multipliers, except in evaluation mode
     and under `no_grad`. Its parameters get no gradient, so an optimiser that holds them leaves them
-    alone. Under DistributedDataParallel, every rank builds it on all rows and calls it at every step.
+    alone. The multipliers need a few hundred calls to settle. Under DistributedDataParallel,
+    every rank builds the Lagrangian on all rows and calls it at every step.
 
     Without rules, call it as `lagrangian(violations=h, features=x)`, for one differentiable
     constraint h <= 0 per example. Your optimiser must then train its parameters.
