@@ -150,6 +150,8 @@ def histogram():
 LEARNERS = {
     "lightgbm": lambda X: lgbm(),
     "xgboost": lambda X: xgb(),
+    "steered lightgbm": lambda X: booster(n_estimators=20, learning_rate=0.4, min_data_per_group=5),
+    "steered xgboost": lambda X: xgb().set_params(n_estimators=20),
     "catboost": cat,
     "one-hot, logistic": lambda X: linear(X, LogisticRegression()),
     "imputer, bins, logistic": lambda X: piped(

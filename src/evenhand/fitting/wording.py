@@ -264,7 +264,7 @@ def _conflict(result: Result) -> str:
     if any(_blurred(evidence).size for evidence in unmet):
         advice = "Longer training will not help, since the groups are too noisy."
     if any(evidence.rule.per_query for evidence in unmet):
-        advice = "Queries with few pairs miss a bound by chance: look at the share that is past it."
+        advice = "Short queries miss a bound by chance: look at the share that is past it."
     if band:
         advice += (
             f" Before any rule, training keeps {band}. Setting max_share_change=None, or false in a "

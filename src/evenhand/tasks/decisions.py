@@ -108,7 +108,7 @@ class CostSensitive(TrainingObjective):
         self, loop: Any, plain: Array, multipliers: Array, latest: Evaluation | None
     ) -> Callable[[int], None]:
         signed = plain if latest is None else self.signed_weights(plain, multipliers, latest.point)
-        return self._descent(loop, signed)
+        return partial(loop.step, signed=loop.tensor(signed))
 
     def response(self, evaluation: Evaluation) -> Response:
         return self.data.rows.density(evaluation.scores)
@@ -116,9 +116,6 @@ class CostSensitive(TrainingObjective):
     def _surrogate(self, signed: Array) -> Objective:
         """The smooth loss of these signed weights."""
         return partial(log_loss, self.data.rows.distribute(signed))
-
-    def _descent(self, loop: Any, signed: Array) -> Callable[[int], None]:
-        return partial(loop.step, signed=loop.tensor(signed))
 
 
 @dataclass(frozen=True)

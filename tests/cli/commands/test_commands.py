@@ -184,7 +184,7 @@ def test_intervals_and_periods_name_their_groups(groups, names):
         ({"rule": RULE + 'against = "m"'}, "reference group"),
         ({"positive": "maybe"}, 'positive = "maybe" is not among'),
         ({"keys": 'weight = "income"'}, "needs a weight of 0 or more"),
-        ({"keys": 'query = "trade"'}, "Take query out"),
+        ({"keys": 'query = "trade"'}, "take query out"),
     ],
 )
 def test_messages_speak_of_the_rule_file(parts, cause):
