@@ -40,7 +40,11 @@ def three(measure):
 
 
 if __name__ == "__main__":
-    shares = [("met", "met on the validation rows", PLAIN), ("holds", "holds on test rows", OURS)]
+    shares = [
+        ("met", "met on the validation rows", PLAIN),
+        ("holds", "holds on test rows", OURS),
+        ("ceiling", "ceiling", PEER),
+    ]
     lost = [("median lost", "", OURS)]
     panels = {"share of the jobs": shares, "points of accuracy lost, median": lost}
     draw("sweep", table("sweep", "table").set_index("table"), panels)
