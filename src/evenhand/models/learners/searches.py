@@ -19,20 +19,25 @@ from evenhand.models.learners.refitting import needs_codes, seeded, weight_param
 
 
 def possible_learners(estimator: Any) -> list[Any]:
-    """The final learners that a search may choose by setting one parameter; none without a search.
-
-    One draw stands for a distribution.
-    """
+    """The final learners that a search may choose by setting one parameter; none without a search."""
     search = split_pipeline(cloneable(estimator))[1]
     found = []
     for grid in grids_of(search) if is_search(search) else ():
         for name, options in grid.items():
-            for option in [options.rvs(random_state=0)] if hasattr(options, "rvs") else options:
+            for option in _telling(options):
                 learner = clone(search.estimator)
                 swaps = {k: v[0] for k, v in grid.items() if name.startswith(f"{k}__")}
                 learner.set_params(**clone(swaps | {name: option}, safe=False))
                 found.append(final_estimator(learner))
     return found
+
+
+def _telling(options: Any) -> Any:
+    """The options to try. A draw stands for a distribution, and its ends for a range of numbers."""
+    if hasattr(options, "rvs"):
+        return [options.rvs(random_state=0)]
+    of_numbers = isinstance(options, np.ndarray) and options.dtype.kind in "iuf"
+    return [*options[:1], *options[-1:]] if isinstance(options, range) or of_numbers else options
 
 
 def searched(search: Any, train: TrainingData, seed: int) -> Any:
