@@ -77,6 +77,7 @@ def test_a_record_stores_every_field_that_it_compares(codec):
     """No model's own audit has a `source`, which is about a file, or `unlabelled` rows."""
     exempt = {"FixedGroups": {"grouping"}, "Audit": {"role", "source"}}
     exempt["ScoreMetric"] = {"numerator", "denominator", "coefficients"}
+    exempt["ExposureMetric"] = exempt["ScoreMetric"] | {"name"}  # it has no settings
     exempt["Evidence"] = {"unlabelled", "least", "most"}
     exempt = exempt.get(codec.tag, set())
     wanted = {field.name for field in fields(kind_of(codec)) if field.compare}
