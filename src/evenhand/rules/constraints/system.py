@@ -142,10 +142,10 @@ class Constraints:
         return self.with_rules([])
 
     def followed_by(self, rules: Sequence[RuleConstraints]) -> Self:
-        return self._with([*self.rules, *rules], self.row_weights)
+        return self.with_rules([*self.rules, *rules])
 
     def without_band(self) -> Self:
-        return self._with([rule for rule in self.rules if not rule.form.is_band], self.row_weights)
+        return self.with_rules([rule for rule in self.rules if not rule.form.is_band])
 
     def without_tiny_groups(self) -> Self:
         """The constraints with the tiny groups' rates undefined. Without tiny groups, the same object."""
@@ -156,7 +156,7 @@ class Constraints:
             replace(rule, ignored=mask if rule.ignored is None else mask | rule.ignored)
             for rule, mask in zip(self.rules, masks, strict=True)
         ]
-        return self._with(rules, self.row_weights)
+        return self.with_rules(rules)
 
     def split(self, vector: Array) -> list[Array]:
         """A vector over all constraints as one view of sides x groups per rule."""
