@@ -1,4 +1,4 @@
-"""The floor under every solver, the margin's cost, and warnings that name their cause."""
+"""The last search of every solver, the margin's cost, and warnings that name their cause."""
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ def test_a_poor_solver_gives_way_to_a_threshold_on_the_plain_model(table, learne
     scores = fit(table, (), learner, X).decision_function(X)
     feasible = (scores > cut for cut in scores if (scores > cut)[table.y == 1].mean() >= 0.9)
     best = max((decisions == table.y).mean() for decisions in feasible)
-    # The floor's thresholds are a hundredth of the rows apart.
+    # The search's thresholds are a hundredth of the rows apart.
     assert best - 0.01 <= model.score(X, table.y) <= best
     assert model.result_.met and "the plain model with another threshold" in str(model.result_)
     eh.save(model, tmp_path / "model")
@@ -151,7 +151,7 @@ def test_a_model_that_misses_a_rule_gives_way_only_to_one_better_than_a_coin(sta
     )
     model.fit(X, y, sensitive_features={"g": group})
     assert model.result_.met == replaced
-    if replaced:  # the floor's thresholds are a hundredth of the rows apart
+    if replaced:  # the search's thresholds are a hundredth of the rows apart
         assert best - 0.01 <= model.score(X, y) <= best
     else:
         np.testing.assert_array_equal(model.predict(X), learner.fit(X, y).predict(X))
