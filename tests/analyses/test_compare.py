@@ -9,7 +9,7 @@ from helpers import GAP, booster, fit, gap, loans
 from matplotlib.figure import Figure
 from scipy.special import expit, softmax
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.metrics import accuracy_score, r2_score, roc_auc_score
+from sklearn.metrics import accuracy_score, d2_tweedie_score, r2_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
@@ -260,6 +260,38 @@ def test_regressors_are_compared_by_r2():
     assert list(found.swaps().gained) == list((models["new"] > before).groupby(new.sex).sum())
     found = eh.compare(models, RATIO, new[["old"]], wage[1], sensitive_features=new, top=0.2)
     assert found.swaps().gained.sum() == (top(new.merit, 0.2) & ~top(before, 0.2)).sum()
+
+
+@pytest.mark.parametrize("exposed", [False, True])
+def test_tariffs_are_compared_by_deviance_and_no_tolerance_accepts_a_flat_one(exposed):
+    people, random = applicants(), np.random.default_rng(5)
+    years = random.uniform(0, 1, 4000).round(1) if exposed else np.ones(4000)
+    old, new = (0.2 * np.exp(0.5 * risk) for risk in (people.old, people.merit + 0.25))
+    y = random.poisson(old * years) / np.maximum(years, 0.1)
+    models = {"old": old, "new": new, "flat": np.full(4000, np.average(y, weights=years))}
+    rule = eh.Parity("mean_score", "sex", ratio=0.9)
+    options = {"sensitive_features": people, "sample_weight": years, "tolerance": 0.5}
+    found = eh.compare(models, rule, None, y, **options)
+    expected = [d2_tweedie_score(y, p, sample_weight=years, power=1) for p in models.values()]
+    np.testing.assert_allclose(found.to_frame().deviance_explained, expected, atol=1e-12)
+    assert found.viable == ["new"]
+    assert f"leads a constant by only {expected[0]:.4f}" in " ".join(str(found).split())
+    assert eh.compare(models | {"new": new - 0.1}, rule, None, y, **options).measure == "r2"
+
+
+def test_no_tolerance_accepts_random_scores():
+    people = applicants()
+    noise = np.random.default_rng(5).random(len(people))
+    assert compared(people, {"good": people.merit, "noise": noise}, tolerance=1).viable == ["good"]
+
+
+def test_a_rule_against_the_overall_rate_shows_that_rate():
+    people = applicants()
+    rule = eh.Parity("selection_rate", "sex", gap=0.05, against="overall")
+    found = compared(people, {"good": people.merit}, rule, top=0.25)
+    header, *rows = (line for line in str(found).splitlines() if "  " in line.strip())
+    assert "overall 1" in header
+    assert all("0.2500" in row for row in rows[:2])
 
 
 def test_several_classes_are_compared_by_accuracy_and_swapped_by_class():

@@ -131,20 +131,21 @@ def binary_quality(constraints: Constraints, labels: Array, scores: Array) -> Qu
 def numeric_quality(
     constraints: Constraints, labels: Array, scores: Array, power: float | None
 ) -> Quality:
-    """The errors and the calibration of scores that estimate numbers, and with a `power` their deviance.
-
-    Without one, labels that are mostly 0 and never negative, as claims are, get the Poisson deviance.
-    """
+    """The errors and the calibration of scores that estimate numbers, and any deviance."""
     rows = ScoredRows(labels.copy(), scores.copy(), constraints.row_weights)
-    groupings, weights = groupings_in(constraints), rows.row_weights.weights
-    if power is None and labels.min() == 0 and 0.5 < _mean(labels == 0, weights) < 1:
-        power = 1.0
+    groupings = groupings_in(constraints)
+    power = power or power_for(labels, rows.row_weights.weights)
 
     def measure(taken: Array) -> dict[str, float]:
         own = rows.take(taken)
         return errors(*own) | ({} if power is None else _of_claims(*own, power))
 
     return Quality(lambda: [replace(t, power=power) for t in rows.tables(groupings, measure, True)])
+
+
+def power_for(labels: Array, weights: Array) -> float | None:
+    """Poisson's variance power for labels that are mostly 0 and never negative, as claims are."""
+    return 1.0 if labels.min() == 0 and 0.5 < _mean(labels == 0, weights) < 1 else None
 
 
 def _of_claims(labels: Array, scores: Array, weights: Array, power: float) -> dict[str, float]:

@@ -86,8 +86,9 @@ def compare(
         share that the champion selects by itself, which for an array of probabilities is that above
         0.5. Three or more classes take none.
     tolerance : float, optional
-        The loss that is acceptable: of AUC, of a regressor's R2, or of accuracy for three or more
-        classes. By default none is.
+        The loss that is acceptable: of AUC, of accuracy for three or more classes, of a regressor's
+        R2, or of a tariff's deviance explained. By default none is. It never counts for more than the
+        champion's lead over a constant.
     sample_weight : array-like of shape (n_rows,), optional
         Importance or survey weights. They are not taken as counts of rows.
     person : array-like of shape (n_rows,), optional

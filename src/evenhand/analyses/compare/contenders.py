@@ -15,6 +15,7 @@ from evenhand.data.scores import are_probabilities, read_scores
 from evenhand.data.tables import DataTable, check_aligned
 from evenhand.fitting.estimators.base import FairEstimator
 from evenhand.fitting.estimators.ranker import FairRanker
+from evenhand.fitting.estimators.regressor import FairRegressor
 from evenhand.fitting.recognition import TrainingRows
 from evenhand.models.learners.pipelines import innermost
 from evenhand.utils.checks import Array, listing
@@ -70,6 +71,11 @@ def own_positive(models: Mapping[str, Any]) -> Any:
     return next((label for label in given if label is not None), None)
 
 
+def power_of(model: Any) -> float | None:
+    """The variance power of the deviance by which one of Evenhand's regressors was judged, if any."""
+    return model.result_.audit.totals.power if isinstance(model, FairRegressor) else None
+
+
 @dataclass(frozen=True)
 class Reader:
     """Asks models about the rows `X`, whose labels are `y`. `rows` has those labels encoded."""
@@ -120,9 +126,8 @@ class Reader:
                 f"{name!r} predicts classes, and y holds numbers. Compare like with like."
             )
         output = self._call(name, model, "predict" if is_estimator(model) else None)
-        return replace(
-            self.rows, scores=read_scores(output, _argument(name)), seen=self._seen(model)
-        )
+        scores, power = read_scores(output, _argument(name)), power_of(model)
+        return replace(self.rows, scores=scores, seen=self._seen(model), power=power)
 
     def _of_several_classes(self, name: str, model: Any, classes: Classes) -> Predictions:
         """An array holds the decisions, or has a column of scores for each class."""

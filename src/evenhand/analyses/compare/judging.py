@@ -12,7 +12,7 @@ from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.compare.wording import doubt_sentence
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.predictions import Predictions
-from evenhand.audits.quality import groupings_in
+from evenhand.audits.quality import groupings_in, power_for
 from evenhand.audits.wording.quality import BACKWARDS
 from evenhand.data.columns import to_text
 from evenhand.rules.declarations import Rule, check_for_numbers
@@ -51,7 +51,19 @@ class ComparedRows:
         if first.numeric:
             check_for_numbers([one if one.reads_scores else one.amended(top=top) for one in rules])
         self.constraints = replace(first, decisions=None).bind(rules)
-        self.measure = "auc" if first.binary else "r2" if first.numeric else "accuracy"
+        self.power = self._deviance_power(first) if first.numeric else None
+        of_numbers = "deviance_explained" if self.power else "r2"
+        self.measure = "auc" if first.binary else of_numbers if first.numeric else "accuracy"
+
+    def _deviance_power(self, first: Predictions) -> float | None:
+        """The variance power by which an audit would judge the models, if all have a deviance under it."""
+        models, used = self.models.values(), first.weights > 0
+        known = next((model.power for model in models if model.power), None)
+        power, least = known or power_for(self.labels, first.weights), self.labels[used].min()
+        positive = all(
+            model.scores is not None and model.scores[used].min() > 0 for model in models
+        )
+        return power if power and positive and (least >= 0 if power < 2 else least > 0) else None
 
     def aligned(self) -> list[list[Predictions]]:
         """For each model, the decisions that are compared, and then any others that must also be fairer.
@@ -116,8 +128,15 @@ class ComparedRows:
         """The model's value of `measure`."""
         output = model.scores if model.classes is None else model.decisions
         assert output is not None
-        formula = {"auc": paired.auc, "r2": paired.r2, "accuracy": paired.accuracy}[self.measure]
-        return formula(self.labels, output, model.weights)
+        if model.numeric:
+            return paired.explained(self.labels, output, model.weights, self.power)
+        return (paired.auc if model.binary else paired.accuracy)(self.labels, output, model.weights)
+
+    def of_constant(self, weights: Array) -> float:
+        """The value of `measure` for the best constant."""
+        if self.measure == "accuracy":
+            return float(np.bincount(self.labels, weights).max() / weights.sum())
+        return 0.5 if self.measure == "auc" else 0.0
 
     def outcomes(self, model: Predictions) -> Iterator[tuple[str | None, Array, Array | None]]:
         """For each class, or once: its name, what each row gets, and whether its label is that class."""
@@ -190,6 +209,7 @@ def judge(
         standings,
         rows.measure,
         tolerance,
+        max(before.value - rows.of_constant(of_rows.weights), 0),
         confidence,
         int(of_rows.row_counts.sum()),
         of_rows.persons,

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from evenhand.data.weights import RowWeights
+from evenhand.models.learners.numeric_losses import Tweedie
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot
 
@@ -51,12 +52,19 @@ def accuracy(labels: Array, decisions: Array, weights: Array) -> Measured:
     return Measured(value, shares * (right - value), dot(shares, shares))
 
 
-def r2(labels: Array, predictions: Array, weights: Array) -> Measured:
-    """One less the ratio of two means: of the squared errors, and of the labels' squared deviations."""
-    shares = weights / weights.sum()
-    errors, spread = (labels - predictions) ** 2, (labels - dot(shares, labels)) ** 2
-    ratio = dot(shares, errors) / (variance := dot(shares, spread))
-    return Measured(1 - ratio, shares * (ratio * spread - errors) / variance)
+def explained(labels: Array, predictions: Array, weights: Array, power: float | None) -> Measured:
+    """One less the ratio of two mean losses: of the predictions, and of the mean label.
+
+    The loss is the deviance with this variance `power`. Without one it is the squared error, which gives
+    R^2. The mean label minimises either loss, so its own error has no influence.
+    """
+    shares, used = weights / weights.sum(), weights > 0
+    losses = np.zeros((2, len(labels)))
+    for loss, means in zip(losses, (predictions[used], dot(shares, labels)), strict=True):
+        own = labels[used]
+        loss[used] = Tweedie(power).losses(own, np.log(means)) if power else (own - means) ** 2
+    ratio = dot(shares, losses[0]) / (flat := dot(shares, losses[1]))
+    return Measured(1 - ratio, shares * (ratio * losses[1] - losses[0]) / flat)
 
 
 def change(

@@ -42,8 +42,8 @@ class Comparison(Documented):
     viable : list of str
         The names of the challengers that are shown to be fairer and to lose no more than the
         tolerance, and that break no rule which the champion keeps.
-    measure : {"auc", "r2", "accuracy"}
-        What is compared: for two classes, for numbers, and for more classes.
+    measure : {"auc", "accuracy", "r2", "deviance_explained"}
+        What is compared: for two classes, for more classes, for numbers, and for tariffs.
     tolerance : float or None
         The loss of that measure which was declared acceptable.
     confidence : float
@@ -67,6 +67,8 @@ class Comparison(Documented):
     """The champion's comes first."""
     measure: str
     tolerance: float | None
+    lead: float
+    """How much better the champion is than the best constant."""
     confidence: float
     rows: int
     persons: int | None
@@ -92,8 +94,13 @@ class Comparison(Documented):
         fairer = one.fairer == Fairer.SHOWN and not self.newly_broken(one)
         return fairer and self.is_within_tolerance(one) and self.doubt is None
 
+    @property
+    def accepted_loss(self) -> float:
+        """A constant keeps most rules, so no tolerance accepts more loss than a constant has."""
+        return min(self.tolerance or 0, self.lead)
+
     def is_within_tolerance(self, one: Standing) -> bool:
-        return bool(one.low >= -(self.tolerance or 0))
+        return bool(one.low >= -self.accepted_loss)
 
     def newly_broken(self, one: Standing) -> list[int]:
         """The positions of the rules that the champion keeps and this model does not."""
@@ -111,7 +118,7 @@ class Comparison(Documented):
         Returns
         -------
         data frame
-            The columns `model`, `met`, the measure (`auc`, `r2` or `accuracy`), and its `change` from
+            The columns `model`, `met`, the `measure` under its own name, and its `change` from
             the champion's with the paired interval from `change_low` to `change_high`. Then for each
             rule the gap, ratio or value of its worst group. Last come `selected` (the share of the
             rows, if models select), `fairer` (whether that is shown) and `viable`.
@@ -225,7 +232,7 @@ def _draw(record: Comparison, figure: Any) -> Legend:
     colours = [FAIR, *(COLOURS[0] if record.is_viable(one) else PLAIN for one in models[1:])]
     left.hlines(rows, [one.low for one in models], [one.high for one in models], colours)
     title = f"change in {title_of(record.measure)}\n(tolerated where shaded)"
-    _panel(left, [one.change for one in models], colours, (-(record.tolerance or 0), None), title)
+    _panel(left, [one.change for one in models], colours, (-record.accepted_loss, None), title)
     names = [shortened(one.name, 28) for one in models]
     left.set_yticks(rows, names, parse_math=False, fontsize=8)
     left.set_ylim(len(rows) - 0.5, -0.5)

@@ -13,6 +13,7 @@ from evenhand.analyses.compare.record import (
     Standing,
     deciding_rules,
 )
+from evenhand.audits.evidence import Evidence
 from evenhand.audits.wording.quality import title_of
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.render.blocks import Document, Section, TableBlock
@@ -56,6 +57,11 @@ def comparison_sentences(record: Comparison) -> list[str]:
     )
     if record.tolerance is None:
         meaning += " To accept some loss, declare a tolerance."
+    elif record.lead < record.tolerance:
+        meaning += (
+            f" The champion leads a constant by only {number(record.lead)}, so a viable model must "
+            "also be shown to lose less than that."
+        )
     doubt = [doubt_sentence(record)] if record.doubt else []
     return [outcome, *doubt, rows if champion.selected is not None else f"{rows}.", meaning]
 
@@ -85,7 +91,8 @@ def comparison_table(record: Comparison) -> TableBlock:
     table["change"] = ["", *(number(one.change, "+") for one in challengers)]
     limits = (f"{number(one.low, '+')} to {number(one.high, '+')}" for one in challengers)
     table[f"{percent(record.confidence)} interval"] = ["", *limits]
-    table |= rule_columns(record.rules, [[e.attained for e in one.worst] for one in models])
+    worst = [one.worst for one in models]
+    table |= rule_columns(record.rules, worst, [[e.attained for e in own] for own in worst])
     table["rules"] = ["met" if one.met else "not met" for one in models]
     table["fairer"] = ["", *(one.fairer.value for one in challengers)]
     table["viable"] = [
@@ -95,12 +102,20 @@ def comparison_table(record: Comparison) -> TableBlock:
     return TableBlock(table)
 
 
-def rule_columns(rules: Sequence[Rule], figures: list[list[float]]) -> dict[str, list[str]]:
-    """A numbered column for each rule, from `figures` of shape models x rules."""
+def rule_columns(
+    rules: Sequence[Rule], worst: list[list[Evidence]], figures: list[list[float]]
+) -> dict[str, list[str]]:
+    """A numbered column for each rule, and one for any overall rate that the rule compares with.
+
+    `worst` and `figures` have the shape models x rules.
+    """
     columns = {}
-    for position, (rule, column) in enumerate(zip(rules, np.transpose(figures), strict=True), 1):
-        style = Style.of(column) if rule.metric.of_scores else number
-        columns[f"rule {position}"] = list(map(style, column))
+    for at, rule in enumerate(rules):
+        overall = np.array([own[at].overall for own in worst])
+        for title, column in ("rule", np.transpose(figures)[at]), ("overall", overall):
+            if title == "rule" or not np.isnan(column).all():
+                style = Style.of(column) if rule.metric.of_scores else number
+                columns[f"{title} {at + 1}"] = list(map(style, column))
     return columns
 
 
@@ -156,7 +171,7 @@ def _rules(positions: list[int]) -> str:
 def _faults(record: Comparison, one: Standing) -> list[str]:
     """Each condition of being viable that the model misses, as the rest of a sentence."""
     faults, measure, old = [], title_of(record.measure), record.champion.worst
-    if one.high < -(record.tolerance or 0):
+    if one.high < -record.accepted_loss:
         faults.append(f"loses at least {number(-one.high)} of {measure}")
     elif not record.is_within_tolerance(one):
         faults.append(f"may lose as much as {number(-one.low)} of {measure}")
@@ -192,7 +207,7 @@ def swap_sections(record: Comparison) -> Document:
     figures = {key: [f"{count:,}" for count in found[key][rows]] for key in ("n", "gained", "lost")}
     style = Style.of(np.r_[found["before"], found["after"]])
     figures |= {key: list(map(style, found[key][rows])) for key in ("before", "after")}
-    predicts = record.champion.selected is None and record.measure == "r2"
+    predicts = record.champion.selected is None and record.measure in ("r2", "deviance_explained")
     change = "gets a higher or a lower prediction" if predicts else "gains and loses"
     title = f"Who {change} if {name!r} replaces the champion"
     yield Section("", [title, TableBlock(names | figures, right=figures)])

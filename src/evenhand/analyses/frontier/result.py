@@ -232,4 +232,5 @@ class Frontier(Documented):
         table["declared rules"] = [
             ("met" if p.met else "not met") + (", constant" if p.constant else "") for p in points
         ]
-        return TableBlock(table | rule_columns(self.rules, [point.attained for point in points]))
+        worst, attained = [p.worst for p in points], [p.attained for p in points]
+        return TableBlock(table | rule_columns(self.rules, worst, attained))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.analyses.compare.compare import checked_rules
+from evenhand.analyses.compare.contenders import power_of
 from evenhand.analyses.compare.judging import ComparedRows, judge
 from evenhand.analyses.compare.result import Comparison
 from evenhand.artifacts.archive.archive import load
@@ -173,7 +174,7 @@ class _Rows:
         scores, seen = self._scored(model := self.models[name])
         rows = replace(self._rows, seen=seen)
         if rows.numeric:
-            return replace(rows, scores=scores)
+            return replace(rows, scores=scores, power=power_of(model))
         if rows.classes is not None:
             positions = rows.classes.encode(model.classes_, f"The model {name}")
             return replace(rows, decisions=positions[scores.argmax(axis=1)])
