@@ -143,6 +143,7 @@ def test_a_regressor_trains_as_it_does_in_one_process(client, frame, objective):
     found = many.predict(spread[1][FEATURES]).compute()
     expected = eh.audit(many.rules_, held.wage, found, sensitive_features=held).to_frame()
     assert many.result_.met
+    assert many.result_.audit.totals.power == {"reg:gamma": 2}.get(objective)
     np.testing.assert_allclose(many.result_.audit.to_frame().value, expected.value, rtol=1e-6)
     scores = (model.score(held[FEATURES], held.wage) for model in (many, one))
     assert next(scores) == pytest.approx(next(scores), abs=0.03)

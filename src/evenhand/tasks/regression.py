@@ -156,6 +156,9 @@ class RegressionTask(RowTask):
         power = data.loss_function.power if isinstance(data.loss_function, Tweedie) else None
         return audit_decisions(data.audited, data.labels, None, confidence, role, scores, power)
 
+    def variance_power(self, job: Job) -> float | None:
+        return getattr(loss_of(job.estimator), "power", None)
+
     def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
         return None, outputs
 

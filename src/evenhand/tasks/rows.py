@@ -73,6 +73,10 @@ class RowTask(Task):
         """The one number that an audit needs of each row's scores. With `exact`, a rule reads scores."""
         return scores
 
+    def variance_power(self, job: Job) -> float | None:
+        """The power of the learner's loss, if that is a Poisson, gamma or Tweedie deviance."""
+        return None
+
     @abstractmethod
     def read_outputs(self, outputs: Array, point: OperatingPoint | None, exact: bool) -> Reported:
         """What an audit reads of the `outputs` or, with `exact`, of the scores themselves."""

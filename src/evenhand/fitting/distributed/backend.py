@@ -272,4 +272,5 @@ class _OnWorkers(LoadedData):
         rows = labels, totals.row_weights(), totals.sensitive(self._binner)
         constraints = self._task.bind(rules, self.record.classes, *rows)
         decisions, scores = self._task.read_outputs(outputs, solution.operating_point, exact)
-        return audit_decisions(constraints, labels, decisions, confidence, role, scores)
+        power = self._task.variance_power(self._job)
+        return audit_decisions(constraints, labels, decisions, confidence, role, scores, power)
