@@ -16,8 +16,8 @@ from sklearn.preprocessing import StandardScaler
 from xgboost import XGBRanker
 
 import evenhand as eh
-from benchmarks.rankings import planted
-from evenhand.multipliers import Linear, Network
+from benchmarks.rankings import applicants, planted
+from evenhand.multipliers import Common, Linear, Network
 from evenhand.rules.rates.pairs import MARGIN, Pairs
 from evenhand.solvers import Boosting, Gradient
 
@@ -218,6 +218,25 @@ def test_rules_for_each_query_carry_over_to_new_queries(data, estimator, solver,
     loaded = eh.load(tmp_path / "ranker")
     np.testing.assert_array_equal(loaded.predict(test.X), fair.predict(test.X))
     assert str(loaded.result_) == str(fair.result_)
+
+
+def test_a_common_multiplier_keeps_the_queries_mean_gap_within_the_bound(data):
+    train, test = data
+    common = Boosting(multipliers=Common(), iterate="last")
+    before, after = (
+        eh.audit(EACH, test.y, model.predict(test.X), **test.options).evidence[0].worst_by_stratum()
+        for model in (fit(train, []), fit(train, EACH, solver=common))
+    )
+    assert after.mean() < 0 < before.mean()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rule_that_small_queries_miss_by_chance_is_no_reason_to_stop_training_early(seed):
+    slow_learner = small().set_params(num_leaves=4, learning_rate=0.05)
+    rule = eh.Parity("exposure", "group", ratio=0.9, per_query=True)
+    model = fit(applicants(40, 8, seed), rule, slow_learner)
+    assert not model.result_.met
+    assert model.booster_.num_trees() >= 30
 
 
 @pytest.mark.parametrize("estimator", [small(), NETWORK])

@@ -12,6 +12,9 @@ from evenhand.solvers.margins import OVERSHOOT
 from evenhand.solvers.selection import Iterate
 from evenhand.utils.checks import Array
 
+LATE = 0.75
+"""Models from before this share of the rounds count as undertrained."""
+
 
 class Candidate(NamedTuple):
     """The model of one round. The functions are called only if their results are needed."""
@@ -62,9 +65,18 @@ class SolverLoop(ABC):
         return self.problem.margin.aim(usable, prices, self.max_margin_cost) * usable
 
     def best(self, rounds: Iterable[int]) -> int:
-        """The best of these rounds, and the latest among equals."""
-        max_cost = self.max_margin_cost
-        return min(rounds, key=lambda at: (self.iterates[at].key(max_cost), -at))
+        """The best of these rounds, and the latest among equals.
+
+        Of rankers that miss a rule for each query, late ones come first. An early one is nearly random,
+        which spares it some violations and makes it of no use.
+        """
+        max_cost, late = self.max_margin_cost, LATE * self.rounds
+
+        def key(at: int) -> tuple[Any, ...]:
+            iterate = self.iterates[at]
+            return iterate.penalized_loss is not None and at < late, iterate.key(max_cost), -at
+
+        return min(rounds, key=key)
 
     def worth_keeping(self, rounds: list[int]) -> list[int]:
         """Of the rounds whose models are at hand, those that may still be chosen."""

@@ -18,7 +18,7 @@ from evenhand.solvers.boosting.directions import (
 from evenhand.solvers.boosting.leaves import MANY_CONSTRAINTS, Scores, infeasibility, refit_leaves
 from evenhand.solvers.boosting.steering import Steering
 from evenhand.solvers.data import Evaluation
-from evenhand.solvers.loop import Candidate, SolverLoop
+from evenhand.solvers.loop import LATE, Candidate, SolverLoop
 from evenhand.solvers.margins import OVERSHOOT
 from evenhand.solvers.refits import BoosterRefits
 from evenhand.solvers.selection import history_of
@@ -27,8 +27,6 @@ from evenhand.utils.checks import Array, check_choice
 STEP_RATE, MIN_STEPS = 0.3, 20
 """Update every 0.3 / learning_rate trees, and at least 20 times. An update scores all validation
 rows, and one tree of a slow learner hardly moves the rates."""
-LATE = 0.75
-"""Leaf refitting starts from a step past this share of the run, since earlier models are undertrained."""
 STEPS_PER_ERROR = 8
 """Standard errors change slowly and are costly to compute, so they are reused for this many steps."""
 

@@ -26,6 +26,7 @@ from evenhand.models.calibration import ThresholdSettings
 from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of, is_catboost
 from evenhand.models.learners.pipelines import final_estimator, split_pipeline, with_plain_columns
+from evenhand.multipliers.models import Linear, Network
 from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, Order, QueryRules, Ranking
 from evenhand.rules.constraints.system import Linearizations
 from evenhand.rules.declarations import Rule, columns_of
@@ -148,9 +149,10 @@ class RankingTask(Task):
         ids = Text(codes, [level for query in queries for level in query.levels])
         part = assign_queries(job, counts)[codes]
         validating = Part.VALIDATION if (part == Part.VALIDATION).any() else Part.TRAIN
-        # A `Table` has one multiplier per query, and only those of the training queries affect the
-        # loss. They must therefore be updated on the training queries, not the validation queries.
-        by_train = any(rule.per_query for rule in job.rules) and job.solver.multiplier_model.free
+        # Only the multipliers of the training queries affect the loss. A model that reads no features
+        # can learn nothing about those multipliers from the validation queries.
+        by_features = isinstance(job.solver.multiplier_model, Linear | Network)
+        by_train = any(rule.per_query for rule in job.rules) and not by_features
         bound = QueryRules(
             job.rules,
             ids,
