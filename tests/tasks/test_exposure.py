@@ -134,9 +134,18 @@ def test_rows_that_could_not_have_shown_a_breach_confirm_nothing():
     assert (found.met, found.verdict) == (True, "inconclusive")
     assert "no longer than 5 documents" in str(found)
     assert found.forecast().confirmed[0] == 0
-    tied = audited(EXPOSURE, [0] * 1000, "ab" * 500, np.repeat(range(500), 2))
-    assert (tied.met, tied.verdict) == (True, "inconclusive")
     assert audited(EXPOSURE, [4, 3, 2, 1], "aabb", "xxyy").verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("rule", [EXPOSURE, eh.Parity("selection_rate", "group", gap=0.1, first=1)])
+@pytest.mark.parametrize(("ordered", "met"), [(0, False), (2, False), (48, False), (52, True)])
+def test_a_ranking_that_is_nearly_all_ties_meets_no_rule(rule, ordered, met):
+    """Of 500 queries of two documents, the scores order a few, with each group first in half of those."""
+    scores = np.r_[np.resize([1, 0, 0, 1], 2 * ordered), np.zeros(1000 - 2 * ordered)]
+    found = audited(rule, scores, "ab" * 500, np.repeat(range(500), 2))
+    assert (found.met, found.verdict) == (met, "confirmed" if met else "inconclusive")
+    assert ("too many scores are tied" in str(found)) != met
+    assert found.to_frame().value.nunique() == 1
 
 
 def small():
@@ -175,6 +184,7 @@ def test_both_rules_hold_on_new_queries(data, estimator, tmp_path):
     loaded = eh.load(tmp_path / "ranker")
     assert loaded.rules == [EXPOSURE, FIRST]
     assert str(loaded.result_) == str(model.result_)
+    assert "would lower the pairwise error by about" in str(model.result_)
     assert "in the first 5" in eh.write_report(loaded, tmp_path / "page.html", audit=found).html
 
 
@@ -221,9 +231,9 @@ def test_training_gets_no_credit_for_ties_under_a_rule_for_each_query():
     X = np.random.default_rng(0).normal(size=(200, 1)).repeat(2, axis=0)
     rule = eh.Parity("selection_rate", "group", gap=0.5, first=1, per_query=True)
     pairs = {"query": np.repeat(range(200), 2), "sensitive_features": [0, 1] * 200}
-    with pytest.warns(eh.ModelWarning, match="met trivially"):
+    with pytest.warns(eh.ModelWarning, match="The model is constant"):
         result = eh.FairRanker(small(), rules=rule).fit(X, [0, 1] * 200, **pairs).result_
-    assert result.met
+    assert not result.met
     assert {step["violation"] for step in result.history} == {0.5}
 
 
@@ -290,6 +300,12 @@ def test_relevance_needs_labels_of_which_some_are_irrelevant():
     rule, rows = eh.Parity("recall", "group", gap=0.1, first=1), ([2, 1], "ab", "xx")
     with pytest.raises(ValueError, match="label above 0"):
         audited(rule, *rows, y=[1, 2])
-    with pytest.raises(ValueError, match="y_true"):
+    with pytest.raises(ValueError, match="recall .* reads the labels, so give y_true"):
         audited(rule, *rows)
     assert not audited(rule, *rows, y=[0, 0]).met
+
+
+def test_an_audit_without_labels_says_nothing_about_relevance():
+    assert "relevant" not in str(audited(EXPOSURE, [2, 1], "ab", "xx"))
+    with pytest.raises(ValueError, match="Give the rule first=10 or the like, or leave query out"):
+        audited(eh.Parity("selection_rate", "group", gap=0.1), [2, 1], "ab", "xx")

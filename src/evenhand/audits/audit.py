@@ -106,7 +106,7 @@ def audit(
         check_task(rules, Metric.task, "Pass query, and scores as y_pred.")
     else:
         check_task(
-            rules, PairMetric.task, "query is for ranking metrics, and for rules with first."
+            rules, PairMetric.task, "Give the rule first=10 or the like, or leave query out."
         )
         if person is not None:
             raise ValueError(PERSON_IN_RANKING)
@@ -118,8 +118,10 @@ def audit(
     sensitive = Sensitive.of(sensitive_features, columns_of(rules))
     if query is not None:
         given = (y_pred, "y_pred") if y_score is None else (y_score, "y_score")
-        scores, unlabelled = read_numbers(*given), y_true is None and not need_labels(rules)
-        grades = 0 * scores if unlabelled else read_grades(y_true, "y_true", pos_label)
+        if y_true is None and (needy := [rule for rule in rules if need_labels([rule])]):
+            raise ValueError(f"The rule '{needy[0]}' reads the labels, so give y_true.")
+        scores = read_numbers(*given)
+        grades = 0 * scores if y_true is None else read_grades(y_true, "y_true", pos_label)
         weights = read_weights(sample_weight, len(scores))
         bound = QueryRules(rules, read_queries(query, "query"), grades, weights, sensitive)
         return audit_ranking(bound.on(), scores, confidence)

@@ -17,9 +17,15 @@ from evenhand.audits.wording.selection import UNFAVOURABLE, is_impact_ratio
 from evenhand.rules.constraints.classes import ClassConstraints
 from evenhand.rules.constraints.comparison import RuleStatus
 from evenhand.rules.constraints.queries import Order, Ranking
-from evenhand.rules.constraints.system import Constraints
+from evenhand.rules.constraints.system import Constraints, RuleConstraints
 from evenhand.rules.declarations import Rule
+from evenhand.rules.rates.position_rates import PositionRates
 from evenhand.utils.checks import Array
+from evenhand.utils.numeric import TINY
+
+MIN_SETTLED = 0.1
+"""The least part of the variance of a ranking's outcomes that the scores, and not ties, must settle."""
+LEFT_TO_TIES = "too many scores are tied to settle the positions"
 
 
 def audit_predictions(rules: Sequence[Rule], rows: Predictions, confidence: float) -> Audit:
@@ -108,5 +114,22 @@ def audit_ranking(
         bool((scores == scores[first][query]).all()),
         audit_fingerprint(constraints, documents.labels, scores, documents.query),
     )
-    evidence = [gather(bound, order.outcomes_of(bound.rates)) for bound in constraints.rules]
+    evidence = [_of_order(bound, order) for bound in constraints.rules]
     return Audit(evidence, totals, confidence, role)
+
+
+def _of_order(bound: RuleConstraints, order: Order) -> Evidence:
+    """Positions that are left to ties can break a rule, but keep none.
+
+    A draw among tied documents is fair to all groups, and says nothing of how the ties will be broken.
+    The scores settle the part of the outcomes' variance within queries that lies between ties.
+    """
+    found = gather(bound, outcomes := order.outcomes_of(bound.rates))
+    if not isinstance(bound.rates, PositionRates) or not found.status.met:
+        return found
+    worth, positions = bound.rates.worth, order.ranking.positions
+    unordered = positions.ranked(0 * outcomes).shared(worth)
+    settled, whole = (part @ part - unordered @ unordered for part in (outcomes, worth))
+    if settled >= MIN_SETTLED * whole - TINY * len(worth):
+        return found
+    return replace(found, status=RuleStatus(np.nan * found.status.violation, LEFT_TO_TIES))

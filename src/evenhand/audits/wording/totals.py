@@ -42,7 +42,7 @@ class Wording:
     """The measures of quality that `sentence` gives."""
     learn_more: str = "better features, more rounds or class weights"
     weak: str = "The rules leave little of the model."
-    """The finding for a model that does worse than a constant one."""
+    """The finding for a model that does worse than a constant one, if the plain model does not."""
 
     @property
     def extent(self) -> str:
@@ -130,7 +130,9 @@ def _of_rankings(totals: RankingTotals) -> Wording:
     brief = f"pairwise error {error} and NDCG@{TOP} {ndcg}"
     sentence = f"The ranking of {totals.rows:,} documents has {brief}."
     if totals.pairwise_error is None and totals.ndcg is None:
-        sentence = f"None of the {totals.rows:,} documents is known to be relevant."
+        sentence = (
+            f"The ranking of {totals.rows:,} documents has no labels to judge its quality by."
+        )
     if totals.constant:
         sentence = f"The scores are constant within every query. {sentence}"
     constant = "every document one score"
