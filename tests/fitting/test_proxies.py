@@ -98,7 +98,8 @@ def test_the_other_tasks():
     ]:
         with warnings.catch_warnings(record=True, action="always") as caught:
             model.set_params(**SETTINGS).fit(X, y, sensitive_features=S, **more)
-        assert eh.ProxyWarning in [one.category for one in caught]
+        (said,) = (str(one.message) for one in caught if one.category is eh.ProxyWarning)
+        assert ("Correction" in said) != isinstance(model, eh.FairRanker)  # which refuses it
         assert model.result_.proxies().feature[0] == "planted"
 
 

@@ -220,3 +220,15 @@ def test_constant_folds_do_not_meet_a_rule_on_ranks():
 def test_what_cannot_work_is_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         fit(**{"learner": Ridge()} | arguments)
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.ProxyWarning")
+def test_the_rules_are_not_blamed_if_the_plain_model_is_as_poor():
+    """A linear model of 300 useless features does worse than the mean, with or without a rule."""
+    random = np.random.default_rng(0)
+    useless = np.c_[random.normal(size=(4000, 300)), WOMAN + random.normal(size=4000)]
+    y, rule = random.normal(size=4000) + 0.3 * WOMAN, eh.Parity("mean_score", "sex", gap=0.02)
+    with pytest.warns(eh.ModelWarning, match="neither this model nor the plain one") as said:
+        model = fit(Ridge(), rule, y, useless)
+    assert model.result_.plain.totals.r2 < 0
+    assert not any("loosen it" in str(one.message) for one in said)

@@ -56,7 +56,7 @@ def test_a_poor_solver_gives_way_to_a_threshold_on_the_plain_model(table, learne
         np.testing.assert_allclose(stock, model.predict_proba(X)[:, 1], atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The rules leave little")
+@pytest.mark.filterwarnings("error::evenhand.ModelWarning")
 def test_the_floor_keeps_the_learners_class_weights():
     """Under balanced weights a constant has the worst loss, although here it has the best accuracy."""
     random = np.random.default_rng(0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.findings import Finding
-from evenhand.audits.totals import ClassTotals, DecisionTotals, NumberTotals, Totals
+from evenhand.audits.totals import ClassTotals, DecisionTotals, NumberTotals, RankingTotals, Totals
 from evenhand.audits.verdicts import CONFIRMED, UNDEFINED, VIOLATED
 from evenhand.audits.wording.quality import quality_sentence
 from evenhand.audits.wording.rules import (
@@ -184,17 +184,23 @@ def weakness(result: Result) -> str | None:
     totals, met = result.audit.totals, result.met
     if not result.prices:
         return None
-    # Where the user sets the cutoff, its share and its accuracy say little of the model.
-    point, auc = result.operating_point, totals.measures().get("auc") if result.on_scores else None
+    point, plain = result.operating_point, result.plain and result.plain.totals
+    # Where the user sets the cutoff or weights the classes, accuracy says little of the model.
+    by_auc = result.on_scores or bool(plain and plain.worse_than_constant)
     rare_by_choice = point is not None and point.top is not None and not totals.constant
-    poor = auc < 0.55 if auc is not None else totals.worse_than_constant
     if totals.nearly_constant and not rare_by_choice:
         trivially = "The rules are met trivially." if met else "The model is constant."
         finding = trivially if totals.constant else "The model is nearly constant."
-    elif met and poor and any(result.binding):
-        finding = wording(totals).weak
-    else:
+    elif not (met and _is_poor(totals, by_auc) and any(result.binding)):
         return None
+    elif plain and _is_poor(plain, by_auc):
+        return (
+            "By these figures, neither this model nor the plain one is much better than a constant. "
+            "Looser rules would not mend that. Check the learner's settings, or give it "
+            f"{wording(totals).learn_more}."
+        )
+    else:
+        finding = wording(totals).weak
     if not any(result.binding):
         cause = "No rule binds: the learner itself tells few rows apart."
         return f"{finding} {cause} Give it {wording(totals).learn_more}."
@@ -202,6 +208,11 @@ def weakness(result: Result) -> str | None:
     dearest = result.audit.evidence[int(np.argmax(np.multiply(result.prices, steps)))]
     remedy = _small_groups(dearest) or "These features offer no cheaper way to keep it: loosen it."
     return f"{finding} The rule that costs most is {dearest.rule}. {remedy}"
+
+
+def _is_poor(totals: Totals, by_auc: bool) -> bool:
+    auc = totals.measures().get("auc") if by_auc else None
+    return auc < 0.55 if auc is not None else totals.worse_than_constant
 
 
 def _small_groups(evidence: Evidence) -> str | None:
@@ -347,6 +358,8 @@ def _price(price: float, evidence: Evidence, result: Result) -> str:
     step = _step(evidence, totals)
     points = 100 * price * step
     gain = f"buy about {price:.2g} points of accuracy"
+    if isinstance(totals, RankingTotals):
+        gain = f"lower the pairwise error by about {price:.2g} percentage points"
     if result.on_scores or isinstance(totals, NumberTotals):
         gain = f"lower the loss by about {points:.2g}% of a constant model's"
     if isinstance(totals, NumberTotals) and totals.power is None:

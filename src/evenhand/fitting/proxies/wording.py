@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evenhand.audits.totals import RankingTotals
 from evenhand.fitting.proxies.plots import effects_chart
 from evenhand.fitting.proxies.record import NAMED, STRONG_SIGNAL, Proxies
 from evenhand.render.blocks import Block, Document, Section, TableBlock
@@ -60,10 +61,11 @@ def proxy_warning(result: Result) -> str | None:
     if found is None or not any(result.binding) or not (suspects := found.suspects[:SHOWN]):
         return None
     them = "it" if len(suspects) == 1 else "them"
+    bar = f", or bar {them} from the change with Correction(features=...), which lists the features to use"
     return (
         f"{' '.join(_finding(found, at) for at in suspects)} A model that keeps its rules in this "
-        f"way may be judged to treat people by their group. Drop {them} from the features, or bar "
-        f"{them} from the change with Correction(features=...), which lists the features to use."
+        f"way may be judged to treat people by their group. Drop {them} from the features"
+        f"{'' if isinstance(result.audit.totals, RankingTotals) else bar}."
     )
 
 
