@@ -243,3 +243,23 @@ def test_a_rule_files_merged_values_are_one_group_in_the_scan_and_in_its_rule(tm
     )
     (row,) = json.loads(run("audit", rules, data, "--decision", "decided", "--json").stdout)["rows"]
     assert (row["group"], row["n"]) == ("town=south", south.sum())
+
+
+def test_the_sizes_of_missed_gaps_are_well_apart():
+    rows = slice(2002)
+    nothing = eh.scan("selection_rate", None, U[rows] < 0.5, features=X[["sex"]][rows])
+    assert [row["n"] for row in nothing.as_dict()["rules"][0]["detectable"]] == [30, 100, 300, 1001]
+
+
+def test_the_columns_that_predict_adds_are_not_searched(tmp_path):
+    (rules := tmp_path / "rules.toml").write_text(
+        '[[rule]]\nmetric = "selection_rate"\nby = "sex"\ngap = 0.1\n'
+    )
+
+    def searched(name):
+        X[["sex"]].assign(score=U, **{name: 1 * (U > 0.5)}).to_csv(tmp_path / "t.csv", index=False)
+        done = run("scan", rules, tmp_path / "t.csv", "--decision", name, "--json")
+        return json.loads(done.stdout)["columns"], done.exit_code
+
+    assert searched("decision") == (["sex"], 0)
+    assert searched("approved") == (["sex", "score"], 3)

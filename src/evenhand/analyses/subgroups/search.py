@@ -167,7 +167,8 @@ class Search:
             self._fresh.clear()
             self._refresh(set(candidate.columns), candidate.sign)
         half = tester.n // 2
-        sizes = [self._min_size, *(n for n in (*SIZES, half) if self._min_size < n <= half)]
+        larger = (*(n for n in SIZES if 1.5 * n <= half), half)
+        sizes = [self._min_size, *(n for n in larger if n > self._min_size)]
         detectable = {
             n: (
                 tester.detectable(n, self._risk(1, n)),

@@ -64,6 +64,12 @@ def _for_any_group(rule: Rule) -> Rule:
     return rule.amended(by=ANY_GROUP, **({} if isinstance(rule, Bound) else {"against": "overall"}))
 
 
+def _predicted(names: Sequence[str]) -> list[str]:
+    """The columns that `predict` adds. A score without a decision beside it may be a feature."""
+    added = r"decision|score(_.+)?|reason_\d+" if "decision" in names else "prediction"
+    return [name for name in names if re.fullmatch(added, name)]
+
+
 class _FileScan(FileAudit):
     def __init__(
         self, declared: RuleFile, path: Path, subject: Subject, columns: str | None
@@ -76,6 +82,7 @@ class _FileScan(FileAudit):
             settings.person,
             subject.decision,
             subject.score,
+            *_predicted(self.file.names),
         }
         self._searched = [n for n in self.file.names if n and n not in (*roles, *self.file.index)]
         if columns is not None:
