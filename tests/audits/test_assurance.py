@@ -155,6 +155,13 @@ def test_too_few_rows_certify_nothing_and_are_named(table):
     assert "is too small to confirm" in str(result)
 
 
+def test_a_large_group_is_not_called_too_small_for_its_partner(table):
+    rare = table._replace(S=table.S.assign(sex=np.where(np.arange(len(table.y)) % 20, "m", "f")))
+    said = str(fit(rare, eh.Parity("selection_rate", "sex", gap=0.12), confidence=0.95).result_)
+    assert said.count("too small to confirm") == 1
+    assert "is not confirmed against the smaller groups" in said
+
+
 @pytest.mark.slow
 def test_a_price_is_what_a_looser_bound_buys():
     table = loans(30_000)

@@ -251,6 +251,7 @@ def test_the_command_line_fits_and_audits_without_labels(data, tmp_path):
     )
     done = run("fit", rules, tmp_path / "train.csv", "-o", tmp_path / "model")
     assert done.exit_code == 0, done.output
+    assert isinstance(eh.load(tmp_path / "model").estimator, LGBMRanker)
     done = run("audit", rules, tmp_path / "test.csv", "--model", tmp_path / "model")
     assert done.exit_code == 0, done.output
     done = run("audit", rules, tmp_path / "test.csv", "--score", "a")

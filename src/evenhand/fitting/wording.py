@@ -282,8 +282,8 @@ def _conflict(result: Result) -> str:
             "rule file, lifts that band."
         )
     return (
-        f"The model that came nearest does not keep every rule. Those that bind, each with the "
-        f"nearest bound that it does meet: {listed}. {_by_chance(result)}{advice}"
+        f"The model that came nearest does not keep every rule. These rules bind, each shown with "
+        f"the figure that it reached: {listed}. {_by_chance(result)}{advice}"
     )
 
 
@@ -335,6 +335,8 @@ def _failures(finding: Finding) -> list[str]:
             reason = "is undefined there"
         elif shown["violation"][at] > 0:
             reason = f"is past the bound by {bound_style(evidence)(shown['violation'][at])}"
+        elif evidence.comparison.pairwise and evidence.rows[group] == evidence.rows[failed].max():
+            reason = "is not confirmed against the smaller groups"
         else:
             reason = "is too small to confirm"
         reasons.append(f"{shown['group'][at]!r}, with {shown['n'][at]:,} of those rows, {reason}")

@@ -48,6 +48,7 @@ REGRESSORS = {
     "nearest_neighbors": "sklearn.neighbors.KNeighborsRegressor",
     "network": LEARNERS["network"],
 }
+RANKERS = {"lightgbm": "lightgbm.LGBMRanker", "xgboost": "xgboost.XGBRanker"}
 TARIFF = {"alpha": 1e-4, "tol": 1e-6, "max_iter": 1000}
 """scikit-learn's alpha of 1 outweighs the mean deviance of rare claims, and makes a tariff flat. Its
 tolerance stops before the factors of rare categories have settled."""
@@ -62,13 +63,17 @@ XGBOOST_LOSS_KEYS = ("tweedie_variance_power", "quantile_alpha", "huber_slope")
 """Parameters that XGBoost takes without listing them."""
 
 
-def build_learner(name: str, params: dict[str, Any], numbers: bool = False) -> Any:
-    """The classifier or, for `numbers`, the regressor, behind an encoder unless it takes raw tables.
+def build_learner(
+    name: str, params: dict[str, Any], numbers: bool = False, ranks: bool = False
+) -> Any:
+    """The classifier, regressor (for `numbers`) or ranker, behind an encoder unless it takes raw tables.
 
     Class names work as names too.
     """
     own, other = (REGRESSORS, LEARNERS) if numbers else (LEARNERS, REGRESSORS)
-    name = {path.rpartition(".")[2]: short for short, path in own.items()}.get(name, name)
+    rankers = RANKERS if ranks else {}
+    classes = {path.rpartition(".")[2]: short for short, path in (*own.items(), *rankers.items())}
+    name, own = classes.get(name, name), own | rankers
     if name.casefold() in other.keys() - own.keys():
         problem = 'classes. Choose another, such as "ridge"' if numbers else f"numbers. {REGRESS}"
         raise ValueError(f"The learner {name!r} predicts {problem.rstrip('.')}.")

@@ -265,7 +265,9 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
     kind = _estimator(settings, rules)
     if settings.confidence is not None:
         check_number("confidence", settings.confidence, 0.5, 1, strict=True)
-    learner = build_learner(*_named("learner", settings.learner), numbers=kind is FairRegressor)
+    learner = build_learner(
+        *_named("learner", settings.learner), kind is FairRegressor, kind is FairRanker
+    )
     solver = None if settings.solver is None else _solver(settings.solver)
     options = settings.model_dump(include=MODEL_KEYS, exclude_unset=True)
     if foreign := sorted(options.keys() - inspect.signature(kind).parameters.keys()):
