@@ -108,3 +108,24 @@ def test_other_learners_do_not_import_it():
     subprocess.run(
         [sys.executable, "-c", f"{code}; assert 'catboost' not in sys.modules"], check=True
     )
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize(
+    ("params", "positive"),
+    [
+        ({"class_weights": {"b": 2, "a": 1}}, "b"),
+        ({"class_names": ["b", "a"], "class_weights": [2, 1]}, "a"),
+        ({"class_names": ["c", "a", "b"]}, None),
+    ],
+)
+def test_classes_that_are_named_out_of_order_keep_their_probabilities(params, positive, frozen):
+    y = np.where(Y, "b", "a" if positive else np.where(X.hours > 0, "a", "c"))
+    plain = stock(random_seed=0, **params).fit(X, y)
+    given = FrozenEstimator(plain) if frozen else learner(random_seed=0, **params)
+    model = eh.FairClassifier(given, pos_label=positive, holdout=0).fit(X, y)
+    expected = plain.predict_proba(X)[:, np.argsort(plain.classes_)]
+    np.testing.assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+    np.testing.assert_array_equal(model.predict(X), plain.predict(X).ravel())
+    parts = model.explain(X, label="b").drop(columns="base")
+    assert np.corrcoef(parts.sum(axis=1), expected[:, 1])[0, 1] > 0.9

@@ -84,10 +84,13 @@ def _positions(features: Any, X: Any) -> list[int]:
 
 
 def _with_text(X: Any, categorical: list[int]) -> Any:
-    """The table with its categories as CatBoost spells them. It refuses gaps and floats among them."""
-    if not categorical or not isinstance(X, pd.DataFrame | np.ndarray) or X.ndim != 2:
+    """The table as CatBoost spells it, which refuses `pd.NA`, and gaps and floats among categories."""
+    if not isinstance(X, pd.DataFrame) and not (categorical and isinstance(X, np.ndarray)):
         return X
     X = pd.DataFrame(X).copy(deep=False)
+    for at, kind in enumerate(X.dtypes):
+        if kind.kind in "biuf" and not isinstance(kind, np.dtype) and at not in categorical:
+            X.isetitem(at, X.iloc[:, at].to_numpy(float, na_value=np.nan))
     for at in categorical:
         codes, levels = pd.factorize(X.iloc[:, at])
         whole = (int(v) if isinstance(v, WHOLE) and not v % 1 else v for v in levels)

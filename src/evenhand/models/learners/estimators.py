@@ -160,10 +160,13 @@ class ClassesModel(SklearnModel):
     width: int = field(kw_only=True)
     frozen: bool = field(default=False, kw_only=True)
 
+    @property
+    def _known(self) -> Array:
+        """The estimator's classes in its own order, which need not be sorted."""
+        return np.asarray(getattr(self.estimator, "classes_", range(self.width)))
+
     def scores(self, features: DataTable) -> Array:
-        estimator, X = self.estimator, features.native()
-        known = np.asarray(getattr(estimator, "classes_", range(self.width)))
-        own = None
+        estimator, X, known, own = self.estimator, features.native(), self._known, None
         if hasattr(estimator, "predict_proba"):
             own = np.log(np.maximum(np.asarray(estimator.predict_proba(X), float), SURE))
         elif hasattr(estimator, "decision_function") and len(known) > 2:
@@ -173,13 +176,15 @@ class ClassesModel(SklearnModel):
             chosen = np.reshape(estimator.predict(X), (-1, 1)) == known
             own = 1.0 * chosen if own is None else _led_by(chosen, own)
         if self.frozen or len(known) == self.width:
-            return own
+            return own[:, known.argsort()]
         scores = np.tile(own.min(axis=1, keepdims=True) + np.log(SURE), self.width)
         scores[:, known] = own
         return scores
 
     def _linked(self, margins: Array, features: DataTable) -> Array:
         own = softmax(self.scores(features), axis=1)
+        if margins.shape[2] == self.width:
+            margins = margins[:, :, self._known.argsort()]
 
         def matches(sums: Array) -> bool:
             return sums.shape == own.shape and np.allclose(softmax(sums, axis=1), own, 0, 10 * NEAR)

@@ -210,10 +210,11 @@ def positive_comes_first(estimator: Any, classes: Classes) -> bool:
             "make no decision. Freeze a fitted scikit-learn classifier, such as an LGBMClassifier; "
             "or give these scores as the only feature of a LogisticRegression, with solver=Cutoffs()."
         )
-    known = np.asarray(frozen.classes_).tolist()
-    if known not in (classes.values.tolist(), list(range(len(classes.values)))):
+    known, labels = np.asarray(frozen.classes_).tolist(), classes.values.tolist()
+    if set(known) not in (set(labels), set(range(len(labels)))):
         raise ValueError(
-            f"The frozen model has the classes {known}, and y has {classes.values.tolist()}. "
+            f"The frozen model has the classes {known}, and y has {labels}. "
             "Give y in the labels that it was trained on."
         )
-    return known == classes.values.tolist() and classes.positive == 0
+    positive = labels[classes.positive] if set(known) == set(labels) else 1
+    return len(known) == 2 and known[0] == positive

@@ -192,7 +192,8 @@ class Refitter:
         if self._width > 1:
             return ClassesModel(estimator, width=self._width)
         rows = self._features.take(some_rows(len(self._features), THRESHOLD_ROWS))
-        return with_own_threshold(estimator, rows, self._positive_first)
+        unsorted = bool(getattr(estimator, "classes_", [0])[0])  # as CatBoost's classes may be
+        return with_own_threshold(estimator, rows, self._positive_first ^ unsorted)
 
     def _starting_point(self) -> Any:
         """The first model, for learners that can resume from it. In ensembles, warm_start adds trees."""
