@@ -62,20 +62,29 @@ def test_an_audit_is_that_of_the_masks(rule, container):
     pd.testing.assert_frame_equal(ours.drop(columns="rule"), theirs.drop(columns="rule"))
 
 
-def test_an_empty_group_is_named_and_not_covered():
+def test_an_empty_group_is_named_and_keeps_the_rule_from_being_confirmed():
     by = eh.Subgroups({"women": {"sex": "f"}, "north": {"region": "nort"}})
     with pytest.warns(eh.DataWarning, match="does not hold 'nort'.*north"):
         found = eh.audit(
             eh.Bound("selection_rate", by, at_most=1), Y, DECIDED, sensitive_features=S
         )
-    assert "are not covered" in str(found) and "Not checked by themselves: 'north'" in str(found)
+    assert (found.met, found.verdict) == (True, "inconclusive")
+    assert list(found.to_frame().verdict) == ["confirmed", "undefined"]
+
+
+def test_a_group_without_rows_in_training_is_audited_later():
+    by = eh.Subgroups({"women": {"sex": "f"}, "ancient": {"age": {"at_least": 200}}})
+    with pytest.warns(eh.DataWarning, match="No row is in the subgroup 'ancient'"):
+        model = fit(TABLE, eh.Parity("selection_rate", by, gap=0.05, against="overall"))
+    later = eh.audit(model.rules_, Y, DECIDED, sensitive_features=S.assign(age=5 * S.age))
+    assert model.result_.met and later.to_frame().n[1] == (S.age >= 40).sum()
 
 
 @pytest.mark.parametrize(
     ("groups", "message"),
     [
         ({"a": {}}, "needs conditions"),
-        ({"a": {"age": {"above": 3}}}, "above"),
+        ({"a": {"age": {"above": 3}}}, "at_least, below or both, got 'above'"),
         ({"a": {"age": {"at_least": 5, "below": 5}}}, "less than"),
         ({"a": {"age": {"below": "old"}}}, "number or a date"),
         ({"a": {"age": []}}, "is empty"),

@@ -19,7 +19,7 @@ from evenhand.rules.groupings.axes import Axis, Bins, Levels, Merged, check_any,
 from evenhand.rules.groupings.base import FixedGroups, Grouping, Located, Reference
 from evenhand.rules.rates.layouts import Groups, Matrix, joint_codes
 from evenhand.rules.rates.metrics import Metric
-from evenhand.utils.checks import Array, check_choice, check_count, nearest
+from evenhand.utils.checks import Array, check_count, nearest
 from evenhand.utils.warnings import warn
 
 ENDS = {"at_least": -np.inf, "below": np.inf}
@@ -40,7 +40,8 @@ class Subgroups(Grouping):
         None, or "(missing)", stands for a missing value, which is in no range. Letter case and extra
         spaces do not count, and True and False are the same as 1 and 0.
     min_size : int, default=1
-        The fewest validation rows that a group needs in the metric's denominator.
+        The fewest validation rows that a group needs in the metric's denominator. By default no group
+        is left out: one without such rows is undefined, and keeps the rule from being confirmed.
 
     Attributes
     ----------
@@ -128,6 +129,7 @@ class Subgroups(Grouping):
             for name in np.array(names, object)[~members.any(axis=0)]:
                 warn(f"No row is in the subgroup {name!r}.{self._unseen(name, sensitive)}")
             check_any(self, int(large.sum()))
+            large |= self.min_size == 1  # a named group without rows is undefined, and not dropped
             kept = tuple(name for name, keep in zip(names, large, strict=True) if keep)
             codes = np.arange(len(kept), dtype=np.int32)[:, None]
             known, members = (
@@ -226,7 +228,8 @@ def _condition(given: Any) -> Any:
         return sorted(values, key=to_text) if isinstance(given, set | frozenset) else values
     ends = {}
     for key in parts:
-        check_choice("A key of a range", key, tuple(ENDS))
+        if key not in ENDS:
+            raise ValueError(f"A range takes at_least, below or both, got {key!r}.")
         ends[key] = _value(given[key])
         if not np.isfinite(position_of(ends[key])):
             raise ValueError(f"{key} must be a number or a date as 2024-01-31, got {given[key]!r}.")
