@@ -320,6 +320,29 @@ def test_the_rules_are_met_as_measured_by_hand_and_at_little_cost(setup, scenari
     setup.check_useful(outputs, scenario)
 
 
+FOLDED = CLASSIFIERS | REGRESSORS | SEVERAL_CLASSES
+
+
+@each([name for name, one in FOLDED.items() if one.solver.cross_fits and name != "dask"])
+@pytest.mark.slow("XGBoost|bisection|guided, LightGBM|response")
+def test_the_figures_out_of_fold_describe_the_model_that_predicts(setup):
+    """A share may differ by the tenth that the manual states, and so may the predictions' spread."""
+    given, weights = setup.arguments(setup.train), setup.weights(setup.train, "weights")
+    model = setup.model(setup.tight).set_params(cv=3)
+    model.fit(**given, sensitive_features=setup.train.S, sample_weight=weights)
+    outputs = model.predict(
+        given["X"], **{"sensitive_features": setup.train.S} if setup.solver.needs_groups else {}
+    )
+    totals = model.result_.audit.totals
+    if isinstance(setup, Numeric):
+        stated, found = totals.deviation, np.cov(outputs, aweights=weights) ** 0.5
+    elif isinstance(setup, Choices):
+        stated, found = totals.decided, np.bincount(outputs, weights) / weights.sum()
+    else:
+        stated, found = totals.selected, np.average(outputs, weights=weights)
+    assert found == pytest.approx(stated, rel=0.1)
+
+
 @each(SETUPS)
 def test_the_same_row_always_gets_the_same_output(setup):
     model = fitted(setup)

@@ -50,10 +50,6 @@ class NumericData(ScoreData):
         return np.zeros(len(self.labels), bool)
 
     @property
-    def fit_labels(self) -> Array:
-        return self.labels
-
-    @property
     def logarithmic(self) -> bool:
         return self.loss_function.logarithmic
 

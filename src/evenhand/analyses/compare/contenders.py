@@ -73,7 +73,8 @@ def own_positive(models: Mapping[str, Any]) -> Any:
 
 def power_of(model: Any) -> float | None:
     """The variance power of the deviance by which one of Evenhand's regressors was judged, if any."""
-    return model.result_.audit.totals.power if isinstance(model, FairRegressor) else None
+    quality = model.result_.audit.totals.quality if isinstance(model, FairRegressor) else None
+    return quality.power if quality else None
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,9 @@ def explained(labels: Array, predictions: Array, weights: Array, power: float | 
     R^2. The mean label minimises either loss, so its own error has no influence.
     """
     shares, used = weights / weights.sum(), weights > 0
-    losses = np.zeros((2, len(labels)))
-    for loss, means in zip(losses, (predictions[used], dot(shares, labels)), strict=True):
-        own = labels[used]
+    losses, own = np.zeros((2, len(labels))), labels[used]
+    models = predictions[used], np.full(len(own), dot(shares, labels))
+    for loss, means in zip(losses, models, strict=True):
         loss[used] = Tweedie(power).losses(own, np.log(means)) if power else (own - means) ** 2
     ratio = dot(shares, losses[0]) / (flat := dot(shares, losses[1]))
     return Measured(1 - ratio, shares * (ratio * losses[1] - losses[0]) / flat)

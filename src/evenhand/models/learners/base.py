@@ -53,8 +53,8 @@ class TrainingData:
 
     @property
     def fit_labels(self) -> Array:
-        """The labels as a stock estimator gets them: each class is its position in sorted order."""
-        return self.class_labels.astype(int) ^ self.positive_first
+        """The labels as a stock estimator gets them: numbers, or each class's sorted position."""
+        return self.labels if self.of_numbers else self.labels.astype(int) ^ self.positive_first
 
     @property
     def of_numbers(self) -> bool:

@@ -57,6 +57,10 @@ class RankingData(ConstrainedData):
     def class_labels(self) -> Array:
         return self.labels > self.labels.mean()
 
+    @property
+    def fit_labels(self) -> Array:
+        return self.class_labels.astype(int)
+
     def outcomes(self, scores: Array) -> Order:
         return Order(self.ranking, scores)
 
