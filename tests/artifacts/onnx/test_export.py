@@ -151,6 +151,7 @@ def test_zeros_gaps_and_numbers_as_categories(learner, path):
                 "c": {"income": {"below": 0.1}},
             }
         ),
+        eh.Subgroups({"a": {"gappy": None}, "b": {"gappy": "west"}, "c": {"sex": "f"}}),
     ],
     ids=str,
 )

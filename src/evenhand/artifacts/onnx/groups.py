@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
+from itertools import chain
 from operator import and_
 from typing import Any
 
@@ -44,6 +45,9 @@ def _cell_codes(fixed: FixedGroups, columns: Mapping[str, Column], graph: Graph)
     """See `Grouping.cell_codes`."""
     grouping = fixed.grouping
     if isinstance(grouping, Subgroups):
+        for name in grouping.column_names:
+            conditions = [one[name] for one in grouping.groups.values() if name in one]
+            columns[name].cells(text=_may_hold_text(conditions))
         for name in fixed.levels[0]:
             first, *others = (_meets(columns[k], one) for k, one in grouping.groups[name].items())
             yield reduce(and_, others, first).astype(np.int64)
@@ -69,6 +73,15 @@ def _cell_codes(fixed: FixedGroups, columns: Mapping[str, Column], graph: Graph)
             yield _category_codes(axis, levels, column, grouping.omits)
 
 
+def _may_hold_text(conditions: Sequence[Any]) -> bool:
+    """Whether a column's input must be text. A missing value alone does not show that it is numbers."""
+    if any(isinstance(condition, dict) for condition in conditions):
+        return False
+    values = chain.from_iterable(one if isinstance(one, list) else [one] for one in conditions)
+    keys = set(map(value_key, values)) - {MISSING}
+    return not (keys and all(map(_is_number, keys)))
+
+
 def _meets(column: Column, condition: Any) -> Value:
     """See `evenhand.rules.groupings.subgroups.meets`."""
     if isinstance(condition, dict):
@@ -79,8 +92,7 @@ def _meets(column: Column, condition: Any) -> Value:
     keys = set(map(value_key, values))
     spellings = [*map(to_text, values), "True", "False", "1", "0", *sorted(MISSING_WORDS)]
     codes = {text: int(value_key(text) in keys) for text in spellings}
-    text = not all(map(_is_number, keys - {MISSING}))
-    return column.codes(codes, text=text, loose=True) > 0
+    return column.codes(codes, text=True, loose=True) > 0
 
 
 def _edges_reached(column: Column, edges: Sequence[float]) -> Value:
