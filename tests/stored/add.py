@@ -60,6 +60,18 @@ metric = "selection_rate"
 by = "sex"
 gap = 0.05
 """
+TARIFF_RULES = """
+task = "regression"
+label = "claims"
+exposure = "years"
+drop = ["repaid"]
+learner = "poisson_regression"
+
+[[rule]]
+metric = "mean_score"
+by = "sex"
+ratio = 0.9
+"""
 
 
 def rows(count, seed):
@@ -169,6 +181,10 @@ def declared(data):
     classifier, ranker, regressor = eh.FairClassifier, eh.FairRanker, eh.FairRegressor
     means = eh.Parity("mean_score", "sex", ratio=0.9)
     seen = [eh.Parity("exposure", "sex", ratio=0.9), eh.Bound("recall", at_least=0.1, first=3)]
+    in_each_query = [
+        eh.Parity("selection_rate", "sex", gap=0.5, first=5, per_query=True),
+        eh.Parity("exposure", "sex", gap=0.5, per_query=True),
+    ]
     return {
         "lightgbm": classifier(small, rules=every_kind, confidence=0.9, baseline=True),
         "xgboost": classifier(
@@ -242,6 +258,12 @@ def declared(data):
             holdout=0.25,
         ),
         "subgroups": classifier(small, rules=named, holdout=0.25),
+        "subgroups-cutoffs": classifier(small, rules=named.amended(gap=0.02), solver=Cutoffs()),
+        "steered": classifier(booster(n_estimators=20, num_leaves=4), rules=GAP),
+        "band": classifier(linear, rules=GAP, max_share_change=1.005),
+        "coefficients": classifier(linear, rules=GAP, solver=Coefficients()),
+        "ranker-first": ranker(LGBMRanker(n_estimators=8, num_leaves=6), rules=in_each_query),
+        "tariff": TARIFF_RULES,
         **for_this_scikit_learn(),
     }
 
@@ -269,11 +291,16 @@ def store(model, data, path):
 
 
 def store_by_command(rule_file, data, path):
-    """The table has the word Exempt in its gaps."""
+    """The table has the word Exempt in its gaps, or else a tariff's totals and exposures."""
+    kept, gaps = data[[*FEATURES, "sex", "repaid"]], "Exempt"
+    if rule_file == TARIFF_RULES:
+        years = data.age / 70
+        claims = np.random.default_rng(0).poisson(years * np.exp(data.income / 2))
+        kept, gaps = kept.assign(years=years, claims=claims), ""
     with TemporaryDirectory() as folder:
         rules, table = Path(folder, "rules.toml"), Path(folder, "data.csv")
         rules.write_text(rule_file)
-        data[[*FEATURES, "sex", "repaid"]].to_csv(table, index=False, na_rep="Exempt")
+        kept.to_csv(table, index=False, na_rep=gaps)
         done = run("fit", rules, table, "-o", path)
     assert path.exists(), done.output
     return eh.load(path)

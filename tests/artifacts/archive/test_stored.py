@@ -107,3 +107,59 @@ def test_a_rule_file_declares_the_same():
     ]
     assert (model.holdout, model.margin, model.confidence, model.random_state) == (0.3, 1, 0.9, 7)
     assert (model.estimator.n_estimators, model.solver.multipliers.radius) == (8, 3)
+
+
+def test_a_rule_file_declares_the_same_subgroups_and_band():
+    declared = read_rule_file(HERE / "subgroups.toml")
+    groups = {
+        "older women": {"sex": "f", "age": {"at_least": 40, "below": 65}},
+        "coast": {"region": ["coast", "west", "south"]},
+        "new": {"since": {"at_least": "2024-01-31"}, "trade": ["it", None], "owner": True},
+    }
+    region = eh.Merged("region", {"coast": ["west", "south"]})
+    known = eh.Categories(region, unknown="omit", min_share=0.02)
+    assert declared.rules == [
+        eh.Parity("sensitivity", eh.Subgroups(groups, min_size=5), gap=0.1, against="overall"),
+        eh.Parity("selection_rate", known, ratio=0.8, top=(0.3, 0.7), given="trade"),
+    ]
+    model = declared.model
+    assert (model.max_share_change, model.cv, model.top, model.calibrate) == (None, 3, 0.4, True)
+    assert type(model.estimator).__name__ == "CatBoostClassifier"
+    assert (declared.positive, declared.selected) == (["yes", "late"], ["Approved"])
+    assert declared.dialect.missing == ("Exempt", "-999") and not declared.seeks_persons
+
+
+def test_a_rule_file_declares_the_same_tariff():
+    declared = read_rule_file(HERE / "tariff.toml")
+    assert declared.rules == [eh.Parity("mean_score", "sex", ratio=0.9)]
+    assert declared.withheld == {"claims", "years", "age", "customer", "sex"}
+    assert declared.weighting == ["age", "years"]
+    assert isinstance(declared.model.solver, eh.solvers.Coefficients)
+    assert (declared.model.estimator[-1].power, declared.model.estimator[-1].alpha) == (1.5, 1e-4)
+
+
+def test_a_rule_file_declares_the_same_ranking():
+    model = read_rule_file(HERE / "ranking.toml").model
+    assert isinstance(model, eh.FairRanker) and model.rules == [
+        eh.Parity("exposure", "sex", ratio=0.95),
+        eh.Parity("selection_rate", "sex", gap=0.5, first=5, per_query=True),
+    ]
+
+
+def test_an_archive_keeps_its_band_and_an_older_one_has_none():
+    model = eh.load(HERE / "band.evenhand")
+    assert model.max_share_change == model.result_.binding_band == 1.005
+    assert eh.load(HERE / "folds.evenhand").max_share_change is None
+
+
+def test_a_tariff_keeps_its_unit_and_its_coefficients(tmp_path):
+    path, rows = HERE / "tariff.evenhand", pd.read_csv(HERE / "rows.csv")
+    done = run("predict", path, HERE / "rows.csv", "-o", tmp_path / "out.csv")
+    assert "per unit of 'years'" in done.stdout
+    table = eh.load(path).coefficients().set_index("term")
+    complete = rows.debt.notna()
+    logs = table.fair["intercept"] + rows[FEATURES[:3]] @ table.fair[FEATURES[:3]]
+    logs += table.fair["trade = " + rows.trade].to_numpy()
+    prices = pd.read_csv(tmp_path / "out.csv").prediction
+    assert prices[complete].tolist() == pytest.approx(np.exp(logs[complete]).tolist())
+    assert table.plain.notna().all()
