@@ -244,16 +244,16 @@ def scan(
     """Search for groups that lie past the rules' bounds. Exit 3 on a finding, with a rule to paste."""
     from evenhand.cli import gates
     from evenhand.cli.commands.rule_file import read_rule_file
-    from evenhand.cli.commands.scan import obstacle, rules_to_paste, scan_file
+    from evenhand.cli.commands.scan import obstacle, scan_file
     from evenhand.cli.commands.subjects import subject_of
 
     check_outputs([report], inputs=[rules, data, model])
     declared, loaded = read_rule_file(rules, dialect), model and evenhand.load(model)
     subject = subject_of(declared, loaded, decision, score, cutoff)
-    found, count = scan_file(declared, data, subject, columns, depth)
+    found, paste, count = scan_file(declared, data, subject, columns, depth)
     write_outputs(None, report, found, **heading(declared, data, model))
     skipped = any(obstacle(rule) for rule in declared.rules if rule.by is not None)
-    code, paste = gates.of_scan(found, skipped), rules_to_paste(declared, found)
+    code = gates.of_scan(found, skipped)
     if as_json:
         return Outcome(count, found.as_dict() | {"paste": paste or None}, code)
     advice = f"\n\nTo hold these groups to the bound, add to {rules}:\n\n{paste}" * bool(paste)

@@ -7,7 +7,7 @@ from evenhand.analyses.compare.wording import comparison_notes, comparison_sente
 from evenhand.analyses.frontier.result import Frontier
 from evenhand.audits.result import as_notes
 from evenhand.audits.wording.rules import rule_notes
-from evenhand.cli.commands.fit import result_object, summary
+from evenhand.cli.commands.fit import summary
 from evenhand.fitting.proxies.wording import proxy_sentences
 from evenhand.fitting.result import Result
 from evenhand.fitting.wording import cost_notes
@@ -17,7 +17,9 @@ from evenhand.render.frames import as_records
 
 def of_fit(model: Any) -> dict[str, Any]:
     result: Result = model.result_
-    found, plain = result_object(model), result.plain
+    found, plain = result.audit.as_dict() | {"certified": result.certified}, result.plain
+    if hasattr(model, "threshold_"):
+        found["threshold"] = model.threshold_
     for at, evidence in enumerate(result.audit.evidence):
         sentences = [*cost_notes(result, at), *rule_notes(evidence, result.audit, plain)]
         said = as_notes(sentences, evidence.rule)
@@ -31,6 +33,7 @@ def of_fit(model: Any) -> dict[str, Any]:
     if linear_form(model.fitted_.predictor.model):
         found["coefficients"] = as_records(model.coefficients(backend="pyarrow").to_pydict())
     if plain is not None:
+        found["plain"] = {k: v for k, v in plain.as_dict().items() if k not in ("rows", "curve")}
         found["changes"] = as_records(result.changes(backend="pyarrow").to_pydict())
     if result.proxy_record is not None:
         found["proxies"] = as_records(result.proxies(backend="pyarrow").to_pydict())

@@ -181,3 +181,22 @@ def test_a_models_rates_are_not_set_against_totals():
     answer("fit rules.toml old.csv -o model")
     Path("rules.toml").write_text(KEYS + COVER)
     assert 'exposure = "years"' in refusal("audit rules.toml new.csv --model model")
+    Path("rules.toml").write_text(f'{KEYS}exposure = "month"\n{COVER}')
+    assert 'exposure = "years"' in refusal("audit rules.toml new.csv --model model")
+    Path("rules.toml").write_text(f'{KEYS}exposure = "Years"\n{COVER}')
+    assert answer("audit rules.toml new.csv --model model")["rows_read"] == len(NEW)
+
+
+def test_the_empty_exposure_that_init_offers_names_no_column():
+    Path("rules.toml").write_text(f'{KEYS}exposure = ""\n{PRICES}')
+    found = answer("audit rules.toml new.csv --score power")
+    assert found["observed"] == pytest.approx(NEW.claims.mean())
+
+
+def test_a_scan_passes_over_the_cost_of_the_claims_unless_it_is_named():
+    NEW.assign(price=0.3 * np.exp((NEW.power - 90) / 40)).to_csv("new.csv", index=False)
+    Path("rules.toml").write_text(TOTALS + COVER)
+    found = answer("scan rules.toml new.csv --score price --depth 1")
+    assert found["exit_code"] == 0 and found["columns"] == ["sex", "power", "miles", "month"]
+    assert found["notes"] == ["Passed over as giving the label away: 'paid'."]
+    assert answer("scan rules.toml new.csv --score price --columns paid")["exit_code"] == 3

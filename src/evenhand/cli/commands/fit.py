@@ -31,12 +31,13 @@ from evenhand.data.files.reading import Batch, DataFile, RowCount
 from evenhand.data.likeness import copies_among, is_id
 from evenhand.data.parsing import interpret
 from evenhand.data.persons import person_codes
+from evenhand.data.sensitive import MISSING
 from evenhand.fitting.backend import Backend
 from evenhand.fitting.memory import MemoryBackend
-from evenhand.fitting.result import Result
 from evenhand.fitting.wording import warn_about
 from evenhand.fitting.workflow import Fitted, fit_model
-from evenhand.rules.declarations import category_columns
+from evenhand.rules.declarations import Rule, category_columns, groupings_of
+from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.solvers.base import Progress, no_progress
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
@@ -53,18 +54,6 @@ def summary(model: Any) -> str:
     kinds = [(kind, names) for kind, names in (("numbers", numbers), ("categories", text)) if names]
     lines = [f"Features read as {kind}: {listing(names, 20)}." for kind, names in kinds]
     return "\n".join([*lines, *unit_sentence(model.result_.provenance.get("exposure"))])
-
-
-def result_object(model: Any) -> dict[str, Any]:
-    """What `fit --json` prints: the audit of the validation rows, and the plain model's figures."""
-    result: Result = model.result_
-    found = result.audit.as_dict() | {"certified": result.certified}
-    if hasattr(model, "threshold_"):
-        found["threshold"] = model.threshold_
-    if result.plain is not None:
-        plain = result.plain.as_dict()
-        found["plain"] = {key: plain[key] for key in plain if key not in ("rows", "curve")}
-    return found
 
 
 class TrainingFile:
@@ -85,13 +74,13 @@ class TrainingFile:
         roles = [label, *rules.needed]
         listed = [*settings.drop, *settings.keep, *settings.categorical]
         self._kinds = kinds or dict.fromkeys(settings.categorical, True)
-        required, groups = [*roles, *(kinds or listed)], category_columns(rules.rules)
+        required = [*roles, *(kinds or listed)]
         excluded = {"", *rules.withheld} - set(settings.keep)
         # A feature that also makes groups or strata may still be a number.
         fixed = (*excluded, *settings.categorical)
         categories = {n: known for n, known in rules.dialect.categories.items() if n in fixed}
         dialect = replace(rules.dialect, categories=categories)
-        self.file = DataFile(data, dialect, required, groups=groups)
+        self.file = DataFile(data, dialect, required, groups=_naming_groups(rules.rules))
         names = (name for name in self.file.names if name not in excluded)
         self._features = list(kinds or dict.fromkeys(names))
         strata = (name for name in rules.grouped if name not in (*excluded, *settings.keep))
@@ -146,6 +135,17 @@ class TrainingFile:
             path = self.file.path
             raise ValueError(f"{path} has no column left to learn from. List some under keep.")
         return {name: one for name, one in columns.items() if name not in (*ids, *copies)}
+
+
+def _naming_groups(rules: list[Rule]) -> set[str]:
+    """The columns whose values name groups. One that is only asked for its gaps may hold amounts."""
+    names: set[str] = set()
+    for by in groupings_of(rules):
+        if isinstance(by, Subgroups):
+            names.update(n for one in by.groups.values() for n in one if one[n] != MISSING)
+        else:
+            names.update(by.column_names)
+    return names & category_columns(rules)
 
 
 def feature_table(columns: dict[str, Column]) -> pa.Table:

@@ -34,10 +34,8 @@ def weights_of(rules: RuleFile, batch: Batch) -> Array | None:
 
 
 def _not_negative(rules: RuleFile, batch: Batch, name: str) -> Array:
-    values, kind = (
-        batch.numbers(name),
-        "a weight" if name == rules.settings.weight else "an exposure",
-    )
+    values = batch.numbers(name)
+    kind = "a weight" if name == rules.settings.weight else "an exposure"
     if (bad := batch.rows[~(values >= 0) | np.isinf(values)]).size:
         raise ValueError(f"Column {name!r}, row {bad[0]} needs {kind} of 0 or more.")
     return values
@@ -48,7 +46,7 @@ def per_exposure(rules: RuleFile, batch: Batch, totals: Array) -> Array:
 
     A row without exposure has no weight. It gets the others' mean rate, which any loss accepts.
     """
-    if (name := rules.settings.exposure) is None:
+    if not (name := rules.settings.exposure):
         return totals
     exposure, known = _not_negative(rules, batch, name), ~np.isnan(totals)
     if (lost := batch.rows[(exposure == 0) & known & (totals != 0)]).size:

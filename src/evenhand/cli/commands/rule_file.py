@@ -252,7 +252,7 @@ def _build(settings: Settings, flags: Dialect) -> RuleFile:
         raise ValueError(
             f"person names {settings.person!r}, which cannot be a feature or the label."
         )
-    if (exposure := settings.exposure) is not None:
+    if exposure := settings.exposure:
         if settings.task != "regression":
             raise ValueError(
                 'exposure says that the label is a total over that column, so it needs task = "regression".'

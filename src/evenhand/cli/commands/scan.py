@@ -14,18 +14,23 @@ from evenhand.analyses.subgroups.search import Outcome
 from evenhand.audits.predictions import Predictions
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.cli.commands.audit import FileAudit
+from evenhand.cli.commands.claims import leaks_among
 from evenhand.cli.commands.init import as_toml
+from evenhand.cli.commands.predict import features_of
+from evenhand.cli.commands.protected import attributes_among
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.cli.commands.subjects import Subject
 from evenhand.data.arrow import is_text
 from evenhand.data.columns import arrow_of
-from evenhand.data.files.reading import DataFile, RowCount
+from evenhand.data.files.reading import Batch, DataFile, RowCount
 from evenhand.data.files.source import header_key
+from evenhand.data.likeness import copies_among
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
 from evenhand.rules.declarations import Bound, Rule, category_columns, check_task
 from evenhand.rules.groupings.axes import Merged, categories_of
 from evenhand.rules.rates.metrics import BUILT_IN, Metric, by_outcome
+from evenhand.utils.checks import listing
 
 MIN_SIZE = 30
 TRAINED_ON = "The model was fitted on these rows, which flatter it. Scan new rows."
@@ -33,8 +38,11 @@ TRAINED_ON = "The model was fitted on these rows, which flatter it. Scan new row
 
 def scan_file(
     declared: RuleFile, path: Path, subject: Subject, columns: str | None, depth: int
-) -> tuple[Scan, RowCount]:
-    """Search the `columns`, or else all that have no role, under each rule that can be scanned."""
+) -> tuple[Scan, str, RowCount]:
+    """Search the `columns`, or else all that have no role, under each rule that can be scanned.
+
+    Also returns the rules to paste.
+    """
     check_task(declared.rules, Metric.task, "Rankings cannot be scanned.")
     notes = [f"Not scanned: '{rule}' {why}." for rule in declared.rules if (why := obstacle(rule))]
     rules = list(dict.fromkeys(_for_any_group(r) for r in declared.rules if not obstacle(r)))
@@ -48,7 +56,9 @@ def scan_file(
         rules, rows, table, depth, MIN_SIZE, declared.settings.confidence or 0.95
     )
     notes += [TRAINED_ON] * job.was_trained_on()
-    return replace(found, source=job.source(), notes=[*found.notes, *notes]), job.file.count
+    notes += [f"Passed over as giving the label away: {listing(job.leaks)}."] * bool(job.leaks)
+    found = replace(found, source=job.source(), notes=[*found.notes, *notes])
+    return found, _rules_to_paste(declared, found, job.features), job.file.count
 
 
 def obstacle(rule: Rule) -> str:
@@ -85,6 +95,7 @@ class _FileScan(FileAudit):
             *_predicted(self.file.names),
         }
         self._searched = [n for n in self.file.names if n and n not in (*roles, *self.file.index)]
+        self._dropped = set(map(header_key, settings.drop if columns is None else ()))
         if columns is not None:
             spelled = {header_key(name): name for name in self.file.names}
             asked = filter(None, map(str.strip, columns.split(",")))
@@ -106,18 +117,33 @@ class _FileScan(FileAudit):
             columns[name] = arrow_of(
                 replace(categories_of(Merged(name, merge[name]), raw), declared=True)
             )
-        return self._predictions(batch), DataTable(pa.table(columns), str(self.file.path))
+        self._sort(batch, [n for n in columns if not pa.types.is_nested(columns[n].type)])
+        searched = {name: cells for name, cells in columns.items() if name not in self.leaks}
+        return self._predictions(batch), DataTable(pa.table(searched), str(self.file.path))
+
+    def _sort(self, batch: Batch, names: Sequence[str]) -> None:
+        """Find the `features` that a new rule should leave to the learner, and the `leaks`.
+
+        A dropped column that follows from the label, as a claim's cost does, would only show that
+        those with one outcome differ from those with another.
+        """
+        groups = {name: batch.column(name) for name in self._declared.grouped}
+        read = {name: batch.column(name) for name in names if name not in groups}
+        protected = {*attributes_among(read), *copies_among(read, groups)}
+        others = {name: column for name, column in read.items() if name not in protected}
+        self.features = features_of(self._model) if self._model else list(others)
+        dropped = {n: one for n, one in others.items() if header_key(n) in self._dropped}
+        self.leaks = leaks_among(dropped, batch.column(self._label)) if self._label else []
 
 
-def rules_to_paste(declared: RuleFile, found: Scan) -> str:
+def _rules_to_paste(declared: RuleFile, found: Scan, features: Sequence[str]) -> str:
     """A section of a rule file for each rule with findings."""
     sections = [_section(one) for one in found.outcomes if one.found]
-    settings = declared.settings
-    if lost := [
-        n for n in found.grouping.column_names if n not in (*declared.withheld, *settings.keep)
-    ]:
+    keep = declared.settings.keep
+    exposed = set(features) - {*declared.withheld, *keep}
+    if lost := [name for name in found.grouping.column_names if name in exposed]:
         remark = "# A rule's columns are no features. To keep them as features, put at the top:"
-        sections.insert(0, f"{remark}\n# keep = {as_toml([*settings.keep, *lost])}")
+        sections.insert(0, f"{remark}\n# keep = {as_toml([*keep, *lost])}")
     return "\n\n".join(sections)
 
 

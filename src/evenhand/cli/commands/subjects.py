@@ -16,6 +16,7 @@ from evenhand.cli.commands.predict import inputs_of, outputs_of, scores_of, seve
 from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.data.class_scores import note_other_class
 from evenhand.data.files.reading import Batch
+from evenhand.data.files.source import header_key
 from evenhand.data.singles import both_forms
 from evenhand.fitting.wording import operating_sentence
 from evenhand.rules.declarations import Rule
@@ -128,7 +129,8 @@ class OfNumbers(Subject):
 
     def described(self) -> str:
         source = [] if self.model else [f"The predictions are in column {self.score!r}."]
-        return " ".join([*source, *roles.unit_sentence(self.declared.settings.exposure)])
+        trained = self.model and self.model.result_.provenance.get("exposure")
+        return " ".join([*source, *roles.unit_sentence(trained or self.declared.settings.exposure)])
 
 
 class OfDecisions(Subject):
@@ -295,11 +297,11 @@ def _of_model(declared: RuleFile, model: Any) -> Subject:
 
 
 def _check_same_unit(declared: RuleFile, model: Any) -> None:
-    """Refuse to set a model's rates against totals, or its totals against rates, of its file's label."""
+    """Refuse a rule file that takes the model's label per another unit than training did."""
     trained, settings = model.result_.provenance, declared.settings
-    if not model.fitted_.reading or trained.get("label") != settings.label:
+    if not model.fitted_.reading or not _same(trained.get("label"), settings.label):
         return
-    if (exposure := trained.get("exposure")) and not settings.exposure:
+    if (exposure := trained.get("exposure")) and not _same(exposure, settings.exposure):
         raise ValueError(
             f"The model predicts {settings.label!r} per unit of {exposure!r}. Name that column in the "
             f'rule file, as in exposure = "{exposure}".'
@@ -309,6 +311,10 @@ def _check_same_unit(declared: RuleFile, model: Any) -> None:
             f"The model was trained without exposure, so it predicts totals of {settings.label!r}, and "
             "the rule file asks for rates. Train it again under this rule file."
         )
+
+
+def _same(column: str | None, other: str | None) -> bool:
+    return header_key(column or "") == header_key(other or "")
 
 
 def _of_scores(declared: RuleFile, name: str, cutoff: float | None) -> OfScores:

@@ -96,7 +96,8 @@ class Normalizer:
     """
 
     def __init__(self, dialect: Dialect, separator: str | None, groups: Collection[str]) -> None:
-        self._dialect, self._separator, self._groups = dialect, separator, groups
+        self._dialect, self._separator = dialect, separator
+        self._groups = set(groups) - dialect.numbers
         self._marks, self._orders = (_Choice(flag, dialect.trained) for flag in _AMBIGUITIES)
         self.facts: dict[str, dict[str, Any]] = defaultdict(dict)
         """Per column, how it was read. See `DataFile.reading`."""
