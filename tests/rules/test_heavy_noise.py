@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 from helpers import booster, bound
+from lightgbm import LGBMRegressor
 from scipy.special import expit
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import PredefinedSplit
 
 import evenhand as eh
+from evenhand.data.columns import Numbers, Text
+from evenhand.rules.groupings.posterior import MembershipModel, design_of
+from evenhand.solvers.memberships import blends_of
 
 
 def people(rows, seed, noise=0.0, shares=(0.7, 0.2, 0.1), handicap=0.8):
@@ -119,3 +124,98 @@ def test_an_audit_under_draws_sees_the_true_gap():
     found = eh.audit(rule, None, decisions, sensitive_features=seen)
     assert (found.met, found.verdict) == (False, "inconclusive")
     assert found.summary().value[0] == pytest.approx(0.2, abs=0.03)
+
+
+def test_the_features_show_the_true_groups():
+    """Each group shifts one normal feature, so Bayes' rule gives the exact chances."""
+    X, _, true, seen = people(40_000, 0, 0.4, handicap=0)
+    shares, seen_if_true = np.array([0.7, 0.2, 0.1]), 0.2 + 0.4 * np.eye(3)
+    table = shares * seen_if_true[seen]
+    table /= table.sum(axis=1, keepdims=True)
+    exact = table * np.exp(np.c_[np.zeros(len(X)), 1.2 * X[:, 2:] - 1.2**2 / 2])
+    exact /= exact.sum(axis=1, keepdims=True)
+    ids = Text(np.arange(len(X)), list(map(str, range(len(X)))))
+    design = design_of([*map(Numbers, X.T), ids], len(X))
+    model = MembershipModel(design, design[:, :0], table, np.tile(shares, (len(X), 1)))
+    found = model.chances(np.arange(len(X)))[1].T
+    assert design.shape[1] == 4
+    assert np.abs(found - exact).mean() < np.abs(table - exact).mean() / 3
+    assert found.mean(axis=0) == pytest.approx(np.bincount(true) / len(X), abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.DataWarning")
+@pytest.mark.parametrize("learner", [LogisticRegression(), eh.torch.Classifier(steps=400)])
+@pytest.mark.slow("learner1")
+def test_learners_other_than_boosters_keep_the_rule(learner):
+    X, y, true, seen = people(20_000, 0, 0.4)
+    assert true_violation(fit(learner, recall_rule(y, true, seen), X, y, seen)) <= 0.01
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.DataWarning")
+def test_the_verdict_is_that_of_the_inversion():
+    X, y, true, seen = people(12_000, 0, 0.4)
+    new, y_new, _, seen_new = people(4000, 1, 0.4)
+    model = eh.FairClassifier(LogisticRegression(), rules=recall_rule(y, true, seen))
+    model.fit(
+        X, y, sensitive_features=seen, X_val=new, y_val=y_new, sensitive_features_val=seen_new
+    )
+    audit = eh.audit(model.rules_, y_new, model.predict(new), sensitive_features=seen_new)
+    assert any(model.result_.binding)
+    assert model.result_.met == audit.met
+    assert model.result_.audit.to_frame().value.tolist() == pytest.approx(audit.to_frame().value)
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.DataWarning")
+def test_no_fold_learns_the_observed_groups_of_the_rows_that_validate_it(monkeypatch):
+    X, y, true, seen = people(4000, 0, 0.3)
+    rule, first, taught = recall_rule(y, true, seen), np.arange(4000) < 2000, []
+
+    def kept(*arguments):
+        taught.append((blends := blends_of(*arguments)).train.modelled)
+        return blends
+
+    monkeypatch.setattr("evenhand.solvers.noise.blends_of", kept)
+    shuffled = seen.copy()
+    for label in (False, True):  # the groups' shares stay as they are
+        shuffled[~first & (y == label)] = seen[~first & (y == label)][::-1]
+    for observed in (seen, shuffled):
+        fit(LogisticRegression(), rule, X, y, observed, cv=PredefinedSplit(1 * first))
+    assert taught[0][:, first] == pytest.approx(taught[1][:, first])
+    assert taught[0][:, ~first] != pytest.approx(taught[1][:, ~first])
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.DataWarning")
+@pytest.mark.parametrize("solver", [None, eh.solvers.Gradient(multipliers=eh.multipliers.Linear())])
+@pytest.mark.slow("solver1")
+def test_sampling_is_fair_to_the_true_groups_when_the_observed_one_is_a_feature(solver):
+    def rows(count, seed):
+        X, y, true, seen = people(count, seed, 0.25, (0.6, 0.4, 0))
+        return np.column_stack([X, seen == 1]), y, true, seen == 1
+
+    X, y, true, seen = rows(10_000, 0)
+    by = eh.Noisy.estimate("g", seen, true, method="sample")
+    learner = eh.torch.Classifier(steps=300) if solver else booster()
+    model = fit(learner, eh.Parity("selection_rate", by, gap=0.05), X, y, seen, solver=solver)
+    X, _, true, _ = rows(50_000, 99)
+    assert np.ptp(np.bincount(true, model.predict(X)) / np.bincount(true)) <= 0.06
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
+@pytest.mark.parametrize(
+    "learner",
+    [
+        LinearRegression(),
+        LGBMRegressor(objective="poisson", n_jobs=1),
+        eh.torch.Classifier(steps=200),
+    ],
+)
+@pytest.mark.slow("learner2")
+def test_a_regressor_stays_plain_too(faint, learner):
+    X, _, true, seen = faint
+    y = np.exp(X[:, 0] / 2)
+    rule = eh.Parity("mean_score", eh.Noisy.estimate("race", seen, true), gap=0.02)
+    with pytest.warns(eh.DataWarning, match="too little to steer by"):
+        model = eh.FairRegressor(learner, rules=rule, baseline=True)
+        model.fit(X, y, sensitive_features=seen)
+    assert model.result_.audit.totals.rmse == model.result_.plain.totals.rmse
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=0.02)

@@ -252,14 +252,13 @@ def _about_noise(result: Result) -> list[str]:
         named = zip(evidence.groups.names(groups), widths, strict=True)
         listed = ", ".join(f"{name!r} to within {width:.2g}" for name, width in named)
         outcome = (
-            "much doubt. Training aimed at the estimates, but the true groups may still break the rule"
+            "much doubt. Training aimed at its best estimates, but the true groups may still break the rule"
             if price > 0
             else "too little to steer by. No accuracy was spent on it, and the true groups may break it"
         )
-        folds = " With cv, all rows would validate." * (result.held_out and not result.folds)
         lines.append(
             f"Under {evidence.rule}, the noise leaves {outcome}. The rows give the rate of {listed}. "
-            f"Merge small groups, record the groups better, or give more rows.{folds}"
+            f"Merge small groups, record the groups better, or give more rows."
         )
     return lines
 

@@ -240,7 +240,11 @@ def _checked_job(model: Any, backend: Backend) -> Job:
 
 
 def _validation(model: Any, learner: Any, solver: Solver, backend: Backend) -> tuple[float, Any]:
-    """A job's `holdout` and `cv`. Only boosters, whose folds share one run, cross-fit unasked."""
+    """A job's `holdout` and `cv`.
+
+    Boosters, whose folds share one run, cross-fit unasked. Other learners do so only for noisy groups,
+    whose rates need every row.
+    """
     if model.cv is not None:
         check_cv(model.cv)
         if backend.has_validation or model.holdout != "auto":
@@ -251,4 +255,6 @@ def _validation(model: Any, learner: Any, solver: Solver, backend: Backend) -> t
         check_choice("holdout", model.holdout, ["auto"])
     else:
         return check_number("holdout", model.holdout, 0, 0.9), None
-    return AUTO_HOLDOUT, "auto" if solver.cross_fits and not boosting_obstacle(learner) else None
+    noisy = not all(rule.grouping.observed for rule in as_rules(model.rules))
+    folds = solver.cross_fits and (noisy or not boosting_obstacle(learner))
+    return AUTO_HOLDOUT, "auto" if folds else None

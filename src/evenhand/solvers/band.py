@@ -21,9 +21,9 @@ from evenhand.rules.constraints.band_form import BandForm
 from evenhand.rules.constraints.classes import ClassConstraints, ClassRule
 from evenhand.rules.constraints.system import RuleConstraints, bind_rule
 from evenhand.rules.declarations import Bound
-from evenhand.solvers.base import Problem, Solution, Solver
+from evenhand.solvers.base import Fit, Problem, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
-from evenhand.solvers.noise import under_noise
+from evenhand.solvers.noise import has_noise, under_noise
 from evenhand.solvers.repair import solve_and_repair
 from evenhand.solvers.unconstrained import plain_fit
 from evenhand.utils.checks import Array
@@ -88,17 +88,32 @@ class Band:
 
 
 def solve_in_band(solver: Solver, problem: Problem) -> Solution:
-    """Run a solver. One that is set to return a particular iterate or mixture has no band."""
-    data, start, change = problem.validation, problem.start, problem.max_share_change
-    if not (data.classifies and len(data.constraints) and solver.chooses_best):
+    """Run a solver. One that is set to return a particular iterate or mixture has no band.
+
+    A regressor has none either, but under noisy groups it starts from its plain model too.
+    """
+    data, start = problem.validation, problem.start
+    if not ((data.classifies or has_noise(data)) and len(data.constraints) and solver.chooses_best):
         return solve_and_repair(solver, problem)
     problem = replace(problem, prepared=[] if problem.prepared is None else problem.prepared)
     plain = start.fit if start else solver.plain(problem) or plain_fit(problem)
-    problem = replace(problem, plain=plain)
+    solve, free = partial(_from_plain, solver, plain), solver.multiplier_model.free
+    solution = under_noise(solve, replace(problem, plain=plain), plain, free)
+    counted = start or solution.plain or plain.branch or solution.fit.scores is plain.scores
+    kept, n_fits = solution.plain or (plain if problem.wants_plain else None), solution.n_fits
+    scores = plain.scores if data.classifies else None
+    return replace(solution, plain=kept, plain_scores=scores, n_fits=n_fits + (not counted))
+
+
+def _from_plain(solver: Solver, plain: Fit, problem: Problem, will_do: bool) -> Solution:
+    """The solution inside the band around the `plain` model, or that model itself if it `will_do`."""
+    data, start, change = problem.validation, problem.start, problem.max_share_change
+    stands = problem.unchanged(plain, start.n_fits if start else 1)[0] if will_do else None
+    if not data.classifies:
+        return stands or solve_and_repair(solver, problem)
     band = Band.around(data, _decided(data, plain.scores), change or NO_BAND)
-    problem, will_do = under_noise(problem, plain)
-    if will_do:
-        solution = problem.unchanged(plain, start.n_fits if start else 1)[0]
+    if stands:
+        solution = stands
     elif change and plain.branch:  # a booster's branch takes the band's constraints at no cost
         solution = _solved_under(band, solver, problem)
     else:
@@ -111,9 +126,7 @@ def solve_in_band(solver: Solver, problem: Problem) -> Solution:
         # Without a band, a binding rule may be a `Bound` on the share or on a rate that follows it.
         exact = not change and solution.multipliers.any()
         solution = _as_measured(band, 0 if exact else MAX_DRIFT, data, solution)
-    counted = start or solution.plain or plain.branch or solution.fit.scores is plain.scores
-    kept, n_fits = solution.plain or (plain if problem.wants_plain else None), solution.n_fits
-    return replace(solution, plain=kept, plain_scores=plain.scores, n_fits=n_fits + (not counted))
+    return solution
 
 
 def is_in_band(problem: Problem, plain: Array, scores: Array) -> bool:

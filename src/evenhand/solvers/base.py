@@ -316,7 +316,7 @@ class Solver(BaseEstimator, ABC):
         """Train. The solution is audited afterwards, whatever the solver believes of it."""
 
     def plain(self, problem: Problem) -> Fit | None:
-        """A classifier's model without rules, if this solver trains that in a way of its own."""
+        """The model without rules, if this solver trains that in a way of its own."""
         return None
 
     def pose(self, problem: Problem) -> Problem:

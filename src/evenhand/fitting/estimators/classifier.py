@@ -48,7 +48,8 @@ class FairClassifier(ClassifierMixin, RowEstimator):
     holdout : float or "auto", default "auto"
         The share of the rows that is held out for validation, unless `X_val` is given. With 0 the
         rules are kept on the training rows. "auto" cross-fits a booster in two or three folds where
-        validation rows would be scarce, and otherwise holds out a quarter.
+        validation rows would be scarce, as it does most learners under `Noisy` groups, and otherwise
+        holds out a quarter.
     cv : int or splitter, optional
         Cross-fit any learner in this many folds, or in those of a scikit-learn splitter. A splitter
         with a single split gives a holdout.

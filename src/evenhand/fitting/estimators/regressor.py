@@ -31,7 +31,8 @@ class FairRegressor(RegressorMixin, RowEstimator):
     holdout : float or "auto", default "auto"
         The share of the rows that is held out for validation, unless `X_val` is given. With 0 the
         rules are kept on the training rows. "auto" cross-fits a booster in three folds where
-        validation rows would be scarce, and otherwise holds out a quarter.
+        validation rows would be scarce, as it does most learners under `Noisy` groups, and otherwise
+        holds out a quarter.
     cv : int or splitter, optional
         Cross-fit any learner in this many folds, or in those of a scikit-learn splitter.
     margin : float or "auto", default "auto"

@@ -39,8 +39,9 @@ class RuleConstraints:
     form: Form
     ignored: Array | None = None
     """A mask of the rates that training treats as undefined."""
+    min_error: Array | float = 0.0
     max_error: Array | float = np.inf
-    """The largest standard error that training reckons with, for each constraint."""
+    """The limits on the standard error that training reckons with, for each constraint."""
 
     def linearize(self, outcomes: Outcomes) -> Linearization:
         return self._without_ignored(self.rates.linearize(outcomes))
@@ -52,6 +53,10 @@ class RuleConstraints:
     def take(self, rows: Array) -> "RuleConstraints":
         """The same rule on some of the rows."""
         return RuleConstraints(self.rates.take(rows), self.form)
+
+    def with_rates(self, rates: Rates) -> Self:
+        """The same rule with other estimates of who is in its groups."""
+        return replace(self, rates=rates)
 
     @property
     def size(self) -> Array:
@@ -241,7 +246,7 @@ class Constraints:
     def standard_errors(self, outcomes: Outcomes) -> Array:
         """Per constraint, the sampling standard error of the violation."""
         return self._join(
-            np.minimum(rule.form.standard_errors(rule.variance(outcomes)), rule.max_error)
+            rule.form.standard_errors(rule.variance(outcomes)).clip(rule.min_error, rule.max_error)
             for rule in self.rules
         )
 

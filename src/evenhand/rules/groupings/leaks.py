@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from evenhand.data.columns import Column, Numbers, normalize_text
+from evenhand.data.columns import Column, Numbers, normalize_text, stack
 from evenhand.data.tables import DataTable
 from evenhand.rules.groupings.draws import SEED
 from evenhand.utils.checks import Array
@@ -57,19 +57,17 @@ class ProxyTest:
         return bool(tested.mean() + 4 * error + self._table_error * np.ptp(members) < limit)
 
 
-def check_no_proxy(features: DataTable, columns: Sequence[str], test: ProxyTest) -> None:
-    """Refuse features that are the observed `columns`, or that give them away."""
-    cause = None
-    if set(map(normalize_text, features.names or ())) & set(map(normalize_text, columns)):
-        cause = "it is a feature"
-    elif proxies := [name for name, column in _columns(features) if test.reveals(column)]:
-        cause = f"the feature {proxies[0]!r} tells more about it than the true group could"
-    if cause:
-        raise ValueError(
-            f"The noise in {', '.join(columns)} cannot be inverted, because {cause}: the model could "
-            "meet the rule on paper and break it for the true groups. Take that column out of the "
-            "features."
-        )
+def revealing(features: DataTable, columns: Sequence[str], test: ProxyTest) -> dict[str, str]:
+    """The features that are the observed `columns` or that give them away, each with that cause."""
+    own = set(map(normalize_text, columns))
+    named = {
+        name: "it is a feature" for name in features.names or () if normalize_text(name) in own
+    }
+    return named | {
+        name: f"the feature {name!r} tells more about it than the true group could"
+        for name, column in readable_columns([features], MAX_SPARSE_COLUMNS)
+        if name not in named and test.reveals(column)
+    }
 
 
 def _codes(values: Array) -> Array:
@@ -86,12 +84,13 @@ def _determines(known: Array, other: Array) -> bool:
     return bool(informative and len(np.unique(known * len(other) + other)) == values)
 
 
-def _columns(features: DataTable) -> Iterator[tuple[str, Column]]:
-    """The features that can be read. Of a sparse matrix, only the fullest columns."""
-    if features.names is None and sparse.issparse(matrix := features.native()):
-        matrix = sparse.csc_array(matrix)
-        for column in np.argsort(-np.diff(matrix.indptr))[:MAX_SPARSE_COLUMNS]:
+def readable_columns(tables: Sequence[DataTable], fullest: int) -> Iterator[tuple[str, Column]]:
+    """The features that can be read, for the tables' rows end to end. Of a sparse matrix, only so many."""
+    if tables[0].names is None and sparse.issparse(tables[0].native()):
+        matrix = sparse.vstack([sparse.csc_array(table.native()) for table in tables], "csc")
+        for column in np.argsort(-np.diff(matrix.indptr))[:fullest]:
             yield str(column), Numbers(matrix[:, [column]].toarray().ravel())
         return
-    for name in features.readable():
-        yield name, features.lenient(name)
+    for name in tables[0].readable():
+        if all(table.can_read(name) for table in tables):
+            yield name, stack([table.lenient(name) for table in tables])

@@ -19,7 +19,7 @@ from evenhand.rules.groupings.base import Binding, FixedGroups, GroupedRows, Gro
 from evenhand.rules.groupings.categories import Categories
 from evenhand.rules.groupings.crossed import CrossedNoisy
 from evenhand.rules.groupings.draws import drawn_memberships
-from evenhand.rules.groupings.leaks import ProxyTest, check_no_proxy
+from evenhand.rules.groupings.leaks import ProxyTest, revealing
 from evenhand.rules.groupings.transitions import LABELS, Names, Transitions, check_stochastic
 from evenhand.rules.rates.inverted import InvertedRates, MembershipProbabilities, check_invertible
 from evenhand.rules.rates.metrics import BUILT_IN, Metric, conditions_on_label, reads_labels
@@ -53,7 +53,8 @@ class Noisy(Grouping):
         "invert" recovers the true groups' rates by least squares. It assumes that what is observed
         tells nothing more about the decision once the true group is known. "sample" also keeps the
         rule on each of 20 drawn memberships (Narasimhan et al. 2020, Section 6.2), which assume the
-        reverse. It lets the model read the observed column, and never confirms a rule.
+        reverse. It lets the model read the observed column, and never confirms a rule. Under both,
+        training also learns from the features who is in which true group. Verdicts do not use that.
     random_errors : bool, default=False
         Whether you know that the errors are made at random within each true group, as clerical errors
         and randomised answers are. A guess from names or postcodes is not: features can follow it, and
@@ -291,6 +292,17 @@ class Noisy(Grouping):
     def check_features(
         self, known: FixedGroups | None, features: DataTable, sensitive: Sensitive, labels: Array
     ) -> None:
+        for cause in self.revealing(known, features, sensitive, labels).values():
+            raise ValueError(
+                f"The noise in {', '.join(self.columns)} cannot be inverted, because {cause}: the "
+                "model could meet the rule on paper and break it for the true groups. Take that "
+                "column out of the features."
+            )
+
+    def revealing(
+        self, known: FixedGroups | None, features: DataTable, sensitive: Sensitive, labels: Array
+    ) -> dict[str, str]:
+        """The features that give away what was observed, each with the cause in words."""
         with warnings.catch_warnings(action="ignore"):
             observed = [
                 sensitive.categories(name).codes if self.tables else sensitive.numbers(name)
@@ -305,7 +317,7 @@ class Noisy(Grouping):
             except ValueError:  # the sample lacks a value; if all rows do, `bind` reports it
                 memberships = np.empty((0, len(labels)))
         labelled = np.min(self.labelled) if self.labelled else np.inf
-        check_no_proxy(features, self.columns, ProxyTest(observed, memberships, labelled))
+        return revealing(features, self.columns, ProxyTest(observed, memberships, labelled))
 
     def assumptions(self, metric: Metric) -> list[str]:
         observed = listing(self.columns)

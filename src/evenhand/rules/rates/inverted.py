@@ -1,8 +1,11 @@
 """Rates of true groups, from rows whose groups are known only as probabilities."""
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from evenhand.data.sensitive import UNKNOWN
 from evenhand.data.weights import RowWeights
@@ -56,7 +59,30 @@ class SignedRates(WeightedRates):
         return 2 * variance, 2 * squared.sum(axis=0)
 
 
-class InvertedRates(SignedRates):
+class EstimatedRates(SignedRates):
+    """Rates that are those of an `inversion`, or that include them."""
+
+    @property
+    @abstractmethod
+    def inversion(self) -> "InvertedRates": ...
+
+    def effective_rows(self, weights: Array) -> Array:
+        """Per rate, how many rows of known group would measure it as well (Kish's formula)."""
+        return divide(self.groups.sum(weights).clip(0) ** 2, self._squared.groups.sum(weights**2))
+
+    def with_memberships(self, members: Any, first: int) -> SignedRates:
+        """The rates with other memberships, which are groups x rows, from the group `first` on."""
+        groups = self.groups
+        assert isinstance(groups.layout, Matrix)
+        if len(groups) > (count := members.shape[0]):
+            old = groups.layout.members[:, groups.cell]
+            parts = old[:first], sparse.csr_array(members), old[first + count :]
+            members = sparse.vstack(parts, "csr")
+        groups = Groups(Matrix(members), np.arange(len(self.labels)), len(groups))
+        return SignedRates(self.metric, groups, self.labels, self.row_weights)
+
+
+class InvertedRates(EstimatedRates):
     """The rates of true groups, recovered by weighted least squares.
 
     If the decision depends on the true group alone, the cells' mean outcomes are T @ mu, where T is
@@ -90,23 +116,35 @@ class InvertedRates(SignedRates):
             check_invertible(occurring.T @ occurring, "On these rows, the table of probabilities")
             sizes = weighted.sum(axis=1, keepdims=True)
             members[:, inside] = sizes * np.linalg.solve(gram, table[inside].T)
-        self._members = members * np.isin(proba.stratum, needed)
-        """M in the strata that the metric reads."""
+        self._all_members, self._members = members, members * np.isin(proba.stratum, needed)
+        """M, and M in only the strata that the metric reads."""
         placed = table.any(axis=1)
         left_out = None if placed.all() else LeftOutCells([UNKNOWN], np.where(placed, 1, 0))
         groups = Groups(Matrix(members), proba.cell, len(members), left_out)
         super().__init__(metric, groups, labels, row_weights)
 
+    @property
+    def inversion(self) -> "InvertedRates":
+        return self
+
+    def chances(self) -> tuple[Array, Array]:
+        """Rows x groups: each row's probabilities, and their mean over the rows of its stratum."""
+        proba = self._proba
+        totals = np.zeros((proba.stratum.max() + 1, proba.table.shape[1]))
+        np.add.at(totals, proba.stratum, self._cell_weights[:, None] * proba.table)
+        shares = divide(totals, totals.sum(axis=1, keepdims=True))
+        return proba.table[proba.cell], shares[proba.stratum[proba.cell]]
+
     def memberships(self) -> Array:
         """Groups x rows: unbiased estimates of the rows' true 0/1 memberships."""
-        return self._members[:, self._proba.cell]
+        return self._all_members[:, self._proba.cell]
 
     def weighted(self) -> Rates:
         """The rates in which a row counts towards each group by its probability (Chen et al. 2019)."""
         groups = Groups(Matrix(self._proba.table.T), self._proba.cell, len(self.groups))
         return CountRates(self.metric, groups, self.labels, replace(self.row_weights, person=None))
 
-    def reweighted(self, rows: Array, row_weights: RowWeights) -> Rates:
+    def reweighted(self, rows: Array, row_weights: RowWeights) -> "InvertedRates":
         proba = replace(self._proba, cell=self._proba.cell[rows])
         return InvertedRates(self.metric, proba, self.labels[rows], row_weights)
 

@@ -1,9 +1,10 @@
 """Networks under rules, by simultaneous gradient steps."""
 
+from dataclasses import replace
 from typing import Any
 
 from evenhand.models.learners.base import NetworkLearner
-from evenhand.solvers.base import ObjectiveKind, Problem, Solution, Solver
+from evenhand.solvers.base import Fit, ObjectiveKind, Problem, Solution, Solver
 from evenhand.solvers.mixing import MIXTURES
 from evenhand.utils.checks import check_count
 
@@ -67,6 +68,15 @@ class Gradient(Solver):
         if isinstance(estimator, NetworkLearner):
             return None
         return f"{type(estimator).__name__}, which is no torch network"
+
+    def plain(self, problem: Problem) -> Fit | None:
+        """A network that predicts numbers has no fit of its own, so it takes these steps without rules."""
+        if not problem.train.of_numbers:
+            return None
+        free = problem.with_each(
+            lambda one: replace(one, constraints=one.constraints.without_rules())
+        )
+        return Gradient().solve(free).fit
 
     def solve(self, problem: Problem) -> Solution:
         from evenhand.solvers.gradient.steps import train_network  # needs the torch extra

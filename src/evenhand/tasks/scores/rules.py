@@ -17,12 +17,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from evenhand.rules.constraints.range_form import RangeForm
 from evenhand.rules.constraints.system import TINY_GROUP, Constraints, RuleConstraints
-from evenhand.rules.rates.base import Linearization
+from evenhand.rules.rates.base import Linearization, Rates
 from evenhand.rules.rates.cutoffs import chance_of_ties, shares_of, slack_at
 from evenhand.rules.rates.layouts import Groups, Repeated
 from evenhand.rules.rates.metrics import ScoreMetric, denominator_moves, is_error, span
@@ -224,6 +225,11 @@ class OverRange(ScoreRule):
     between: Sequence["OverRange"] = field(default=(), kw_only=True)
     """The same rule at the cutoffs that have no multipliers, if there are too many for that."""
 
+    def with_rates(self, rates: Rates) -> Self:
+        groups = BinnedGroups(rates.groups, self.rows)
+        between = [replace(rule, rates=rates, groups=groups) for rule in self.between]
+        return replace(self, rates=rates, groups=groups, between=between)
+
     @property
     def overlap(self) -> bool:
         return True
@@ -337,7 +343,10 @@ class OnMeans(ScoreRule):
         return self._point(self._means(self._values(outcomes)), outcomes, np.zeros(0))
 
     def variance(self, outcomes: Scored) -> Array:
-        """sum_i w_i^2 (v_i - mean)^2 / size^2, in which a person's rows count as one."""
+        """sum_i w_i^2 (v_i - mean)^2 / size^2, in which a person's rows count as one.
+
+        It is doubled for noisy groups, as the variances of `WeightedRates` are.
+        """
         values, weights = self._values(outcomes), outcomes.data.weights
         point, person = self._means(values), self.rates.row_weights.person
         values, means = values - point.values[-1], point.values - point.values[-1]
@@ -347,7 +356,8 @@ class OnMeans(ScoreRule):
             self.rates.squared_slopes(divide(total, self.rows.weights**2), point)
             for total in totals
         )
-        return np.fmax(second - 2 * means * first + means**2 * count, 0)
+        factor = 1 if self.rule.grouping.observed else 2
+        return factor * np.fmax(second - 2 * means * first + means**2 * count, 0)
 
     def _density(self, point: ScoreLinearization) -> Array:
         return point.windows.density / np.nan_to_num(self._divisor(point.now), nan=1.0)
