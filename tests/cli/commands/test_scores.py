@@ -275,3 +275,19 @@ def test_a_score_on_the_cutoff_is_not_selected_in_single_precision():
     ROWS.assign(points=np.float32(tenths / 10)).to_parquet("singles.parquet")
     found = audited("--score points --cutoff 0.3", "singles.parquet")
     assert values(found) == pytest.approx([np.mean(tenths[S.sex == sex] > 3) for sex in "fm"])
+
+
+@pytest.mark.parametrize(("column", "warns"), [("place", True), ("points", False)])
+def test_a_ranking_logs_positions_are_not_silently_taken_for_scores(column, warns, tmp_path):
+    rules, data = tmp_path / "ranking.toml", tmp_path / "log.csv"
+    rules.write_text('query = "job"\n[[rule]]\nmetric = "exposure"\nby = "sex"\nratio = 0.9\n')
+    log = {
+        "job": [*"aaabb"],
+        "sex": [*"fmfmf"],
+        "place": [1, 2, 3, 2, 1],
+        "points": [5, 4, 1, 2, 3],
+    }
+    pd.DataFrame(log).to_csv(data, index=False)
+    done = run("audit", rules, data, "--score", column)
+    assert f"ranked by column '{column}', highest first" in done.stdout
+    assert ("negate them" in done.stderr) == warns

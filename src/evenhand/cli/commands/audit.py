@@ -137,12 +137,14 @@ class FileAudit:
         if not name:
             return found
         self._unnamed, self._copies, self._pooled = name, None, self.file.count.read > MAX_APART
-        self.file = DataFile(
-            self.file.path, self._dialect, self._used, groups=category_columns(self._rules)
-        )
+        self.file = self._reopened()
         warn(taken_for_persons(name))
         with warnings.catch_warnings(action="ignore"):  # the first pass has given them
             return judge()
+
+    def _reopened(self) -> DataFile:
+        groups = category_columns(self._rules)
+        return DataFile(self.file.path, self._dialect, self._used, groups=groups)
 
     @property
     def by_person(self) -> bool:
@@ -165,6 +167,8 @@ class FileAudit:
             with batch.naming_rows():
                 return audit_predictions(self._rules, rows, self._confidence)
         options, scores = roles.row_options(self._declared, batch), self._remember(batch)
+        if self._subject.score:
+            roles.note_positions(self._subject.score, scores, options["query"])
         truth, options["pos_label"] = self._relevance(batch)
         with batch.naming_rows():
             return audit(self._rules, truth, scores, **options, confidence=self._confidence)
@@ -236,8 +240,7 @@ class FileAudit:
 
     def _numbers(self, name: str) -> Iterator[Array]:
         """A column of numbers, from a pass of its own over the file."""
-        again = DataFile(self.file.path, self._dialect, self._used)
-        return (batch.numbers(name) for batch in again.batches(self._used, self._as_is))
+        return (batch.numbers(name) for batch in self._reopened().batches(self._used, self._as_is))
 
     def _parts(self, binner: Binner) -> Iterator[AggregatedRows]:
         """The batches, keyed by the rules' columns, any person, label and decision, and the score."""

@@ -13,8 +13,9 @@ from evenhand.data.arrow import is_text
 from evenhand.data.columns import MISSING_WORDS, Text
 from evenhand.data.files.reading import Batch
 from evenhand.data.parsing import UnparseableCellError, as_numbers, blanked, interpret
-from evenhand.data.persons import as_ids
+from evenhand.data.persons import as_ids, person_codes
 from evenhand.utils.checks import Array, listing
+from evenhand.utils.warnings import warn
 
 
 def row_options(rules: RuleFile, batch: Batch) -> dict[str, Any]:
@@ -106,6 +107,17 @@ def scores_in(batch: Batch, name: str) -> Array:
             "for the positive label."
         )
     return scores
+
+
+def note_positions(name: str, scores: Array, queries: Any) -> None:
+    """Warn of scores that number the documents of each query, since a log's positions run the other way."""
+    query = person_codes(as_ids(queries))
+    sizes, sums = np.bincount(query), np.bincount(query, scores - scores.min())
+    if sums.any() and np.array_equal(sums, sizes * (sizes - 1) / 2):
+        warn(
+            f"Column {name!r} numbers the documents of each query, and the highest number is taken "
+            "for the first place. If these are positions, with the first place lowest, negate them."
+        )
 
 
 def filled(batch: Batch, name: str) -> Array:

@@ -22,12 +22,12 @@ from evenhand.cli.commands.rule_file import RuleFile
 from evenhand.cli.commands.subjects import Subject
 from evenhand.data.arrow import is_text
 from evenhand.data.columns import arrow_of
-from evenhand.data.files.reading import Batch, DataFile, RowCount
+from evenhand.data.files.reading import Batch, RowCount
 from evenhand.data.files.source import header_key
 from evenhand.data.likeness import copies_among
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
-from evenhand.rules.declarations import Bound, Rule, category_columns, check_task
+from evenhand.rules.declarations import Bound, Rule, check_task
 from evenhand.rules.groupings.axes import Merged, categories_of
 from evenhand.rules.rates.metrics import BUILT_IN, Metric, by_outcome
 from evenhand.utils.checks import listing
@@ -105,7 +105,7 @@ class _FileScan(FileAudit):
         if not self._searched:
             raise ValueError(f"{path} has no column to search. Name some, as in --columns sex,age.")
         self._used = list(dict.fromkeys([*self._used, *self._searched]))
-        self.file = DataFile(path, self._dialect, self._used, groups=category_columns(self._rules))
+        self.file = self._reopened()
 
     def read(self) -> tuple[Predictions, DataTable]:
         batch = self.file.whole(self._used, self._as_is)

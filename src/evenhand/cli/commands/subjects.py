@@ -220,10 +220,10 @@ class OfScores(Subject):
             )
 
     def described(self) -> str:
+        if self.declared.settings.query:
+            return f"The documents are ranked by column {self.score!r}, highest first."
         if self.cutoff is None:
-            return (
-                "" if self.declared.settings.query else f"The scores are in column {self.score!r}."
-            )
+            return f"The scores are in column {self.score!r}."
         selected = f"Rows are selected where {self.score!r} is above {self.cutoff:.10g}"
         return f"{selected}, as set by {self.origin}."
 
