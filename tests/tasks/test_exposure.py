@@ -137,15 +137,45 @@ def test_rows_that_could_not_have_shown_a_breach_confirm_nothing():
     assert audited(EXPOSURE, [4, 3, 2, 1], "aabb", "xxyy").verdict == "inconclusive"
 
 
-@pytest.mark.parametrize("rule", [EXPOSURE, eh.Parity("selection_rate", "group", gap=0.1, first=1)])
+OF_TWO = [
+    EXPOSURE,
+    eh.Parity("selection_rate", "group", gap=0.1, first=1),
+    eh.Parity("pairwise_error", "group", gap=0.2),
+]
+TWOS, GRADES = np.repeat(range(500), 2), [1, 0, 0, 1] * 250
+
+
+@pytest.mark.parametrize("rule", OF_TWO, ids=str)
 @pytest.mark.parametrize(("ordered", "met"), [(0, False), (2, False), (48, False), (52, True)])
 def test_a_ranking_that_is_nearly_all_ties_meets_no_rule(rule, ordered, met):
     """Of 500 queries of two documents, the scores order a few, with each group first in half of those."""
     scores = np.r_[np.resize([1, 0, 0, 1], 2 * ordered), np.zeros(1000 - 2 * ordered)]
-    found = audited(rule, scores, "ab" * 500, np.repeat(range(500), 2))
+    found = audited(rule, scores, "ab" * 500, TWOS, GRADES)
     assert (found.met, found.verdict) == (met, "confirmed" if met else "inconclusive")
     assert ("too many scores are tied" in str(found)) != met
     assert found.to_frame().value.nunique() == 1
+
+
+@pytest.mark.parametrize("rule", OF_TWO, ids=str)
+def test_ordered_queries_do_not_vouch_for_tied_ones(rule):
+    """The first 200 queries are ordered, fairly and half wrongly. The other 300 are tied."""
+    scores = np.r_[[1, 0, 0, 1, 0, 1, 1, 0] * 50, np.zeros(600)]
+    assert audited(rule, scores, "ab" * 500, TWOS, GRADES).verdict == "confirmed"
+    weights = np.where(TWOS < 200, 0.01, 1)
+    assert not audited(rule, scores, "ab" * 500, TWOS, GRADES, sample_weight=weights).met
+    found = audited(rule, scores, "ab" * 350 + "ac" * 150, TWOS, GRADES)
+    assert (found.met, found.verdict) == (True, "inconclusive")
+    assert "too many tied scores: 'c'." in str(found)
+
+
+def test_groups_that_share_no_query_meet_no_rule_on_who_is_seen():
+    """Every order gives both groups an exposure of 1. Their precisions do depend on the order."""
+    rows = GRADES, "aabb" * 250, TWOS, GRADES
+    for rule in (*OF_TWO[:2], eh.Bound("exposure", "group", at_least=0.9)):
+        found = audited(rule, *rows)
+        assert (found.met, found.verdict) == (False, "inconclusive")
+        assert "no query has documents of two groups" in str(found)
+    assert audited(eh.Parity("precision", "group", gap=0.1, first=1), *rows).verdict == "confirmed"
 
 
 def small():

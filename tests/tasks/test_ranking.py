@@ -152,11 +152,14 @@ def test_opposite_biases_cancel_on_average_only():
         assert audited(rule, *rows).measures()["max"] == pytest.approx(gap - 0.25)
 
 
-def test_kept_queries_confirm_nothing_and_constant_scores_are_named():
-    found = audited(EACH, [1, 0, 1, 0] * 50, [0] * 200, "abba" * 50, np.repeat(range(50), 4))
+def test_kept_queries_confirm_nothing_and_constant_scores_keep_none():
+    grades, rest = [1, 0, 1, 0] * 50, ("abba" * 50, np.repeat(range(50), 4))
+    tied = audited(EACH, grades, [0] * 200, *rest)
+    assert not tied.met
+    assert "scores are constant" in str(tied)
+    found = audited(EACH, grades, grades, *rest)
     assert found.met
     assert found.verdict == "inconclusive"
-    assert "scores are constant" in str(found)
     assert f"at most {1 - 0.05 ** (1 / 50):.1%} of new queries" in str(found)
 
 

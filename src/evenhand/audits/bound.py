@@ -19,13 +19,15 @@ from evenhand.rules.constraints.comparison import RuleStatus
 from evenhand.rules.constraints.queries import Order, Ranking
 from evenhand.rules.constraints.system import Constraints, RuleConstraints
 from evenhand.rules.declarations import Rule
-from evenhand.rules.rates.position_rates import PositionRates
+from evenhand.rules.rates.layouts import joint_codes
+from evenhand.rules.rates.metrics import reads_labels
 from evenhand.utils.checks import Array
-from evenhand.utils.numeric import TINY
 
-MIN_SETTLED = 0.1
-"""The least part of the variance of a ranking's outcomes that the scores, and not ties, must settle."""
+MAX_TIED = 0.9
+"""The largest part of a ranking's outcomes that ties may decide. See `Order.left_to_ties`."""
+
 LEFT_TO_TIES = "too many scores are tied to settle the positions"
+UNMIXED = "no query has documents of two groups"
 
 
 def audit_predictions(rules: Sequence[Rule], rows: Predictions, confidence: float) -> Audit:
@@ -119,17 +121,25 @@ def audit_ranking(
 
 
 def _of_order(bound: RuleConstraints, order: Order) -> Evidence:
-    """Positions that are left to ties can break a rule, but keep none.
+    """Outcomes that the scores do not decide can break a rule, but keep none.
 
     A draw among tied documents is fair to all groups, and says nothing of how the ties will be broken.
-    The scores settle the part of the outcomes' variance within queries that lies between ties.
+    A group that is left to ties, while the ranking as a whole is not, is undefined by itself.
     """
-    found = gather(bound, outcomes := order.outcomes_of(bound.rates))
-    if not isinstance(bound.rates, PositionRates) or not found.status.met:
+    found = gather(bound, order.outcomes_of(bound.rates))
+    if not found.status.met:
         return found
-    worth, positions = bound.rates.worth, order.ranking.positions
-    unordered = positions.ranked(0 * outcomes).shared(worth)
-    settled, whole = (part @ part - unordered @ unordered for part in (outcomes, worth))
-    if settled >= MIN_SETTLED * whole - TINY * len(worth):
-        return found
-    return replace(found, status=RuleStatus(np.nan * found.status.violation, LEFT_TO_TIES))
+    tied, violation = order.left_to_ties(bound.rates) > MAX_TIED, found.status.violation
+    if found.sampled:
+        violation = np.where(tied[:-1], np.nan, violation)
+    reason = LEFT_TO_TIES if tied[-1] or np.isnan(violation).all() else None
+    reason = UNMIXED if _is_unmixed(bound, order.ranking.documents.query) else reason
+    return replace(found, status=RuleStatus(np.nan * violation if reason else violation, reason))
+
+
+def _is_unmixed(bound: RuleConstraints, query: Array) -> bool:
+    """Whether every order gives the groups the same rates, as it does if they are kinds of queries."""
+    rule = bound.rule
+    if rule.grouping.declared is None or reads_labels(rule.metric):
+        return False
+    return len(joint_codes(np.column_stack([query, bound.cell]))[1]) == len(np.unique(query))

@@ -16,7 +16,9 @@ from evenhand.audits.wording.totals import wording
 from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.numbers import Style, number, percent
 from evenhand.rules.declarations import Parity
+from evenhand.rules.groupings.base import FixedGroups
 from evenhand.rules.groupings.intersections import Intersections
+from evenhand.rules.rates.metrics import PairMetric
 from evenhand.utils.checks import Array, listing
 
 if TYPE_CHECKING:
@@ -88,6 +90,12 @@ def worst_groups(evidence: Evidence, limit: int = MAX_SHOWN) -> Array:
     setters = np.array(evidence.setters, int)
     ordered = dict.fromkeys([*setters[np.isin(setters, listed)], *worst])
     return np.array(list(ordered)[:limit], int)
+
+
+def some_names(groups: FixedGroups, positions: Array, limit: int = 8) -> str:
+    """As `listing`, but without naming the rest, which may be a million."""
+    more = f" and {len(positions) - limit:,} more" * (len(positions) > limit)
+    return listing(groups.names(positions[:limit]), limit) + more
 
 
 def style_of(evidence: Evidence) -> Style:
@@ -169,11 +177,13 @@ def _remarks(evidence: Evidence) -> list[str]:
             f"no longer than {evidence.rule.first} documents, or " if evidence.rule.first else ""
         )
         notes.append(f"Every query is {short}wholly tied, which can confirm nothing.")
-    undefined = evidence.listed[np.isnan(evidence.rates.values[evidence.listed])]
-    if undefined.size:
-        more = f" and {len(undefined) - 8:,} more" if len(undefined) > 8 else ""
-        names = listing(groups.names(undefined[:8]))
-        notes.append(f"Undefined, having no {evidence.rule.metric.counted}: {names}{more}.")
+    listed, empty = evidence.listed, np.isnan(evidence.rates.values[:-1])
+    if (undefined := listed[empty[listed]]).size:
+        names = some_names(groups, undefined)
+        notes.append(f"Undefined, having no {evidence.rule.metric.counted}: {names}.")
+    ranks = evidence.rule.task == PairMetric.task and evidence.sampled and evidence.status.met
+    if ranks and (tied := np.flatnonzero(np.isnan(evidence.status.violation) & ~empty)).size:
+        notes.append(f"Undefined, having too many tied scores: {some_names(groups, tied)}.")
     notes += [*_strata_notes(evidence), *_cutoff_notes(evidence)]
     groups = evidence.fixed
     if (groups.undersized or groups.duplicates) and not groups.grouping.listed_in_full:
@@ -197,9 +207,8 @@ def _impact_notes(evidence: Evidence) -> list[str]:
     is_low = (evidence.status.violation[listed] > 0) & (rates < rule.ratio * np.fmax.reduce(rates))
     if not (low := listed[is_low][np.argsort(rates[is_low])]).size:
         return []
-    more = f" and {len(low) - 8:,} more" if len(low) > 8 else ""
     return [
-        f"Under {rule.ratio:g} of the highest rate: {listing(evidence.groups.names(low[:8]))}{more}. "
+        f"Under {rule.ratio:g} of the highest rate: {some_names(evidence.groups, low)}. "
         "Both groups of a pair that is too far apart count as past the bound."
     ]
 

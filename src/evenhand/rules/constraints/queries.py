@@ -89,6 +89,22 @@ class Order:
             return self._ranked.shared(rates.worth)
         return self.in_order
 
+    def left_to_ties(self, rates: Rates) -> Array:
+        """Per rate, the part of its outcomes that ties decide, and not the scores.
+
+        For pairs, that is the share that is tied. For positions, it is t / (t + s), where t sums the
+        outcomes' variances within ties, and s their squared distances from their queries' means.
+        """
+        if isinstance(rates, PositionRates):
+            outcomes = self.outcomes_of(rates)
+            within = self._ranked.shared(rates.worth**2) - outcomes**2
+            parts = within, (outcomes - rates.unordered) ** 2
+            tied, settled = (rates.groups.sum(rates.weights * part) for part in parts)
+            return divide(tied, tied + settled)
+        grade = np.unique(self.ranking.documents.labels, return_inverse=True)[1]
+        best = self.ranking.pairs.in_order(grade / (grade.max() + 1) - self._ranked.of_document)
+        return rates.linearize(1 - 2 * (best - self.in_order)).values
+
 
 class RankingRule(RuleConstraints):
     """A rule in training, which takes its outcomes from an `Order`.

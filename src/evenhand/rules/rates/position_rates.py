@@ -49,14 +49,14 @@ class PositionRates(CountRates):
         return float(np.mean(self.worth * normal)) if np.ptp(self.worth) else 0.0
 
     @cached_property
-    def _unordered(self) -> Array:
+    def unordered(self) -> Array:
         """The outcomes if all documents are tied."""
         return self._positions.ranked(np.zeros(len(self._query))).shared(self.worth)
 
     @cached_property
     def _scale(self) -> Array:
         """One over the denominators under ties, which unlike a model's own cannot run empty."""
-        return self._fraction(self._unordered)[1]
+        return self._fraction(self.unordered)[1]
 
     def _point(self, values: Array) -> Linearization:
         filled = np.where(np.isnan(values), values[-1], values)
@@ -146,5 +146,5 @@ class PooledRates(PositionRates):
     def summarize(self, decisions: Array, values: Array, with_rest: bool) -> Summary:
         """Outcomes that no order has touched could not have shown a breach, and so give no limits."""
         variance, query_variance = self._variances(decisions)
-        query_variance += np.inf if np.allclose(decisions, self._unordered) else 0
+        query_variance += np.inf if np.allclose(decisions, self.unordered) else 0
         return self._summary(decisions, NormalEstimate(values, variance, query_variance))
