@@ -263,3 +263,20 @@ def test_the_columns_that_predict_adds_are_not_searched(tmp_path):
 
     assert searched("decision") == (["sex"], 0)
     assert searched("approved") == (["sex", "score"], 3)
+
+
+def test_the_gaps_that_could_be_missed_allow_for_unknown_outcomes():
+    """A fifth is unknown. At worst, a rate r is then 0.8 r in the group, and 0.8 r + 0.2 overall."""
+    row = np.arange(6000)
+    group, labels = row % 6 == 0, np.where(row // 6 % 5, 1.0, np.nan)
+
+    def scanned(gap):
+        wrong = row // 30 / 200 < np.where(group, 0.3 + gap, 0.3 - gap / 5)
+        return eh.scan("error_rate", labels, 1 * ~wrong, features={"g": group}, side="above")
+
+    missed = scanned(0.2)
+    stated = missed.outcomes[0].detectable[1000][0]
+    assert not missed.grouping
+    assert "1,200 rows have no outcome" in str(missed)
+    assert 0.2 / 0.8 < stated < 0.35
+    assert scanned(stated).grouping

@@ -139,7 +139,7 @@ def test_a_group_without_a_rate_is_never_confirmed():
     g = np.arange(9000) % 3
     rule, decisions = eh.Parity("recall", "g", gap=0.1), np.arange(9000) % 2
     forecast = eh.audit(rule, g > 0, decisions, sensitive_features={"g": g}).forecast(10**6)
-    assert (forecast.holds[0], forecast.confirmed[0]) == (1, 0)
+    assert (forecast.met[0], forecast.confirmed[0]) == (1, 0)
 
 
 @pytest.mark.parametrize(("unknown", "expected"), [(0.01, [1, 1, 1]), (0.3, [np.nan, 1, 0])])
@@ -170,3 +170,16 @@ def test_a_fit_allows_for_its_tuning_and_prints_its_chance(tmp_path):
         assert blind.forecast().holds.isna().all()
     certified = fit(table, GAP, LogisticRegression(), table.numbers, confidence=0.95).result_
     assert certified.forecast().equals(certified.certificate.forecast())
+
+
+def test_a_group_without_a_rate_leaves_it_unknown_whether_the_rule_holds():
+    rule, groups = eh.Parity("recall", "g", gap=0.1), np.repeat(list("abc"), 1000)
+    labels, even = groups != "c", np.arange(3000) % 2 == 0
+    kept, broken = (
+        eh.audit(rule, labels, decisions, sensitive_features=groups)
+        for decisions in (even, even & (groups == "a"))
+    )
+    assert kept.met
+    assert kept.forecast().holds.isna().all()
+    assert "Forecast" not in str(kept)
+    assert broken.forecast().holds[0] == 0

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.audits.evidence import Evidence
-from evenhand.audits.simulation import MAX_DRAWS, MIN_GROUPS, Simulation, grown
+from evenhand.audits.simulation import MAX_DRAWS, MIN_GROUPS, Simulation
 from evenhand.rules.rates.estimates import BoundedEstimate
 from evenhand.rules.rates.selections import BRACKET_RISK
 from evenhand.utils.checks import Array, check_count
@@ -21,7 +21,7 @@ ALL_RULES = "all rules"
 POWER, MAX_ROWS = 0.8, 1e12
 """`rows_to_confirm` is where the chance of confirming reaches `POWER`. The search ends at `MAX_ROWS`."""
 MAX_DOUBT = 0.1
-"""If unknown outcomes could change the chance that a rule holds by more than this, none is given."""
+"""If what is unknown could change the chance that a rule holds by more than this, none is given."""
 MAX_DRAWN = 1 << 14
 """A rule that has more rates than this even when thinned, as in thousands of strata, gets no forecast."""
 UNKNOWN, NEVER = np.full(MAX_DRAWS, np.nan), np.zeros(MAX_DRAWS)
@@ -129,13 +129,18 @@ class _RuleForecast:
 
     @cached_property
     def holds(self) -> Array:
-        """Whether the true rates keep the rule, whatever any unknown outcomes are."""
+        """Whether the true rates keep the rule, whatever any unknown outcomes and rates are.
+
+        A stratum need not have every group, so only without strata is an undefined group unknown.
+        """
         if self.evidence.rule.per_query and (self.evidence.status.violation > 0).any():
             return NEVER
         if not (self._drawn and self._identified):
             return UNKNOWN
         values, (less, more) = self._simulation.values(np.inf), self._simulation.unknown()
         surely = self._kept(values + less, values + more)
+        if not self._confirmable and self.evidence.strata is None and surely.mean() > MAX_DOUBT:
+            return UNKNOWN
         if self.evidence.least is None:
             return surely
         doubt = self._kept(values + more, values + less).mean() - surely.mean()
@@ -157,7 +162,7 @@ class _RuleForecast:
         values = values + simulation.bracket() / np.sqrt(growth)
         scale = 1.0
         if spread is not None:  # a standardised bound is a multiple of an uncertain deviation
-            scale = np.sqrt(max(1 - grown(spread, growth).widths(alpha)[0].item(), 0))
+            scale = np.sqrt(max(1 - spread.grown(growth).widths(alpha)[0].item(), 0))
         return self._kept(values + less, values + more, down, up, scale)
 
     def _kept(self, low: Array, high: Array, down: Any = 0, up: Any = 0, scale: float = 1) -> Array:

@@ -14,7 +14,6 @@ sometimes much, so m moves toward the bound by an exponentially distributed mult
 Arrays are cutoffs x strata x (groups + 1), after an axis of draws. The last column is the reference.
 """
 
-from dataclasses import replace
 from typing import Any
 from zlib import crc32
 
@@ -36,8 +35,6 @@ ODD_GROUPS = 0.2
 OPTIMISM, SPREAD = 0.5, 2
 """Tuning flatters a rate by `OPTIMISM` standard errors on average, and the prior scale of the tuned rates'
 deviation is `SPREAD` times the bound. Both were chosen on seeds 0 to 176 of `benchmarks/forecast.py`."""
-POWERS = {"variance": 1, "inverse_effective_n": 1, "row_variance": 2, "third": 2}
-"""The power of the number of rows with which each field of an estimate falls."""
 
 
 class Simulation:
@@ -142,7 +139,7 @@ class Simulation:
         Wilson's limits with a continuity correction stand in for Clopper and Pearson's, which are slow.
         """
         if not isinstance(rates := self.rates, BoundedEstimate):
-            return grown(rates, growth).widths(alpha)
+            return rates.grown(growth).widths(alpha)
         extent, half_row = rates.upper - rates.lower, rates.inverse_n / growth / 2
         share, t = (values - rates.lower) / extent, ndtri(alpha) ** 2 * half_row
 
@@ -165,12 +162,6 @@ class Simulation:
         if (curve := self._evidence.curve) is None or len(curve.cuts.shares) > 1:
             return 0.0
         return self._arranged(curve.stack.rates.values, curve.cuts.places[:, 0]) - self.rates.values
-
-
-def grown(estimate: Estimate, growth: float) -> Estimate:
-    """The same rates, as `growth` times the rows would estimate them."""
-    fields = {k: v / growth ** POWERS[k] for k, v in vars(estimate).items() if k in POWERS}
-    return replace(estimate, **fields)
 
 
 def _mean(values: Array) -> Array:

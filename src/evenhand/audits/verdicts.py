@@ -157,7 +157,7 @@ def limits_of(evidence: Evidence, alpha: float) -> _Limits:
 
 def _growth(width: Array, room: Array) -> Array:
     """The factor on the rows at which a width fits its room, since widths shrink with sqrt(rows)."""
-    with np.errstate(divide="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         return (width / np.maximum(room, 0)) ** 2
 
 

@@ -13,7 +13,7 @@ from evenhand.audits.predictions import Predictions
 from evenhand.audits.reading import read_predictions
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable, check_aligned
-from evenhand.rules.declarations import Parity, Rule, check_task
+from evenhand.rules.declarations import Parity, Rule, check_task, need_labels
 from evenhand.rules.rates.metrics import Metric
 from evenhand.utils.checks import check_count, check_number
 from evenhand.utils.warnings import DataWarning
@@ -124,6 +124,11 @@ def scan_predictions(
     with warnings.catch_warnings(action="ignore", category=DataWarning):
         testers = (Tester(rule, view, confidence) for rule, view in views)
         outcomes = [Search(one, columns, depth, min_size, risk).run() for one in testers]
+    if rows.known is not None and need_labels(rules):
+        notes.append(
+            f"{(~rows.known).sum():,} rows have no outcome. A finding must hold whatever those outcomes "
+            "are, so small gaps go unfound. If they are missing at random, leave those rows out."
+        )
     names = [column.name for column in columns]
     persons = rows.row_weights.persons
     return Scan(outcomes, names, len(table), persons, min_size, confidence, notes, rows.selection)

@@ -5,7 +5,7 @@ some have by chance none of a few heavy rows or persons, and then look both unus
 with weights or persons, the group must also stand out against the variance of all rows.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from scipy.special import ndtri
 from evenhand.analyses.subgroups.conditions import name_of
 from evenhand.analyses.subgroups.screening import Terms, limits
 from evenhand.audits.evidence import Evidence
+from evenhand.audits.forecast import is_unlimited
 from evenhand.audits.measuring import measure
 from evenhand.audits.partly_labelled import measure_partly
 from evenhand.audits.predictions import Predictions
@@ -27,8 +28,6 @@ from evenhand.utils.numeric import divide
 
 POWER = 0.8
 """The chance of being found that the gaps of `Tester.detectable` have."""
-GROWTH = {"variance": 1, "inverse_effective_n": 1, "third": 2, "row_variance": 2}
-"""The fields of an `Estimate` that grow as the rows get fewer, each with its power."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,8 @@ class Tester:
         self.overall, self.n = float(self._whole.rates.values[-1]), int(self._whole.rows[0])
         if not self._whole.judged or np.isnan(self._whole.status.violation).all():
             reason = self._whole.status.undefined_reason
-            raise ValueError(f"{rule.metric.name} cannot be scanned on these rows ({reason}).")
+            name = rule.metric.name + (f" of the class {rule.classes[0]!r}" if rule.classes else "")
+            raise ValueError(f"{name} cannot be scanned on these rows ({reason}).")
         if getattr(rule, "ratio", None) and self.overall <= 0:
             raise ValueError(
                 f"The overall {rule.metric.name} is {self.overall:g}, so it has no ratios. Use gap."
@@ -132,11 +132,12 @@ class Tester:
         and by enough of its own standard errors to do so with the chance `POWER`. Of two sides, this
         gives the harder one that the metric has room for, and infinity if there is none.
         """
+        if is_unlimited(self._whole):
+            return np.inf
         whole, fewer, z = self._whole.rates, self.n / rows, -ndtri(risk)
         if not isinstance(self.rule, Bound):  # the overall rate moves with the group's own
             fewer = max(fewer - 1, 1)
-        grown = {k: v * fewer ** GROWTH[k] for k, v in vars(whole).items() if k in GROWTH}
-        down, up = (float(width[-1]) for width in replace(whole, **grown).widths(risk))
+        down, up = (float(width[-1]) for width in whole.grown(1 / fewer).widths(risk))
         residuals, (least, most) = self.terms.residuals, span(self.rule.metric)
         variance, found = float(whole.variance[-1]) * fewer, []
         slope = (
@@ -149,5 +150,19 @@ class Tester:
             skewed = growth * z**2 / 6 + np.hypot(growth * z**2 / 6, z * np.sqrt(at_limit))
             margin = max(skewed, down if sign > 0 else up) if variance else max(down, up)
             rate = limit + sign * (margin + ndtri(POWER) * np.sqrt(at_limit + growth * margin))
+            rate = self._beyond_unknowns(rate, sign)
             found += [abs(rate - self.overall)] * bool(least <= rate <= most)
         return float(max(found, default=np.inf))
+
+    def _beyond_unknowns(self, rate: float, sign: int) -> float:
+        """The rate that the known outcomes must show, for the worst unknown ones to leave this `rate`.
+
+        The unknown outcomes pull the group toward its limit, and push the overall rate the other way.
+        They are taken to be as common in the group as in all rows.
+        """
+        whole, overall = self._whole, self.overall
+        if whole.least is None or whole.most is None:
+            return rate
+        pulled, pushed = (float(one.values[-1]) for one in (whole.least, whole.most)[::sign])
+        rate += limits(self.rule, pushed)[sign] - limits(self.rule, overall)[sign]
+        return overall + (rate - pulled) * (1 + whole.unlabelled / self.n)

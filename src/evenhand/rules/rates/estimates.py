@@ -16,6 +16,9 @@ from evenhand.utils.numeric import divide
 MANY_HITS = 10_000
 """With more hits and more misses, a series gives the limits to five figures of their widths."""
 
+POWERS = {"variance": 1, "inverse_effective_n": 1, "row_variance": 2, "third": 2}
+"""The power of the number of rows with which each field of an estimate falls."""
+
 
 @dataclass(frozen=True)
 class Estimate(ABC):
@@ -32,6 +35,11 @@ class Estimate(ABC):
         """The estimate with a function applied to each of its arrays, such as a reshape or a selection."""
         arrays = {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
         return replace(self, **{name: change(part) for name, part in arrays.items()})
+
+    def grown(self, growth: float) -> Self:
+        """The same rates, as `growth` times the rows would estimate them."""
+        fields = {k: v / growth ** POWERS[k] for k, v in vars(self).items() if k in POWERS}
+        return replace(self, **fields)
 
 
 @dataclass(frozen=True)
