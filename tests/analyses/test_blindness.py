@@ -157,3 +157,20 @@ def test_the_text_the_notebook_and_the_page_lead_with_it(tmp_path):
     assert '<h2 class="bad">The rule cannot be judged from 2 on</h2>' in page
     for text in str(watched), watched._repr_html_().partition("<p>")[2]:
         assert text.startswith("The rule cannot be judged from 2 on.")
+
+
+@pytest.mark.filterwarnings("ignore:No row is in the subgroup")
+@pytest.mark.parametrize("given", [None, "half"])
+def test_a_named_subgroup_without_rows_cannot_be_judged(given):
+    """Rows whose value is recoded form no new group, as they would under `by="g"`."""
+
+    def rule(value):
+        by = eh.Subgroups({"first": {"g": value}, "second": {"g": "b"}})
+        return parity(by=by, gap=0.05, against="overall", given=given)
+
+    rows, _, late = log()
+    rows["sensitive_features"]["half"] = np.arange(len(late)) % 2
+    assert not eh.monitor(rule("a"), **rows).unjudged
+    assert blind(rule("misspelt"), rows) == ("0", "there are no rows in 'first'")
+    rows["sensitive_features"]["g"][late] = "recoded"
+    assert blind(rule("a"), rows) == ("4", "there are no rows in 'first'")

@@ -162,3 +162,28 @@ def test_a_cluster_counts_the_same_groups(cluster):
     sizes = model.result_.audit.to_frame().set_index("group").n
     for name, (_, mask) in GROUPS.items():  # about half of each group is held out
         assert abs(sizes[name] - mask.sum() / 2) < 2 * mask.sum() ** 0.5
+
+
+def test_a_year_that_is_set_against_dates_gets_a_warning():
+    rule = eh.Bound(
+        "selection_rate", eh.Subgroups({"new": {"since": {"at_least": 2023}}}), at_most=1
+    )
+    with pytest.warns(eh.DataWarning, match="every row's 'since' is in the range"):
+        eh.audit(rule, Y, DECIDED, sensitive_features=S)
+
+
+def test_the_remedy_for_small_groups_names_only_the_limit_that_is_set():
+    rule = eh.Bound("selection_rate", eh.Subgroups(FEW.groups, min_size=5000), at_most=1)
+    with pytest.raises(ValueError, match="Lower min_size, or give more rows"):
+        eh.audit(rule, Y, DECIDED, sensitive_features=S)
+
+
+@pytest.mark.filterwarnings("ignore:No row is in the subgroup")
+@pytest.mark.parametrize(("value", "viable"), [("m", ["new"]), ("misspelt", [])])
+def test_no_challenger_is_viable_while_a_named_group_has_no_rows(value, viable):
+    by = eh.Subgroups({"women": {"sex": "f"}, "men": {"sex": value}})
+    rule, merit = eh.Parity("selection_rate", by, gap=0.05, against="overall"), X.income.to_numpy()
+    scores = {"old": merit + 5 * (S.sex == "m").to_numpy(), "new": merit}
+    found = eh.compare(scores, rule, None, Y, sensitive_features=S, top=0.5, tolerance=0.02)
+    assert found.viable == viable
+    assert ("a subgroup has none" in str(found)) != bool(viable)

@@ -7,7 +7,14 @@ import numpy as np
 
 from evenhand.analyses.compare import paired
 from evenhand.analyses.compare.fairer import BLOCKS, Rated, blocks_of, comparisons, is_shown_fairer
-from evenhand.analyses.compare.record import Doubt, Fairer, Standing, count_swaps, deciding_rules
+from evenhand.analyses.compare.record import (
+    Doubt,
+    Fairer,
+    Standing,
+    count_swaps,
+    deciding_rules,
+    lacks_subgroup,
+)
 from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.compare.wording import doubt_sentence
 from evenhand.audits.evidence import Evidence
@@ -244,6 +251,8 @@ def _fairer(champion: ByRule, challenger: ByRule) -> Fairer:
         return Fairer.NO
     of_rows = champion[0][0].rows.row_weights
     if (of_rows.persons or of_rows.row_counts.sum()) < 2 * BLOCKS:
+        return Fairer.UNSHOWN
+    if any(lacks_subgroup(part.evidence) for at in deciding for part in champion[at]):
         return Fairer.UNSHOWN
     choices = sum(comparisons(part) for at in deciding for part in champion[at])
     shown = (

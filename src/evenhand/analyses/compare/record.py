@@ -10,6 +10,7 @@ import numpy as np
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.quality import Grouped
 from evenhand.rules.groupings.base import FixedGroups
+from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
@@ -67,6 +68,12 @@ def deciding_rules(champion: Sequence[Evidence]) -> list[int]:
     every = range(len(champion))
     grouped = [at for at in every if champion[at].rule.grouping.declared is not None] or list(every)
     return [at for at in grouped if not champion[at].status.met] or grouped
+
+
+def lacks_subgroup(evidence: Evidence) -> bool:
+    """Whether a group that the rule names has no rows, as when its value is misspelt."""
+    rows = evidence.rows.reshape(evidence.comparison.shape).sum(axis=0)
+    return isinstance(evidence.rule.grouping, Subgroups) and not rows.all()
 
 
 @dataclass(frozen=True)

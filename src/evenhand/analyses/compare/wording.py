@@ -12,6 +12,7 @@ from evenhand.analyses.compare.record import (
     Fairer,
     Standing,
     deciding_rules,
+    lacks_subgroup,
 )
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.wording.quality import title_of
@@ -177,7 +178,9 @@ def _faults(record: Comparison, one: Standing) -> list[str]:
         faults.append(f"may lose as much as {number(-one.low)} of {measure}")
     broken, deciding = record.newly_broken(one), deciding_rules(old)
     worse = [at for at in deciding if one.worst[at].status.worst > old[at].status.worst]
-    if one.fairer == Fairer.UNSHOWN:
+    if one.fairer == Fairer.UNSHOWN and any(lacks_subgroup(old[at]) for at in deciding):
+        faults.append("is fairer on these rows, but a subgroup has none to show that")
+    elif one.fairer == Fairer.UNSHOWN:
         sizes = np.concatenate([one.worst[at].rows for at in deciding])
         least = int(sizes[sizes > 0].min(initial=record.rows))
         small = f" (the smallest group counts {least:,} rows)" if least < 100 else ""

@@ -16,6 +16,7 @@ from evenhand.analyses.monitor.record import Blindness, Reading
 from evenhand.analyses.monitor.sequential import ByPeriod
 from evenhand.analyses.monitor.windows import Census
 from evenhand.audits.evidence import NOT_JUDGED, Evidence
+from evenhand.audits.wording.rules import some_names
 from evenhand.rules.constraints.comparison import (
     NO_DENOMINATOR,
     NOTHING_TO_COMPARE,
@@ -24,8 +25,9 @@ from evenhand.rules.constraints.comparison import (
     highest_of_others,
 )
 from evenhand.rules.declarations import Parity
+from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.rules.rates.metrics import denominator_moves, span
-from evenhand.utils.checks import Array, listing
+from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 
 FEW = 5
@@ -130,6 +132,7 @@ class Sight:
             # Decisions are known at once, so what they leave is looked at in all periods.
             yield from self._emptied(census.needed[:, :-1], census.members)
             yield from self._vanished()
+            yield from self._lost_subgroups()
             share = divide(self._known, census.rows[: len(self._known)])[:, None]
             yield from self._emptied(self._sizes[:, :-1], census.members[: len(share)] * share)
         if run := self._run_out(self._pairs[:, None], self._known[:, None]):
@@ -195,6 +198,19 @@ class Sight:
         elif pairs[1] < pairs[0] / 10:
             yield Blindness(run.start, gone)
 
+    def _lost_subgroups(self) -> Iterator[Blindness]:
+        """Named groups without rows. A value that is misspelt or recoded forms no group to watch."""
+        census, fixed = self._census, self._layout.fixed
+        if not isinstance(fixed.grouping, Subgroups):
+            return
+        members = census.members.reshape(-1, *self._comparison.shape).sum(axis=1)[:, : len(fixed)]
+        run = self._run_out(members, census.rows[:, None])
+        if (never := ~members.any(axis=0)).any() and census.rows.sum() >= self._enough:
+            run = Shortage(0, np.flatnonzero(never), True)
+        if run:
+            names = some_names(fixed, run.columns, FEW)
+            yield Blindness(run.start, f"there are {run.almost}no rows in {names}")
+
     def _run_out(self, counts: Array, among: Array) -> Shortage | None:
         """The columns of `counts`, periods x columns, that have run out relative to the rows `among`."""
         late, rows = (np.cumsum(part[::-1], axis=0)[::-1] for part in (counts, among))
@@ -211,8 +227,7 @@ class Sight:
         return Shortage(int(start), columns, not late[start, columns].any())
 
     def _names(self, run: Shortage) -> str:
-        more = f" and {len(run.columns) - FEW:,} more" * (len(run.columns) > FEW)
-        return listing(self._layout.groups.names(run.columns[:FEW])) + more
+        return some_names(self._layout.groups, run.columns, FEW)
 
 
 def _fault(reading: Reading) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from evenhand.analyses.monitor.record import NO_ALARM, WAITING, Reading, Track
 from evenhand.audits.evidence import NOT_JUDGED
-from evenhand.audits.wording.rules import bound_style, reached, style_of
+from evenhand.audits.wording.rules import bound_style, reached, some_names, style_of
 from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.blocks import BAD, GOOD, Styled, TableBlock
 from evenhand.render.numbers import percent
@@ -216,22 +216,19 @@ def _group_notes(track: Track, monitor: Monitor) -> Iterator[str]:
         named = _dated(track, monitor, listed[gone], last[gone], "last seen in")
         yield f"Groups without recent rows: {named}."
     if not seen.all():
-        yield f"Without any rows: {_names(track, listed[~seen])}."
+        yield f"Without any rows: {some_names(layout.groups, listed[~seen], MAX_NAMED)}."
     small = [
         one.small[listed] & there
         for one, there in zip(track.readings, present, strict=True)
         if one.small is not None
     ]
     if (rare := np.any(small, axis=0)).any():
-        yield f"Too small to compare in some periods: {_names(track, listed[rare])}."
+        named = some_names(layout.groups, listed[rare], MAX_NAMED)
+        yield f"Too small to compare in some periods: {named}."
     if layout.fixed.undersized:
         yield "Groups that were left out as too small are not covered."
     if layout.left_out and UNKNOWN in layout.left_out.names:
         yield "Rows whose group is unknown are left out."
-
-
-def _names(track: Track, groups: Array) -> str:
-    return _joined(list(map(repr, track.layout.groups.names(groups[:MAX_NAMED]))), len(groups))
 
 
 def _dated(track: Track, monitor: Monitor, groups: Array, times: Array, word: str) -> str:

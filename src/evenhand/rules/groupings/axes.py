@@ -237,7 +237,10 @@ def minimum_size(source: Any, counted: Array) -> float:
 
 def check_any(source: Any, groups: int) -> None:
     if not groups:
+        lowest = {"min_size": 1, "min_share": 0}
+        limits = [name for name, least in lowest.items() if getattr(source, name, 0) > least]
+        remedy = f"Lower {' or '.join(limits)}" if limits else "Check the columns' values"
         raise ValueError(
-            f"No group of {source!r} has enough validation rows in the metric's denominator. Lower "
-            "min_size or min_share, or validate on more rows."
+            f"No group of {source!r} has enough rows in the metric's denominator. {remedy}, or give "
+            "more rows. In a fit, only the validation rows count."
         )

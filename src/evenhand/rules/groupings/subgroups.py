@@ -128,6 +128,7 @@ class Subgroups(Grouping):
             large = np.array([counts[rows].sum() >= self.min_size for rows in members.T])
             for name in np.array(names, object)[~members.any(axis=0)]:
                 warn(f"No row is in the subgroup {name!r}.{self._unseen(name, sensitive)}")
+            self._note_idle_ranges(sensitive)
             check_any(self, int(large.sum()))
             large |= self.min_size == 1  # a named group without rows is undefined, and not dropped
             kept = tuple(name for name, keep in zip(names, large, strict=True) if keep)
@@ -158,6 +159,16 @@ class Subgroups(Grouping):
                 hint = nearest(to_text(_listed(condition)[0]), sensitive.categories(column).levels)
                 return f" Column {column!r} does not hold {condition!r}. {hint}"
         return ""
+
+    def _note_idle_ranges(self, sensitive: Sensitive) -> None:
+        """Dates are read as days since 1970, so a year set against them holds all rows or none."""
+        for name, conditions in self.groups.items():
+            for column, condition in conditions.items():
+                if isinstance(condition, dict) and meets(column, condition, sensitive).all():
+                    warn(
+                        f"In the subgroup {name!r}, every row's {column!r} is in the range {condition!r}. "
+                        "Check that its ends are dates for a column of dates, and otherwise numbers."
+                    )
 
     def check_reference(self, reference: Reference) -> None:
         raise ValueError("Subgroups have no reference group. Use against='overall' or 'each'.")
