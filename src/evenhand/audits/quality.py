@@ -13,6 +13,7 @@ import numpy as np
 from evenhand.data.scores import are_probabilities
 from evenhand.data.weights import RowWeights
 from evenhand.models.learners.numeric_losses import Tweedie
+from evenhand.render.frames import joined
 from evenhand.rules.constraints.queries import Documents
 from evenhand.rules.constraints.system import Constraints
 from evenhand.rules.groupings.base import FixedGroups
@@ -93,8 +94,7 @@ class Quality:
 
     def columns(self, bins: bool = False) -> dict[str, Array]:
         """A row for each group or, with `bins`, for each of its bins that has weight."""
-        parts = [_bin_columns(table) if bins else _columns(table) for table in self.tables]
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return joined([_bin_columns(table) if bins else _columns(table) for table in self.tables])
 
 
 def _columns(table: QualityTable) -> dict[str, Array]:

@@ -27,7 +27,7 @@ from evenhand.audits.wording.rules import audit_sentences, rule_notes
 from evenhand.data.sensitive import UNKNOWN
 from evenhand.render.blocks import Document, Section
 from evenhand.render.document import Documented
-from evenhand.render.frames import as_frame, as_records
+from evenhand.render.frames import as_frame, as_records, joined
 from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import Array
 
@@ -167,7 +167,7 @@ class Audit(Documented):
         return as_frame(self._summary(), backend)
 
     def _summary(self) -> dict[str, Array]:
-        return _joined([finding.summary() for finding in self.findings], SUMMARY_COLUMNS)
+        return joined([finding.summary() for finding in self.findings], SUMMARY_COLUMNS)
 
     def forecast(self, rows: int | None = None, *, backend: str | None = None) -> Any:
         """Estimate whether the rules hold, and what an audit of new rows would find.
@@ -214,7 +214,7 @@ class Audit(Documented):
         return as_frame(self._left_out(), backend)
 
     def _left_out(self) -> dict[str, Array]:
-        return _joined([finding.left_out() for finding in self.findings], LEFT_OUT_COLUMNS)
+        return joined([finding.left_out() for finding in self.findings], LEFT_OUT_COLUMNS)
 
     def curve(self, *, backend: str | None = None) -> Any:
         """Return the rows of `to_frame()` at every cutoff, group by group in the order of `top`.
@@ -232,7 +232,7 @@ class Audit(Documented):
             `allowed_high` keeps the rule, given the other groups' rates. A rule without `top` has
             one row for each group.
         """
-        return as_frame(_joined([one.curve() for one in self.findings], CURVE_COLUMNS), backend)
+        return as_frame(joined([one.curve() for one in self.findings], CURVE_COLUMNS), backend)
 
     def quality(self, *, bins: bool = False, backend: str | None = None) -> Any:
         """Return how good the scores are: a row for all rows, then one for each of the rules' groups.
@@ -358,7 +358,7 @@ class Audit(Documented):
         ranges = [one for one in self.findings if has_range(one)]
         size = sum(len(e.listed) * len(e.curve.cuts.shares) for e in self.evidence if e.curve)
         if ranges and size <= MAX_CURVE_ROWS:
-            found["curve"] = as_records(_joined([one.curve() for one in ranges], CURVE_COLUMNS))
+            found["curve"] = as_records(joined([one.curve() for one in ranges], CURVE_COLUMNS))
         quality = self.totals.quality
         return found | ({"quality": as_records(quality.columns())} if quality else {})
 
@@ -376,7 +376,7 @@ class Audit(Documented):
         """
         weighted = any(one.weighted is not None for one in self.evidence)
         names = [*COLUMNS, *["weighted"] * weighted, *["rows_needed"] * rows_needed]
-        return _joined([finding.frame() for finding in self.findings], names)
+        return joined([finding.frame() for finding in self.findings], names)
 
 
 def _too_small(evidence: Evidence) -> dict[str, Any]:
@@ -389,7 +389,3 @@ def _too_small(evidence: Evidence) -> dict[str, Any]:
 def as_notes(sentences: Sequence[str], rule: Rule | None = None) -> list[dict[str, Any]]:
     """Remarks for JSON, each with the rule that it is about, if any."""
     return [{"rule": None if rule is None else str(rule), "text": text} for text in sentences]
-
-
-def _joined(parts: list[dict[str, Array]], names: Sequence[str]) -> dict[str, Array]:
-    return {name: np.concatenate([part[name] for part in parts] or [np.empty(0)]) for name in names}

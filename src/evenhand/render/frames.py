@@ -1,13 +1,15 @@
 """Columns as a data frame of the user's library, or as rows for JSON."""
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from math import isfinite
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pyarrow as pa
 
-from evenhand.utils.checks import check_choice
+from evenhand.utils.checks import Array, check_choice
 
 BACKENDS = ("pandas", "polars", "pyarrow")
 
@@ -21,6 +23,14 @@ def as_frame(columns: dict[str, Any], backend: str | None = None) -> Any:
         field.with_type(pa.string()) if field.type == pa.null() else field for field in table.schema
     ]
     return nw.from_arrow(table.cast(pa.schema(texts)), backend=chosen).to_native()
+
+
+def joined(parts: Sequence[dict[str, Array]], names: Sequence[str] = ()) -> dict[str, Array]:
+    """The rows of all parts in turn, in these columns or else in those of the first part."""
+    return {
+        name: np.concatenate([part[name] for part in parts] or [np.empty(0)])
+        for name in names or parts[0]
+    }
 
 
 def as_records(columns: dict[str, Any]) -> list[dict[str, Any]]:

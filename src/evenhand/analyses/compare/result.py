@@ -25,9 +25,8 @@ from evenhand.render.charts import (
     shortened,
 )
 from evenhand.render.document import Documented
-from evenhand.render.frames import as_frame, as_records
+from evenhand.render.frames import as_frame, as_records, joined
 from evenhand.rules.declarations import Rule
-from evenhand.utils.checks import Array
 
 MAX_PANELS = 3
 """The most rules that a chart shows. More panels side by side would be too narrow to read."""
@@ -162,11 +161,7 @@ class Comparison(Documented):
             raise ValueError(
                 "The models have only scores, so no one is selected. Give compare a top."
             )
-        return as_frame(self._swap_columns(), backend)
-
-    def _swap_columns(self) -> dict[str, Array]:
-        parts = [part.columns() for part in self.swapped]
-        return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        return as_frame(joined([part.columns() for part in self.swapped]), backend)
 
     def as_dict(self) -> dict[str, Any]:
         """Return the comparison as the object that `evenhand compare --json` prints.
@@ -180,7 +175,9 @@ class Comparison(Documented):
         found = {
             key: getattr(self, key) for key in ("viable", "measure", "tolerance", "confidence")
         }
-        swaps = as_records(self._swap_columns()) if self.swapped else []
+        swaps = (
+            as_records(joined([part.columns() for part in self.swapped])) if self.swapped else []
+        )
         met = any(one.met for one in self.standings)
         return {"met": met} | found | {"rows": as_records(self.columns()), "swaps": swaps}
 

@@ -18,6 +18,7 @@ from evenhand.audits.evidence import Evidence
 from evenhand.audits.wording.quality import title_of
 from evenhand.audits.wording.rules import NAME_PERSONS, REPEATED
 from evenhand.render.blocks import Document, Section, TableBlock
+from evenhand.render.frames import joined
 from evenhand.render.numbers import Style, number, percent
 from evenhand.rules.declarations import Rule
 from evenhand.utils.checks import listing
@@ -204,7 +205,7 @@ def swap_sections(record: Comparison) -> Document:
     name = max(record.standings[1:], key=rank).name
     if not (parts := [part.columns() for part in record.swapped if part.model == name]):
         return
-    found = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+    found = joined(parts)
     rows = np.sort(np.argsort(-found["n"], kind="stable")[:MAX_SWAPS])
     names = {key: list(found[key][rows]) for key in ("by", "group", "class") if found[key][0]}
     figures = {key: [f"{count:,}" for count in found[key][rows]] for key in ("n", "gained", "lost")}

@@ -89,11 +89,8 @@ class Reading:
         """The period's intervals. Its verdicts are all inconclusive, since alarms come from `breach`."""
         if self.compared is None:
             return None
-        count = len(self.compared.groups)
         risks = self.risk / (2 * len(self.compared.listed)), self.risk / 2
-        return Finding(
-            self.compared, np.full(count, INCONCLUSIVE), np.full(count, np.nan), None, *risks
-        )
+        return _undecided(self.compared, *risks)
 
     @property
     def figures(self) -> tuple[float, float, float]:
@@ -183,7 +180,9 @@ class Track:
 
     @cached_property
     def _unread(self) -> Finding:
-        count = len(self.layout.groups)
-        return Finding(
-            self.layout, np.full(count, INCONCLUSIVE), np.full(count, np.nan), None, None
-        )
+        return _undecided(self.layout, None, None)
+
+
+def _undecided(evidence: Evidence, *risks: float | None) -> Finding:
+    count = len(evidence.groups)
+    return Finding(evidence, np.full(count, INCONCLUSIVE), np.full(count, np.nan), None, *risks)

@@ -15,7 +15,7 @@ from evenhand.audits.findings import COLUMNS
 from evenhand.render.blocks import Block, Document, Section
 from evenhand.render.charts import Chart, stacked_charts
 from evenhand.render.document import Documented
-from evenhand.render.frames import as_frame, as_records
+from evenhand.render.frames import as_frame, as_records, joined
 from evenhand.utils.checks import Array
 
 FRAME_COLUMNS = ("period", *COLUMNS[:8], "since", *COLUMNS[8:])
@@ -171,7 +171,7 @@ class Monitor(Documented):
 
     def _columns(self) -> dict[str, Array]:
         parts = [track.frame(at) for at in range(len(self.timeline)) for track in self.tracks]
-        return {name: np.concatenate([part[name] for part in parts]) for name in FRAME_COLUMNS}
+        return joined(parts, FRAME_COLUMNS)
 
     def _summary(self) -> dict[str, Array]:
         parts = [track.summary() for track in self.tracks]

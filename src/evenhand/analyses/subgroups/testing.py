@@ -20,8 +20,9 @@ from evenhand.audits.measuring import measure
 from evenhand.audits.partly_labelled import measure_partly
 from evenhand.audits.predictions import Predictions
 from evenhand.audits.verdicts import VIOLATED, intervals, judge
+from evenhand.data.sensitive import required
 from evenhand.rules.declarations import Bound, Rule
-from evenhand.rules.groupings.subgroups import Subgroups, meets
+from evenhand.rules.groupings.subgroups import Subgroups, meets_all
 from evenhand.rules.rates.metrics import span
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
@@ -70,11 +71,7 @@ class Tester:
 
     def members(self, conditions: dict[str, Any]) -> Array:
         """For every row, whether it meets the conditions."""
-        inside, sensitive = np.ones(len(self._rows.weights), bool), self._rows.sensitive
-        assert sensitive is not None
-        for column, condition in conditions.items():
-            inside &= meets(column, condition, sensitive)
-        return inside
+        return meets_all(conditions, required(self._rows.sensitive))
 
     def test(self, conditions: dict[str, Any], sign: int, risk: float) -> Found | None:
         """The group, if a one-sided test at this `risk` shows it to be past the limit on that side."""

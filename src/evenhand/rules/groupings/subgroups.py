@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from numbers import Real
@@ -132,11 +132,8 @@ class Subgroups(Grouping):
             check_any(self, int(large.sum()))
             large |= self.min_size == 1  # a named group without rows is undefined, and not dropped
             kept = tuple(name for name, keep in zip(names, large, strict=True) if keep)
-            codes = np.arange(len(kept), dtype=np.int32)[:, None]
-            known, members = (
-                FixedGroups(self, (kept,), codes, int((~large).sum())),
-                members[:, large],
-            )
+            known = replace(FixedGroups.named(self, kept), undersized=int((~large).sum()))
+            members = members[:, large]
         cell, cells = joint_codes(members.view(np.int8))
         layout = Matrix(sparse.csr_array(cells.T, dtype=float))
         return known, Groups(layout, cell, len(known))
@@ -146,11 +143,7 @@ class Subgroups(Grouping):
 
     def _members(self, names: Sequence[str], sensitive: Sensitive) -> Array:
         """Rows x groups: whether the row meets all conditions of the group with that name."""
-        members = np.ones((len(sensitive), len(names)), bool, order="F")
-        for rows, name in zip(members.T, names, strict=True):
-            for column, condition in self.groups[name].items():
-                rows &= meets(column, condition, sensitive)
-        return members
+        return np.array([meets_all(self.groups[name], sensitive) for name in names]).T
 
     def _unseen(self, name: str, sensitive: Sensitive) -> str:
         """A sentence on a value of an empty group that no row has, since it may be misspelt."""
@@ -182,6 +175,13 @@ class Subgroups(Grouping):
 
     def values_left_out(self, fixed: FixedGroups) -> list[str]:
         return [name for name in self.groups if name not in fixed.levels[0]]
+
+
+def meets_all(conditions: Mapping[str, Any], sensitive: Sensitive) -> Array:
+    inside = np.ones(len(sensitive), bool)
+    for column, condition in conditions.items():
+        inside &= meets(column, condition, sensitive)
+    return inside
 
 
 def meets(column: str, condition: Any, sensitive: Sensitive) -> Array:
