@@ -79,6 +79,8 @@ def _name(learner: Any) -> str:
 def _trees(model: Model) -> str:
     while not isinstance(model, BoosterModel):
         model = model.parts[0]
-    booster = model.booster
-    count = booster.num_trees() if isinstance(model, LightGBMModel) else len(booster.get_dump())
+    if isinstance(model, LightGBMModel):
+        count = model.booster.num_trees()
+    else:  # a dump of the trees fails if a category was split as a number
+        count = int(re.findall(r'"num_trees":"(\d+)"', model.booster.save_config())[0])
     return f"{count:,} tree{'s' * (count != 1)}"
