@@ -10,6 +10,7 @@ from helpers import booster, fit, gap
 from lightgbm import LGBMClassifier
 from scipy import sparse
 from scipy.special import expit
+from sklearn.model_selection import KFold
 from xgboost import XGBClassifier
 
 import evenhand as eh
@@ -17,6 +18,7 @@ from evenhand.data.tables import DataTable
 from evenhand.models.learners.base import TrainingData
 from evenhand.models.learners.boosters import start_run
 from evenhand.models.learners.folds import CrossRun, Folds
+from evenhand.models.learners.lightgbm import Run
 from evenhand.models.learners.losses import log_loss
 from evenhand.solvers.boosting import solver as boosting
 
@@ -99,9 +101,29 @@ def test_a_branch_continues_as_the_run_itself_would(table, make, folds):
     grow(run, 4)
     branch.restart()
     grow(branch, 2)
-    assert (run.trees, branch.trees, branch.own_trees) == (7, 5, 2)
+    assert (run.trees, branch.trees, branch.finish_branch()) == (7, 5, 2)
     np.testing.assert_allclose(*(one.model(5).scores(features) for one in (run, branch)), atol=1e-5)
     np.testing.assert_array_equal(run.leaves(5, 2)[1], branch.leaves(5, 2)[1])
+
+
+@pytest.mark.parametrize("gain", [0, 3, 10])
+def test_the_result_is_that_of_the_folds_own_trees_if_some_rounds_find_no_split(
+    gain, monkeypatch, only_steering
+):
+    halves, parts, assemble = list(KFold(2).split(X)), [], Run.assemble
+
+    def spy(run, exported):
+        parts[:] = [assemble(run, [one]) for one in exported] if len(exported) > 1 else parts
+        return assemble(run, exported)
+
+    monkeypatch.setattr(Run, "assemble", spy)
+    learner = lightgbm(min_split_gain=gain, colsample_bytree=0.5)
+    model = eh.FairClassifier(learner, rules=eh.Parity("selection_rate", "g", gap=0.08), cv=halves)
+    result = model.fit(X, Y, sensitive_features={"g": GROUP}).result_
+    each = zip(parts, halves, strict=True)
+    scores = np.concatenate([one.scores(DataTable(X[test], "X")) for one, (_, test) in each])
+    assert result.fallback is None
+    assert result.to_frame().reached[0] == pytest.approx(gap(scores > 0, GROUP))
 
 
 @both

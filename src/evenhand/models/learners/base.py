@@ -166,9 +166,8 @@ class Run(ABC):
     def trees(self) -> int:
         """How many rounds have added to the model."""
 
-    @property
-    def own_trees(self) -> int:
-        """How many of the last rounds have leaves that this run can change."""
+    def finish_branch(self) -> int:
+        """End a branch, and return how many rounds it has added. Only their leaves can be changed."""
         return self.trees - self.inherited
 
     @abstractmethod

@@ -85,9 +85,11 @@ class CrossRun(Run):
     def trees(self) -> int:
         return len(self._counts) - 1
 
-    @property
-    def own_trees(self) -> int:
-        return min(run.own_trees for run in self._runs)
+    def finish_branch(self) -> int:
+        """A fold's trees past the fewest of any fold are dropped, since no change would reach them."""
+        count, first = min(run.finish_branch() for run in self._runs), self._counts[self.inherited]
+        self._counts[self.inherited :] = [[n + more for n in first] for more in range(count + 1)]
+        return count
 
     def grow(self, objective: Objective) -> None:
         gradients, hessians = (np.split(p, self._starts) for p in objective(self.train_scores()))

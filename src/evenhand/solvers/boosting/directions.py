@@ -108,7 +108,7 @@ def _backfitted(
     run: Run, train: ConstrainedData, start: Array, left: Array, weights: Array
 ) -> Directions:
     """One pass over the trees, in which each leaf takes a share of what is `left` of every target."""
-    count, moves = run.own_trees, np.zeros((1 + len(left), len(start)))
+    count, moves = run.finish_branch(), np.zeros((1 + len(left), len(start)))
     leaves: list[Array] = []
     grown = [order.values for order in run.leaf_orders(run.trees, count)] if count else []
     piece = max(MAX_ENTRIES // int(train.constraints.row_weights.rows), 1)
