@@ -232,3 +232,29 @@ def test_the_rules_are_not_blamed_if_the_plain_model_is_as_poor():
         model = fit(Ridge(), rule, y, useless)
     assert model.result_.plain.totals.r2 < 0
     assert not any("loosen it" in str(one.message) for one in said)
+
+
+def test_the_plain_model_of_a_network_predicts_numbers():
+    counts, network = np.round(10 * COSTS), eh.torch.Classifier(steps=100, learning_rate=0.1)
+    plain = fit(network, MEANS, counts, baseline=True, holdout=0).result_.plain.totals
+    best = np.sqrt(np.mean((Ridge(0).fit(X, counts).predict(X) - counts) ** 2))
+    assert plain.rmse == pytest.approx(best, rel=0.01)
+
+
+@pytest.mark.parametrize("options", [{"cv": 2}, {"solver": eh.solvers.Correction()}, {}])
+def test_a_network_is_never_fitted_to_numbers_as_if_they_were_classes(options):
+    network = eh.torch.Classifier(steps=5)
+    learner = network if options else GridSearchCV(network, {"steps": [5]})
+    with pytest.raises(ValueError, match="Only the Gradient solver"):
+        fit(learner, MEANS, np.round(COSTS), **options)
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning")
+@pytest.mark.parametrize("make", [lightgbm, xgboost])
+def test_a_rule_that_cannot_be_met_leaves_no_undertrained_model(make):
+    """The women's labels are noisier, so the first trees come nearest to equal errors."""
+    y = 2 * X[:, 0] + np.random.default_rng(1).normal(size=4000) * np.where(WOMAN, 3, 1)
+    model = fit(make(), eh.Parity("mean_squared_error", "sex", ratio=0.95), y)
+    models, truth = (model, make().fit(X, y)), 2 * NEW.numbers[:, 0]
+    found, stock = (r2_score(truth, one.predict(NEW.numbers)) for one in models)
+    assert not model.result_.met and found >= stock - 0.1

@@ -34,6 +34,8 @@ class SolverLoop(ABC):
     """
 
     overshoot = OVERSHOOT
+    from_scratch = False
+    """Whether the rounds train one model from nothing, so that the early ones are undertrained."""
 
     def __init__(self, problem: Problem, rounds: int) -> None:
         self.problem, self.rounds = problem, rounds
@@ -67,14 +69,16 @@ class SolverLoop(ABC):
     def best(self, rounds: Iterable[int]) -> int:
         """The best of these rounds, and the latest among equals.
 
-        Of rankers that miss a rule for each query, late ones come first. An early one is nearly random,
-        which spares it some violations and makes it of no use.
+        Of regressors that miss a rule, and of rankers that miss a rule for each query, late ones come
+        first. An early one is nearly constant or random, which spares it violations and makes it useless.
         """
-        max_cost, late = self.max_margin_cost, LATE * self.rounds
+        max_cost, late = self.max_margin_cost, LATE * self.rounds * self.from_scratch
+        regresses = self.problem.validation.pointwise and self.problem.validation.of_numbers
 
         def key(at: int) -> tuple[Any, ...]:
             iterate = self.iterates[at]
-            return iterate.penalized_loss is not None and at < late, iterate.key(max_cost), -at
+            misses = not iterate.met if regresses else iterate.penalized_loss is not None
+            return misses and at < late, iterate.key(max_cost), -at
 
         return min(rounds, key=key)
 

@@ -17,10 +17,15 @@ from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of, boosting_obstacle
 from evenhand.models.learners.losses import Loss
 from evenhand.models.learners.numeric_losses import Squared, Tweedie, loss_of
-from evenhand.models.learners.pipelines import final_estimator, with_plain_columns
+from evenhand.models.learners.pipelines import (
+    final_estimator,
+    is_search,
+    split_pipeline,
+    with_plain_columns,
+)
 from evenhand.rules.declarations import Rule, check_for_numbers
-from evenhand.solvers import Coefficients
-from evenhand.solvers.base import Fit, ObjectiveKind, Solution
+from evenhand.solvers import Coefficients, Gradient
+from evenhand.solvers.base import Fit, ObjectiveKind, Solution, Solver
 from evenhand.solvers.data import Rows
 from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job, check_trains_scores, score_objective
@@ -94,6 +99,17 @@ class RegressionTask(RowTask):
 
     def check(self, job: Job) -> None:
         check_trains_scores(job, "predict numbers")
+        last = split_pipeline(job.estimator)[1]
+        if isinstance(final_estimator(last), NetworkLearner) and (
+            is_search(last) or not isinstance(job.solver, Gradient)
+        ):
+            raise ValueError(
+                "Only the Gradient solver trains a network to predict numbers. A search, cv or another "
+                "solver would fit it as a classifier. Leave them out, and give holdout or X_val."
+            )
+
+    def baseline_solver(self, solver: Solver) -> Solver:
+        return Gradient() if isinstance(solver, Gradient) else super().baseline_solver(solver)
 
     def prepare(self, estimator: Any) -> Any:
         if estimator is None:

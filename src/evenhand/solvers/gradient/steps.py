@@ -46,6 +46,8 @@ def _response(now: Evaluation, change: Array) -> float:
 class _Steps(MixingLoop):
     """A round is a stretch of steps of both players, so that there are about `SNAPSHOTS` rounds."""
 
+    from_scratch = True
+
     def __init__(self, settings: Any, problem: Problem, seed: int) -> None:
         train, validation, every = problem.train, problem.validation, settings.every
         self._settings, self._seed = settings, seed
