@@ -322,3 +322,22 @@ def test_a_frontier_of_tariffs_trades_deviance():
     found = eh.frontier(model, X, AMOUNT, sensitive_features=S, points=3)
     assert found.to_frame().deviance_explained.is_monotonic_decreasing
     assert all(np.allclose(one.predict(X), one.estimator_.predict(X)) for one in found.models)
+
+
+@pytest.mark.parametrize(
+    ("learner", "rule", "options"),
+    [
+        (Ridge(3000), PRICES, {}),
+        (Ridge(3000), PRICES, {"solver": eh.solvers.Correction()}),
+        (
+            LogisticRegression(C=0.001),
+            eh.Parity("mean_score", "sex", gap=0.5),
+            {"calibrate": False},
+        ),
+    ],
+)
+def test_folds_shrink_their_scores_as_much_as_the_final_model(learner, rule, options):
+    model = fit(learner, rule, cv=2, **options)
+    scores = model.predict_proba(X)[:, 1] if is_classifier(learner) else model.predict(X)
+    stated = model.result_.audit.evidence[0].rates.values[:2]
+    assert np.ptp(stated) == pytest.approx(gap(scores, S.sex), rel=0.1)

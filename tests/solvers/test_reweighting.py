@@ -212,3 +212,19 @@ def test_bad_pairings_and_options_are_named(table):
         fit(table, estimator=LinearRegression())
     with pytest.raises(ValueError, match="Did you mean 'bisection'"):
         fit(table, solver=Reweighting(search="bisect"))
+
+
+def test_refits_of_a_booster_stop_where_its_plain_fit_does(table):
+    learner = booster(n_estimators=300, learning_rate=0.3, early_stopping_round=5)
+    plain, fair = (
+        fit(
+            table,
+            eh.Parity("selection_rate", "sex", gap=bound),
+            learner,
+            solver=Reweighting(),
+            holdout=0.3,
+        )
+        for bound in (0.9, 0.1)
+    )
+    assert fair.result_.met and fair.result_.n_fits > 1
+    assert fair.booster_.num_trees() == plain.booster_.num_trees() < 100

@@ -23,6 +23,7 @@ from evenhand.models.learners.linear import (
     LinearObjective,
     coefficients_of,
     design_of,
+    for_fold,
     linear_obstacle,
     with_coefficients,
 )
@@ -152,7 +153,7 @@ class _Descent:
 
 def _of_fold(problem: Problem, rows: Array, whole: Array) -> _Descent:
     """A descent from the stock fit of a fold's training rows, or from 0 if they lack a class."""
-    train, learner = problem.train.only(rows), problem.estimator
+    learner, train = for_fold(problem.estimator, problem.train, rows)
     signed = problem.train.plain_weights(problem.train.weights)[rows]
     model = refitter(learner, train, problem.seed).fit(signed)
     start = coefficients_of(model.estimator) if isinstance(model, SklearnModel) else 0 * whole

@@ -6,6 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from evenhand.models.learners.boosters import boosting_obstacle
+from evenhand.models.learners.linear import for_fold
 from evenhand.models.learners.refitting import refitter
 from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.base import Fit, Problem
@@ -44,7 +45,11 @@ class BoosterRefits(Refits):
         self.plain = problem.train.plain_weights(self.run.weights)
 
     def fit(self, signed: Array) -> Fit:
+        """Refits keep the plain fit's early stop. The labels' loss would end their own too soon."""
         run, scale = self.run, np.abs(self.plain).sum() / np.abs(signed).sum()
+        if stopping := run.stopping:
+            self.fit_plain()
+            run.rounds, run.stopping = stopping.best_round or run.rounds, None
         run.restart()
         objective = self._train.objective.for_booster(scale * signed, run.rows, np.zeros(0), None)
         for _ in range(run.rounds):
@@ -80,10 +85,13 @@ class EstimatorRefits(Refits):
     def __init__(self, problem: Problem) -> None:
         self._train = train = problem.train
         self._folds, self._validation = problem.folds, problem.validation
-        start = partial(refitter, problem.estimator, seed=problem.seed, logs=train.logarithmic)
-        self._whole, self.plain = start(train), train.plain_weights(train.weights)
+        start = partial(refitter, seed=problem.seed, logs=train.logarithmic)
+        self._whole, self.plain = (
+            start(problem.estimator, train),
+            train.plain_weights(train.weights),
+        )
         self._by_fold = [
-            (start(train.only(rows)), rows, train.features.take(test))
+            (start(*for_fold(problem.estimator, train, rows)), rows, train.features.take(test))
             for rows, test in (self._folds.splits if self._folds else ())
         ]
 

@@ -14,14 +14,17 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.linalg import LinearOperator, cg
+from sklearn.base import clone
 from sklearn.linear_model import (
     GammaRegressor,
     LinearRegression,
     LogisticRegression,
     PoissonRegressor,
     Ridge,
+    RidgeClassifier,
     TweedieRegressor,
 )
+from sklearn.svm import LinearSVC
 from sklearn.utils import check_array
 from sklearn.utils.class_weight import compute_class_weight
 
@@ -58,6 +61,20 @@ def linear_obstacle(estimator: Any) -> str | None:
     if params.get("link") == "auto" and params["power"] < 0:
         return f"{name} with power={params['power']}"
     return None
+
+
+def for_fold(estimator: Any, train: TrainingData, rows: Array) -> tuple[Any, TrainingData]:
+    """The learner and the data of a fold whose scores stand for those of a fit on all the rows.
+
+    A penalty that is set against the sum of the losses weighs more on fewer rows. It is scaled down,
+    or the fold would shrink its scores, and so their gaps, more than the final model does.
+    """
+    share = np.count_nonzero(train.weights[rows]) / np.count_nonzero(train.weights)
+    if type(estimator) in (LogisticRegression, LinearSVC) and estimator.penalty is not None:
+        estimator = clone(estimator).set_params(C=estimator.C / share)
+    elif type(estimator) in (Ridge, RidgeClassifier):
+        estimator = clone(estimator).set_params(alpha=np.multiply(estimator.alpha, share))
+    return estimator, train.only(rows)
 
 
 def design_of(features: DataTable) -> Any:
