@@ -1,5 +1,7 @@
 """The last search of every solver, the margin's cost, and warnings that name their cause."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -155,3 +157,40 @@ def test_a_model_that_misses_a_rule_gives_way_only_to_one_better_than_a_coin(sta
         assert best - 0.01 <= model.score(X, y) <= best
     else:
         np.testing.assert_array_equal(model.predict(X), learner.fit(X, y).predict(X))
+
+
+@pytest.mark.filterwarnings("ignore::evenhand.UnmetRulesWarning", "ignore::evenhand.ModelWarning")
+def test_inside_the_band_no_threshold_far_worse_than_a_constant_meets_a_rule():
+    """The solver's scores are noise, and its groups' rates agree only if under 82% are selected."""
+    random = np.random.default_rng(0)
+    x, noise, group = random.normal(size=4000), random.random(4000), np.arange(4000) % 2 == 1
+    y, X = (
+        x + random.logistic(size=4000) > -0.85,
+        np.c_[x + group, np.where(group, noise, noise.clip(0.2))],
+    )
+
+    class Blind(Hopeless):
+        def solve(self, problem):
+            learner = LogisticRegression().fit(X, y)
+            learner.coef_, learner.intercept_ = np.array([[0.0, 1.0]]), np.array([-0.19])
+            return Solution(
+                SklearnModel(learner), 1, [], np.ones(len(problem.validation.constraints))
+            )
+
+    rule = eh.Parity("selection_rate", "g", gap=0.03)
+    model = eh.FairClassifier(LogisticRegression(), rules=rule, solver=Blind(), holdout=0, margin=0)
+    model.fit(X, y, sensitive_features={"g": group})
+    even = X[:, 1] > 0.2
+    assert gap(even, group) <= rule.gap and (even == y).mean() < y.mean() - 0.05
+    assert not model.result_.met
+
+
+def test_scores_that_run_backwards_are_warned_of(table):
+    class Backwards(Heedless):
+        def solve(self, problem):
+            (solution := super().solve(problem)).model.estimator.coef_ *= -1
+            return replace(solution, multipliers=0 * solution.multipliers)
+
+    rule = eh.Parity("selection_rate", "sex", gap=0.9)
+    with pytest.warns(eh.ModelWarning, match="rank people backwards"):
+        fit(table, rule, LogisticRegression(), table.numbers, solver=Backwards())

@@ -191,6 +191,10 @@ def weakness(result: Result) -> str | None:
     if totals.nearly_constant and not rare_by_choice:
         trivially = "The rules are met trivially." if met else "The model is constant."
         finding = trivially if totals.constant else "The model is nearly constant."
+    elif plain and (totals.measures().get("auc") or 1) < 0.5 and not _is_poor(plain, True):
+        finding = (
+            "The scores rank people backwards, with an AUC under 0.5, so use only the decisions."
+        )
     elif not (met and _is_poor(totals, by_auc) and any(result.binding)):
         return None
     elif plain and _is_poor(plain, by_auc):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evenhand.solvers.base import Fallback, Fit, Problem, Solution, Solver
-from evenhand.solvers.selection import Iterate, history_of
+from evenhand.solvers.selection import PAST_CONSTANT, Iterate, history_of
 from evenhand.utils.checks import Array
 
 PLAINLY = 0.005
@@ -109,18 +109,30 @@ def _best_on(
     as_good = own.loss + PLAINLY
     bar = np.inf if exact or own.outside or not data.has_threshold else as_good
     bar = own.cost(max_cost) - PLAINLY - luck if own.met else bar
-    best, found = own, None
+    best, found, max_loss = own, None, max(_max_loss(problem, own), as_good)
     for point in points:
         if point.loss >= bar:
             break
+        if point.loss > max_loss and point.kind is not Fallback.UNCHANGED:
+            continue
         record = problem.record_of((fit := point.fit()).scores)
-        # A model that is nearly constant, or worse than a coin toss, is no way to meet a rule.
-        useless = data.has_threshold and (record.constant or record.loss > 0.5 > own.loss)
-        if record.met and record.cost(max_cost) < bar and (not useless or record.loss <= as_good):
+        useless = data.has_threshold and record.constant and record.loss > as_good
+        if record.met and record.cost(max_cost) < bar and not useless:
             bar, best, found = record.cost(max_cost), record, (fit, point.kind)
         elif own.outside and not best.met and record.key(0) < best.key(0):
             best, found = record, (fit, point.kind)
     return solution if found is None else with_fallback(solution, found[0], best, found[1])
+
+
+def _max_loss(problem: Problem, own: Iterate) -> float:
+    """No rule is met by decisions worse than a coin's or, under the band, far worse than a constant's."""
+    data = problem.validation
+    if not data.has_threshold:
+        return np.inf
+    past = (
+        data.constant_loss(feasible=False) + PAST_CONSTANT if problem.max_share_change else np.inf
+    )
+    return min(past, 0.5) if own.loss < 0.5 else past
 
 
 def first_met(problem: Problem, start: Array, end: Array, shares: Array) -> float:

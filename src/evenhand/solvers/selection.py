@@ -9,6 +9,8 @@ from scipy.stats import rankdata
 
 CONSTANT_PENALTY = 0.005
 """A nearly constant model is of no use, so it is chosen only if it has this much less loss."""
+PAST_CONSTANT = 0.05
+"""A band rules the constants out, so a model that meets the rules may lose this much more than they do."""
 
 
 @dataclass(frozen=True)

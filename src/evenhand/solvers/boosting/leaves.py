@@ -15,7 +15,7 @@ from evenhand.models.learners.base import Run
 from evenhand.rules.constraints.system import Linearizations
 from evenhand.solvers.base import Problem
 from evenhand.solvers.data import ConstrainedData, Evaluation, LeafSteps
-from evenhand.solvers.selection import Iterate
+from evenhand.solvers.selection import PAST_CONSTANT, Iterate
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import dot, inverse
 
@@ -24,8 +24,6 @@ MIN_TREES, MAX_TREES, MAX_ENTRIES = 5, 30, 10_000_000
 limit on rows x trees bounds the memory and the time of a step."""
 MAX_STEPS, PATIENCE = 100, 30
 """Limits on all steps and on steps without improvement, which end a search for rules that cannot be met."""
-PAST_CONSTANT = 0.05
-"""A band rules the constants out, so a model that meets the rules may lose this much more than they do."""
 MANY_CONSTRAINTS = 100_000
 """Past this, steps are slow, and the search ends with the first model that meets the rules. It aims
 at half of the margins, since chasing the rest in so many groups keeps pushing others out."""
