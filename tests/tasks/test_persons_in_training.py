@@ -8,7 +8,7 @@ import pytest
 import sklearn
 from helpers import GAP, booster, loans, run
 from scipy import sparse
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_validate
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit, cross_validate
 
 import evenhand as eh
 from evenhand.data.dataset import Arguments, Dataset
@@ -203,3 +203,17 @@ def test_public_tables_have_no_copies_until_they_are_oversampled(
     y, S = X.pop(label), {"sex": X[group]}
     assert not has_copies(X, y, S) and not has_copies(X.drop(columns=unused), y, S)
     assert has_copies(X, y, S, np.random.default_rng(0).choice(5000, 10_000))
+
+
+def test_a_search_gives_the_persons_to_its_splitter():
+    X, y, S, ids = repeated()
+    seen = []
+
+    class Spy(GroupKFold):
+        def split(self, X, y, groups):
+            seen.append(np.bincount(groups))
+            return super().split(X, y, groups)
+
+    search = GridSearchCV(booster(n_estimators=5), {"num_leaves": [2, 4]}, cv=Spy(2))
+    eh.FairClassifier(search, rules=LOOSE).fit(X, y, sensitive_features=S, person=ids)
+    assert len(seen[0]) == 600 and (seen[0] == 5).all()

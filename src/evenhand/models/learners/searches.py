@@ -1,5 +1,6 @@
 """A search over a learner's parameters, which runs once and without the rules."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -53,8 +54,9 @@ def searched(search: Any, train: TrainingData, seed: int) -> Any:
     if weighted and type(learner) is Pipeline:
         search.estimator = _WeightedPipeline(**search.estimator.get_params(deep=False))
     search.set_params(refit=search.refit is not True and search.refit)
-    with config_context(enable_metadata_routing=False):
-        search.fit(train.features.native(), train.fit_labels, **weighted)
+    with config_context(enable_metadata_routing=False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The groups parameter is ignored")
+        search.fit(train.features.native(), train.fit_labels, groups=train.person, **weighted)
     if np.isnan(getattr(search, "best_score_", 0)):
         raise ValueError(
             f"The search's scoring={search.scoring!r} failed for every candidate, so none is the best. "
