@@ -202,9 +202,9 @@ def test_a_checkpoint_resumes_under_the_band(tmp_path):
     assert (tmp_path / "run.pt.band").exists() and (decided(first) == decided(second)).all()
 
 
-@pytest.mark.parametrize("value", [1, 0.5, True, "wide"])
+@pytest.mark.parametrize("value", [1, 0.5, False, "wide"])
 def test_a_width_that_is_no_factor_above_1_is_refused(value):
-    with pytest.raises((TypeError, ValueError), match="max_share_change must be"):
+    with pytest.raises((TypeError, ValueError), match="max_share_change must be.* None, or"):
         trained(booster(), max_share_change=value)
 
 

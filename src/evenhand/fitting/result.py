@@ -47,7 +47,8 @@ class Result(Documented):
     prices : list of float
         Each rule's shadow price: about how many points of accuracy a bound looser by 0.01 would buy.
         For a regressor, and under rules on scores or an operating point, the points are of the loss,
-        with a constant model's at 100. With several classes, a rule has an entry for each.
+        with a constant model's at 100. For a ranker, they are of the pairwise error. With several
+        classes, a rule has an entry for each.
     binding : list of bool
         For each rule, whether it has a positive price or is not met.
     n_fits : int

@@ -42,8 +42,10 @@ def check_number(
         raise TypeError(f"{argument} must be a number, got {value!r}.")
     number = float(value)
     if not low <= number <= high or abs(number) == inf or (strict and number in (low, high)):
-        span = f"above {low:g} and below {high:g}" if strict else f"from {low:g} to {high:g}"
-        raise ValueError(f"{argument} must be a finite number {span}, got {value!r}.")
+        span = f" above {low:g} and below {high:g}" if strict else f" from {low:g} to {high:g}"
+        if high == inf:
+            span = "" if low == -inf else f" above {low:g}" if strict else f" of at least {low:g}"
+        raise ValueError(f"{argument} must be a finite number{span}, got {value!r}.")
     return number
 
 

@@ -199,7 +199,10 @@ class FairClassifier(ClassifierMixin, RowEstimator):
         """The checked `max_share_change`, or None where the user has set the share or a level."""
         if self.max_share_change is None:
             return None
-        change = check_number("max_share_change", self.max_share_change, 1, strict=True)
+        try:
+            change = check_number("max_share_change", self.max_share_change, 1, strict=True)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{error} None, or false in a rule file, lifts the band.") from None
         shared = self.top is not None or all(rule.top is not None for rule in rules)
         levelled = any(isinstance(rule, Bound) and not rule.metric.of_scores for rule in rules)
         return None if shared or levelled else change
