@@ -21,7 +21,7 @@ def train(rank, ranks, multipliers):
     lagrangian = eh.torch.Lagrangian([GAP], y, sensitive_features=table.S, multipliers=multipliers)
     shared = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
     optimizer = torch.optim.Adam([*shared.parameters(), *lagrangian.parameters()], 0.02)
-    for step in range(300):
+    for step in range(100):
         rows = np.random.default_rng(step).permutation(2000)[:600][rank::ranks]
         scores = shared(X[rows])[:, 0]
         optimizer.zero_grad()
@@ -54,4 +54,4 @@ def test_two_ranks_train_the_model_of_one(tmp_path):
     )
     men = (loans(2000).S.sex == "m").to_numpy()
     for selected in first > 0:  # a plain model selects men 0.3 more often
-        assert selected[men].mean() - selected[~men].mean() < 0.15, "the rule must act"
+        assert selected[men].mean() - selected[~men].mean() <= GAP.gap + 0.01

@@ -4,6 +4,7 @@ import io
 import pickle
 import tracemalloc
 from copy import deepcopy
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from helpers import GAP, assert_near_the_best, gap
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits as log_loss
 from torch.optim import SGD, Adam, AdamW
+from torch.utils.data import DataLoader, TensorDataset
 
 import evenhand as eh
 from evenhand.multipliers import Common, Linear, Network, Shared, Table
@@ -60,7 +62,9 @@ def assert_kept(decisions, table):
     [
         (Adam, 1e-2, 400, 500),
         (SGD, 1e-2, 1000, 500),
-        (Adam, 1e-2, 300, 3000),
+        (Adam, 1e-2, 100, 3000),
+        (Adam, 1e-1, 100, 3000),
+        (SGD, 0.5, 150, 3000),
         (AdamW, 1e-3, 1000, 100),
         (Adam, 1e-4, 2500, 500),
     ],
@@ -69,6 +73,70 @@ def assert_kept(decisions, table):
 def test_the_last_step_keeps_the_rule_under_any_optimiser(table, kind, lr, steps, batch, device):
     run = Run(table, kind, lr, batch=batch, device=device)
     assert_kept(run.train(steps), table)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_short_run_keeps_the_rule_on_a_weak_model(seed):
+    """Weak scores lie near the threshold, where a multiplier that lags swings the rates the most."""
+    random = np.random.default_rng(0)
+    age, debt = random.uniform(18, 70, 4000), random.normal(size=4000)
+    y = 0.015 * (age - 44) - 0.5 * debt + 0.35 + random.logistic(size=4000) > 0
+    inputs, targets = torch.tensor(np.c_[(age - 44) / 15, debt]).float(), torch.tensor(y).float()
+    torch.manual_seed(seed)
+    net = nn.Linear(2, 1)
+    optimizer = Adam(net.parameters(), lr=0.02)
+    rule = eh.Parity("selection_rate", eh.Bins("age", [30]), gap=0.05)
+    lagrangian = Lagrangian([rule], y, sensitive_features={"age": age})
+    optimizer.add_param_group({"params": lagrangian.parameters()})
+    for _ in range(200):
+        rows = torch.randint(len(y), (512,)).unique()
+        scores = net(inputs[rows])[:, 0]
+        optimizer.zero_grad()
+        (log_loss(scores, targets[rows]) + lagrangian(scores, rows)).backward()
+        optimizer.step()
+    decisions, by_debt = (net(inputs)[:, 0] > 0).numpy(), debt < 0.7
+    assert gap(decisions, age < 30) <= 0.06
+    assert np.mean(decisions == y) >= np.mean(by_debt == y) - 0.01, "debt alone keeps the rule"
+
+
+def test_a_shuffled_loader_that_yields_positions(table):
+    run = Run(table, lr=0.01)
+    data = TensorDataset(run.X, run.y, torch.arange(3000))
+    for X, y, rows in chain(*[DataLoader(data, 256, shuffle=True)] * 12):
+        scores = run.net(X)
+        run.optimizer.zero_grad()
+        (log_loss(scores[:, 0], y) + run.lagrangian(scores, rows)).backward()
+        run.optimizer.step()
+    assert_kept(run.decisions(), table)
+
+
+def test_costs_do_not_explode_when_a_group_has_few_selected_rows():
+    """Each sex has 500 positives, and so one row moves its precision by at most 1 / 500, not 1 / 2."""
+    y, man = np.arange(2000) % 2 > 0, np.arange(2000) >= 1000
+    lagrangian = Lagrangian(eh.Parity("precision", "sex", gap=0.1), y, sensitive_features=man)
+    scores = torch.tensor(2.0 * np.where(man, y, np.arange(2000) < 2) - 1, requires_grad=True)
+    lagrangian(scores).backward()
+    assert 0 < scores.grad.abs().max() <= lagrangian.multipliers.sum() / 500 / 4
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        eh.Parity("precision", "sex", ratio=0.99),
+        eh.Parity("selection_rate", "sex", gap=0.05, given="region"),
+        eh.Parity("recall", eh.Intersections("sex", "region"), gap=0.02, against="overall"),
+    ],
+)
+def test_rules_too_large_for_a_matrix_of_slopes_train_alike(table, rule, monkeypatch):
+    def multipliers():
+        run = Run(table, lr=0.02, rule=rule, sample_weight=np.arange(3000) % 4)
+        run.train(40)
+        return run.lagrangian.multipliers
+
+    stored = multipliers()
+    monkeypatch.setattr("evenhand.multipliers.running.MAX_ENTRIES", 0)
+    assert stored.any()
+    np.testing.assert_allclose(multipliers(), stored, rtol=1e-4)
 
 
 def test_decay_clipping_accumulation_loss_scaling_and_a_schedule_together(table):
@@ -158,12 +226,13 @@ def test_a_step_allocates_nothing_for_the_other_rows():
     assert peak < rows / 4
 
 
-def test_validation_calls_change_nothing(table):
+def test_validation_calls_and_overflowed_batches_change_nothing(table):
     plain, run = Run(table), Run(table)
     run.train(40)
     for _ in range(20):
         with torch.no_grad():
             run.lagrangian.train()(-run.y)
+        run.lagrangian(torch.tensor([1, torch.nan]), [0, 1])
         run.lagrangian.eval()(-run.y)
     run.lagrangian.train()
     np.testing.assert_array_equal(run.train(40, 80), plain.train(80))
@@ -187,14 +256,14 @@ def test_a_resumed_loop_equals_an_unbroken_one(table, multipliers, route):
 
 
 def test_a_state_dict_with_trained_multipliers_still_loads(table):
-    """A parameter of 1 stood for a cost of 1 on each of the group's rows."""
+    """A parameter of 1 stood for a cost of 1 on each of the group's rows. Their mean moves no gap."""
     lagrangian = Lagrangian(GAP, table.y, sensitive_features=table.S)
     state = {"prices.pricer.values": torch.tensor([0.0, 1, 1, 0]), "_extra_state": torch.ones(3000)}
-    lagrangian.load_state_dict(state)
+    lagrangian.eval().load_state_dict(state)
     scores = torch.zeros(3000, requires_grad=True)
     lagrangian(scores).backward()
     costs = np.where(table.S.sex == "m", 1, -1)
-    np.testing.assert_allclose(scores.grad, costs / 4 / 3000, rtol=1e-5)
+    np.testing.assert_allclose(scores.grad, (costs - costs.mean()) / 4 / 3000, rtol=1e-5)
 
 
 def test_the_state_of_other_rows_is_refused(table, held):

@@ -42,8 +42,8 @@ class Lagrangian(nn.Module):
     With `rules`, call it as `lagrangian(scores, rows)`, and add the term to a loss that is a mean
     over the batch. The calls themselves move the Lagrange multipliers, except in evaluation mode
     and under `no_grad`. Its parameters get no gradient, so an optimiser that holds them leaves them
-    alone. The multipliers need a few hundred calls to settle. Under DistributedDataParallel,
-    every rank builds the Lagrangian on all rows and calls it at every step.
+    alone. Under DistributedDataParallel, every rank builds the Lagrangian on all rows and calls it
+    at every step.
 
     Without rules, call it as `lagrangian(violations=h, features=x)`, for one differentiable
     constraint h <= 0 per example. Your optimiser must then train its parameters.
@@ -172,19 +172,20 @@ class Lagrangian(nn.Module):
         return (capped * violations).mean() + _without_value(-(multipliers * moving).mean())
 
     def _of_rules(self, steering: Steering, scores: Tensor, rows: Any) -> Tensor:
-        """The surrogate of mean(costs * decisions), at the multipliers from before this batch."""
+        """The surrogate of mean(costs * decisions), at multipliers that have answered this batch."""
         scores = scores if scores.ndim == 1 else scores.reshape(-1)
-        rows = np.arange(steering.rows) if rows is None else np.array(_on_host(rows))
+        rows = np.arange(steering.rows) if rows is None else np.asarray(_on_host(rows))
         if rows.shape != scores.shape:
             raise ValueError(
                 f"Got {len(scores):,} scores for {rows.size:,} rows. Pass the batch's positions as rows."
             )
-        costs = torch.from_numpy(steering.costs(rows))
-        if not scores.is_cpu or scores.dtype != costs.dtype:  # half precision would underflow
-            scores = scores.to(torch.promote_types(scores.dtype, costs.dtype))
-            costs = costs.to(scores)
-        proba = scores.sigmoid()
-        if self.training and torch.is_grad_enabled() and steering.observe(rows, proba.detach()):
+        if not (usual := scores.is_cpu and scores.dtype == torch.float32):  # half would underflow
+            scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        proba, before = scores.sigmoid(), steering.multipliers
+        learning = self.training and torch.is_grad_enabled()
+        costs = torch.from_numpy(steering.costs(rows, proba if learning else None))
+        costs = costs if usual else costs.to(scores)
+        if steering.multipliers is not before:
             self.multipliers.copy_(torch.from_numpy(steering.multipliers))
         if self._surrogate == "sigmoid":  # by symmetry, the same gradient in fewer operations
             return proba.dot(costs)
@@ -193,7 +194,7 @@ class Lagrangian(nn.Module):
     def standing(self) -> pd.DataFrame:
         """Estimate where the rules stand on the training rows, from the latest batches.
 
-        This is a running average over the last hundred calls or so, and no audit. The model as it is
+        This is a running average over up to a hundred calls or so, and no audit. The model as it is
         now may differ, above all at a high learning rate or with dropout. Use `audit` for a verdict.
 
         Returns
