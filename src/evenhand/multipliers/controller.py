@@ -92,9 +92,6 @@ class Controller:
     while its violation will not shrink, and halves when it overshoots.
     """
 
-    SAVED = ("integral", "_step_multiplier", "_previous")
-    """The attributes that a checkpoint needs, beside those of the `projection`."""
-
     def __init__(
         self, constraints: Constraints, model: Multipliers, learning_rate: float, seed: int = 0
     ) -> None:
@@ -116,13 +113,9 @@ class Controller:
         standard_errors: Array,
         response: Response,
         point: Linearizations,
-        pace: float = 1.0,
     ) -> Array:
-        """The multipliers for the next round, from the violations and their standard errors.
-
-        A `pace` below 1 slows the integral part, for a learner that may lag by many rounds.
-        """
-        constraints, share = self._constraints, pace * self._integral
+        """The multipliers for the next round, from the violations and their standard errors."""
+        constraints, share = self._constraints, self._integral
         self._update_gain(response, point)
         gain = self._gain
         if constraints.overlap:
