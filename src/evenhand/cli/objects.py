@@ -17,7 +17,8 @@ from evenhand.render.frames import as_records
 
 def of_fit(model: Any) -> dict[str, Any]:
     result: Result = model.result_
-    found, plain = result.audit.as_dict() | {"certified": result.certified}, result.plain
+    found, plain = result.audit.as_dict(), result.plain
+    found["certified"] = result.certified
     if hasattr(model, "threshold_"):
         found["threshold"] = model.threshold_
     for at, evidence in enumerate(result.audit.evidence):

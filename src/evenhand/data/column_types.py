@@ -196,7 +196,6 @@ class ColumnType:
         return (cell is None or isinstance(cell, str)) and cell in self.gaps
 
     def for_numpy(self, array: pa.Array) -> Array:
-        """A cast column as a NumPy array."""
         if self.dtype != "object" and not is_text(array.type):
             return array.to_numpy(zero_copy_only=False, writable=True)
         cells = np.empty(len(array), object)
@@ -205,7 +204,6 @@ class ColumnType:
         return cells
 
     def for_pandas(self, array: pa.Array) -> Any:
-        """A cast column as a pandas Series."""
         pd: Any = import_module("pandas")
         if self.categorical:
             levels, codes = self._coded(array)
@@ -238,7 +236,6 @@ class ColumnType:
         return pa.DictionaryArray.from_arrays(codes, values, ordered=self.ordered)
 
     def for_polars(self, array: pa.Array) -> Any:
-        """A cast column as a Polars Series."""
         pl: Any = import_module("polars")
         if not self.categorical:
             return pl.Series(array)

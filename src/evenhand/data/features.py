@@ -139,7 +139,6 @@ def _values_of(levels: list[str], dtype: Any) -> dict[str, Any]:
 
 
 def persons_by_level(column: Text, person: Array | None) -> Array:
-    """How many persons have each level."""
     if person is None:
         return column.counts()
     pairs = person.astype(np.int64) * (len(column.levels) + 1) + column.codes

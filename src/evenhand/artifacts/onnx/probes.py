@@ -113,7 +113,6 @@ def sprinkled(cells: Sequence[Cell], rows: Rows, random: np.random.Generator) ->
 
 
 def as_feed(rows: Rows) -> dict[str, Array]:
-    """The rows as the runtime takes them."""
     return {input_name(source.name): values[:, None] for source, values in rows.items()}
 
 

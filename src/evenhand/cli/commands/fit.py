@@ -164,7 +164,6 @@ def fit_file(rules: RuleFile, path: Path, progress: Progress) -> tuple[Any, RowC
 def frontier_of_file(
     rules: RuleFile, path: Path, points: int, jobs: int, progress: Progress
 ) -> tuple[Frontier, RowCount]:
-    """The frontier of the rule file's model."""
     if rules.settings.query is not None:
         raise ValueError("The frontier is not for rankings, and this rule file has a query.")
     with _training(rules, path) as (backend, facts, count):

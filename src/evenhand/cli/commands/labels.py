@@ -174,10 +174,9 @@ class DecisionColumn(LabelColumn):
 def check_no_classes(rules: RuleFile, two_classes: bool) -> None:
     """Refuse a rule with `classes` where the rule file, or what is audited, has one positive class."""
     rule = next((rule for rule in rules.rules if rule.classes), None)
-    keys = [key for key in ("positive", "selected") if getattr(rules, key)]
-    if rule and keys:
+    if rule and rules.selected:
         raise ValueError(
-            f"The rule '{rule}' has classes, which is for three or more, and {keys[0]} makes two of "
+            f"The rule '{rule}' has classes, which is for three or more, and selected makes two of "
             "them. Take one of those keys out of the rule file."
         )
     if rule and two_classes:

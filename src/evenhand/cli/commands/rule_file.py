@@ -151,7 +151,6 @@ class RuleFile:
 
     @property
     def positive(self) -> list[Value]:
-        """The values that `positive` names, if any."""
         return _listed(self.settings.positive)
 
     @property

@@ -138,7 +138,6 @@ class DataFile:
         return (self.batch(chunk, used, as_is) for chunk in self.chunks())
 
     def whole(self, used: Sequence[str], as_is: Sequence[str] = ()) -> Batch:
-        """All rows as one batch."""
         return self.batch(Chunk.joined(list(self.chunks())), used, as_is)
 
     def chunks(self) -> Iterator[Chunk]:

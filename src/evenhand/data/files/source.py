@@ -88,7 +88,6 @@ class Chunk:
 
     @staticmethod
     def joined(chunks: Sequence["Chunk"]) -> "Chunk":
-        """The chunks end to end."""
         typed = {
             at: np.concatenate([c.typed.get(at, np.zeros(len(c.rows), bool)) for c in chunks])
             for at in {position for chunk in chunks for position in chunk.typed}
