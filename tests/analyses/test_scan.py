@@ -84,9 +84,9 @@ def test_an_array_names_its_columns_by_position():
 def test_numbers_as_text_have_codes_and_words_for_missing():
     table = {
         "code": np.where(X.owner, "012", np.where(Y, "007", "100")),
-        "age": np.where(IN_WOMEN, "unknown", X.age.astype(str)),
+        "age": np.where(IN_WOMEN, np.where(Y, "Unknown", "NA"), X.age.astype(str)),
     }
-    for mask, cause in ((X.owner, {"code": "012"}), (IN_WOMEN, {"age": "(missing)"})):
+    for mask, cause in ((X.owner, {"code": "012"}), (IN_WOMEN, {"age": ["(missing)", "unknown"]})):
         assert conditions(eh.scan("selection_rate", None, planted(mask), features=table)) == [cause]
 
 

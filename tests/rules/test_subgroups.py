@@ -187,3 +187,10 @@ def test_no_challenger_is_viable_while_a_named_group_has_no_rows(value, viable):
     found = eh.compare(scores, rule, None, Y, sensitive_features=S, top=0.5, tolerance=0.02)
     assert found.viable == viable
     assert ("a subgroup has none" in str(found)) != bool(viable)
+
+
+@pytest.mark.parametrize("other", ["", "west", "41"])
+def test_whether_a_row_is_missing_does_not_depend_on_the_other_rows(other):
+    rule = eh.Bound("selection_rate", eh.Subgroups({"gap": {"r": None}}), at_most=1)
+    found = eh.audit(rule, None, [1, 0, 1], sensitive_features={"r": ["unknown", "NA", other]})
+    assert found.to_frame().n[0] == (1 if other else 2)

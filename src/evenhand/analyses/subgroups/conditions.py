@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.data.arrow import decoded, is_moment, is_number_type, matches
-from evenhand.data.columns import Numbers, Text, to_arrow, to_text
+from evenhand.data.columns import Column, Numbers, Text, to_arrow, to_text
 from evenhand.data.dates import ISO_DATE
 from evenhand.data.likeness import is_id
 from evenhand.data.sensitive import MISSING, Sensitive
@@ -65,7 +65,7 @@ class Values:
 class Ranges:
     """A column of numbers or dates. Its conditions are all runs of bins, and any missing values.
 
-    `fine_edges` is empty if this is the finer grid itself.
+    `fine_edges` is empty if this is the finer grid itself. `gaps` has the spellings of any missing values.
     """
 
     name: str
@@ -73,10 +73,10 @@ class Ranges:
     edges: list[float]
     fine_edges: list[float]
     dated: bool
-    gaps: bool
+    gaps: list[str]
 
     def __len__(self) -> int:
-        return self.bins * (self.bins - 1) // 2 - 1 + self.gaps
+        return self.bins * (self.bins - 1) // 2 - 1 + bool(self.gaps)
 
     @property
     def bins(self) -> int:
@@ -98,7 +98,7 @@ class Ranges:
         """Each condition's first bin, and the bin after its last."""
         last = self.bins - 1
         runs = [run for run in combinations(range(self.bins), 2) if run != (0, last)]
-        return runs + [(last, last + 1)] * self.gaps
+        return runs + [(last, last + 1)] * bool(self.gaps)
 
     @cached_property
     def _members(self) -> Array:
@@ -115,7 +115,7 @@ class Ranges:
     def condition(self, at: int) -> Any:
         first, after = self._runs[at]
         if after == self.bins:
-            return MISSING
+            return self.gaps if len(self.gaps) > 1 else self.gaps[0]
         ends = {"at_least": first - 1, "below": after - 1}
         inner = {key: self.edges[k] for key, k in ends.items() if 0 <= k < len(self.edges)}
         return {key: self._written(edge) for key, edge in inner.items()}
@@ -143,7 +143,8 @@ def name_of(conditions: dict[str, Any]) -> str:
     parts = []
     for column, condition in conditions.items():
         if not isinstance(condition, dict):
-            parts.append(f"{column}={to_text(condition)}")
+            values = condition if isinstance(condition, list) else [condition]
+            parts.append(f"{column}={' or '.join(map(to_text, values))}")
         elif "below" not in condition:
             parts.append(f"{column}>={condition['at_least']}")
         else:
@@ -189,7 +190,7 @@ def _read(
     if isinstance(column, Numbers):
         ordered = np.sort(column.values[np.isfinite(column.values)])
         if np.count_nonzero(np.diff(ordered)) > 1 and (edges := _edges(ordered, BINS, dated)):
-            fine, gaps = _edges(ordered, FINE_BINS, dated), bool(np.isnan(column.values).any())
+            fine, gaps = _edges(ordered, FINE_BINS, dated), _gaps(table.column(name), column)
             return Ranges(name, column.values, edges, fine, dated, gaps), ""
     text = sensitive.categories(name)
     counts = text.counts()
@@ -201,6 +202,15 @@ def _read(
     position[kept] = np.arange(len(kept))
     values = Values(name, [_typed(text.levels[at], kind) for at in kept], position[text.codes])
     return values, f"Only the {MAX_VALUES} commonest values were tried" * (len(kept) < len(large))
+
+
+def _gaps(cells: Column, numbers: Numbers) -> list[str]:
+    """The conditions that the rows without a number meet, since such a cell may hold a word."""
+    lacking = np.isnan(numbers.values)
+    if not isinstance(cells, Text):
+        return [MISSING] * bool(lacking.any())
+    codes = np.unique(cells.codes[lacking])
+    return sorted({MISSING if at < 0 else value_key(cells.levels[at]) for at in codes})
 
 
 def _typed(level: str, kind: pa.DataType) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from evenhand.data.columns import MISSING_WORDS, Numbers, Text, normalize_text, to_text
-from evenhand.data.parsing import as_numbers, coerced, unparseable_cells
+from evenhand.data.parsing import coerced
 from evenhand.data.sensitive import MISSING, Sensitive
 from evenhand.data.singles import lower_edges
 from evenhand.rules.groupings.axes import Axis, Bins, Levels, Merged, check_any, column_name
@@ -193,10 +193,8 @@ def meets(column: str, condition: Any, sensitive: Sensitive) -> Array:
             edge = lower_edges([position_of(end)])[0]
             inside &= values >= edge if key == "at_least" else values < edge
         return inside
-    if condition == MISSING:  # among numbers, words such as "unknown" are missing too
-        cells = sensitive.column(column)
-        if isinstance(cells, Numbers) or not unparseable_cells(cells):
-            return np.isnan(as_numbers(column, cells))
+    if condition == MISSING and isinstance(cells := sensitive.column(column), Numbers):
+        return np.isnan(cells.values)
     wanted, text = set(map(value_key, _listed(condition))), sensitive.categories(column)
     return text.map([value_key(level) in wanted for level in text.levels], False)
 
