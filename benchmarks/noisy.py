@@ -4,13 +4,17 @@ Figures are means and standard errors over the splits. `flipped` is LightGBM on 
 with sex flipped in 30% of the rows and no feature, and a selection-rate gap of 0.03. The gap is the true
 groups', on test rows.
 
-In the other parts, no true race's recall may be more than 0.05 below everyone's. `violation` is the worst
-true group's on the test rows. The true race is never a feature.
+Except in `ratios`, the other parts ask that no true race's recall be more than 0.05 below everyone's.
+`violation` is the worst true group's on the test rows. The true race is never a feature.
 
-`population` is `FairClassifier` with all its defaults, beside stock LightGBM. Adult has 5 splits of 60/40,
-Census KDD 3 of 50/50, and the generated table 5 of 30,000 and 300,000 rows. `unspent` is the share of fits
-whose result says that the noise leaves too little to steer by, and `doubted` is the share that train but
-warn of the noise. The paper's loop, which is linear, runs on one generated split.
+`population`, `learners` and `ratios` are `FairClassifier` with all its defaults. The generated table has
+30,000 rows to train on, Adult 29,000 and Census KDD 100,000. Up to 150,000 others are the test rows.
+Adult has only 19,000, on which a small group's recall has a standard error of 0.03. Of the fits, `held`
+is the share whose violation is at most 0.01, and `met` the share whose result says so of the inverted
+rates. `unspent` is the share whose result says that the noise leaves too little to steer by. `population`
+has 8 splits, and 4 of Census KDD. The paper's loop, which is linear, runs on one generated split.
+`learners` has 3 splits, and its `sample` is LightGBM under `method="sample"` with the observed race as a
+feature. `ratios` has 4.
 
 `tables` and `baselines` are linear models on one-hot Adult, in 2 and in 10 splits. Each of the two small
 groups has about 110 positives among the test rows, which is too few to order methods by their violation.
@@ -18,7 +22,8 @@ The observed race is a feature for all but the plain model and the default.
 
 - `default` is `FairClassifier` with its default settings around a linear `eh.torch.Classifier`.
 - `20 candidates` is `method="sample"` with `Linear()` multipliers, and `one multiplier a group` is the same
-  with `Shared("rule")`. Both keep the inverted rates too, which the paper does not.
+  with `Shared("rule")`. Unlike the paper, both keep the inverted rates too, and draw from chances that
+  also read the features.
 - `fresh candidates` is the paper's own loop, with a new membership at each of 3,000 steps.
 - DRO and SoftAssign follow Wang et al. (2020). Their step size is chosen among three on the true groups of
   the validation rows, which the other methods never see.
@@ -30,6 +35,7 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
 from scipy.special import expit
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import evenhand as eh
@@ -62,6 +68,13 @@ PAPER = {  # error and violation at each level
         "0.145, 0.068",
     ],
 }
+LEARNERS = {
+    "logistic regression": LogisticRegression(),
+    "forest": RandomForestClassifier(20, min_samples_leaf=20, max_samples=0.3),
+    "HistGradientBoosting": HistGradientBoostingClassifier(max_iter=50),
+    "linear network": eh.torch.Classifier(),
+}
+TEST_ROWS = 150_000
 ROBUST = {"DRO": robust.dro, "SoftAssign": robust.soft_assign}
 PACES = (0.5, 0.02, 0.002)
 EDGES = {
@@ -193,47 +206,79 @@ def races(folder, name):
         return pd.DataFrame(X).add_prefix("x"), 1 * y, true, 30_000
     data = datasets.load(folder, name)
     true = np.select([data.S.race == "White", data.S.race == "Black"], [0, 1], 2)
-    share = 0.6 if name == "adult" else 0.5
-    return data.X.drop(columns="race"), data.y, true, int(share * len(true))
+    return data.X.drop(columns="race"), data.y, true, min(int(0.6 * len(true)), 100_000)
 
 
-def one_population(folder, table, method, noise, seed):
+def one_population(folder, table, method, noise, seed, ratio=None):
+    """Equal opportunity, or a `ratio` between the selection rates of the second group and the rest."""
     X, y, true, rows = races(folder, table)
-    random = np.random.default_rng(seed)
-    train, test = np.split(random.permutation(len(y)), [rows])
-    seen, said = with_noise(true, noise, 3, random), ""
+    random, true = np.random.default_rng(seed), 1 * (true == 1) if ratio else true
+    train, test = np.split(random.permutation(len(y))[: rows + TEST_ROWS], [rows])
+    seen, shares = with_noise(true, noise, true.max() + 1, random), {}
     if method == "plain":
         model = LGBMClassifier(n_jobs=1, verbose=-1).fit(X.iloc[train], y[train])
         decisions = model.predict(X.iloc[test])
-    elif method == "default":
-        by = eh.Noisy.estimate("race", seen[train], true[train], y=y[train])
-        rule = eh.Parity("recall", by, gap=robust.SLACK, against="overall", side="below")
-        model = eh.FairClassifier(rules=rule, random_state=seed)
-        model.fit(X.iloc[train], y[train], sensitive_features=seen[train])
-        decisions, said = model.predict(X.iloc[test]), str(model.result_)
-    else:
+    elif method == "fresh candidates":
         parts = X.to_numpy()[train], y[train], seen[train], true[train]
         decisions = linear_model(method, parts, None, seed)(X.to_numpy()[test], seen[test])
+    else:
+        options = {"method": "sample"} if method == "sample" else {} if ratio else {"y": y[train]}
+        by = eh.Noisy.estimate("race", seen[train], true[train], **options)
+        if ratio:
+            rule = eh.Parity("selection_rate", by, ratio=ratio)
+        else:
+            rule = eh.Parity("recall", by, gap=robust.SLACK, against="overall", side="below")
+        X = X.assign(seen=pd.Categorical(seen)) if method == "sample" else X
+        model = eh.FairClassifier(LEARNERS.get(method), rules=rule, random_state=seed)
+        result = model.fit(X.iloc[train], y[train], sensitive_features=seen[train]).result_
+        decisions, said = model.predict(X.iloc[test]), " ".join(str(result).split())
+        shares = {"met": result.met, "unspent": "No accuracy was spent" in said}
+    if ratio:
+        rates = np.bincount(true[test], decisions) / np.bincount(true[test])
+        past = ratio - rates.min() / rates.max()
+    else:
+        past = violation(y[test], decisions, true[test])
     return {
         "error": np.mean(decisions != y[test]),
-        "violation": violation(y[test], decisions, true[test]),
-        "unspent": "No accuracy was spent" in " ".join(said.split()),
-        "doubted": "may still break" in " ".join(said.split()),
-    }
+        "violation": past,
+        "held": past <= 0.01,
+    } | shares
+
+
+def show_populations(runs):
+    runs, keys = pd.concat(runs), ["table", "method", "noise"]
+    figures = mean_and_error(runs[[*keys, "seed", "error", "violation"]], keys)
+    shares = runs.groupby(keys)[["held", "met", "unspent"]].mean().astype(float)
+    show(figures.replace(" ± nan", "", regex=True).join(shares), digits=2)
 
 
 def population(bench):
     """Equal opportunity by race at the default settings, on many new rows"""
     levels, runs = LEVELS[: 4 : 3 if bench.quick else 1], []
-    for name, splits in {"generated": 5, "adult": 5, "census_kdd": 3}.items():
+    for name, splits in {"generated": 8, "adult": 8, "census_kdd": 4}.items():
         grid = partial(bench.grid, one_population, table=[name])
         runs.append(grid(method=["plain"], noise=[0], seed=bench.splits(splits)))
         runs.append(grid(method=["default"], noise=levels, seed=bench.splits(splits)))
         if name == "generated":
             runs.append(grid(method=["fresh candidates"], noise=levels, seed=[0]))
-    runs, keys, shares = pd.concat(runs), ["table", "method", "noise"], ["unspent", "doubted"]
-    figures = mean_and_error(runs.drop(columns=shares), keys).replace(" ± nan", "", regex=True)
-    show(figures.join(runs.groupby(keys)[shares].mean()), digits=2)
+    show_populations(runs)
+
+
+def learners(bench):
+    """The same rule on the generated table, for other learners"""
+    cases = {"method": [*LEARNERS, "sample"], "noise": [0.2, 0.4], "seed": bench.splits(3)}
+    show_populations([bench.grid(one_population, table=["generated"], **cases)])
+
+
+def ratios(bench):
+    """A ratio of 0.8 between the selection rates of the second largest group and of all others"""
+    grid = partial(bench.grid, one_population, ratio=[0.8], seed=bench.splits(4))
+    cases = {"plain": [0], "default": [0.1, 0.2, 0.3]}.items()
+    show_populations(
+        grid(table=[name], method=[method], noise=levels)
+        for name in ("generated", "adult")
+        for method, levels in cases
+    )
 
 
 def one_flip(folder, groups, seed):
@@ -274,5 +319,5 @@ def flipped(bench):
 
 
 if __name__ == "__main__":
-    parts = [flipped, population, tables, baselines]
+    parts = [flipped, population, learners, ratios, tables, baselines]
     Bench("noisy", {part.__name__: part for part in parts}).main()
