@@ -248,7 +248,10 @@ def _blurred(evidence: Evidence) -> Array:
 
 def _about_noise(result: Result) -> list[str]:
     """For each rule whose groups are lost in noise, what training made of that, and the remedy."""
-    lines = []
+    lines, briefs = [], {wording(one.totals).brief for one in (result.audit, result.plain) if one}
+    unpriced = len(briefs) > 1 and not any(
+        result.prices
+    )  # a solver can end past its aim, at no price
     for evidence, price in zip(result.audit.evidence, result.prices, strict=False):
         if not (groups := _blurred(evidence)[:FEW]).size:
             continue
@@ -257,7 +260,7 @@ def _about_noise(result: Result) -> list[str]:
         listed = ", ".join(f"{name!r} to within {width:.2g}" for name, width in named)
         outcome = (
             "much doubt. Training aimed at its best estimates, but the true groups may still break the rule"
-            if price > 0
+            if price > 0 or unpriced
             else "too little to steer by. No accuracy was spent on it, and the true groups may break it"
         )
         lines.append(

@@ -88,7 +88,7 @@ def blends_of(problem: Problem, at: int, hidden: set[str], redraws: bool) -> Ble
     """
     rules = [part.constraints.rules[at] for part in (problem.train, problem.validation)]
     usable = _usable_rows(problem.train, rules[0])
-    found = _memberships(problem, _model(problem, at, hidden), usable, with_observed=not hidden)
+    found = _memberships(problem, _model(problem, at, hidden), usable)
     train, validation = (Blend(*pair, redraws) for pair in zip(rules, found, strict=True))
 
     trained, judged = map(_estimated, rules)
@@ -126,21 +126,20 @@ def _usable_rows(train: ConstrainedData, rule: RuleConstraints) -> Array:
     )
 
 
-def _memberships(
-    problem: Problem, model: MembershipModel, usable: Array, with_observed: bool
-) -> tuple[Array, Array]:
+def _memberships(problem: Problem, model: MembershipModel, usable: Array) -> tuple[Array, Array]:
     """Those of the training rows and of the validation rows, each as groups x rows.
 
-    No learner may learn from the observed groups of the rows that validate it, since that would bias the
-    audit. Under cross-fitting, each fold's rows are thus trained on under a model of their own.
+    The former leave out what was observed of each row, which a learner would overfit or could read.
+    Nor may a learner learn from the observed groups of the rows that validate it, since that would bias
+    the audit. Under cross-fitting, each fold's rows are thus trained on under a model of their own.
     """
-    whole, kind = model.chances(usable), int(with_observed)
-    own = whole[kind, :, : len(problem.train.labels)].copy()
+    before, after = model.chances(usable)
+    own = before[:, : len(problem.train.labels)].copy()
     if folds := problem.folds:
         for rows in [*(test for _, test in folds.splits), np.setdiff1d(usable, folds.validation)]:
             if len(rows):
-                own[:, rows] = model.chances(np.intersect1d(rows, usable))[kind][:, rows]
-    return own, whole[1, :, -len(problem.validation.labels) :]
+                own[:, rows] = model.chances(np.intersect1d(rows, usable))[0][:, rows]
+    return own, after[:, -len(problem.validation.labels) :]
 
 
 def _estimated(rule: RuleConstraints) -> EstimatedRates:

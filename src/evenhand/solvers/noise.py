@@ -94,7 +94,10 @@ def _met_in_audit(
     then, max_cost = data.evaluate(second.fit.scores), problem.max_margin_cost(own.loss)
     other = problem.record(then)
     met = other.met and all(r.worst(r.linearize(then.outcomes)) <= 0 for r in inverted.values())
+    other = replace(other, loss=max(other.loss, own.loss))  # less loss makes up for no margin
     cheap = other.cost(max_cost) <= own.cost(max_cost) + AUDIT_COST
+    if first.multipliers.any():  # the rules' price is that of the better estimates
+        second = replace(second, multipliers=first.multipliers)
     shared = problem.start.n_fits if problem.start else bool(second.plain)
     return replace(second if met and cheap else first, n_fits=first.n_fits + second.n_fits - shared)
 
