@@ -4,7 +4,6 @@ Our encoder keeps no value that only one person has. A `OneHotEncoder` keeps the
 changed without changing the model. Such a model is therefore neither saved nor exported.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +14,6 @@ from evenhand.data.features import persons_by_level
 from evenhand.data.tables import DataTable
 from evenhand.models.base import Model
 from evenhand.utils.checks import Array, listing
-from evenhand.utils.parts import parts_of
 
 MIN_VALUES = 10
 """The fewest one-person values that mark a column as ids. A small table has a few by chance."""
@@ -23,7 +21,7 @@ MIN_VALUES = 10
 
 def kept_identifiers(model: Model, features: DataTable, person: Array | None) -> tuple[str, ...]:
     """The columns in which most persons have a text of their own, and whose texts the model holds."""
-    held = {text for part in _held(model) for text in _texts(part)}
+    held = {text for part in model.contents() for text in _texts(part)}
     if len(held) < MIN_VALUES:
         return ()
     found = []
@@ -35,13 +33,6 @@ def kept_identifiers(model: Model, features: DataTable, person: Array | None) ->
             if kept >= max(MIN_VALUES, persons[filled].sum() / 2):
                 found.append(name)
     return tuple(found)
-
-
-def _held(model: Model) -> Iterator[Any]:
-    """All that is inside the user's estimators and pipeline steps."""
-    for value in vars(model).values():
-        for one in value if isinstance(value, list) else [value]:
-            yield from _held(one) if isinstance(one, Model) else parts_of(one)
 
 
 def _texts(part: Any) -> list[str]:

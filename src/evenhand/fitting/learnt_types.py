@@ -1,6 +1,6 @@
 """What a learner's own state says about the types of its columns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -77,7 +77,7 @@ def xgboost_categories(model: Model, schema: Schema) -> list[str]:
     XGBoost keeps their levels, but cuts those that are not ASCII at the wrong places. It then finds
     a level only if it is given the whole list again.
     """
-    read = [name for part in _learners(model) for name in _xgboost_columns(part)]
+    read = [name for part in model.contents() for name in _xgboost_columns(part)]
     return [n for n in schema.by_name if any(own == n or own.endswith(f"__{n}") for own in read)]
 
 
@@ -86,7 +86,7 @@ def guessed_schema(model: Model, names: list[str] | None) -> Schema | None:
     if names is None or model.input_encoder is not None:
         return None
     types = dict.fromkeys(names, ColumnType(PERHAPS_NUMBERS, ""))
-    learners = list(_learners(model))
+    learners = list(model.contents())
     gaps = known_gaps(learners)
     for part in learners:
         state = getattr(part, "__dict__", {})
@@ -98,13 +98,6 @@ def guessed_schema(model: Model, names: list[str] | None) -> Schema | None:
         values = "string" if any(isinstance(level, str) for level in levels) else PERHAPS_NUMBERS
         types[name] = ColumnType(values, "category", categorical=True)
     return Schema("pandas", list(names), list(types.values()), guessed=True)
-
-
-def _learners(model: Model) -> Iterator[Any]:
-    """Every object of another library that the model holds."""
-    for value in vars(model).values():
-        for part in parts_of(value):
-            yield from _learners(part) if isinstance(part, Model) else [part]
 
 
 def _xgboost_columns(part: Any) -> list[str]:

@@ -1,7 +1,7 @@
 """The interface of a fitted model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from evenhand.data.tables import DataTable
 from evenhand.models.calibration import Calibration
 from evenhand.models.contributions import UnexplainedError, through, with_base
 from evenhand.utils.checks import Array
+from evenhand.utils.parts import parts_of
 
 Rows = Callable[[], DataTable]
 """Some training rows, which are made only if they are asked for."""
@@ -40,6 +41,11 @@ class Model(ABC):
     @property
     def parts(self) -> Sequence["Model"]:
         return [value for value in vars(self).values() if isinstance(value, Model)]
+
+    def contents(self) -> Iterator[Any]:
+        """All that is inside the estimators and pipeline steps that the model holds, at any depth."""
+        for part in parts_of(list(vars(self).values())):
+            yield from part.contents() if isinstance(part, Model) else [part]
 
     @property
     def input_encoder(self) -> Encoder | None:

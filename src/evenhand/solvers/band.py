@@ -108,7 +108,7 @@ def solve_in_band(solver: Solver, problem: Problem) -> Solution:
 def _from_plain(solver: Solver, plain: Fit, problem: Problem, will_do: bool) -> Solution:
     """The solution inside the band around the `plain` model, or that model itself if it `will_do`."""
     data, start, change = problem.validation, problem.start, problem.max_share_change
-    stands = problem.unchanged(plain, start.n_fits if start else 1)[0] if will_do else None
+    stands = problem.unchanged(plain) if will_do else None
     if not data.classifies:
         return stands or solve_and_repair(solver, problem)
     band = Band.around(data, _decided(data, plain.scores), change or NO_BAND)
@@ -139,15 +139,12 @@ def is_in_band(problem: Problem, plain: Array, scores: Array) -> bool:
     )
 
 
-def _shares(data: ConstrainedData, decisions: Array, weights: Array | None = None) -> Array:
-    """For each class, its share of the weight of all workers' rows."""
-    weights = data.weights if weights is None else weights
-    totals = data.rows.allreduce(np.bincount(decisions, weights, max(data.width, 2)))
-    return totals / (totals.sum() or 1)
-
-
 def _decided(data: ConstrainedData, scores: Array) -> Array:
-    return _shares(data, data.decisions(scores))
+    """For each class, the share of the weight of all workers' rows that gets it."""
+    totals = data.rows.allreduce(
+        np.bincount(data.decisions(scores), data.weights, max(data.width, 2))
+    )
+    return totals / (totals.sum() or 1)
 
 
 def _as_measured(band: Band, leeway: float, data: ConstrainedData, solution: Solution) -> Solution:

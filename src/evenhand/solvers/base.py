@@ -154,12 +154,19 @@ class Problem:
         """The record of a model that gives the validation rows these scores."""
         return self.record(self.validation.evaluate(scores))
 
-    def unchanged(self, plain: "Fit", n_fits: int) -> tuple["Solution", Iterate]:
-        """The solution whose model is one that was trained without rules, and its record."""
-        record, zeros = self.record_of(plain.scores), np.zeros(len(self.validation.constraints))
-        model, history = plain.model(), history_of([record], 0)
-        found = Solution(model, n_fits, history, zeros, validation_scores=plain.scores)
-        return replace(found, fold_scores=plain.fold_scores, margin_missed=record.missed), record
+    def unchanged(self, plain: "Fit", record: Iterate | None = None) -> "Solution":
+        """The solution whose model is one that was trained without rules, and has this `record`."""
+        record = record or self.record_of(plain.scores)
+        return Solution(
+            plain.model(),
+            self.start.n_fits if self.start else 1,
+            history_of([record], 0),
+            np.zeros(len(self.validation.constraints)),
+            validation_scores=plain.scores,
+            plain=plain if self.start else None,
+            fold_scores=plain.fold_scores,
+            margin_missed=record.missed,
+        )
 
     def record(self, evaluation: Evaluation, standard_errors: Array | None = None) -> Iterate:
         """The record of a model. `standard_errors` may be those of a similar model, to save time."""

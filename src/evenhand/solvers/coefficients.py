@@ -100,10 +100,10 @@ class Coefficients(Solver):
         if obstacle := self.obstacle(problem.estimator):
             raise ValueError(f"The search chose {obstacle}. Give it the solver Correction.")
         plain = problem.plain or plain_fit(problem)
-        (unchanged, record), model = problem.unchanged(plain, 1), plain.model()
+        record, model = problem.record_of(plain.scores), plain.model()
         # Training rows of one class leave a constant, which has no coefficients.
         if (record.met and not record.missed) or not isinstance(model, SklearnModel):
-            return replace(unchanged, plain=plain)
+            return replace(problem.unchanged(plain, record), plain=plain)
         loop = _Steps(problem, plain, model)
         loop.run()
         chosen = len(loop.iterates) - 1 if loop.settled else loop.best(loop.kept)

@@ -16,7 +16,7 @@ from evenhand.models.lineage import sources
 from evenhand.solvers.base import ObjectiveKind, Problem, Solution, Solver
 from evenhand.solvers.boosting.solver import Boosting
 from evenhand.solvers.unconstrained import Unconstrained
-from evenhand.solvers.wrappers import trained_once, unchanged
+from evenhand.solvers.wrappers import trained_once
 from evenhand.utils.checks import nearest
 
 TREES: dict[str, Any] = {
@@ -81,10 +81,10 @@ class Correction(Solver):
         return replace(problem.corrector.following(problem, start.fit), start=start)
 
     def solve(self, problem: Problem) -> Solution:
-        assert problem.corrector is not None
+        assert problem.corrector is not None and problem.start is not None
         structure = self._structure(problem)
         if not structure.read.any():
-            return unchanged(problem)[0]
+            return problem.unchanged(problem.start.fit)
 
         def boost(posed: Problem) -> Solution:
             solution = Boosting(multipliers=self.multipliers).solve(posed)

@@ -13,7 +13,6 @@ from evenhand.models.learners.refitting import seeded
 from evenhand.models.learners.searches import searched
 from evenhand.solvers.band import solve_in_band
 from evenhand.solvers.base import Fit, Problem, Solution, Solver, Start
-from evenhand.solvers.selection import Iterate
 from evenhand.solvers.unconstrained import Unconstrained
 
 
@@ -23,19 +22,12 @@ def solve_wrapped(solver: Solver, problem: Problem) -> Solution:
     if problem.start is None:
         return _solve_inside(solver, problem)
     if problem.start.may_stand:
-        solution, record = unchanged(problem)
+        record = problem.record_of(problem.start.fit.scores)
         # A frozen model gives way only to a margin that was asked for, or that a certificate needs.
         excused = is_frozen(problem.estimator) and problem.margin.automatic
         if record.met and (excused or not record.missed):
-            return solution
+            return problem.unchanged(problem.start.fit, record)
     return solve_in_band(solver, problem)
-
-
-def unchanged(problem: Problem) -> tuple[Solution, Iterate]:
-    """The learner as it was trained without the rules, and its record."""
-    assert problem.start is not None
-    solution, record = problem.unchanged(problem.start.fit, problem.start.n_fits)
-    return replace(solution, plain=problem.start.fit), record
 
 
 def trained_once(problem: Problem) -> Start:

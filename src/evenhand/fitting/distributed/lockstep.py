@@ -148,9 +148,7 @@ def boost(
         problem = replace(problem, max_share_change=plan.job.max_share_change, wants_plain=True)
         solution, plain = solve_in_band(solver, problem), None
         if solution.plain:
-            plain = plan.job.task.finish(
-                plan.job, validation, problem.unchanged(solution.plain, 1)[0]
-            )
+            plain = plan.job.task.finish(plan.job, validation, problem.unchanged(solution.plain))
         solution = plan.job.task.finish(plan.job, validation, solution)
     local: dict[str, Any] = dict.fromkeys(["validation_scores", "plain", "plain_scores"])
     return None if start else (replace(solution, **local), plain and replace(plain, **local))

@@ -81,7 +81,7 @@ class Boosting(Solver):
         if problem.plain and not problem.start:
             record = problem.record_of(problem.plain.scores)
             if record.met and not record.missed:
-                return problem.unchanged(problem.plain, 1)[0]
+                return problem.unchanged(problem.plain, record)
         steered, will_do = _steered(problem)
         if steered and will_do:
             return steered
