@@ -8,7 +8,7 @@ from evenhand.models.composite import BlendedModel, ConstantModel, CorrectedMode
 from evenhand.models.learners.base import BoosterModel, NetworkLearner
 from evenhand.models.learners.estimators import EncodedModel, SklearnModel
 from evenhand.models.learners.explaining import unwrapped
-from evenhand.models.learners.lightgbm import LightGBMModel
+from evenhand.models.learners.lightgbm_model import LightGBMModel
 from evenhand.models.predictor import Predictor
 from evenhand.models.terms import linear_form, predictor_in
 

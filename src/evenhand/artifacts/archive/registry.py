@@ -41,7 +41,7 @@ from evenhand.models.learners.estimators import (
     RegressorModel,
     SklearnModel,
 )
-from evenhand.models.learners.lightgbm import LightGBMModel
+from evenhand.models.learners.lightgbm_model import LightGBMModel
 from evenhand.models.mixtures import MixtureModel, RowHash
 from evenhand.models.predictor import Predictor
 from evenhand.multipliers import Common, Linear, Network, Shared, Table

@@ -48,7 +48,7 @@ from evenhand.models.learners.estimators import (
     RegressorModel,
     SklearnModel,
 )
-from evenhand.models.learners.lightgbm import LightGBMModel
+from evenhand.models.learners.lightgbm_model import LightGBMModel
 from evenhand.models.mixtures import MixtureModel
 
 

@@ -7,9 +7,9 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from evenhand.data.features import TableEncoder
-from evenhand.models.learners import lightgbm
 from evenhand.models.learners.base import NetworkLearner
 from evenhand.models.learners.boosters import adapter_of
+from evenhand.models.learners.lightgbm_parameters import parameter_names
 from evenhand.utils.checks import check_choice, import_extra, nearest
 
 REGRESS = 'To predict a number, put task = "regression" at the top of the rule file.'
@@ -86,7 +86,7 @@ def build_learner(
     else:
         extra = module in ("xgboost", "catboost")
         learner = getattr((import_extra if extra else import_module)(module), kind)()
-    valid = {*learner.get_params(), *(lightgbm.parameter_names() if module == "lightgbm" else ())}
+    valid = {*learner.get_params(), *(parameter_names() if module == "lightgbm" else ())}
     valid.update(XGBOOST_LOSS_KEYS if numbers and module == "xgboost" else ())
     valid.update(signature(type(learner)).parameters if module == "catboost" else ())
     for key in params:

@@ -1,18 +1,15 @@
-"""LightGBM, a round at a time."""
+"""The adapter of LightGBM: its stock learners, and its run, a round at a time."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 from numbers import Real
 from typing import Any
 
 import lightgbm as lgb
 import numpy as np
-from numpy.random import Generator, RandomState
-from scipy import sparse
 from scipy.special import logit
 from sklearn.utils.class_weight import compute_sample_weight
 
@@ -20,19 +17,27 @@ from evenhand.data.features import Encoder
 from evenhand.data.tables import DataTable
 from evenhand.models.contributions import UnexplainedError
 from evenhand.models.learners.base import (
-    BoosterModel,
     BoosterRun,
     Objective,
     TrainingData,
     base_rate,
-    draw_seed,
     in_turns,
+)
+from evenhand.models.learners.lightgbm_model import LightGBMModel, by_score, reading_frames
+from evenhand.models.learners.lightgbm_parameters import (
+    as_read,
+    categorical_of,
+    given_name,
+    label_weights,
+    native_params,
+    parameter_names,
+    peek,
+    take,
 )
 from evenhand.models.learners.lightgbm_text import TextTree, booster_from, split_text
 from evenhand.models.learners.losses import StockObjective
 from evenhand.models.learners.monotone import LeafOrder, signs_of
 from evenhand.models.learners.stopping import EarlyStopping
-from evenhand.models.learners.threads import available_threads, training_threads
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import ModelWarning, warn
 
@@ -61,68 +66,16 @@ PARAMETERS = {
 }
 
 
-@dataclass(frozen=True)
-class LightGBMModel(BoosterModel):
-    """`n_jobs` is as the user set it. The machine that predicts turns it into a number of threads."""
-
-    n_jobs: int | None = None
-
-    def margins(self, matrix: Any) -> Any:
-        threads = available_threads(self.n_jobs) if matrix.shape[0] > 1 else 1
-        return self.booster.predict(matrix, raw_score=True, num_threads=threads)
-
-    def _contributions(self, matrix: Any) -> Array:
-        threads = available_threads(self.n_jobs)
-        found = self.booster.predict(matrix, pred_contrib=True, num_threads=threads)
-        return _by_score(found, self.booster)
-
-    def shifted(self, amount: float | Array) -> "LightGBMModel":
-        booster = copy(self.booster)
-        first = booster.dump_model(num_iteration=1)["tree_info"]
-        for tree, added in enumerate(np.ravel(amount).tolist()):
-            for leaf in range(first[tree]["num_leaves"]):
-                booster.set_leaf_output(tree, leaf, booster.get_leaf_output(tree, leaf) + added)
-        return replace(self, booster=booster)
-
-    def scaled(self, factor: float, centre: float) -> "LightGBMModel":
-        booster = copy(self.booster)
-        for tree, saved in enumerate(booster.dump_model()["tree_info"]):
-            for leaf in range(saved["num_leaves"]):
-                booster.set_leaf_output(tree, leaf, factor * booster.get_leaf_output(tree, leaf))
-        return replace(self, booster=booster).shifted((1 - factor) * centre)
-
-    def blended(self, other: "LightGBMModel", share: float) -> "LightGBMModel":
-        header, own, footer = split_text(self.booster.model_to_string())
-        theirs = split_text(other.booster.model_to_string())[1]
-        forests = [
-            [TextTree(block, 0.0, np.zeros(0)).text(weight) for block in blocks]
-            for blocks, weight in ((own, 1 - share), (theirs, share))
-        ]
-        trees = in_turns(forests, self.booster.num_model_per_iteration())
-        return replace(self, booster=booster_from(header, trees, footer))
-
-    @cached_property
-    def _stock_booster(self) -> lgb.Booster:
-        return _reading(self.booster, self.encoder)
-
-
-def _by_score(found: Any, booster: lgb.Booster) -> Array:
-    """LightGBM gives each score's contributions in turn, and sparse ones for a sparse matrix."""
-    found = sparse.hstack(found) if isinstance(found, list) else found
-    found = found.toarray() if sparse.issparse(found) else np.asarray(found)
-    return found.reshape(len(found), -1, booster.num_feature() + 1).swapaxes(1, 2).astype(float)
-
-
 def contributions(estimator: lgb.LGBMModel, X: Any) -> Array:
     """The contributions to the scores that a fitted stock learner passes to its objective's link."""
     booster = estimator.booster_
     params = estimator.get_params() | booster.params
-    if _plain(_peek(params, "linear_tree")):
+    if as_read(peek(params, "linear_tree")):
         raise UnexplainedError("LightGBM with linear_tree")
-    scale = float(_peek(params, "sigmoid", 1))
-    if _plain(_peek(params, "boosting")) in ("rf", "random_forest"):
+    scale = float(peek(params, "sigmoid", 1))
+    if as_read(peek(params, "boosting")) in ("rf", "random_forest"):
         scale /= max(booster.best_iteration, 0) or booster.current_iteration()
-    return scale * _by_score(estimator.predict(X, pred_contrib=True), booster)
+    return scale * by_score(estimator.predict(X, pred_contrib=True), booster)
 
 
 def obstacle(estimator: lgb.LGBMModel) -> str | None:
@@ -130,35 +83,28 @@ def obstacle(estimator: lgb.LGBMModel) -> str | None:
     params, regresses = estimator.get_params(), isinstance(estimator, lgb.LGBMRegressor)
     objectives = " ".join(OBJECTIVES.values()).split() if regresses else ["binary"]
     for main, values in {**SUPPORTED, "objective": objectives}.items():
-        if (name := _given_name(params, main)) and _plain(params[name]) not in values:
+        if (name := given_name(params, main)) and as_read(params[name]) not in values:
             return f"{name}={params[name]!r}"
     weighs = regresses and params["class_weight"] is not None
     return f"class_weight={params['class_weight']!r}" if weighs else None
 
 
-def _given_name(params: dict[str, Any], main: str) -> str | None:
-    """The name under which a parameter is set. Of several, the first wins; for `objective`, the last."""
-    names = _aliases()[main]
-    ordered = reversed(names) if main == "objective" else names
-    return next((name for name in ordered if params.get(name) is not None), None)
-
-
 def objective_of(estimator: lgb.LGBMModel) -> StockObjective | None:
     """The objective of a regressor, if it is one of `OBJECTIVES`."""
     params = estimator.get_params()
-    given = _plain(params[name]) if (name := _given_name(params, "objective")) else "regression"
+    given = as_read(params[name]) if (name := given_name(params, "objective")) else "regression"
     found = next((name for name, own in OBJECTIVES.items() if given in own.split()), None)
     if found is None or not isinstance(estimator, lgb.LGBMRegressor):
         return None
-    parameter = float(_peek(params, *PARAMETERS[found])) if found in PARAMETERS else None
+    parameter = float(peek(params, *PARAMETERS[found])) if found in PARAMETERS else None
     return StockObjective(found, parameter)
 
 
 def without_softmax(estimator: lgb.LGBMModel) -> None:
     """Unset an objective that only says what several classes get by default."""
     params = estimator.get_params()
-    name = _given_name(params, "objective")
-    if name and _plain(params[name]) in ("multiclass", "softmax"):
+    name = given_name(params, "objective")
+    if name and as_read(params[name]) in ("multiclass", "softmax"):
         estimator.set_params(**{name: None})
 
 
@@ -166,7 +112,7 @@ def without_objective(estimator: lgb.LGBMModel) -> lgb.LGBMModel:
     """A copy whose own objective and metric stand in no task's way."""
     params = estimator.get_params()
     for main in ("objective", "metric"):
-        _take(params, main)
+        take(params, main)
     return type(estimator)(**params)
 
 
@@ -177,13 +123,13 @@ def takes_categories(estimator: lgb.LGBMModel) -> bool:
 def for_codes(estimator: lgb.LGBMModel, encoder: Encoder) -> tuple[Any, dict[str, Any]]:
     """The stock learner and the arguments of its `fit`, for a matrix from `encoder`."""
     params = estimator.get_params()
-    categorical = _categorical(_take(params, "categorical_feature", []), encoder)
+    categorical = categorical_of(take(params, "categorical_feature", []), encoder)
     return type(estimator)(**params), {"categorical_feature": categorical}
 
 
 def booster_of(estimator: lgb.LGBMModel, encoder: Encoder | None) -> lgb.Booster:
     """The booster inside a stock learner that was fitted on a table, or on `encoder`'s matrix."""
-    return estimator.booster_ if encoder is None else _reading(estimator.booster_, encoder)
+    return estimator.booster_ if encoder is None else reading_frames(estimator.booster_, encoder)
 
 
 def note_categories(booster: lgb.Booster, encoder: Encoder) -> None:
@@ -194,55 +140,12 @@ def note_categories(booster: lgb.Booster, encoder: Encoder) -> None:
     ]
 
 
-def _reading(booster: lgb.Booster, encoder: Encoder) -> lgb.Booster:
-    """A copy that reads the categorical columns of the user's pandas DataFrame."""
-    if not encoder.given:  # loaded from an archive
-        return booster
-    booster = copy(booster)
-    booster.pandas_categorical = list(map(encoder.values, encoder.categorical))
-    return booster
-
-
-@cache
-def _aliases() -> dict[str, list[str]]:
-    """Each parameter's names, in LightGBM's order of precedence."""
-    return lgb.basic._ConfigAliases._get_all_param_aliases()
-
-
-def parameter_names() -> list[str]:
-    """All of LightGBM's own parameters, with their aliases."""
-    return [name for names in _aliases().values() for name in names]
-
-
 @contextmanager
 def _as_value_errors() -> Iterator[None]:
     try:
         yield
     except lgb.basic.LightGBMError as error:
         raise ValueError(f"LightGBM refuses its parameters or the data: {error}") from error
-
-
-def _plain(value: Any) -> Any:
-    """A value as LightGBM reads it: it takes any of them as text too, in any letter case."""
-    if not isinstance(value, str):
-        return value
-    with suppress(ValueError):
-        return float(value)
-    return {"true": True, "+": True, "false": False, "-": False}.get(value.lower(), value.lower())
-
-
-def _take(params: dict[str, Any], main: str, default: Any = None, last: str = "") -> Any:
-    """Remove a parameter under all of its names, and return its value.
-
-    `last` is a name that always has a value in the classifier, and so yields to the others.
-    """
-    names = sorted(_aliases()[main], key=lambda name: name == last)
-    values = [params.pop(name, None) for name in names]
-    return next((value for value in values if value is not None), default)
-
-
-def _peek(params: dict[str, Any], main: str, default: Any = None) -> Any:
-    return _take(dict(params), main, default)
 
 
 class Run(BoosterRun):
@@ -254,18 +157,18 @@ class Run(BoosterRun):
         known = {"class_weight", "importance_type", *parameter_names()}
         if unknown := sorted(params.keys() - known):
             warn(f"LightGBM has no parameter {listing(unknown)}, and ignores it.", ModelWarning)
-        self.rounds = _take(params, "num_iterations", last="n_estimators")
-        self.learning_rate = _plain(_take(params, "learning_rate", last="learning_rate"))
+        self.rounds = take(params, "num_iterations", last="n_estimators")
+        self.learning_rate = as_read(take(params, "learning_rate", last="learning_rate"))
         params["learning_rate"] = self.learning_rate
-        patience, metric = _take(params, "early_stopping_round"), _take(params, "metric")
-        min_delta = _take(params, "early_stopping_min_delta")
-        self._signs = signs_of(_take(params, "monotone_constraints"), train.positive_first)
+        patience, metric = take(params, "early_stopping_round"), take(params, "metric")
+        min_delta = take(params, "early_stopping_min_delta")
+        self._signs = signs_of(take(params, "monotone_constraints"), train.positive_first)
         params["monotone_constraints"] = self._signs.tolist() or None
         labels = self._set_objective(estimator, train, params)
         self.stopping = EarlyStopping.of(patience, "metric", metric, min_delta, self._objective)
-        categorical = _categorical(_take(params, "categorical_feature", []), self._encoder)
-        self._n_jobs = _peek(params, "num_threads")
-        self._params = _native_params(params, seed, train.features)
+        categorical = categorical_of(take(params, "categorical_feature", []), self._encoder)
+        self._n_jobs = peek(params, "num_threads")
+        self._params = native_params(params, seed, train.features)
         self.threads = self._params["num_threads"]
         if self._by_quantiles:  # the stock objective runs, and puts its start into the first tree
             self._params["objective"], self._offset = self._stock, np.zeros(1)
@@ -307,17 +210,17 @@ class Run(BoosterRun):
             labels = train.class_labels
             start = np.array([logit(base_rate(labels, self.weights))])
             # The start ignores `scale_pos_weight` and `is_unbalance`.
-            self.weights = self.weights * _label_weights(params, train.fit_labels)
+            self.weights = self.weights * label_weights(params, train.fit_labels)
         elif self.width > 1:
-            _take(params, "num_class")
+            take(params, "num_class")
             params["num_class"], self._damping = self.width, self.width / (self.width - 1)
             self._stock = f"multiclass num_class:{self.width}"
         elif own := objective_of(estimator):
             self._objective = own
             self._stock = OBJECTIVES[own.name].split()[0]
             if own.name == "poisson":
-                self._damping = np.exp(float(_peek(params, "poisson_max_delta_step", 0.7)))
-        self._offset = start if _plain(_peek(params, "boost_from_average", True)) else 0 * start
+                self._damping = np.exp(float(peek(params, "poisson_max_delta_step", 0.7)))
+        self._offset = start if as_read(peek(params, "boost_from_average", True)) else 0 * start
         return labels
 
     def fold(self, train: Array, test: Array, threads: int) -> "Run":
@@ -437,39 +340,3 @@ class Run(BoosterRun):
         booster = booster_from(header, trees, footer)
         note_categories(booster, self._encoder)
         return LightGBMModel(booster, self._encoder, self._n_jobs)
-
-
-def _label_weights(params: dict[str, Any], labels: Array) -> Array:
-    weights = np.array([1.0, float(_take(params, "scale_pos_weight", 1.0))])
-    if _plain(_take(params, "is_unbalance")):
-        counts = np.bincount(labels, minlength=2)
-        weights *= counts.max() / np.maximum(counts, 1)
-    return weights[labels]
-
-
-def _native_params(params: dict[str, Any], seed: int, features: DataTable) -> dict[str, Any]:
-    threads = training_threads(_take(params, "num_threads"), features)
-    state = _take(params, "seed", seed)
-    seed = draw_seed(state) if isinstance(state, RandomState | Generator) else int(state)
-    verbosity = _take(params, "verbosity")
-    _take(params, "objective")
-    del params["importance_type"]
-    # Left to itself, LightGBM picks a histogram layout by timing both, and results then vary.
-    layout = {} if _plain(params.get("force_col_wise")) else {"force_row_wise": True}
-    return {
-        "deterministic": True,
-        **layout,
-        **{name: value for name, value in params.items() if value is not None},
-        "objective": "none",
-        "metric": "None",
-        "num_threads": threads,
-        "seed": seed,
-        "verbosity": -1 if verbosity is None else verbosity,
-    }
-
-
-def _categorical(declared: Any, encoder: Encoder) -> list[int]:
-    if isinstance(declared, str):
-        declared = [] if declared in ("", "auto") else declared.removeprefix("name:").split(",")
-    extra = [encoder.names.index(c) if c in encoder.names else int(c) for c in declared]
-    return sorted({*encoder.categorical, *extra})
