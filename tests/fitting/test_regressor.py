@@ -258,3 +258,15 @@ def test_a_rule_that_cannot_be_met_leaves_no_undertrained_model(make):
     models, truth = (model, make().fit(X, y)), 2 * NEW.numbers[:, 0]
     found, stock = (r2_score(truth, one.predict(NEW.numbers)) for one in models)
     assert not model.result_.met and found >= stock - 0.1
+
+
+def test_errors_are_not_evened_out_by_ceasing_to_predict():
+    """One group is noisier. Shrinking closes the gap in errors, but only by raising the other's."""
+    random = np.random.default_rng(0)
+    noisy, x = random.random(3000) < 0.4, random.normal(size=3000)
+    signal = x * np.where(noisy, 0.6, 1.3)
+    y = signal + random.normal(size=3000) * np.where(noisy, 1.2, 0.5)
+    model = eh.FairRegressor(lightgbm(), rules=eh.Parity("mean_squared_error", "noisy", gap=0.1))
+    with pytest.warns(eh.UnmetRulesWarning):
+        model.fit(np.c_[x, noisy], y, sensitive_features={"noisy": noisy})
+    assert model.result_.audit.totals.r2 > 2 / 3 * r2_score(y, signal)

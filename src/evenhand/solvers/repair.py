@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evenhand.rules.rates.metrics import is_error
 from evenhand.solvers.base import Fallback, Fit, Problem, Solution, Solver
+from evenhand.solvers.margins import LIFT_SHARE
 from evenhand.solvers.selection import PAST_CONSTANT, Iterate, history_of
 from evenhand.utils.checks import Array
 
@@ -125,13 +127,17 @@ def _best_on(
 
 
 def _max_loss(problem: Problem, own: Iterate) -> float:
-    """No rule is met by decisions worse than a coin's or, under the band, far worse than a constant's."""
+    """No rule is met by decisions worse than a coin's or, under the band, far worse than a constant's.
+
+    Shrinking evens out a regressor's errors only by raising the lower ones, so there it may cost no more
+    of the lead over a constant than a margin may.
+    """
     data = problem.validation
+    constant = data.constant_loss(feasible=False)
     if not data.has_threshold:
-        return np.inf
-    past = (
-        data.constant_loss(feasible=False) + PAST_CONSTANT if problem.max_share_change else np.inf
-    )
+        on_errors = all(is_error(bound.rule.metric) for bound in data.constraints.rules)
+        return own.loss + LIFT_SHARE * abs(constant - own.loss) if on_errors else np.inf
+    past = constant + PAST_CONSTANT if problem.max_share_change else np.inf
     return min(past, 0.5) if own.loss < 0.5 else past
 
 
