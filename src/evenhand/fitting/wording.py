@@ -249,9 +249,8 @@ def _blurred(evidence: Evidence) -> Array:
 def _about_noise(result: Result) -> list[str]:
     """For each rule whose groups are lost in noise, what training made of that, and the remedy."""
     lines, briefs = [], {wording(one.totals).brief for one in (result.audit, result.plain) if one}
-    unpriced = len(briefs) > 1 and not any(
-        result.prices
-    )  # a solver can end past its aim, at no price
+    # A solver can end past its aim, and then reports no price for a model that it has changed.
+    unpriced = len(briefs) > 1 and not any(result.prices)
     for evidence, price in zip(result.audit.evidence, result.prices, strict=False):
         if not (groups := _blurred(evidence)[:FEW]).size:
             continue
