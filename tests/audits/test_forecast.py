@@ -2,11 +2,12 @@
 
 import json
 import time
+import warnings
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import GAP, fit, loans
+from helpers import GAP, booster, fit, loans
 from scipy.stats import norm
 from sklearn.linear_model import LogisticRegression
 
@@ -183,3 +184,16 @@ def test_a_group_without_a_rate_leaves_it_unknown_whether_the_rule_holds():
     assert kept.forecast().holds.isna().all()
     assert "Forecast" not in str(kept)
     assert broken.forecast().holds[0] == 0
+
+
+@pytest.mark.parametrize("confidence", [None, 0.9])
+@pytest.mark.parametrize("random_errors", [False, True])
+def test_a_model_trained_under_guessed_groups_gets_no_forecast(confidence, random_errors, tmp_path):
+    table = {"f": {"f": 0.9, "m": 0.1}, "m": {"f": 0.1, "m": 0.9}}
+    rule = RATE.amended(by=eh.Noisy("sex", table, random_errors=random_errors), gap=0.9)
+    model, data = eh.FairClassifier(booster(), rules=rule, confidence=confidence), loans(2000)
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(data.numbers, data.y, sensitive_features=data.S)
+    eh.save(model, tmp_path / "model")
+    for one in model, eh.load(tmp_path / "model"):
+        assert np.isnan(one.result_.forecast().holds[0]) != random_errors

@@ -32,6 +32,7 @@ class Forecast:
 
     `tuned` says of each rule whether the model was tuned to meet it on these rows. Rows that the model has
     `seen` in training show nothing about new ones. Nor do `repeated` rows, whose audits never confirm.
+    With `of_fit`, the model is known to have been trained under the rules.
     """
 
     def __init__(
@@ -43,10 +44,13 @@ class Forecast:
         tuned: Sequence[bool] = (),
         seen: bool = False,
         repeated: bool = False,
+        of_fit: bool = False,
     ) -> None:
         self._rows, self._alpha = rows, 1 - confidence
         pairs = zip_longest(evidence, tuned)
-        self._rules = [_RuleForecast(one, bool(binds), seen, repeated) for one, binds in pairs]
+        self._rules = [
+            _RuleForecast(one, bool(binds), seen, repeated, of_fit) for one, binds in pairs
+        ]
         self._sampled = [rule for rule in self._rules if rule.evidence.sampled]
         self._families: dict[float, Array] = {}
 
@@ -109,13 +113,15 @@ def _together(outcomes: Iterable[Array]) -> Array:
 class _RuleForecast:
     """One rule's outcomes in each of `MAX_DRAWS` draws: 1, 0, or NaN where the rows cannot tell."""
 
-    def __init__(self, evidence: Evidence, tuned: bool, seen: bool, repeated: bool) -> None:
+    def __init__(
+        self, evidence: Evidence, tuned: bool, seen: bool, repeated: bool, of_fit: bool
+    ) -> None:
         self.evidence, self._tuned = evidence, tuned
         self._comparison, status = evidence.comparison, evidence.status
         measured = evidence.sampled and not (
             repeated or status.undefined_reason or is_unlimited(evidence)
         )
-        self._identified = measured and evidence.rule.grouping.can_confirm(certifying=False)
+        self._identified = measured and evidence.rule.grouping.can_confirm(certifying=of_fit)
         self._confirmable = (
             self._identified and not np.isnan(status.violation[evidence.listed]).any()
         )

@@ -194,7 +194,7 @@ class Audit(Documented):
 
     def forecaster(self) -> Forecast:
         facts = self.evidence, self.totals.rows, self.confidence
-        return Forecast(*facts, seen=self.in_sample, repeated=self.repeated)
+        return Forecast(*facts, seen=self.in_sample, repeated=self.repeated, of_fit=self.certifying)
 
     def left_out(self, *, backend: str | None = None) -> Any:
         """Return the rows that each rule passes over, counted.

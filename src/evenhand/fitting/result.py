@@ -176,7 +176,8 @@ class Result(Documented):
         if self.certificate is not None:
             return self.certificate.forecaster()
         facts = self.audit.evidence, self.audit.totals.rows, self.audit.confidence
-        return Forecast(*facts, tuned=self.binding, seen=not self.held_out, repeated=self.repeated)
+        seen = not self.held_out
+        return Forecast(*facts, tuned=self.binding, seen=seen, repeated=self.repeated, of_fit=True)
 
     def sentences(self) -> list[str]:
         """Return the opening sentences of the printed result."""

@@ -224,7 +224,7 @@ def _checked_job(model: Any, backend: Backend) -> Job:
     if solver.needs_groups and not all(rule.grouping.observed for rule in rules):
         raise ValueError(
             f"The {type(solver).__name__} solver decides by each row's group, which under Noisy is not "
-            "known. Choose a solver that trains the model."
+            "known. Choose a solver that trains the model or, for a frozen one, Correction."
         )
     if (
         not job.holdout

@@ -148,7 +148,8 @@ class Noisy(Grouping):
         y : array-like of shape (n_samples,), optional
             The labels. With them, a table is counted for each label.
         pos_label : label, optional
-            The positive class, needed unless the labels are 0/1, -1/1 or booleans.
+            The positive class, needed unless the labels are 0/1, -1/1 or booleans. It must be that
+            of the fits and audits that use this grouping.
         method : {"invert", "sample"}, default="invert"
             As for `Noisy`.
         random_errors : bool, default=False

@@ -80,14 +80,12 @@ class MembershipModel:
         def slopes(residuals: Array) -> Array:
             return basis.T @ (design.T @ residuals[:, self._tilted].astype(np.float32))
 
-        information = ((table - shares)[:, self._tilted] ** 2).sum(axis=0) / max(
-            len(rows), 1
-        ) + TINY
+        squares = ((table - shares)[:, self._tilted] ** 2).sum(axis=0)
+        information = squares / max(len(rows), 1) + TINY
         free = basis.shape[1] - len(sizes)
         prior = _prior_variances(slopes(table - shares)[free:], sizes, information)
-        unit = np.full(
-            (free, len(prior)), len(rows)
-        )  # the labels' part of a logit has a variance of 1
+        # The labels' part of a logit has a variance of 1.
+        unit = np.full((free, len(prior)), len(rows))
         precision = 1 / np.vstack([unit, np.outer(sizes, prior)])
         scale = 1 / np.sqrt(information + precision)
 
