@@ -193,7 +193,7 @@ def test_a_model_trained_under_guessed_groups_gets_no_forecast(confidence, rando
     rule = RATE.amended(by=eh.Noisy("sex", table, random_errors=random_errors), gap=0.9)
     model, data = eh.FairClassifier(booster(), rules=rule, confidence=confidence), loans(2000)
     with warnings.catch_warnings(action="ignore"):
-        model.fit(data.numbers, data.y, sensitive_features=data.S)
+        model.fit(data.numbers[:, :2], data.y, sensitive_features=data.S)
     eh.save(model, tmp_path / "model")
     for one in model, eh.load(tmp_path / "model"):
         assert np.isnan(one.result_.forecast().holds[0]) != random_errors
