@@ -34,8 +34,8 @@ class SolverLoop(ABC):
     """
 
     overshoot = OVERSHOOT
-    from_scratch = False
-    """Whether the rounds train one model from nothing, so that the early ones are undertrained."""
+    prefers_late = False
+    """Whether the early rounds are undertrained, as in a run that trains one model from nothing."""
 
     def __init__(self, problem: Problem, rounds: int) -> None:
         self.problem, self.rounds = problem, rounds
@@ -72,7 +72,7 @@ class SolverLoop(ABC):
         Of regressors that miss a rule, and of rankers that miss a rule for each query, late ones come
         first. An early one is nearly constant or random, which spares it violations and makes it useless.
         """
-        max_cost, late = self.max_margin_cost, LATE * self.rounds * self.from_scratch
+        max_cost, late = self.max_margin_cost, LATE * self.rounds * self.prefers_late
         regresses = self.problem.validation.pointwise and self.problem.validation.of_numbers
 
         def key(at: int) -> tuple[Any, ...]:

@@ -137,7 +137,7 @@ class _Rounds(SolverLoop):
         """The number of boosting rounds at the start, and at the end of each step."""
         super().__init__(problem, len(self._ends) - 1)
         self._controller = Controller(constraints, model, stride * run.learning_rate, problem.seed)
-        self._as_it_is, self.from_scratch = as_it_is, problem.start is None
+        self._as_it_is, self.prefers_late = as_it_is, problem.start is None
         leaves_move = run.leaves_are_free and train.leaf_steps is not None
         # Leaf refitting moves each multiplier freely, which a narrower model or a radius rules out.
         self._refits = leaves_move and model.free and model.radius is None and not as_it_is

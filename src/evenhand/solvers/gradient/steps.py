@@ -46,8 +46,6 @@ def _response(now: Evaluation, change: Array) -> float:
 class _Steps(MixingLoop):
     """A round is a stretch of steps of both players, so that there are about `SNAPSHOTS` rounds."""
 
-    from_scratch = True
-
     def __init__(self, settings: Any, problem: Problem, seed: int) -> None:
         train, validation, every = problem.train, problem.validation, settings.every
         self._settings, self._seed = settings, seed
@@ -58,6 +56,8 @@ class _Steps(MixingLoop):
         self._stretch = every * -(-len(self._steps) // (every * SNAPSHOTS))
         kind = settings.iterate if len(validation.constraints) else "last"
         super().__init__(problem, len(self._steps[:: self._stretch]), kind)
+        # A ranking network's late rounds can be its worst, since each query's multipliers swing.
+        self.prefers_late = train.pointwise
         self._validation = (
             network.rows if validation is train else network.inputs(validation.features)
         )
