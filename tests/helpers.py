@@ -14,7 +14,7 @@ from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.rules.constraints.system import bind
-from evenhand.rules.declarations import as_rules, columns_of
+from evenhand.rules.rule_sets import as_rules, columns_of
 
 GAP = eh.Parity("selection_rate", "sex", gap=0.05)
 

@@ -14,14 +14,9 @@ from evenhand.data.rankings import read_grades, read_numbers, read_queries
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import check_aligned
 from evenhand.rules.constraints.queries import QueryRules
-from evenhand.rules.declarations import (
-    Rule,
-    as_rules,
-    check_task,
-    columns_of,
-    need_labels,
-)
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.metrics import Metric, PairMetric
+from evenhand.rules.rule_sets import as_rules, check_task, columns_of, need_labels
 from evenhand.utils.checks import check_number
 
 

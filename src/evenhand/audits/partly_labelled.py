@@ -17,9 +17,10 @@ from evenhand.audits.measuring import measure
 from evenhand.audits.predictions import Predictions
 from evenhand.rules.constraints.comparison import RuleStatus
 from evenhand.rules.constraints.system import RuleConstraints, bind_rule
-from evenhand.rules.declarations import Rule, need_labels
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.cutoffs import cutoffs_at
 from evenhand.rules.rates.layouts import Groups, Matrix
+from evenhand.rules.rule_sets import need_labels
 from evenhand.utils.checks import Array
 from evenhand.utils.numeric import divide
 

@@ -32,13 +32,9 @@ from evenhand.data.scores import are_probabilities, read_quantities, read_scores
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
-from evenhand.rules.declarations import (
-    Rule,
-    check_for_numbers,
-    need_labels,
-    need_positive,
-)
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.metrics import reads_labels
+from evenhand.rules.rule_sets import check_for_numbers, need_labels, need_positive
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 

@@ -29,7 +29,7 @@ from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.models.learners.pipelines import final_estimator, is_frozen
 from evenhand.models.predictor import Predictor
 from evenhand.models.terms import linear_form
-from evenhand.rules.declarations import as_rules, need_unrevealing_features
+from evenhand.rules.rule_sets import as_rules, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver, no_progress
 from evenhand.tasks.base import Job
 from evenhand.tasks.splitting import check_cv

@@ -18,9 +18,10 @@ from evenhand.data.sensitive import Sensitive, required
 from evenhand.data.singles import lower_edges
 from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
-from evenhand.rules.declarations import Rule, columns_of
+from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.axes import Bins, column_of
 from evenhand.rules.rates.layouts import check_groups
+from evenhand.rules.rule_sets import columns_of
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import EvenSample
 

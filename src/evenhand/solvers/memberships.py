@@ -13,13 +13,13 @@ from evenhand.data.columns import Numbers, Text
 from evenhand.data.sensitive import Sensitive
 from evenhand.rules.constraints.range_form import RangeForm
 from evenhand.rules.constraints.system import RuleConstraints
-from evenhand.rules.declarations import checked_rows, columns_of
 from evenhand.rules.groupings.draws import DRAWS, DrawnRates
 from evenhand.rules.groupings.leaks import readable_columns
 from evenhand.rules.groupings.noisy import Noisy
 from evenhand.rules.groupings.posterior import MAX_WIDTH, MembershipModel, design_of
 from evenhand.rules.rates.base import eligible
 from evenhand.rules.rates.inverted import EstimatedRates
+from evenhand.rules.rule_sets import checked_rows, columns_of
 from evenhand.solvers.base import Problem
 from evenhand.solvers.data import ConstrainedData
 from evenhand.utils.checks import Array

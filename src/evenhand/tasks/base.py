@@ -10,8 +10,9 @@ from evenhand.data.dataset import Arguments, Dataset, Part
 from evenhand.data.labels import Classes
 from evenhand.models.calibration import OperatingPoint, ThresholdSettings
 from evenhand.models.learners.folds import Folds
-from evenhand.rules.declarations import Rule, check_task
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.metrics import is_error
+from evenhand.rules.rule_sets import check_task
 from evenhand.solvers.base import Corrector, ObjectiveKind, Solution, Solver
 from evenhand.solvers.data import ConstrainedData
 from evenhand.solvers.margins import Margin

@@ -26,8 +26,9 @@ from evenhand.models.learners.refitting import signed_labels
 from evenhand.models.learners.stopping import EarlyStopping
 from evenhand.models.terms import folded
 from evenhand.rules.constraints.system import RuleConstraints
-from evenhand.rules.declarations import Rule, need_positive
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.metrics import Metric
+from evenhand.rules.rule_sets import need_positive
 from evenhand.solvers.base import ObjectiveKind, Solution
 from evenhand.solvers.data import ConstrainedData, Evaluation, Rows
 from evenhand.solvers.margins import Margin

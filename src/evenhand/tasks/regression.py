@@ -23,7 +23,8 @@ from evenhand.models.learners.pipelines import (
     split_pipeline,
     with_plain_columns,
 )
-from evenhand.rules.declarations import Rule, check_for_numbers
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rule_sets import check_for_numbers
 from evenhand.solvers import Coefficients, Gradient
 from evenhand.solvers.base import Fit, ObjectiveKind, Solution, Solver
 from evenhand.solvers.data import Rows

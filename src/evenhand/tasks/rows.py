@@ -26,7 +26,8 @@ from evenhand.data.weights import RowWeights
 from evenhand.models.calibration import OperatingPoint
 from evenhand.models.learners.folds import Folds
 from evenhand.rules.constraints.system import Constraints, bind
-from evenhand.rules.declarations import Rule, check_features, columns_of
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rule_sets import check_features, columns_of
 from evenhand.solvers.base import ObjectiveKind
 from evenhand.solvers.data import ConstrainedData, RowMap, Rows
 from evenhand.tasks.base import Job, Split, Task

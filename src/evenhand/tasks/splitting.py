@@ -14,10 +14,11 @@ from evenhand.data.persons import person_codes
 from evenhand.data.repeats import columns_of_table, has_copies, sample_size
 from evenhand.data.sensitive import Sensitive
 from evenhand.rules.constraints.system import Constraints
-from evenhand.rules.declarations import Rule, columns_of, groupings_of
+from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.axes import Axis, categories_of
 from evenhand.rules.rates.layouts import joint_codes
 from evenhand.rules.rates.metrics import denominator_moves
+from evenhand.rules.rule_sets import columns_of, groupings_of
 from evenhand.tasks.base import Job
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import DataWarning, warn

@@ -18,8 +18,8 @@ from evenhand.data.tables import check_aligned
 from evenhand.data.weights import RowWeights
 from evenhand.multipliers.models import Network, as_multipliers
 from evenhand.rules.constraints.system import bind
-from evenhand.rules.declarations import as_rules, check_task, columns_of, need_positive
 from evenhand.rules.rates.metrics import Metric
+from evenhand.rules.rule_sets import as_rules, check_task, columns_of, need_positive
 from evenhand.torch.steering import Steering
 from evenhand.utils.checks import check_choice, check_number
 

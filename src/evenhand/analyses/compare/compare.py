@@ -34,15 +34,15 @@ from evenhand.data.labels import (
 from evenhand.data.scores import read_quantities
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable, check_aligned
-from evenhand.rules.declarations import (
-    Rule,
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rates.metrics import Metric
+from evenhand.rules.rule_sets import (
     as_rules,
     check_features,
     check_task,
     columns_of,
     need_unrevealing_features,
 )
-from evenhand.rules.rates.metrics import Metric
 from evenhand.tasks.splitting import holds_copies
 from evenhand.utils.checks import check_number
 

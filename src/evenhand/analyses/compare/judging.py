@@ -22,8 +22,9 @@ from evenhand.audits.predictions import Predictions
 from evenhand.audits.quality import groupings_in, power_for
 from evenhand.audits.wording.quality import BACKWARDS
 from evenhand.data.columns import to_text
-from evenhand.rules.declarations import Rule, check_for_numbers
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.cutoffs import cutoffs_at, selection_at
+from evenhand.rules.rule_sets import check_for_numbers
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 

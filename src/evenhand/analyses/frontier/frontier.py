@@ -16,8 +16,9 @@ from evenhand.data.tables import is_dask
 from evenhand.fitting.estimators.rows import RowEstimator
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.models.learners.base import draw_seed
-from evenhand.rules.declarations import Bound, Parity, Rule, as_rules
+from evenhand.rules.declarations import Bound, Parity, Rule
 from evenhand.rules.rates.metrics import span
+from evenhand.rules.rule_sets import as_rules
 from evenhand.solvers.base import Progress, no_progress
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.utils.checks import check_count

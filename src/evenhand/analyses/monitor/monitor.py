@@ -10,7 +10,8 @@ from evenhand.audits.reading import read_predictions
 from evenhand.data.columns import arrow_of
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import check_aligned
-from evenhand.rules.declarations import Rule, as_rules, columns_of
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rule_sets import as_rules, columns_of
 from evenhand.utils.checks import check_number
 
 

@@ -16,8 +16,9 @@ from evenhand.analyses.monitor.wording import blind_sentences
 from evenhand.audits.evidence import NOT_JUDGED, Evidence
 from evenhand.audits.predictions import Predictions
 from evenhand.data.sensitive import MISSING
-from evenhand.rules.declarations import Rule, need_labels
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.inverted import NotInvertibleError
+from evenhand.rules.rule_sets import need_labels
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import warn
 

@@ -13,8 +13,9 @@ from evenhand.audits.predictions import Predictions
 from evenhand.audits.reading import read_predictions
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable, check_aligned
-from evenhand.rules.declarations import Parity, Rule, check_task, need_labels
+from evenhand.rules.declarations import Parity, Rule
 from evenhand.rules.rates.metrics import Metric
+from evenhand.rules.rule_sets import check_task, need_labels
 from evenhand.utils.checks import check_count, check_number
 from evenhand.utils.warnings import DataWarning
 

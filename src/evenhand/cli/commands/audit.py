@@ -48,9 +48,9 @@ from evenhand.rules.aggregation import (
     subsample,
 )
 from evenhand.rules.constraints.system import bind
-from evenhand.rules.declarations import (
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rule_sets import (
     CHECKED_ROWS,
-    Rule,
     category_columns,
     check_features,
     need_labels,

@@ -38,7 +38,7 @@ from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
 from evenhand.data.weights import RowWeights
 from evenhand.fitting.recognition import TrainingRows
-from evenhand.rules.declarations import category_columns, check_features, need_unrevealing_features
+from evenhand.rules.rule_sets import category_columns, check_features, need_unrevealing_features
 from evenhand.utils.checks import Array, check_number, nearest
 
 

@@ -36,8 +36,9 @@ from evenhand.fitting.backend import Backend
 from evenhand.fitting.memory import MemoryBackend
 from evenhand.fitting.wording import warn_about
 from evenhand.fitting.workflow import Fitted, fit_model
-from evenhand.rules.declarations import Rule, category_columns, groupings_of
+from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.subgroups import Subgroups
+from evenhand.rules.rule_sets import category_columns, groupings_of
 from evenhand.solvers.base import Progress, no_progress
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn

@@ -21,7 +21,7 @@ from evenhand.data.favour import favourable, is_only_absent, suggestion
 from evenhand.data.files.reading import Batch
 from evenhand.data.labels import CONVENTIONAL_PAIRS, MANY_CLASSES
 from evenhand.data.parsing import NUMBER
-from evenhand.rules.declarations import need_labels, need_positive
+from evenhand.rules.rule_sets import need_labels, need_positive
 from evenhand.utils.checks import Array, listing
 from evenhand.utils.warnings import warn
 

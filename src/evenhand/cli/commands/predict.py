@@ -14,7 +14,7 @@ from evenhand.data.columns import normalize_text
 from evenhand.data.files.reading import Batch, DataFile, Dialect, RowCount
 from evenhand.data.files.writing import write_table
 from evenhand.data.labels import SeveralClasses
-from evenhand.rules.declarations import category_columns, columns_of
+from evenhand.rules.rule_sets import category_columns, columns_of
 from evenhand.utils.checks import Array, listing
 
 

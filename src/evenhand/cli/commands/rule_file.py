@@ -23,15 +23,7 @@ from evenhand.fitting.estimators.classifier import FairClassifier
 from evenhand.fitting.estimators.ranker import FairRanker
 from evenhand.fitting.estimators.regressor import FairRegressor
 from evenhand.multipliers.models import Multipliers
-from evenhand.rules.declarations import (
-    Bound,
-    Parity,
-    Rule,
-    category_columns,
-    check_for_numbers,
-    check_task,
-    columns_of,
-)
+from evenhand.rules.declarations import Bound, Parity, Rule
 from evenhand.rules.groupings.axes import Bins, Merged, check_unknown
 from evenhand.rules.groupings.base import Grouping
 from evenhand.rules.groupings.categories import Categories
@@ -39,6 +31,7 @@ from evenhand.rules.groupings.crossed import CrossedNoisy
 from evenhand.rules.groupings.noisy import Noisy, from_counts
 from evenhand.rules.groupings.subgroups import Subgroups
 from evenhand.rules.rates.metrics import Metric
+from evenhand.rules.rule_sets import category_columns, check_for_numbers, check_task, columns_of
 from evenhand.solvers.base import LostSolver, Solver
 from evenhand.solvers.unconstrained import Unconstrained
 from evenhand.utils.checks import check_choice, check_number, nearest

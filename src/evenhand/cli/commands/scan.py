@@ -27,9 +27,10 @@ from evenhand.data.files.source import header_key
 from evenhand.data.likeness import copies_among
 from evenhand.data.sensitive import Sensitive
 from evenhand.data.tables import DataTable
-from evenhand.rules.declarations import Bound, Rule, check_task
+from evenhand.rules.declarations import Bound, Rule
 from evenhand.rules.groupings.axes import Merged, categories_of
 from evenhand.rules.rates.metrics import BUILT_IN, Metric, by_outcome
+from evenhand.rules.rule_sets import check_task
 from evenhand.utils.checks import listing
 
 MIN_SIZE = 30

@@ -35,7 +35,7 @@ from evenhand.fitting.provenance import DataRecord
 from evenhand.fitting.proxies.measuring import Sample
 from evenhand.fitting.sketch import Sketch
 from evenhand.rules.aggregation import AggregatedRows, Binner, quantile_columns, subsample
-from evenhand.rules.declarations import need_unrevealing_features
+from evenhand.rules.rule_sets import need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver
 from evenhand.solvers.margins import Margin
 from evenhand.tasks.base import Job, Task

@@ -17,7 +17,8 @@ from evenhand.fitting.provenance import fingerprint
 from evenhand.fitting.sketch import row_hashes
 from evenhand.models.predictor import Predictor
 from evenhand.rules.aggregation import AggregatedRows, Binner, subsample
-from evenhand.rules.declarations import Rule, checked_rows, columns_of
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rule_sets import checked_rows, columns_of
 from evenhand.tasks.rows import RowTask, encoded
 from evenhand.tasks.splitting import hold_out, holds_copies
 from evenhand.utils.checks import Array

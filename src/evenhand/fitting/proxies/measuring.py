@@ -28,7 +28,8 @@ from evenhand.fitting.proxies.record import STRONG_SIGNAL, Effect, Proxies
 from evenhand.fitting.proxies.signals import MIN_ROWS, Levels, Members, finest
 from evenhand.models.base import Model
 from evenhand.models.learners.losses import LogLoss
-from evenhand.rules.declarations import Rule, columns_of
+from evenhand.rules.declarations import Rule
+from evenhand.rules.rule_sets import columns_of
 from evenhand.utils.checks import Array
 from evenhand.utils.sampling import some_rows
 

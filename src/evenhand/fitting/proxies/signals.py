@@ -10,9 +10,10 @@ from scipy import sparse
 from evenhand.data.columns import Column, Numbers, Text, to_text
 from evenhand.data.sensitive import MISSING, Sensitive
 from evenhand.data.tables import DataTable
-from evenhand.rules.declarations import Rule, columns_of
+from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.axes import categories_of, column_of
 from evenhand.rules.groupings.plain import ByFunction
+from evenhand.rules.rule_sets import columns_of
 from evenhand.utils.checks import Array
 
 MIN_ROWS = 20

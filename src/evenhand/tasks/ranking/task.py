@@ -29,9 +29,10 @@ from evenhand.models.learners.pipelines import final_estimator, split_pipeline, 
 from evenhand.multipliers.models import Linear, Network
 from evenhand.rules.constraints.queries import MAX_QUERY_MULTIPLIER, Order, QueryRules, Ranking
 from evenhand.rules.constraints.system import Linearizations
-from evenhand.rules.declarations import Rule, columns_of
+from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.metrics import PairMetric
 from evenhand.rules.rates.pairs import BATCH
+from evenhand.rules.rule_sets import columns_of
 from evenhand.solvers.base import ObjectiveKind, Solver
 from evenhand.solvers.data import ConstrainedData, RowMap, TrainingObjective
 from evenhand.tasks.base import Job, Split, Task
