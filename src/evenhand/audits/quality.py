@@ -148,6 +148,11 @@ def power_for(labels: Array, weights: Array) -> float | None:
     return 1.0 if labels.min() == 0 and 0.5 < _mean(labels == 0, weights) < 1 else None
 
 
+def has_deviance(labels: Array, scores: Array, power: float) -> bool:
+    """Whether the deviance with this variance power is defined for every label and its score."""
+    return bool(scores.min() > 0 and (labels.min() >= 0 if power < 2 else labels.min() > 0))
+
+
 def _of_claims(labels: Array, scores: Array, weights: Array, power: float) -> dict[str, float]:
     """The measures of a tariff, for sorted scores. Each is NaN where it is undefined.
 
@@ -162,7 +167,7 @@ def _of_claims(labels: Array, scores: Array, weights: Array, power: float) -> di
         tie = _ties(scores)
         width, height = (np.bincount(tie, w / w.sum()) for w in (weights, weights * labels))
         gini = 1 - dot(width, 2 * np.cumsum(height) - height)
-        if np.ptp(labels) and scores[0] > 0 and (power < 2 or labels.min() > 0):
+        if np.ptp(labels) and has_deviance(labels, scores, power):
             means = scores, np.full(len(labels), actual)
             own, flat = (dot(weights, loss.losses(labels, np.log(mean))) for mean in means)
             explained = 1 - own / flat

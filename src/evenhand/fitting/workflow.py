@@ -29,7 +29,7 @@ from evenhand.models.learners.boosters import boosting_obstacle
 from evenhand.models.learners.pipelines import final_estimator, is_frozen
 from evenhand.models.predictor import Predictor
 from evenhand.models.terms import linear_form
-from evenhand.rules.rule_sets import as_rules, need_unrevealing_features
+from evenhand.rules.rule_sets import any_noisy, as_rules, need_unrevealing_features
 from evenhand.solvers.base import Progress, Solution, Solver, no_progress
 from evenhand.tasks.base import Job
 from evenhand.tasks.splitting import check_cv
@@ -221,7 +221,7 @@ def _checked_job(model: Any, backend: Backend) -> Job:
     )
     task.check(job)
     backend.check(job)
-    if solver.needs_groups and not all(rule.grouping.observed for rule in rules):
+    if solver.needs_groups and any_noisy(rules):
         raise ValueError(
             f"The {type(solver).__name__} solver decides by each row's group, which under Noisy is not "
             "known. Choose a solver that trains the model or, for a frozen one, Correction."
@@ -255,6 +255,6 @@ def _validation(model: Any, learner: Any, solver: Solver, backend: Backend) -> t
         check_choice("holdout", model.holdout, ["auto"])
     else:
         return check_number("holdout", model.holdout, 0, 0.9), None
-    noisy = not all(rule.grouping.observed for rule in as_rules(model.rules))
+    noisy = any_noisy(as_rules(model.rules))
     folds = solver.cross_fits and (noisy or not boosting_obstacle(learner))
     return AUTO_HOLDOUT, "auto" if folds else None

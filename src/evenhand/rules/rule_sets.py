@@ -48,6 +48,11 @@ def category_columns(rules: Sequence[Rule]) -> set[str]:
     return set(columns_of(rules)) - numeric
 
 
+def any_noisy(rules: Iterable[Rule]) -> bool:
+    """Whether any rule's true groups are not observed."""
+    return not all(rule.grouping.observed for rule in rules)
+
+
 def need_labels(rules: Iterable[Rule]) -> bool:
     """Whether any rule's rates depend on the true labels."""
     return any(reads_labels(rule.metric) or rule.grouping.needs_labels for rule in rules)

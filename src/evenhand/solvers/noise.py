@@ -15,6 +15,7 @@ from evenhand.rules.constraints.comparison import RateComparison
 from evenhand.rules.constraints.group_form import GroupForm
 from evenhand.rules.constraints.system import Constraints, Outcomes, RuleConstraints
 from evenhand.rules.rates.inverted import EstimatedRates, InvertedRates
+from evenhand.rules.rule_sets import any_noisy
 from evenhand.solvers.base import Fit, Problem, Solution
 from evenhand.solvers.data import ConstrainedData, RowMap
 from evenhand.solvers.margins import Margin
@@ -36,7 +37,7 @@ Solve = Callable[[Problem, bool], Solution]
 
 
 def has_noise(data: ConstrainedData) -> bool:
-    return not all(rule.rule.grouping.observed for rule in data.constraints.rules)
+    return any_noisy(bound.rule for bound in data.constraints.rules)
 
 
 def under_noise(solve: Solve, problem: Problem, plain: Fit, free: bool) -> Solution:

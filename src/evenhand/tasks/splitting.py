@@ -18,7 +18,7 @@ from evenhand.rules.declarations import Rule
 from evenhand.rules.groupings.axes import Axis, categories_of
 from evenhand.rules.rates.layouts import joint_codes
 from evenhand.rules.rates.metrics import denominator_moves
-from evenhand.rules.rule_sets import columns_of, groupings_of
+from evenhand.rules.rule_sets import any_noisy, columns_of, groupings_of
 from evenhand.tasks.base import Job
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import DataWarning, warn
@@ -140,7 +140,7 @@ def is_scarce(constraints: Constraints) -> bool:
     are one group, whose calibration is measured. A noisy group's rate is far less certain than its
     size suggests.
     """
-    if not all(rule.rule.grouping.observed for rule in constraints.rules):
+    if any_noisy(bound.rule for bound in constraints.rules):
         return True
     rows_each = constraints.rows / (constraints.row_weights.persons or constraints.rows)
     for rates in (rule.rates for rule in constraints.rules):

@@ -19,7 +19,7 @@ from evenhand.analyses.compare.result import Comparison
 from evenhand.analyses.compare.wording import doubt_sentence
 from evenhand.audits.evidence import Evidence
 from evenhand.audits.predictions import Predictions
-from evenhand.audits.quality import groupings_in, power_for
+from evenhand.audits.quality import groupings_in, has_deviance, power_for
 from evenhand.audits.wording.quality import BACKWARDS
 from evenhand.data.columns import to_text
 from evenhand.rules.declarations import Rule
@@ -67,11 +67,12 @@ class ComparedRows:
         """The variance power by which an audit would judge the models, if all have a deviance under it."""
         models, used = self.models.values(), first.weights > 0
         known = next((model.power for model in models if model.power), None)
-        power, least = known or power_for(self.labels, first.weights), self.labels[used].min()
-        positive = all(
-            model.scores is not None and model.scores[used].min() > 0 for model in models
+        if not (power := known or power_for(self.labels, first.weights)):
+            return None
+        scores = np.concatenate(
+            [model.scores[used] for model in models if model.scores is not None]
         )
-        return power if power and positive and (least >= 0 if power < 2 else least > 0) else None
+        return power if has_deviance(self.labels[used], scores, power) else None
 
     def aligned(self) -> list[list[Predictions]]:
         """For each model, the decisions that are compared, and then any others that must also be fairer.

@@ -16,7 +16,7 @@ from evenhand.data.likeness import is_id
 from evenhand.data.sensitive import MISSING, Sensitive
 from evenhand.data.singles import lower_edges
 from evenhand.data.tables import DataTable
-from evenhand.rules.groupings.subgroups import value_key
+from evenhand.rules.groupings.subgroups import value_key, values_of
 from evenhand.utils.checks import Array, listing
 
 BINS, FINE_BINS = 8, 64
@@ -143,7 +143,7 @@ def name_of(conditions: dict[str, Any]) -> str:
     parts = []
     for column, condition in conditions.items():
         if not isinstance(condition, dict):
-            values = condition if isinstance(condition, list) else [condition]
+            values = values_of(condition)
             parts.append(f"{column}={' or '.join(map(to_text, values))}")
         elif "below" not in condition:
             parts.append(f"{column}>={condition['at_least']}")

@@ -21,7 +21,7 @@ from evenhand.rules.groupings.base import FixedGroups
 from evenhand.rules.groupings.categories import Categories
 from evenhand.rules.groupings.intersections import Intersections
 from evenhand.rules.groupings.plain import Cross, Everyone
-from evenhand.rules.groupings.subgroups import Subgroups, position_of, value_key
+from evenhand.rules.groupings.subgroups import Subgroups, position_of, value_key, values_of
 from evenhand.rules.groupings.thresholds import Thresholds
 from evenhand.utils.checks import Array
 from evenhand.utils.warnings import DataWarning
@@ -77,7 +77,7 @@ def _may_hold_text(conditions: Sequence[Any]) -> bool:
     """Whether a column's input must be text. A missing value alone does not show that it is numbers."""
     if any(isinstance(condition, dict) for condition in conditions):
         return False
-    values = chain.from_iterable(one if isinstance(one, list) else [one] for one in conditions)
+    values = chain.from_iterable(map(values_of, conditions))
     keys = set(map(value_key, values)) - {MISSING}
     return not (keys and all(map(_is_number, keys)))
 
@@ -88,7 +88,7 @@ def _meets(column: Column, condition: Any) -> Value:
         edges = sorted(map(position_of, condition.values()))
         inside = _edges_reached(column, edges).equals(int("at_least" in condition))
         return inside & ~column.numbers().isnan()
-    values = condition if isinstance(condition, list) else [condition]
+    values = values_of(condition)
     keys = set(map(value_key, values))
     spellings = [*map(to_text, values), "True", "False", "1", "0", *sorted(MISSING_WORDS)]
     codes = {text: int(value_key(text) in keys) for text in spellings}

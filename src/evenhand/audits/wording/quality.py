@@ -11,6 +11,7 @@ from evenhand.audits.quality import MIN_BINNED, OF_CLAIMS, QualityTable, notable
 from evenhand.audits.wording.totals import wording
 from evenhand.render.blocks import TableBlock
 from evenhand.render.numbers import Style, number
+from evenhand.rules.rule_sets import any_noisy
 from evenhand.utils.checks import Array
 
 if TYPE_CHECKING:
@@ -113,6 +114,6 @@ def quality_notes(audit: Audit) -> list[str]:
         notes.append(f"A calibration error needs {MIN_BINNED} rows.")
     if np.isnan(tables[0].measures.get("deviance_explained", [0])[0]):
         notes.append("The deviance needs predictions above 0, and labels that its loss allows.")
-    if not all(evidence.rule.grouping.observed for evidence in audit.evidence):
+    if any_noisy(evidence.rule for evidence in audit.evidence):
         notes.append("Noisy groups are not shown, since no row's true group is known.")
     return notes

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evenhand.analyses.compare.contenders import power_of
 from evenhand.audits.predictions import Predictions
 from evenhand.audits.reading import encode
 from evenhand.audits.wording.selection import quoted, selection_of
@@ -22,6 +23,7 @@ from evenhand.fitting.wording import operating_sentence
 from evenhand.rules.declarations import Rule
 from evenhand.rules.rates.cutoffs import chance_of_ties, cutoffs_at
 from evenhand.rules.rates.selections import NEAR
+from evenhand.rules.rule_sets import any_noisy
 from evenhand.utils.checks import Array, check_number, listing
 from evenhand.utils.warnings import warn
 
@@ -47,7 +49,7 @@ class Subject(ABC):
             return self.declared.rules
         fixed = {rule.amended(by=rule.grouping.declared): rule for rule in model.rules_}
         each = model.task_.each_rule(self.declared.rules, model.fitted_.classes)
-        if not all(rule.grouping.observed for rule in model.rules_):
+        if any_noisy(model.rules_):
             each = [rule.amended(by=rule.grouping.after_training().declared) for rule in each]
         return [fixed.get(rule, rule) for rule in each]
 
@@ -123,8 +125,7 @@ class OfNumbers(Subject):
     def read(
         self, rows: Predictions, batch: Batch, truth: LabelColumn | None, weights: Array | None
     ) -> Predictions:
-        quality = self.model and self.model.result_.audit.totals.quality
-        power = quality.power if quality else None
+        power = power_of(self.model)
         return replace(rows, numeric=True, power=power, selection=selection_of(self.rules, None))
 
     def described(self) -> str:

@@ -104,7 +104,7 @@ class Subgroups(Grouping):
         groups = {name: dict(conditions) for name, conditions in self.groups.items()}
         for conditions in groups.values():
             for column in conditions.keys() & merged.keys():
-                own = _listed(conditions[column])
+                own = values_of(conditions[column])
                 keys = set(map(value_key, own))
                 parts = (
                     values for name, values in merged[column].groups if value_key(name) in keys
@@ -149,7 +149,9 @@ class Subgroups(Grouping):
         """A sentence on a value of an empty group that no row has, since it may be misspelt."""
         for column, condition in self.groups[name].items():
             if not isinstance(condition, dict) and not meets(column, condition, sensitive).any():
-                hint = nearest(to_text(_listed(condition)[0]), sensitive.categories(column).levels)
+                hint = nearest(
+                    to_text(values_of(condition)[0]), sensitive.categories(column).levels
+                )
                 return f" Column {column!r} does not hold {condition!r}. {hint}"
         return ""
 
@@ -195,7 +197,7 @@ def meets(column: str, condition: Any, sensitive: Sensitive) -> Array:
         return inside
     if condition == MISSING and isinstance(cells := sensitive.column(column), Numbers):
         return np.isnan(cells.values)
-    wanted, text = set(map(value_key, _listed(condition))), sensitive.categories(column)
+    wanted, text = set(map(value_key, values_of(condition))), sensitive.categories(column)
     return text.map([value_key(level) in wanted for level in text.levels], False)
 
 
@@ -205,7 +207,8 @@ def value_key(value: Any) -> str:
     return MISSING if key in MISSING_WORDS else {"true": "1", "false": "0"}.get(key, key)
 
 
-def _listed(condition: Any) -> list[Any]:
+def values_of(condition: Any) -> list[Any]:
+    """The values that a condition other than a range names."""
     return condition if isinstance(condition, list) else [condition]
 
 
